@@ -1,0 +1,3 @@
+from watcher.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""Turns YAML and secrets into frozen settings."""

@@ -1,0 +1,1 @@
+"""Wires the parts together; owns the loop, the clock, signals and reload."""

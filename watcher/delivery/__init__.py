@@ -1,0 +1,1 @@
+"""Gets messages from the outbox to their destinations."""

@@ -1,0 +1,94 @@
+"""A bounded picture of each metric: the whole run thinned, and the latest points in full."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
+from operator import itemgetter
+
+from msgspec import Struct
+
+from watcher.model.curve import CurveKind, Point
+from watcher.model.incident import Incident
+from watcher.model.rows import Row
+
+MAX_CURVES = 24
+OVERVIEW_POINTS = 480
+TRACE_BEFORE, TRACE_AFTER = 60, 40
+
+_step, _value = itemgetter(0), itemgetter(1)
+
+
+class Curve(Struct):
+    kind: CurveKind
+    overview: list[Point] = []
+    recent: list[Point] = []
+    lowest: Point | None = None
+    highest: Point | None = None
+
+    def extend(self, points: list[Point]) -> None:
+        self.recent = (self.recent + points[-TRACE_BEFORE:])[-TRACE_BEFORE:]
+        self.overview = self.overview + points
+        if len(self.overview) > OVERVIEW_POINTS:
+            self.overview = thin(self.overview, OVERVIEW_POINTS // 4)
+        known = [*self.overview, *filter(None, (self.lowest, self.highest))]
+        finite = [point for point in known if math.isfinite(point[1])]
+        self.lowest = min(finite, key=_value, default=None)
+        self.highest = max(finite, key=_value, default=None)
+
+
+class Curves(Struct):
+    named: dict[str, Curve] = {}
+
+    def extend(
+        self,
+        rows: Sequence[Row],
+        plotted: Mapping[str, tuple[CurveKind, list[Point]]],
+        incidents: Sequence[Incident],
+    ) -> None:
+        batch: dict[str, tuple[CurveKind, list[Point]]] = {
+            "loss": ("loss", [(row.step, row.loss) for row in rows if row.loss is not None])
+        }
+        for row in [row for row in rows if row.evals]:
+            for name, value in (row.evals or {}).items():
+                batch.setdefault(name, ("eval", []))[1].append((row.step, value))
+        batch = {**plotted, **batch}
+        for incident in incidents:
+            self._trace(incident, batch)
+        for name, (kind, points) in batch.items():
+            if points and (name in self.named or self._has_room_for(kind)):
+                self.named.setdefault(name, Curve(kind)).extend(points)
+
+    def _has_room_for(self, kind: CurveKind) -> bool:
+        return kind == "loss" or sum(c.kind == kind for c in self.named.values()) < MAX_CURVES
+
+    def _trace(
+        self, incident: Incident, batch: Mapping[str, tuple[CurveKind, list[Point]]]
+    ) -> None:
+        metric = incident.fault.metric or ""
+        points = batch[metric][1] if metric in batch else []
+        if not incident.trace or incident.traced != metric:
+            at = bisect_left(points, incident.step, key=_step)
+            earlier = self.named[metric].recent if metric in self.named else []
+            before = (earlier + points[max(0, at - TRACE_BEFORE) : at])[-TRACE_BEFORE:]
+            incident.trace, incident.traced = before + points[at : at + TRACE_AFTER], metric
+        else:
+            after = len(incident.trace) - bisect_left(incident.trace, incident.step, key=_step)
+            incident.trace += points[: max(0, TRACE_AFTER - after)]
+
+
+def thin(points: list[Point], buckets: int) -> list[Point]:
+    """Keep the ends, and the lowest, highest and first non-finite point of equal spans of steps."""
+    first, last = points[0][0], points[-1][0]
+    edges = [
+        bisect_left(points, first + (last - first) * i / buckets, key=_step) for i in range(buckets)
+    ]
+    values = list(map(_value, points))
+    kept = {0, len(points) - 1}
+    for start, end in zip(edges, [*edges[1:], len(points)], strict=True):
+        span = finite = values[start:end]
+        if not math.isfinite(sum(span)):
+            finite = [value for value in span if math.isfinite(value)]
+            kept.update([start + i for i, value in enumerate(span) if not math.isfinite(value)][:1])
+        if finite:
+            kept.update((start + span.index(min(finite)), start + span.index(max(finite))))
+    return [points[i] for i in sorted(kept)]

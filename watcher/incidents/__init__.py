@@ -1,0 +1,1 @@
+"""Incident lifecycle, routing and wording: pure."""

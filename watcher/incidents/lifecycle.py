@@ -1,0 +1,43 @@
+"""How verdicts open, escalate and resolve incidents."""
+
+from msgspec import Struct, structs
+
+from watcher.model.incident import Fault, Incident
+
+_DEAD = "non_finite"
+_SYMPTOMS_OF_DEATH = ("loss_spike", "loss_divergence", "eval_regression")
+
+
+class Book(Struct):
+    incidents: list[Incident] = []  # in the order they opened
+    held: dict[str, Fault] = {}  # by cause: what would be open if the run were not dead
+
+    def open_for(self, cause: str) -> Incident | None:
+        latest = next((each for each in reversed(self.incidents) if each.cause == cause), None)
+        return latest if latest and latest.is_open else None
+
+    def apply(self, cause: str, fault: Fault | None, step: int) -> None:
+        incident = self.open_for(cause)
+        if fault is None:
+            self.held.pop(cause, None)
+            if incident:
+                incident.end_step = step
+                self._release_held(step)
+        elif incident:
+            incident.fault = _worse(incident.fault, fault)
+        elif fault.rule in _SYMPTOMS_OF_DEATH and self.open_for(_DEAD):
+            self.held[cause] = fault
+        else:
+            self.incidents.append(Incident(cause, fault, step))
+
+    def _release_held(self, step: int) -> None:
+        held, self.held = self.held, {}
+        for cause, fault in held.items():
+            self.apply(cause, fault, step)
+
+
+def _worse(earlier: Fault, later: Fault) -> Fault:
+    """The newer account, unless it is milder; the trouble still began when it first began."""
+    steps = [step for step in (earlier.good_step, later.good_step) if step is not None]
+    fault = later if later.severity >= earlier.severity else earlier
+    return structs.replace(fault, good_step=min(steps, default=None))

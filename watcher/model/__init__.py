@@ -1,0 +1,1 @@
+"""The vocabulary that every layer shares: data, and no I/O."""

@@ -1,0 +1,73 @@
+"""What rules say, and the incidents that follow from it."""
+
+from enum import Enum
+from functools import total_ordering
+
+from msgspec import Struct
+
+from watcher.model.curve import Point
+
+RULE_NAMES = (
+    "non_finite",
+    "loss_spike",
+    "loss_divergence",
+    "eval_regression",
+    "stall",
+    "throughput_drop",
+    "memory_ceiling",
+    "disk_space",
+    "unreadable",
+    "finished",
+)
+
+
+@total_ordering
+class Severity(Enum):
+    INFO = "info"
+    WARNING = "warning"
+    CRITICAL = "critical"
+
+    def __lt__(self, other: "Severity") -> bool:
+        order = list(Severity)
+        return order.index(self) < order.index(other)
+
+    def __str__(self) -> str:
+        return self.value
+
+
+class Fault(Struct, frozen=True, kw_only=True):
+    """A rule's account of something bad."""
+
+    rule: str
+    severity: Severity
+    message: str  # one plain sentence with the value and what was normal; no run name
+    metric: str | None = None  # also the name of the curve to draw
+    value: float | None = None
+    normal: float | None = None
+    good_step: int | None = None  # last step before the trouble began; None: weights are unharmed
+    advice: str = ""  # what to try
+
+
+class Verdict(Struct, frozen=True):
+    """A change of mind about one cause. Unknown is the absence of a verdict.
+
+    A fault opens an incident, or updates the one that is open for the same cause; the incident
+    keeps its first step and its highest severity. `None` means fine again, and resolves it.
+    """
+
+    index: int  # of the row, within the batch being judged
+    cause: str  # `loss_spike` and `loss_divergence` share one, so the second is an escalation
+    fault: Fault | None
+
+
+class Incident(Struct):
+    cause: str
+    fault: Fault
+    step: int
+    end_step: int | None = None
+    trace: list[Point] = []  # the metric around `step`
+    traced: str = ""  # which metric that is
+
+    @property
+    def is_open(self) -> bool:
+        return self.end_step is None

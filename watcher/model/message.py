@@ -1,0 +1,51 @@
+"""A notification, worded but not yet laid out for any destination, and the queue it waits in."""
+
+from collections.abc import Sequence
+from enum import Enum
+from typing import Protocol
+
+from msgspec import Struct
+
+from watcher.model.curve import Chart
+from watcher.model.incident import Severity
+
+
+class Kind(Enum):
+    OPENED = "opened"
+    ESCALATED = "escalated"
+    REMINDER = "reminder"
+    RESOLVED = "resolved"
+    PASSED = "passed"  # opened and healed before anyone could be told
+    FINISHED = "finished"
+    NOTICE = "notice"  # a one-off about watcher itself, or a test
+
+
+class Message(Struct, frozen=True, kw_only=True):
+    """Every string is plain, printable text that a destination must escape."""
+
+    kind: Kind
+    rule: str
+    severity: Severity
+    run: str  # absolute path; the root, filesystem or host where it is not about one run
+    name: str  # short name of the same
+    host: str
+    title: str
+    summary: str
+    facts: list[tuple[str, str]] = []  # label and text, such as ("Resume with", "trainer.train(…")
+    advice: str = ""
+    sparkline: str = ""  # with its caption
+    chart: Chart | None = None
+    created_at: float = 0.0
+    earlier: tuple[str, Severity] | None = None  # rule and severity that an escalation replaces
+
+
+class Outbox(Protocol):
+    """Durable, in order for each destination, and safe to call from any thread."""
+
+    def waiting(self, destination: str, limit: int) -> list[tuple[int, Message]]:
+        """The oldest unsent messages, with their ids."""
+
+    def mark_sent(self, destination: str, ids: Sequence[int], now: float) -> None: ...
+
+    def mark_failed(self, destination: str, error: str, now: float) -> None:
+        """Record an attempt that failed. `error` must hold no secret."""

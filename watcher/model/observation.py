@@ -1,0 +1,71 @@
+"""What one look at a run found."""
+
+from enum import Enum
+
+from msgspec import Struct
+
+from watcher.model.rows import Row
+
+STATE_FILE = "trainer_state.json"
+# Trainer leaves names with a leading underscore out of its pushes to the Hub.
+KEPT_FOLDER = "_watcher-kept"
+CALLBACK_LOG = "watcher_log.jsonl"
+STOP_REQUEST = "_watcher-stop.json"
+
+
+class Checkpoint(Struct, frozen=True):
+    """A complete checkpoint on disk that belongs to the run's present history."""
+
+    path: str
+    step: int
+    written_at: float
+    kept: bool = False  # watcher's own hard-linked copy
+
+
+class Ending(Enum):
+    FINISHED = "finished"
+    STOPPED_EARLY = "stopped early"  # a clean end before the last step
+    INTERRUPTED = "interrupted"  # saved with the stop flag set: preempted, so not a success
+
+
+class Process(Struct, frozen=True):
+    """The training process, as the callback reported it."""
+
+    host: str
+    pid: int
+    launch: str  # unique to one call of `train()`
+    started_at: float | None = None  # tells a reused pid apart
+    pid_namespace: str | None = None  # a pid means nothing outside its own
+
+
+class Rewind(Enum):
+    """How much of what was read before no longer holds."""
+
+    NOTHING = "nothing"
+    LIVE_ROWS = "live rows"  # all rows ever given as `live_rows`
+    EVERYTHING = "everything"
+
+
+class Observation(Struct, kw_only=True):
+    """Rows are those since the last look; every other field is the whole present truth.
+
+    A run's history is all its `rows`, then all its `live_rows`. Live rows come from a log that is
+    ahead of the newest checkpoint. When a checkpoint catches up they are rewound and come again
+    as `rows`, with the fields of both. New `rows` therefore always rewind the live ones.
+    """
+
+    rewind: Rewind = Rewind.NOTHING
+    new_run: bool = False  # the folder now holds another run; rewinds everything
+    rows: list[Row] = []
+    live_rows: list[Row] = []
+    step: int = 0
+    max_steps: int | None = None
+    ending: Ending | None = None
+    checkpoints: list[Checkpoint] = []  # by step; without those of an abandoned attempt
+    best_checkpoint: str | None = None  # the Trainer's own choice, if it is on disk
+    progress_at: float | None = None  # file time of the newest state file or live log
+    activity_at: float | None = None  # newest time of any other file in the run
+    live_log: bool = False  # rows arrive between checkpoints
+    process: Process | None = None
+    problem: str | None = None  # why the newest state cannot be read; names the file
+    notes: list[str] = []  # harmless oddities, such as skipped text around the JSON

@@ -1,0 +1,30 @@
+"""One logged row, in the single vocabulary that rules see."""
+
+from msgspec import Struct
+
+GIB = 1024**3
+
+
+class Memory(Struct, frozen=True, gc=False):
+    """A reading of one pool of memory, in bytes."""
+
+    pool: str  # as users read it: "GPU memory", "GPU 3 memory", "host RAM", "cgroup memory"
+    used: float
+    capacity: float | None = None
+    accelerator: bool = True  # `memory_ceiling.limit` applies to these only
+
+
+class Row(Struct, gc=False):
+    """`None` means not logged, which is not the same as NaN."""
+
+    step: int
+    values: dict[str, float]  # every number, under the name it was logged with
+    loss: float | None = None  # training loss; never the summary's `train_loss`
+    grad_norm: float | None = None
+    epoch: float | None = None
+    evals: dict[str, float] | None = None  # `eval_*` losses and quality; no timing or memory
+    eval_seconds: float | None = None  # how long the evaluation in this row took
+    seconds: float | None = None  # since this launch; only differences mean anything
+    tokens: float | None = None  # cumulative; only differences mean anything
+    rate: float | None = None  # speed over this row's window alone, in any unit; higher is faster
+    memory: tuple[Memory, ...] = ()

@@ -1,0 +1,97 @@
+"""What `status`, `incidents`, the web page and the metrics show."""
+
+from typing import Literal, Protocol
+
+from msgspec import Struct
+
+from watcher.model.curve import Chart
+from watcher.model.incident import Severity
+from watcher.model.observation import Checkpoint
+
+Phase = Literal[
+    "running", "finished", "stopped early", "interrupted", "stalled", "died", "abandoned"
+]
+
+
+class IncidentRecord(Struct, frozen=True, kw_only=True):
+    run: str
+    rule: str
+    severity: Severity
+    step: int
+    end_step: int | None
+    metric: str | None
+    value: float | None
+    message: str
+    last_good_checkpoint: str | None
+    advice: str = ""
+    opened_at: float | None = None  # when the daemon saw it; `check` has no clock
+    ended_at: float | None = None
+    actions: list[str] = []  # what watcher did about it
+
+
+class RunStatus(Struct, frozen=True, kw_only=True):
+    run: str
+    name: str
+    state: Phase
+    step: int
+    max_steps: int | None = None
+    steps_per_second: float | None = None
+    seconds_left: float | None = None
+    loss: float | None = None
+    recent_loss: list[float] = []  # for a sparkline
+    alive_at: float | None = None  # the last sign of life
+    incidents: list[IncidentRecord] = []  # the open ones
+    blind: dict[str, str] = {}  # rule: why, and the setting that would fix it
+
+
+class RunDetail(Struct, frozen=True, kw_only=True):
+    status: RunStatus
+    incidents: list[IncidentRecord]  # open and ended, oldest first
+    charts: list[Chart]  # each curve over the whole run
+    close_ups: list[Chart | None]  # one for each of `incidents`: its metric around the onset
+    checkpoints: list[Checkpoint]
+
+
+class DestinationHealth(Struct, frozen=True, kw_only=True):
+    name: str
+    waiting: int = 0
+    last_sent_at: float | None = None
+    failing_since: float | None = None
+    error: str | None = None
+
+
+class Health(Struct, frozen=True, kw_only=True):
+    running: bool
+    host: str = ""
+    started_at: float | None = None
+    swept_at: float | None = None  # when the root that is furthest behind was last swept
+    problems: list[str] = []  # lost roots, a full state disk and the like
+    destinations: list[DestinationHealth] = []
+    incidents: list[IncidentRecord] = []  # open, and about a host, root or filesystem
+
+    @property
+    def ok(self) -> bool:
+        failing = any(each.failing_since is not None for each in self.destinations)
+        return self.running and not self.problems and not failing
+
+
+class Silence(Struct, frozen=True, kw_only=True):
+    id: int
+    run_glob: str
+    rule: str | None
+    until: float
+
+
+class Fleet(Protocol):
+    """A read-only view of the state. Safe to call from any thread; never touches a run folder."""
+
+    def runs(self) -> list[RunStatus]: ...
+
+    def detail(self, run: str) -> RunDetail | None: ...
+
+    def health(self) -> Health: ...
+
+    def incidents(self, limit: int) -> list[IncidentRecord]:
+        """Newest first."""
+
+    def silences(self, now: float) -> list[Silence]: ...

@@ -1,0 +1,65 @@
+"""Numbers, times and names as people read them."""
+
+import math
+from collections.abc import Sequence
+
+from watcher.model.rows import GIB
+
+_BARS = "▁▂▃▄▅▆▇█"
+_NOT_FINITE = "\N{MULTIPLICATION SIGN}"
+
+
+def number(value: float) -> str:
+    if math.isnan(value):
+        return "NaN"
+    if math.isinf(value):
+        return "Infinity" if value > 0 else "-Infinity"
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.4g}"
+
+
+def size(count: float) -> str:
+    return f"{count / GIB:,.1f} GiB" if count >= GIB else f"{count / 1024**2:,.1f} MiB"
+
+
+def duration(seconds: float) -> str:
+    """The two largest units, such as `45s`, `3m 20s` or `2d 4h`."""
+    whole = max(0, round(seconds))
+    for large, large_unit, small, small_unit in (
+        (86400, "d", 3600, "h"),
+        (3600, "h", 60, "m"),
+        (60, "m", 1, "s"),
+    ):
+        if whole >= large:
+            rest = whole % large // small
+            return f"{whole // large}{large_unit}" + (f" {rest}{small_unit}" if rest else "")
+    return f"{whole}s"
+
+
+def printable(text: str) -> str:
+    """One line that any terminal, mail server or database takes, whatever bytes a name held."""
+    return "".join(
+        char if char.isprintable() or char == "\N{IDEOGRAPHIC SPACE}" else _escape(char)
+        for char in text
+    )
+
+
+def _escape(char: str) -> str:
+    if "\udc80" <= char <= "\udcff":  # how Python carries an undecodable byte of a file name
+        return f"\\x{ord(char) - 0xDC00:02x}"
+    return char.encode("unicode_escape").decode()
+
+
+def sparkline(values: Sequence[float], width: int = 24) -> str:
+    """Each bar is the worst value that it covers, so that a spike shows at any width."""
+    count = min(width, len(values))
+    groups = [
+        values[i * len(values) // count : (i + 1) * len(values) // count] for i in range(count)
+    ]
+    peaks = [max(group) if all(map(math.isfinite, group)) else None for group in groups]
+    finite = [peak for peak in peaks if peak is not None]
+    low, high = min(finite, default=0.0), max(finite, default=0.0)
+    spread = high / 2 - low / 2 or 1.0  # halves cannot overflow
+    return "".join(
+        _NOT_FINITE if peak is None else _BARS[round((peak / 2 - low / 2) / spread * 7)]
+        for peak in peaks
+    )

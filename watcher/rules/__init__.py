@@ -1,0 +1,1 @@
+"""The rules: pure, one to a file."""

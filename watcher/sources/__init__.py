@@ -1,0 +1,1 @@
+"""Reads run folders and the host, and translates every dialect into the model."""

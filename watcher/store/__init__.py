@@ -1,0 +1,1 @@
+"""The SQLite state: runs, incidents, the outbox and silences."""

@@ -1,0 +1,1 @@
+"""The read-only status page, the metrics and the HTML report."""
