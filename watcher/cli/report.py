@@ -1,0 +1,53 @@
+"""The readable report of `watcher check`."""
+
+from collections.abc import Sequence
+
+from watcher.cli.terminal import STYLES, Terminal, severity_and_rule
+from watcher.model.status import RunDetail
+from watcher.model.text import number
+from watcher.web import wording
+
+
+def print_report(details: Sequence[RunDetail]) -> None:
+    terminal = Terminal()
+    ranked = wording.worst_history_first(details)
+    for index, detail in enumerate(ranked):
+        if index:
+            terminal.line()
+        _print_run(terminal, detail)
+        _print_incidents(terminal, detail)
+    terminal.blind_spots([detail.status for detail in ranked])
+    if ranked:
+        terminal.line()
+    worst = wording.history_tone(ranked[0]) if ranked else "idle"
+    terminal.paragraph((wording.check_summary(ranked), STYLES[worst]))
+
+
+def _print_run(terminal: Terminal, detail: RunDetail) -> None:
+    run = detail.status
+    terminal.paragraph(
+        terminal.mark(wording.history_tone(detail)),
+        (run.name, "bold"),
+        f"  {wording.state_on_disk(run)}, {wording.progress(run)}",
+        hang=2,
+    )
+    terminal.line((run.run, "dim"), indent=2)
+    if run.loss is not None:
+        whole = next((chart.points for chart in detail.charts if chart.kind == "loss"), [])
+        values = [value for _, value in whole] or [run.loss]
+        bars = terminal.sparkline(values, 40)
+        ends = f" {number(values[0])} to {number(run.loss)}"
+        terminal.paragraph("loss ", (bars, "blue"), ends, indent=2)
+    if run.blind:
+        terminal.paragraph((f"blind: {', '.join(sorted(run.blind))}", "dim"), indent=2, hang=2)
+
+
+def _print_incidents(terminal: Terminal, detail: RunDetail) -> None:
+    advised = {""}
+    for incident in detail.incidents:
+        terminal.line()
+        terminal.paragraph(severity_and_rule(incident), " ", wording.step_range(incident), indent=2)
+        terminal.incident_body(incident, indent=4)
+        if incident.advice not in advised:
+            advised.add(incident.advice)
+            terminal.paragraph(("Try: ", "dim"), incident.advice, indent=4)

@@ -1,0 +1,76 @@
+"""Printing for people. Text is never read as markup, and control characters are spelled out."""
+
+import io
+import sys
+from collections.abc import Sequence
+
+from rich.console import Console
+from rich.text import Text
+
+from watcher.model.status import IncidentRecord, RunStatus
+from watcher.model.text import printable, sparkline
+from watcher.web import wording
+
+Part = str | tuple[str, str]  # text, or text and its style
+STYLES = {"critical": "bold red", "warning": "yellow", "info": "cyan", "good": "green", "idle": ""}
+_WIDEST_PROSE = 100
+
+
+class Terminal:
+    def __init__(self) -> None:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # the locale may lack a name's script
+            sys.stdout.reconfigure(errors="backslashreplace")
+        self._console = Console(highlight=False)
+        self._unicode = self._console.encoding.startswith("utf")
+        self.width = self._console.width
+
+    def line(self, *parts: Part, indent: int = 0) -> None:
+        """Never broken or cut, so that a path can be pasted."""
+        self._console.print(Text(" " * indent) + _text(parts), soft_wrap=True)
+
+    def paragraph(self, *parts: Part, indent: int = 0, hang: int = 0) -> None:
+        """Wrapped between words only, since a word may be a path."""
+        width = min(self.width, _WIDEST_PROSE)
+        line, has_words = Text(" " * indent), False
+        for word in _text(parts).split(" "):
+            if has_words and line.cell_len + 1 + word.cell_len > width:
+                self._console.print(line, soft_wrap=True)
+                line, has_words = Text(" " * (indent + hang)), False
+            line.append(" " if has_words else "").append_text(word)
+            has_words = True
+        self._console.print(line, soft_wrap=True)
+
+    def mark(self, tone: wording.Tone) -> Part:
+        """Differs in shape as well as colour, for a pipe and for colour-blind eyes."""
+        marks = {"critical": "✗x", "warning": "!!", "good": "✓+", "idle": "·-"}[tone]
+        return f"{marks[0 if self._unicode else 1]} ", STYLES[tone]
+
+    def sparkline(self, values: Sequence[float], width: int) -> str:
+        return sparkline(values, width) if self._unicode else ""
+
+    def incident_body(self, incident: IncidentRecord, indent: int) -> None:
+        self.paragraph(incident.message, indent=indent)
+        for action in incident.actions:
+            self.paragraph(("Action: ", "dim"), action, indent=indent)
+        if incident.last_good_checkpoint:
+            self.line(("Last good checkpoint:", "dim"), indent=indent)
+            argument = wording.resume_argument(incident.last_good_checkpoint)
+            self.line((argument, "green"), indent=indent)
+
+    def blind_spots(self, runs: Sequence[RunStatus]) -> None:
+        spots = wording.blind_spots(runs)
+        if spots:
+            self.line()
+            self.line(("Blind rules", "bold"))
+        for rule, reason, where in spots:
+            place = f" {where}" if where else ""
+            self.paragraph((rule, "cyan"), (f"{place}: ", "dim"), reason, indent=2, hang=2)
+
+
+def severity_and_rule(incident: IncidentRecord) -> Part:
+    return f"{incident.severity} {incident.rule}", STYLES[incident.severity.value]
+
+
+def _text(parts: Sequence[Part]) -> Text:
+    pairs = [(part, "") if isinstance(part, str) else part for part in parts]
+    return Text.assemble(*((printable(text), style) for text, style in pairs))
