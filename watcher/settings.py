@@ -1,6 +1,6 @@
 """Frozen settings. These types drive validation, the JSON Schema and the example config's test."""
 
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta, Struct
 
@@ -10,64 +10,94 @@ from watcher.model.secret import Secret
 Seconds = Annotated[float, Meta(gt=0, extra={"unit": "duration"})]
 Bytes = Annotated[float, Meta(gt=0, extra={"unit": "size"})]
 Fraction = Annotated[float, Meta(gt=0, le=1, extra={"unit": "fraction"})]
-Count = Annotated[int, Meta(ge=1)]
+Count = Annotated[int, Meta(ge=1, extra={"unit": "count"})]
 Sensitivity = Literal["low", "normal", "high"]
 
 
+def about(description: str) -> Meta:
+    return Meta(description=description)
+
+
 class RuleSettings(Struct, frozen=True, kw_only=True):
-    enabled: bool = True
+    shorthand: ClassVar[str] = "enabled"  # `stall: off`
+
+    enabled: Annotated[bool, about("Whether the rule is on")] = True
 
 
 class LossSettings(RuleSettings, frozen=True, kw_only=True):
-    sensitivity: Sensitivity = "normal"
+    sensitivity: Annotated[Sensitivity, about("Higher reports smaller changes")] = "normal"
 
 
 class EvalSettings(RuleSettings, frozen=True, kw_only=True):
-    tolerance: Fraction | None = None  # default: worked out from the metric's own noise
-    patience: Count | None = None  # default: fewer evaluations for a larger regression
-    metrics: dict[str, Literal["min", "max", "off"]] = {}
+    tolerance: Annotated[
+        Fraction | None, about("How far from its best a metric may be; by default, from its noise")
+    ] = None
+    patience: Annotated[
+        Count | None, about("Bad evaluations in a row; by default, fewer for a larger regression")
+    ] = None
+    metrics: Annotated[
+        dict[str, Literal["min", "max", "off"]], about("The good direction, where a name hides it")
+    ] = {}
 
 
 class StallSettings(RuleSettings, frozen=True, kw_only=True):
-    after: Seconds | None = None  # default: from the run's own rhythm
+    after: Annotated[
+        Seconds | None, about("Time without progress; by default, from the run's own rhythm")
+    ] = None
 
 
 class ThroughputSettings(RuleSettings, frozen=True, kw_only=True):
-    sensitivity: Sensitivity = "normal"
+    sensitivity: Annotated[Sensitivity, about("Higher reports smaller changes")] = "normal"
 
 
 class MemorySettings(RuleSettings, frozen=True, kw_only=True):
-    limit: Bytes | None = None  # default: the logged or probed capacity
-    threshold: Fraction = 0.95
+    limit: Annotated[
+        Bytes | None, about("Accelerator memory; by default, the logged or probed capacity")
+    ] = None
+    threshold: Annotated[Fraction, about("The share of the capacity that alerts")] = 0.95
 
 
 class DiskSettings(RuleSettings, frozen=True, kw_only=True):
-    checkpoints: Count = 2  # how many more must fit
+    checkpoints: Annotated[Count, about("How many more checkpoints must fit")] = 2
 
 
 class UnreadableSettings(RuleSettings, frozen=True, kw_only=True):
-    after: Seconds | None = None  # default: long enough for a write in progress
+    after: Annotated[
+        Seconds | None, about("How long a file may stay bad; by default, enough for a slow write")
+    ] = None
 
 
 class Rules(Struct, frozen=True, kw_only=True):
-    non_finite: RuleSettings = RuleSettings()
-    loss_spike: LossSettings = LossSettings()
-    loss_divergence: LossSettings = LossSettings()
-    eval_regression: EvalSettings = EvalSettings()
-    stall: StallSettings = StallSettings()
-    throughput_drop: ThroughputSettings = ThroughputSettings()
-    memory_ceiling: MemorySettings = MemorySettings()
-    disk_space: DiskSettings = DiskSettings()
-    unreadable: UnreadableSettings = UnreadableSettings()
-    finished: RuleSettings = RuleSettings()
+    non_finite: Annotated[RuleSettings, about("A loss that is NaN, infinite or dead at zero")] = (
+        RuleSettings()
+    )
+    loss_spike: Annotated[LossSettings, about("A jump in the loss")] = LossSettings()
+    loss_divergence: Annotated[LossSettings, about("A loss that stays up or climbs")] = (
+        LossSettings()
+    )
+    eval_regression: Annotated[EvalSettings, about("Eval metrics worse than their best")] = (
+        EvalSettings()
+    )
+    stall: Annotated[StallSettings, about("A run that hangs or dies")] = StallSettings()
+    throughput_drop: Annotated[ThroughputSettings, about("A lasting slowdown")] = (
+        ThroughputSettings()
+    )
+    memory_ceiling: Annotated[MemorySettings, about("Memory near its capacity")] = MemorySettings()
+    disk_space: Annotated[DiskSettings, about("No room for the next checkpoints")] = DiskSettings()
+    unreadable: Annotated[UnreadableSettings, about("State that cannot be read")] = (
+        UnreadableSettings()
+    )
+    finished: Annotated[RuleSettings, about("The notice that a run has ended")] = RuleSettings()
 
 
 class CustomRule(Struct, frozen=True, kw_only=True):
-    name: str
-    when: str
-    for_rows: Count = 1
-    severity: Severity = Severity.WARNING
-    message: str | None = None
+    example: ClassVar[str] = '{name: kl_too_high, when: "kl > 10"}'
+
+    name: Annotated[str, about("Shown in alerts, and used in silences and actions")]
+    when: Annotated[str, about("A condition over logged keys")]
+    for_rows: Annotated[Count, about("Rows in a row for which it must hold")] = 1
+    severity: Annotated[Severity, about("Of the incident")] = Severity.WARNING
+    message: Annotated[str | None, about("What the alert says")] = None
 
 
 class Command(Struct, frozen=True, kw_only=True):

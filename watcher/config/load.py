@@ -1,0 +1,76 @@
+"""From a config file, or from the command line, to frozen settings."""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from watcher.config.convert import Converter
+from watcher.config.document import read_document
+from watcher.config.endpoints import Endpoints, name_for, notify_url_problem
+from watcher.config.errors import ConfigError, Problem
+from watcher.config.paths import absolute, default_state_dir, watch_pattern
+from watcher.config.shape import ConfigFile
+from watcher.config.watches import Watches
+from watcher.model.secret import Secret
+from watcher.settings import Destination, Settings, Watch
+
+
+class Config(NamedTuple):
+    """The settings, and the environment variables that they rest on."""
+
+    settings: Settings
+    path_variables: set[str]
+    other_variables: set[str]  # their values may be secret
+
+
+def load_config(path: str, *, secrets: bool = True) -> Settings:
+    """Raises `ConfigError` with every problem.
+
+    With `secrets=False`, a secret that is not at hand is blank instead of an error, and Apprise
+    URLs go unchecked: enough for commands that send nothing.
+    """
+    return read_config(path, secrets=secrets).settings
+
+
+def read_config(path: str, *, secrets: bool) -> Config:
+    root, problems = read_document(path)
+    base = os.path.dirname(os.path.abspath(path))
+    converter = Converter(problems, secrets=secrets)
+    file = converter.convert(root, ConfigFile)
+    endpoints = Endpoints(converter, base)
+    destinations = endpoints.destinations(file)
+    settings = Settings(
+        watch=Watches(converter, base, file, destinations).build(),
+        state_dir=absolute(file.state_dir, base) if file.state_dir else default_state_dir(),
+        scan_interval=file.scan_interval,
+        remind_after=file.remind_after,
+        destinations=destinations,
+        rules=file.rules,
+        custom_rules=file.custom_rules,
+        http=endpoints.http(file.http) if file.http else None,
+        heartbeat=endpoints.heartbeat(file.heartbeat) if file.heartbeat else None,
+    )
+    if problems:
+        raise ConfigError(path, problems)
+    return Config(settings, converter.path_variables, converter.other_variables)
+
+
+def settings_for_folders(folders: Sequence[str], urls: Sequence[str]) -> Settings:
+    """Default settings, with a state folder that only this set of folders uses."""
+    paths = list(dict.fromkeys(watch_pattern(folder, os.getcwd()) for folder in folders))
+    key = hashlib.sha256(b"\0".join(sorted(map(os.fsencode, paths)))).hexdigest()[:16]
+    destinations: dict[str, Destination] = {}
+    problems = []
+    for url in dict.fromkeys(url.strip() for url in urls):
+        name = name_for(url, destinations)
+        destinations[name] = Destination(name=name, url=Secret(url))
+        if problem := notify_url_problem(url):
+            problems.append(Problem(None, f"{name}: {problem}"))
+    if problems:
+        raise ConfigError("--notify", problems)
+    return Settings(
+        watch=tuple(Watch(path=path) for path in paths),
+        state_dir=os.path.join(default_state_dir(), f"watch-{key}"),
+        destinations=tuple(destinations.values()),
+    )
