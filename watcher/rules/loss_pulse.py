@@ -1,0 +1,143 @@
+"""Whether training is alive, from its loss and gradient norm.
+
+The Trainer's NaN filter is on by default, so a dead run logs a loss of exactly 0.0, not NaN.
+So do a masked batch, a converged run and GRPO, which are all alive.
+"""
+
+from math import inf, isfinite
+
+from msgspec import Struct
+
+from watcher.model.incident import Fault, Severity
+from watcher.model.rows import Row
+from watcher.model.text import number
+from watcher.rules.loss_kind import is_policy_row, near_zero
+
+CONFIRMING_ROWS = 3
+MASKED_STEPS = 4  # this many fully masked batches in a row can be chance
+CONVERGED_ROWS = 20  # a zero is honest this soon after a loss near zero
+OVERFLOW_ROWS, OVERFLOW_STEPS = 4, 40  # by then a loss scaler has halved its way down from 2**32
+
+_NAN_ADVICE = "Lower the learning rate, and use bf16 rather than fp16."
+_ZERO_ADVICE = (
+    "Check that the labels are not all masked or cut off. "
+    "Otherwise this is a hidden NaN: lower the learning rate, and use bf16 rather than fp16."
+)
+
+
+class Pulse(Struct):
+    converged_below: float = 0.0  # set by the first loss
+    policy: bool = False  # zero is an ordinary loss for this run
+    has_gradient: bool = False
+    sound_step: int = 0  # the latest row with a credible loss and gradient
+    earlier_step: int = 0  # the sound row before that
+    nonzero_step: int = 0
+    rows_since_tiny: int = CONVERGED_ROWS
+    zero_rows: int = 0  # in a row, up to now
+    passing_zero_rows: int = 0  # the longest such streak that proved harmless
+    bad_gradients: int = 0  # in a row, up to now
+    first_bad_gradient: int = 0  # its step
+
+    @property
+    def zero_is_honest(self) -> bool:
+        return self.policy or self.rows_since_tiny < CONVERGED_ROWS
+
+    @property
+    def in_doubt(self) -> bool:
+        return bool(self.bad_gradients or (self.zero_rows and not self.zero_is_honest))
+
+    @property
+    def good_step(self) -> int:
+        """The window in which NaN began logs a finite loss; only its gradient gives it away."""
+        one_step_windows = self.sound_step - self.earlier_step == 1
+        return self.sound_step if self.has_gradient or one_step_windows else self.earlier_step
+
+    def ordinary_above(self) -> float:
+        """A row of finite numbers with a loss above this changes nothing but the steps."""
+        if self.zero_rows or self.bad_gradients or self.rows_since_tiny < CONVERGED_ROWS:
+            return inf
+        return self.converged_below or inf
+
+    def take(self, row: Row, loss: float) -> Fault | None:
+        """The fault, if this row shows training to be dead."""
+        if not self.converged_below:
+            self.converged_below = near_zero(loss)
+            self.policy = is_policy_row(row.values)
+        self.policy = self.policy or -inf < loss < 0
+        self._count_gradient(row)
+        self._count_zero(row, loss)
+        if fault := self._diagnose(row, loss):
+            return fault
+        if not self.in_doubt:
+            self.earlier_step, self.sound_step = self.sound_step, row.step
+            self.has_gradient = row.grad_norm is not None
+        return None
+
+    def _count_gradient(self, row: Row) -> None:
+        if row.grad_norm is None or isfinite(row.grad_norm):
+            self.bad_gradients = 0
+            return
+        if not self.bad_gradients:
+            self.first_bad_gradient = row.step
+        self.bad_gradients += 1
+
+    def _count_zero(self, row: Row, loss: float) -> None:
+        if loss == 0:
+            self.zero_rows += 1
+            return
+        if self.zero_rows <= MASKED_STEPS + 2 * self.passing_zero_rows:
+            self.passing_zero_rows = max(self.passing_zero_rows, self.zero_rows)
+        self.zero_rows, self.nonzero_step = 0, row.step
+        tiny = abs(loss) <= self.converged_below
+        self.rows_since_tiny = 0 if tiny else min(self.rows_since_tiny + 1, CONVERGED_ROWS)
+
+    def _diagnose(self, row: Row, loss: float) -> Fault | None:
+        if not isfinite(loss):
+            return death(f"Loss is {number(loss)}.", loss, self.sound_step)
+        if loss == 0 and self.bad_gradients and self._zero_hides_nan(row):
+            message = (
+                f"Loss is 0.0 with a gradient norm of {number(row.grad_norm or 0)}, "
+                "which is how the Trainer logs a NaN loss."
+            )
+            return death(message, loss, self.good_step)
+        if loss == 0 and self._zero_is_dead(row):
+            message = f"Loss has been exactly 0.0 for {row.step - self.nonzero_step:,} steps."
+            return death(message, loss, self.good_step, advice=_ZERO_ADVICE)
+        stuck_for = row.step - self.first_bad_gradient
+        if self.bad_gradients >= OVERFLOW_ROWS and stuck_for >= OVERFLOW_STEPS:
+            message = (
+                f"Gradient norm has been {number(row.grad_norm or 0)} for {stuck_for:,} steps, "
+                "so the model is not learning."
+            )
+            return death(message, loss, self.sound_step)
+        return None
+
+    def _zero_hides_nan(self, row: Row) -> bool:
+        """One such step is a passing overflow. So are a few, where zero is the usual loss."""
+        if not self.zero_is_honest:
+            return row.step - self.nonzero_step > 1
+        scaler_has_settled = self.sound_step > 0
+        lasted = row.step - self.sound_step > MASKED_STEPS
+        return scaler_has_settled and lasted and min(self.zero_rows, self.bad_gradients) > 1
+
+    def _zero_is_dead(self, row: Row) -> bool:
+        if self.zero_is_honest:
+            return False
+        if not self.nonzero_step and (row.grad_norm or self.zero_rows < CONFIRMING_ROWS):
+            return False  # zero from the start, yet with a gradient, is an objective like GRPO's
+        lasted = row.step - self.nonzero_step > MASKED_STEPS
+        return lasted and self.zero_rows > 2 * self.passing_zero_rows
+
+
+def death(
+    message: str, value: float, good_step: int, metric: str = "loss", advice: str = _NAN_ADVICE
+) -> Fault:
+    return Fault(
+        rule="non_finite",
+        severity=Severity.CRITICAL,
+        message=message,
+        metric=metric,
+        value=value,
+        good_step=good_step,
+        advice=advice,
+    )

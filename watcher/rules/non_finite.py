@@ -1,0 +1,136 @@
+"""NaN and Infinity in any loss: training, evaluation, or a component of either."""
+
+from collections.abc import Iterator, Sequence
+from math import inf, isfinite
+
+from msgspec import field
+
+from watcher.model.incident import Fault, Severity, Verdict
+from watcher.model.rows import Row
+from watcher.model.text import number
+from watcher.rules.base import Context, Rule
+from watcher.rules.loss_kind import NO_LOSS
+from watcher.rules.loss_pulse import CONFIRMING_ROWS, Pulse, death
+
+CAUSE = "non_finite"
+# A NaN beside healthy training is a cause of its own, so that it mutes no other rule.
+SIDE_CAUSE = "non_finite_aside"
+MAX_LOSSES = 32
+
+_SIDE_ADVICE = "Look for examples whose labels are all masked or cut off, and for fp16 overflow."
+
+
+class NonFinite(Rule):
+    pulse: Pulse = field(default_factory=Pulse)
+    dead: bool = False
+    rows_to_recover: int = 0
+    finite_evals: dict[str, int] = {}  # eval loss: the step at which it was last finite
+    dead_evals: list[str] = []
+    side_losses: dict[str, int] = {}  # not finite now: through how many sound training rows
+    side_open: bool = False
+
+    def judge(self, rows: Sequence[Row], context: Context) -> Iterator[Verdict]:
+        if not context.rules.non_finite.enabled:
+            return
+        pulse = self.pulse
+        ordinary = self._ordinary_above()
+        for index, row in enumerate(rows):
+            loss = row.loss
+            if (
+                loss is not None
+                and ordinary < loss < inf
+                and row.evals is None
+                and isfinite(sum(row.values.values(), row.grad_norm or 0.0))
+            ):
+                pulse.earlier_step = pulse.sound_step
+                pulse.sound_step = pulse.nonzero_step = row.step
+                pulse.has_gradient = row.grad_norm is not None
+            else:
+                yield from self._examine(index, row)
+                ordinary = self._ordinary_above()
+
+    def blind(self, context: Context) -> dict[str, str]:
+        seen = self.pulse.converged_below or self.finite_evals or self.side_open
+        return {CAUSE: NO_LOSS} if context.rules.non_finite.enabled and not seen else {}
+
+    def _ordinary_above(self) -> float:
+        return inf if self.dead or self.side_losses else self.pulse.ordinary_above()
+
+    def _examine(self, index: int, row: Row) -> Iterator[Verdict]:
+        fault, sound = None, False
+        if row.loss is not None:
+            fault = self.pulse.take(row, row.loss)
+            sound = not fault and self.pulse.sound_step == row.step
+            if fault:
+                self.rows_to_recover = CONFIRMING_ROWS
+            elif sound and self.rows_to_recover:
+                self.rows_to_recover -= 1
+        if row.evals:
+            eval_fault = self._take_evals(row.step, row.evals)
+            fault = fault or eval_fault
+
+        if fault and not self.dead:
+            self.dead = True
+            yield Verdict(index, CAUSE, fault)
+        elif self.dead and not (self.rows_to_recover or self.dead_evals):
+            self.dead = False
+            yield Verdict(index, CAUSE, None)
+        if not self.dead:
+            yield from self._take_side_losses(index, row, sound)
+
+    def _take_evals(self, step: int, evals: dict[str, float]) -> Fault | None:
+        """A NaN blames the weights, unless that eval never worked and training looks sound."""
+        fault = None
+        for name, value in evals.items():
+            if not _is_loss(name):
+                continue
+            if isfinite(value):
+                if name in self.finite_evals or len(self.finite_evals) < MAX_LOSSES:
+                    self.finite_evals[name] = step
+                if name in self.dead_evals:
+                    self.dead_evals.remove(name)
+            elif name in self.finite_evals or (self.pulse.in_doubt and not self.side_open):
+                if name not in self.dead_evals and len(self.dead_evals) < MAX_LOSSES:
+                    self.dead_evals.append(name)
+                good_step = self.finite_evals.get(name, 0)
+                if self.pulse.in_doubt:
+                    good_step = max(good_step, self.pulse.good_step)
+                fault = fault or death(f"{name} is {number(value)}.", value, good_step, name)
+        return fault
+
+    def _take_side_losses(self, index: int, row: Row, sound: bool) -> Iterator[Verdict]:
+        """A component is often NaN for a batch that lacks its data, so it has to persist."""
+        known = self.side_losses
+        for name, value in row.values.items():
+            if isfinite(value):
+                if known:
+                    known.pop(name, None)
+            elif _is_loss(name) and name != "loss" and len(known) < MAX_LOSSES:
+                known.setdefault(name, CONFIRMING_ROWS if name in (row.evals or ()) else 0)
+        if sound:
+            for name in known:
+                known[name] += 1
+        if self.side_open and not known:
+            self.side_open = False
+            yield Verdict(index, SIDE_CAUSE, None)
+        elif not self.side_open:
+            for name, count in known.items():
+                if count >= CONFIRMING_ROWS and name in row.values:
+                    self.side_open = True
+                    yield Verdict(index, SIDE_CAUSE, _side_fault(name, row.values[name]))
+                    break
+
+
+def _is_loss(name: str) -> bool:
+    return "loss" in name.lower()
+
+
+def _side_fault(name: str, value: float) -> Fault:
+    return Fault(
+        rule=CAUSE,
+        severity=Severity.WARNING,
+        message=f"{name} is {number(value)}, though the training loss shows no fault.",
+        metric=name,
+        value=value,
+        advice=_SIDE_ADVICE,
+    )
