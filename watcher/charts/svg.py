@@ -4,10 +4,13 @@ Positions are percentages, so the plot takes any width while its lettering keeps
 labels lie outside the element's box, in margins that the page provides.
 """
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from html import escape
+from itertools import groupby
 
 from watcher.charts.layout import Layout
+from watcher.charts.scales import LinearScale
 
 _UNITS = 1000  # of the stretched square that holds the curve
 
@@ -16,6 +19,24 @@ def render_svg(layout: Layout) -> str:
     about = escape(", ".join([f"{layout.title} by step", *(key.label for key in layout.legend)]))
     parts = "".join([*_axes(layout), *_marks(layout), *_lines(layout)])
     return f'<svg class="plot" role="img" aria-label="{about}">{parts}</svg>'
+
+
+def render_sparkline(values: Sequence[float]) -> str:
+    """A bare curve. A value that is not finite is a red stroke along the top."""
+    scale = LinearScale([value for value in values if math.isfinite(value)] or [0.0])
+    curve, gaps = [], []
+    for finite, stretch in groupby(enumerate(values), key=lambda pair: math.isfinite(pair[1])):
+        if finite:
+            curve.append("M" + " ".join(f"{x},{(1 - scale.at(y)) * 99:.0f}" for x, y in stretch))
+        else:
+            gaps.append("M" + " ".join(f"{x},0" for x, _ in stretch))
+    paths = "".join(  # "h0" gives a lone point a dot
+        f'<path class="{name}" d="{"h0".join(parts)}h0"/>'
+        for name, parts in (("curve", curve), ("gap", gaps))
+        if parts
+    )
+    box = f"0 0 {max(1, len(values) - 1)} 99"
+    return f'<svg class="spark" viewBox="{box}" preserveAspectRatio="none">{paths}</svg>'
 
 
 def _axes(layout: Layout) -> Iterator[str]:

@@ -1,1 +1,1 @@
-"""The read-only status page, the metrics and the HTML report."""
+"""The read-only status page, its metrics, and the HTML report."""

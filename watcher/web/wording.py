@@ -10,6 +10,7 @@ from watcher.model.status import (
     DestinationHealth,
     Health,
     IncidentRecord,
+    Phase,
     RunDetail,
     RunStatus,
     Silence,
@@ -17,7 +18,7 @@ from watcher.model.status import (
 from watcher.model.text import duration
 
 Tone = Literal["critical", "warning", "good", "idle"]
-_STATES_BY_CONCERN = (
+_STATES_BY_CONCERN: tuple[Phase, ...] = (
     "died",
     "stalled",
     "running",
@@ -156,6 +157,16 @@ def daemon(health: Health, now: float) -> str:
     host = f" on {health.host}" if health.host else ""
     age = "" if health.started_at is None else f" for {duration(now - health.started_at)}"
     return f"Watching{host}{age}{swept}"
+
+
+def troubles(health: Health, now: float) -> list[str]:
+    """Why the daemon's silence cannot be trusted."""
+    failing = [each for each in health.destinations if each.failing_since is not None]
+    return [
+        *([] if health.running else [daemon(health, now)]),
+        *health.problems,
+        *(f"{each.name}: {delivery(each, now)}" for each in failing),
+    ]
 
 
 def delivery(destination: DestinationHealth, now: float) -> str:

@@ -1,0 +1,20 @@
+import subprocess
+import sys
+
+from tests.support.views import healthy, incident
+from watcher.web.report import render_report
+
+
+def test_an_incident_that_has_ended_is_reported_with_its_steps():
+    report = render_report([healthy("a", [incident(rule="loss_spike", end_step=190)])])
+    assert "steps 180 to 190, resolved" in report
+    assert "<script" not in report
+
+
+def test_no_runs_is_still_a_report():
+    assert "0 runs checked" in render_report([])
+
+
+def test_the_report_needs_no_web_server():
+    code = "import sys, watcher.web.report; print({'flask', 'waitress', 'PIL'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

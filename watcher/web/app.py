@@ -1,0 +1,82 @@
+"""The routes. All of them only read."""
+
+import gzip
+import time
+from urllib.parse import parse_qs
+
+from flask import Flask, Response, request
+
+from watcher.model import strict_json
+from watcher.model.status import Fleet
+from watcher.model.text import printable
+from watcher.settings import Http
+from watcher.web import access, metrics, pages, wording
+
+_WORTH_COMPRESSING = 4096  # bytes
+
+
+def create_app(http: Http, fleet: Fleet) -> Flask:
+    app = Flask(__name__, static_folder=None)
+
+    @app.before_request
+    def admit() -> Response | None:
+        if not access.is_own_host(request.headers.get("Host", ""), http):
+            return _plain("Unknown host name. If it is yours, add it to http.allowed_hosts.", 403)
+        if not access.has_token(request.headers.get("Authorization", ""), http):
+            refusal = _plain("Give the token as the password, or as a Bearer token.", 401)
+            refusal.headers["WWW-Authenticate"] = 'Basic realm="watcher", charset="UTF-8"'
+            return refusal
+        return None
+
+    @app.get("/")
+    def fleet_page() -> str:
+        now = time.time()
+        runs, health, silences = fleet.runs(), fleet.health(), fleet.silences(now)
+        return pages.render("fleet.html", runs=runs, health=health, silences=silences, now=now)
+
+    @app.get("/run")
+    def run_page() -> tuple[str, int]:
+        # Flask's own parsing would lose the undecodable bytes that a path may hold.
+        query = parse_qs(request.query_string.decode("latin-1"), errors="surrogateescape")
+        detail = fleet.detail(query.get("path", [""])[0])
+        page = pages.render("run.html", detail=detail, health=fleet.health(), now=time.time())
+        return page, 200 if detail else 404
+
+    @app.get("/metrics")
+    def metrics_page() -> Response:
+        return Response(metrics.expose(fleet), content_type=metrics.CONTENT_TYPE)
+
+    @app.get("/healthz")
+    def health_page() -> Response:
+        health = fleet.health()
+        if health.ok:
+            return _plain("ok", 200)
+        return _plain("\n".join(map(printable, wording.troubles(health, time.time()))), 503)
+
+    @app.get("/api/v1/runs")
+    def runs_api() -> Response:
+        runs = wording.worst_first(fleet.runs())
+        return Response(strict_json.dumps({"runs": runs}), mimetype="application/json")
+
+    app.after_request(_protect)
+    app.after_request(_compress)
+    return app
+
+
+def _plain(text: str, status: int) -> Response:
+    return Response(f"{text}\n", status, mimetype="text/plain")
+
+
+def _protect(response: Response) -> Response:
+    response.headers["Content-Security-Policy"] = f"{pages.POLICY}; frame-ancestors 'none'"
+    response.headers["X-Content-Type-Options"] = "nosniff"
+    response.headers["Referrer-Policy"] = "no-referrer"
+    response.headers["Cache-Control"] = "no-store"
+    return response
+
+
+def _compress(response: Response) -> Response:
+    if request.accept_encodings["gzip"] and len(response.get_data()) > _WORTH_COMPRESSING:
+        response.set_data(gzip.compress(response.get_data(), compresslevel=1))
+        response.headers["Content-Encoding"] = "gzip"
+    return response

@@ -1,0 +1,76 @@
+"""Fills the templates, for the server and for the HTML report alike."""
+
+from base64 import b64encode
+from hashlib import sha256
+from importlib.resources import files
+from urllib.parse import quote
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from watcher.charts.layout import lay_out
+from watcher.charts.svg import render_sparkline, render_svg
+from watcher.model import text
+from watcher.model.curve import Chart
+from watcher.model.status import IncidentRecord, RunDetail
+from watcher.web import wording
+
+
+def _asset(name: str) -> Markup:
+    return Markup((files("watcher.web") / "templates" / name).read_text("utf-8"))
+
+
+def _digest(asset: str) -> str:
+    return f"'sha256-{b64encode(sha256(asset.encode()).digest()).decode()}'"
+
+
+def _as_text(value: object) -> object:
+    """Applied to everything that a template prints, before it is escaped."""
+    return text.printable(value) if type(value) is str and not value.isprintable() else value
+
+
+def _run_link(path: str) -> str:
+    """Relative, so that the page also works under a proxy's prefix."""
+    return f"run?path={quote(path, errors='surrogateescape')}"
+
+
+def _incidents_of(detail: RunDetail, open: bool) -> list[tuple[IncidentRecord, Chart | None]]:
+    """The open or the ended ones with their close-ups: the worst first, then the newest."""
+    pairs = zip(detail.incidents, detail.close_ups, strict=True)
+    chosen = [pair for pair in pairs if (pair[0].end_step is None) == open]
+    return sorted(chosen, key=lambda pair: (pair[0].severity, pair[0].step), reverse=True)
+
+
+# Both are inline, which makes a page one file, and the policy lets in nothing but them.
+_STYLE, _SCRIPT = _asset("style.css"), _asset("refresh.js")
+POLICY = (
+    f"default-src 'none'; style-src {_digest(_STYLE)}; script-src {_digest(_SCRIPT)}; "
+    "connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'"
+)
+
+_templates = Environment(
+    loader=PackageLoader("watcher.web"),
+    autoescape=True,
+    finalize=_as_text,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.globals.update(
+    style=_STYLE,
+    script=_SCRIPT,
+    policy=POLICY,
+    wording=wording,
+    number=text.number,
+    duration=text.duration,
+    incidents_of=_incidents_of,
+    run_link=_run_link,
+    lay_out=lay_out,
+    plot=lambda layout: Markup(render_svg(layout)),
+    sparkline=lambda values: Markup(render_sparkline(values)),
+)
+
+
+def render(template: str, **data: object) -> str:
+    return _templates.get_template(template).render(data)
