@@ -1,0 +1,95 @@
+"""Delivery to Alertmanager's v2 API, which holds alerts as state that must be kept fresh."""
+
+import time
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from urllib.parse import urlsplit
+
+from watcher.delivery.failure import DeliveryError
+from watcher.delivery.http import call
+from watcher.delivery.layout import plain
+from watcher.model.incident import Severity
+from watcher.model.message import Kind, Message
+from watcher.model.secret import Secret
+from watcher.model.text import printable
+
+PERIOD = 120.0
+_LIFETIME = 600.0  # several periods, and twice Alertmanager's default group_interval
+_PER_REQUEST = 100
+_API = "/api/v2/alerts"
+
+_Key = tuple[str, str, Severity]  # rule, run, severity; no host, so that two watchers agree
+
+
+class Alertmanager:
+    def __init__(self, url: Secret, firing: Callable[[], list[Message]]) -> None:
+        self._url = url
+        self._firing = firing
+        self._refresh_at = time.monotonic()
+
+    def due_in(self) -> float:
+        return max(0.0, self._refresh_at - time.monotonic())
+
+    def warm_up(self) -> None:
+        """Importing this module has loaded all that is needed."""
+
+    def send(self, waiting: Sequence[Message], sent: Callable[[int], None]) -> None:
+        refreshing = self.due_in() == 0
+        now = time.time()
+        alerts = {
+            _key(message): _alert(_key(message), message, now + _LIFETIME)
+            for message in (self._firing() if refreshing else ())
+        }
+        alerts |= _changes(waiting, now)
+        batch = list(alerts.values())
+        for start in range(0, len(batch), _PER_REQUEST):
+            self._post(batch[start : start + _PER_REQUEST])
+        if refreshing:
+            self._refresh_at = time.monotonic() + PERIOD
+        if batch:
+            sent(len(waiting))
+
+    def _post(self, alerts: list[dict[str, object]]) -> None:
+        parts = urlsplit(self._url.reveal())
+        url = parts._replace(path=parts.path.rstrip("/").removesuffix(_API) + _API).geturl()
+        try:
+            call("POST", url, alerts)
+        except DeliveryError as error:
+            if not error.content:
+                raise
+            call("POST", url, [alert | {"annotations": {}} for alert in alerts])
+
+
+def _changes(messages: Sequence[Message], now: float) -> dict[_Key, dict[str, object]]:
+    """The state in which these messages leave each alert."""
+    alerts: dict[_Key, dict[str, object]] = {}
+    for message in messages:
+        key = _key(message)
+        if message.earlier:
+            rule, severity = message.earlier
+            alerts[rule, message.run, severity] = _alert(
+                (rule, message.run, severity), message, now
+            )
+        # An alert that arrives already ended notifies nobody. So a one-off, or a fault that
+        # opened and healed during an outage, fires and is left to expire.
+        ends_now = message.kind is Kind.RESOLVED and key not in alerts
+        alerts[key] = _alert(key, message, now if ends_now else now + _LIFETIME)
+    return alerts
+
+
+def _key(message: Message) -> _Key:
+    return message.rule, message.run, message.severity
+
+
+def _alert(key: _Key, message: Message, ends_at: float) -> dict[str, object]:
+    rule, run, severity = key
+    letter = plain(message)
+    return {
+        "labels": {"alertname": printable(rule), "run": printable(run), "severity": str(severity)},
+        "annotations": {
+            "summary": letter.title,
+            "description": letter.text,
+            "host": printable(message.host),
+        },
+        "endsAt": datetime.fromtimestamp(ends_at, UTC).isoformat(),
+    }

@@ -1,0 +1,142 @@
+"""Threads that empty the outbox, one for each destination."""
+
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+import structlog
+
+from watcher.delivery.attempt import LONGEST_DELAY, attempt, backoff
+from watcher.delivery.channel import Channel, Firing, open_channel
+from watcher.delivery.failure import DeliveryError, from_exception
+from watcher.model.message import Message, Outbox
+from watcher.settings import Destination
+
+_BATCH = 500
+
+log = structlog.get_logger()
+
+
+class Couriers:
+    def __init__(self, destinations: Sequence[Destination], outbox: Outbox, firing: Firing) -> None:
+        self._couriers = [_Courier(destination, outbox, firing) for destination in destinations]
+
+    def start(self) -> None:
+        for courier in self._couriers:
+            courier.start()
+
+    def wake(self) -> None:
+        """There is new mail. Never blocks."""
+        for courier in self._couriers:
+            courier.woken.set()
+
+    def stop(self, timeout: float) -> None:
+        """Start no new attempt, and wait this long for those in flight. The rest stays queued."""
+        deadline = time.monotonic() + timeout
+        for courier in self._couriers:
+            courier.stopping.set()
+            courier.woken.set()
+        for courier in self._couriers:
+            if courier.is_alive():
+                courier.join(max(0.0, deadline - time.monotonic()))
+
+
+class _Lane:
+    """What outlives a reload, so that a new courier does not repeat the old one's last message."""
+
+    def __init__(self) -> None:
+        self.turn = threading.Lock()
+        self.unmarked: dict[int, tuple[float, str]] = {}  # sent, but the outbox could not note it
+
+
+_lanes: dict[str, _Lane] = {}
+
+
+def _identity(message: Message) -> tuple[float, str]:
+    """An id alone could be given out again by a database that was replaced."""
+    return message.created_at, message.title
+
+
+class _Courier(threading.Thread):
+    def __init__(self, destination: Destination, outbox: Outbox, firing: Firing) -> None:
+        super().__init__(name=f"courier {destination.name}", daemon=True)
+        self.woken = threading.Event()
+        self.stopping = threading.Event()
+        self._destination = destination
+        self._outbox = outbox
+        self._firing = firing
+        self._lane = _lanes.setdefault(destination.name, _Lane())
+        self._channel: Channel | None = None
+        self._progressed = False
+
+    def run(self) -> None:
+        with suppress(Exception):  # the first attempt meets the same error, and reports it
+            self._open().warm_up()
+        delays, last_error = backoff(), ""
+        while True:
+            self.woken.clear()
+            with self._lane.turn:
+                if self.stopping.is_set():
+                    return
+                error = self._deliver()
+            if error:
+                self._report(error, is_new=str(error) != last_error)
+            elif last_error:
+                log.info("delivery works again", destination=self._destination.name)
+            last_error = "" if self._progressed else str(error or "")
+            if error and not self._progressed:
+                self.stopping.wait(next(delays))
+                continue
+            delays = backoff()
+            if not self._progressed:
+                self.woken.wait(self._pause())
+
+    def _open(self) -> Channel:
+        self._channel = self._channel or open_channel(self._destination, self._firing)
+        return self._channel
+
+    def _pause(self) -> float | None:
+        if self._lane.unmarked:
+            return LONGEST_DELAY
+        return self._channel.due_in() if self._channel else None
+
+    def _deliver(self) -> DeliveryError | None:
+        self._progressed = False
+        try:
+            channel, waiting = self._open(), self._unsent()
+        except Exception as error:
+            return DeliveryError(f"watcher could not start an attempt: {from_exception(error)}")
+        if not waiting and channel.due_in() != 0:
+            return None
+
+        def sent(count: int) -> None:
+            self._progressed = count > 0
+            self._lane.unmarked |= {id_: _identity(message) for id_, message in waiting[:count]}
+            self._mark([id_ for id_, _ in waiting[:count]])
+            for _, message in waiting[:count]:
+                log.info("sent", destination=self._destination.name, title=message.title)
+
+        return attempt(lambda: channel.send([message for _, message in waiting], sent))
+
+    def _unsent(self) -> list[tuple[int, Message]]:
+        unmarked = dict(self._lane.unmarked)
+        waiting = self._outbox.waiting(self._destination.name, _BATCH + len(unmarked))
+        done = {id_ for id_, message in waiting if unmarked.get(id_) == _identity(message)}
+        for gone in unmarked.keys() - done:
+            self._lane.unmarked.pop(gone, None)
+        if done:
+            self._mark(sorted(done))
+        return [(id_, message) for id_, message in waiting if id_ not in done]
+
+    def _mark(self, ids: list[int]) -> None:
+        with suppress(Exception):  # a full disk, which the daemon reports; tried again later
+            self._outbox.mark_sent(self._destination.name, ids, time.time())
+            for id_ in ids:
+                self._lane.unmarked.pop(id_, None)
+
+    def _report(self, error: DeliveryError, is_new: bool) -> None:
+        if is_new:
+            log.warning("delivery failed", destination=self._destination.name, error=str(error))
+        with suppress(Exception):
+            self._outbox.mark_failed(self._destination.name, str(error), time.time())

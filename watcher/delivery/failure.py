@@ -1,0 +1,92 @@
+"""Why an attempt failed, in words that cannot hold a secret.
+
+Libraries and servers quote URLs and passwords in their errors, so none of their text is passed
+on: a reason is built from codes and exception types alone.
+"""
+
+import logging
+import os
+import re
+import smtplib
+import socket
+import ssl
+from collections.abc import Iterator
+from http import HTTPStatus
+
+_ABOUT_THE_CONTENT = (400, 413, 414, 422)
+_SLACK_ABOUT_THE_CONTENT = re.compile(r"too_(long|large)|invalid_(attachments|blocks|payload)")
+
+
+class DeliveryError(Exception):
+    """`content` says that the destination may have refused this message rather than all."""
+
+    def __init__(self, reason: str, *, content: bool = False) -> None:
+        super().__init__(reason)
+        self.content = content
+
+
+def mute_library_logs() -> None:
+    """These log whole URLs, tokens included."""
+    for name in ("apprise", "urllib3", "requests_oauthlib", "oauthlib"):
+        logger = logging.getLogger(name)
+        logger.propagate = False
+        if not logger.handlers:
+            logger.addHandler(logging.NullHandler())
+
+
+def from_status(status: int, slack_error: str = "") -> DeliveryError:
+    phrase = next((each.phrase for each in HTTPStatus if each == status), "")
+    reason = f"HTTP {status} {phrase}".strip()
+    if status == HTTPStatus.OK:
+        reason = f"Slack answered {slack_error}" if slack_error else "the reply was not a success"
+    elif slack_error:
+        reason += f" ({slack_error})"
+    content = status in _ABOUT_THE_CONTENT or bool(_SLACK_ABOUT_THE_CONTENT.search(slack_error))
+    return DeliveryError(reason, content=content)
+
+
+def from_exception(error: BaseException) -> DeliveryError:
+    if isinstance(error, DeliveryError):
+        return error
+    for cause in _chain(error):
+        if reason := _reason(cause):
+            content = isinstance(cause, smtplib.SMTPDataError | smtplib.SMTPSenderRefused)
+            return DeliveryError(reason, content=content and reason.startswith("SMTP 55"))
+    # Text that cannot be encoded, for one, ends here.
+    return DeliveryError(type(error).__name__, content=not isinstance(error, OSError))
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    while error:
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _reason(error: BaseException) -> str:
+    match error:
+        case smtplib.SMTPAuthenticationError():
+            return f"SMTP {error.smtp_code}: the login was refused"
+        case smtplib.SMTPRecipientsRefused():
+            codes = sorted({str(code) for code, _ in error.recipients.values()})
+            return f"SMTP {', '.join(codes)}: a recipient was refused"
+        case smtplib.SMTPResponseException(smtp_code=530):
+            return "SMTP 530: the server wants TLS or a login (use mailtos://user:password@host)"
+        case smtplib.SMTPSenderRefused():
+            return f"SMTP {error.smtp_code}: the sender was refused"
+        case smtplib.SMTPResponseException():
+            return f"SMTP {error.smtp_code}: the server refused the message"
+        case smtplib.SMTPNotSupportedError():
+            return "the mail server does not offer the STARTTLS or login that the URL asks for"
+        case ssl.SSLCertVerificationError():
+            return "the server's TLS certificate is not trusted, or is for another name"
+        case ssl.SSLError():
+            return "the TLS handshake failed"
+        case socket.gaierror():
+            return "the host name was not found"
+        case TimeoutError():
+            return "no answer in time"
+        case OSError(errno=int(code)):
+            return os.strerror(code).lower()
+        case ConnectionError() | smtplib.SMTPServerDisconnected() if not error.__context__:
+            return "the server closed the connection"
+    return ""

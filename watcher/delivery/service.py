@@ -1,0 +1,207 @@
+"""One Apprise URL. This is the only module that imports apprise; import it only where needed.
+
+Plugins are called directly. `Apprise.notify` would honour `optional=` and `retry=`, which hide
+failures from the outbox, and its thread pool would keep a stopping daemon alive.
+"""
+
+import difflib
+import html
+import logging
+import re
+import sys
+import threading
+from typing import Any
+
+from apprise import Apprise, AppriseAsset, AppriseAttachment, NotifyFormat, NotifyType
+from apprise.attachment.memory import AttachMemory
+from apprise.plugins import N_MGR, url_to_dict
+
+from watcher.delivery.failure import DeliveryError, from_exception, from_status, mute_library_logs
+from watcher.delivery.layout import PICTURE_NAME, Letter, Room
+
+_SLACK_TEXT_BYTES = 7500  # a margin under the 8,000 at which Slack cuts an attachment's text
+_ASSET = AppriseAsset(
+    app_id="watcher", app_desc="watcher", app_url="", image_url_mask="", image_url_logo=""
+)
+_loading = threading.Lock()  # Apprise loads its plugins on first use
+
+
+class _Clues(logging.Handler):
+    """A plugin returns only False. Why is in what it logs, and in the exception it is handling."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.found = threading.local()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        found, text = self.found, record.getMessage()
+        handling = sys.exception()
+        if handling and "Exception" in text[:20]:
+            found.error = from_exception(handling)
+        elif record.levelno < logging.WARNING:
+            name = re.search(r"""^Response Details:\s+b'(?:.*"error": ?")?([a-z_]+)["']""", text)
+            if name:
+                found.slack_error = name[1]
+        elif status := re.search(r"error=(\d{3})\b", text):
+            found.status = int(status[1])
+        elif code := re.match(r"SMTP recipient .* was refused: (\d{3})", text):
+            found.error = DeliveryError(f"SMTP {code[1]}: a recipient was refused")
+            found.copy_refused = True
+
+
+_clues = _Clues()
+mute_library_logs()
+logging.getLogger("apprise").setLevel(logging.DEBUG)
+logging.getLogger("apprise").addHandler(_clues)
+
+
+class Receipts:
+    """Which recipients have a message, so that a retry or a picture does not repeat it to them."""
+
+    def __init__(self) -> None:
+        self.delivered: set[object] = set()
+        self.notes: dict[object, object] = {}
+
+    def attach_to(self, plugin: Any) -> None:
+        """Plugins report to these hooks, which Apprise backs only during its own retries."""
+        plugin.is_delivered = lambda key, **_: key in self.delivered
+        plugin.mark_delivered = lambda key, **_: self.delivered.add(key)
+        plugin.remember = lambda key, value, **_: self.notes.update({key: value})
+        plugin.recall = lambda key, default=None, **_: self.notes.get(key, default)
+
+
+class Service:
+    """Cheap to make, and made afresh for each attempt. Raises DeliveryError for a bad URL."""
+
+    def __init__(self, url: str, receipts: Receipts | None = None) -> None:
+        self._url = url
+        with _loading:
+            self._plugin = plugin = _load(url)
+        self._receipts = receipts or Receipts()
+        self._receipts.attach_to(plugin)
+        kind = type(plugin).__name__
+        self._is_slack = kind == "NotifySlack"
+        self.takes_html = kind == "NotifyEmail"
+        self.takes_uploads = self._is_slack and plugin.mode == "bot"
+        if self._is_slack:
+            self._adapt_slack()
+        if self.takes_html:
+            plugin.inline = True
+            if not plugin.targets:
+                raise DeliveryError("it names no valid recipient: add to=name@example.org")
+
+    @property
+    def room(self) -> Room:
+        plugin = self._plugin
+        body = min(plugin.body_maxlen, _SLACK_TEXT_BYTES) if self._is_slack else plugin.body_maxlen
+        return Room(title=plugin.title_maxlen, body=body, lines=plugin.body_max_line_count)
+
+    def send(self, letter: Letter) -> None:
+        title = letter.title
+        if self._is_slack and self._plugin.mode in ("workflow", "trigger"):
+            title = html.escape(title, quote=False)  # the plugin does so in the other modes only
+        self._call(
+            self._plugin.notify,
+            title=title,
+            body=letter.html or letter.text,
+            body_format=NotifyFormat.HTML if letter.html else NotifyFormat.TEXT,
+            notify_type=NotifyType(letter.tone),
+            attach=_attachment(letter.picture) if letter.picture else None,
+            overflow="upstream" if letter.html else "truncate",
+        )
+
+    def upload(self, picture: bytes) -> None:
+        """Share a picture where the message just sent went. The receipts skip the text."""
+        self._call(self._plugin.send, body="", attach=_attachment(picture))
+
+    def _call(self, method: Any, **arguments: Any) -> None:
+        found = vars(_clues.found)
+        found.clear()
+        try:
+            if method(**arguments):
+                return
+        except Exception as error:
+            raise from_exception(error) from None
+        if "copy_refused" in found:  # a cc or bcc; the server took the mail for the others
+            self._receipts.delivered.update(address for _, address in self._plugin.targets)
+        if "status" in found:
+            name = found.get("slack_error", "")
+            raise from_status(found["status"], name if self._is_slack_error(name) else "")
+        raise found.get("error") or DeliveryError(f"{self._plugin.service_name} did not take it")
+
+    def _is_slack_error(self, name: str) -> bool:
+        return self._is_slack and name not in self._url
+
+    def _adapt_slack(self) -> None:
+        plugin, post = self._plugin, self._plugin._send
+        plugin.request_rate_per_sec = 0  # Slack allows bursts, and answers 429 to a long one
+        plugin.include_footer = plugin.include_image = False
+
+        def checked_post(url: str, payload: dict[str, Any], **options: Any) -> Any:
+            for attachment in payload.get("attachments", ()):
+                if "title" in attachment:  # what a phone's lock screen shows
+                    attachment["fallback"] = attachment["title"]
+            reply = post(url, payload, **options)
+            # The plugin takes any reply with a capital OK in it for a success.
+            if url.endswith("chat.postMessage") and reply and not reply.get("ok"):
+                name = re.match("[a-z_]*", str(reply.get("error", "")))
+                vars(_clues.found).update(status=200, slack_error=name[0] if name else "")
+                return False
+            return reply
+
+        plugin._send = checked_post
+
+
+def _attachment(picture: bytes) -> Any:
+    file = AttachMemory(picture, PICTURE_NAME, "image/png")  # type: ignore[no-untyped-call]
+    return AppriseAttachment(file)
+
+
+def _load(url: str) -> Any:
+    scheme, separator, _ = url.strip().partition("://")
+    if not separator:
+        raise DeliveryError("it does not start with a scheme, such as slack:// or mailtos://")
+    try:
+        parsed = url_to_dict(url.strip())  # type: ignore[no-untyped-call]
+    except Exception:
+        parsed = None
+    if not parsed:
+        raise DeliveryError(_why_unparsed(scheme.lower()))
+    plugin_class = N_MGR[parsed["schema"]]
+    is_mail = plugin_class.__name__ == "NotifyEmail"
+    for option in ("format", "emojis"):  # they would turn names into markup
+        parsed.pop(option, None)
+    try:
+        plugin: Any = Apprise.instantiate(parsed, asset=_ASSET, suppress_exceptions=False)
+    except Exception as error:
+        raise DeliveryError(_why_refused(plugin_class.service_name, str(error))) from None
+    if plugin is None:
+        raise DeliveryError(f"{plugin_class.service_name} needs a package that is not installed")
+    if is_mail and not plugin.smtp_host:
+        raise DeliveryError(_NO_HOST)
+    return plugin
+
+
+_NO_HOST = "its host is missing or malformed; in a password, write # / ? @ as %23 %2F %3F %40"
+
+
+def _why_unparsed(scheme: str) -> str:
+    if scheme in ("http", "https"):
+        return (
+            "it is not a webhook address that Apprise knows; Slack's look like "
+            "https://hooks.slack.com/services/T…/B…/…, and your own endpoint takes jsons://"
+        )
+    if scheme in N_MGR:
+        return _NO_HOST
+    known = N_MGR.schemas()  # type: ignore[no-untyped-call]
+    close = difflib.get_close_matches(scheme, known, n=1)
+    return "Apprise does not know its scheme" + (f"; did you mean {close[0]}://?" if close else "")
+
+
+def _why_refused(service: str, complaint: str) -> str:
+    """The complaint quotes the URL, so it only chooses among our own words."""
+    if "~From~" in complaint:
+        return "it has no valid sender: add from=name@example.org. Otherwise " + _NO_HOST
+    if re.search("token|key", complaint, re.IGNORECASE):
+        return f"a {service} token is missing or malformed"
+    return f"a part that {service} needs is missing or malformed"
