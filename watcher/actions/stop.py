@@ -1,0 +1,27 @@
+"""Asks the Trainer callback to end a run."""
+
+import json
+import os
+import secrets
+from contextlib import suppress
+
+from watcher.actions.errors import ActionError
+from watcher.model.observation import STOP_REQUEST, Process
+
+
+def request_stop(run: str, process: Process, reason: str) -> None:
+    """The request names one launch, so it means nothing to a resumed run."""
+    request = os.path.join(run, STOP_REQUEST)
+    staging = f"{request}.{secrets.token_hex(6)}"
+    try:
+        with open(staging, "x", encoding="ascii") as file:
+            json.dump({"launch": process.launch, "reason": reason}, file)
+            with suppress(OSError):
+                os.fchmod(file.fileno(), 0o644)  # the trainer may be another user
+        os.replace(staging, request)
+    except OSError as error:
+        with suppress(OSError):
+            os.unlink(staging)
+        raise ActionError(
+            f"cannot write the stop request into the run folder: {error.strerror}"
+        ) from error
