@@ -24,11 +24,16 @@ class Book(Struct):
                 incident.end_step = step
                 self._release_held(step)
         elif incident:
-            incident.fault = _worse(incident.fault, fault)
+            incident.fault = worse(incident.fault, fault)
         elif fault.rule in _SYMPTOMS_OF_DEATH and self.open_for(_DEAD):
             self.held[cause] = fault
         else:
             self.incidents.append(Incident(cause, fault, step))
+
+    def prune(self, keep: int) -> None:
+        self.incidents = [
+            each for each in self.incidents[:-keep] if each.is_open
+        ] + self.incidents[-keep:]
 
     def _release_held(self, step: int) -> None:
         held, self.held = self.held, {}
@@ -36,7 +41,7 @@ class Book(Struct):
             self.apply(cause, fault, step)
 
 
-def _worse(earlier: Fault, later: Fault) -> Fault:
+def worse(earlier: Fault, later: Fault) -> Fault:
     """The newer account, unless it is milder; the trouble still began when it first began."""
     steps = [step for step in (earlier.good_step, later.good_step) if step is not None]
     fault = later if later.severity >= earlier.severity else earlier

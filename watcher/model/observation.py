@@ -68,4 +68,5 @@ class Observation(Struct, kw_only=True):
     live_log: bool = False  # rows arrive between checkpoints
     process: Process | None = None
     problem: str | None = None  # why the newest state cannot be read; names the file
+    saving: bool = False  # the problem is only a checkpoint that has no state file yet
     notes: list[str] = []  # harmless oddities, such as skipped text around the JSON

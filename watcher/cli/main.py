@@ -1,0 +1,131 @@
+"""Every command and flag. Each command's module is loaded only when it runs."""
+
+import argparse
+import importlib
+import io
+import os
+import sys
+from collections.abc import Sequence
+
+from watcher import __version__
+from watcher.config.errors import ConfigError
+from watcher.model.text import printable
+from watcher.store.errors import StateError
+
+BAD_USAGE, INTERRUPTED, PIPE_CLOSED = 2, 130, 141
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # a sparkline under LANG=C
+    parser = build_parser()
+    args = parser.parse_args(argv)
+    if args.command is None and args.config is None:
+        parser.print_help(sys.stderr)
+        return BAD_USAGE
+    if args.needs_config and args.config is None:
+        parser.error(f"{args.command} needs --config FILE")
+    if args.command == "init":
+        args.config = args.config or "watcher.yaml"
+    try:
+        code: int = importlib.import_module(f"watcher.cli.{args.module}").run(args)
+        sys.stdout.flush()
+    except (ConfigError, StateError) as error:
+        print("\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
+        return BAD_USAGE
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return PIPE_CLOSED
+    return code
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="watcher",
+        description="Watches Hugging Face Trainer runs and tells you when one breaks."
+        " With --config and no command, it runs the daemon.",
+    )
+    parser.add_argument("--version", action="version", version=f"watcher {__version__}")
+    parser.add_argument("--config", metavar="FILE", help="run the daemon with this config")
+    parser.set_defaults(module="daemon", needs_config=False)
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+
+    def command(
+        name: str, summary: str, *, config: str | None = None, needs_config: bool = False
+    ) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=summary, description=summary)
+        added.set_defaults(module=name.replace("-", "_"), needs_config=needs_config)
+        if config or needs_config:
+            # Suppressed, so that `watcher --config F status` works too.
+            text = config or "the config file (required)"
+            added.add_argument("--config", metavar="FILE", default=argparse.SUPPRESS, help=text)
+        return added
+
+    def add_format(added: argparse.ArgumentParser) -> None:
+        added.add_argument("--format", choices=("text", "json"), default="text")
+
+    def add_folders(added: argparse.ArgumentParser) -> None:
+        added.add_argument("folders", nargs="+", metavar="DIR", help="searched at any depth")
+        added.add_argument(
+            "--notify", action="append", default=[], metavar="URL", help="an Apprise or Slack URL"
+        )
+
+    watch = command("watch", "watch folders with no config file; alerts show here too")
+    watch.set_defaults(module="daemon")
+    add_folders(watch)
+
+    check = command("check", "judge runs now; sends and stores nothing", config="take rules from it")
+    check.add_argument("paths", nargs="+", metavar="PATH", help="a file, checkpoint, run or tree")
+    add_format(check)
+    check.add_argument("--html", metavar="FILE", help="also write a report with charts")
+
+    last_good = command("last-good", "print the checkpoint to resume from")
+    last_good.add_argument("run", metavar="RUN")
+
+    add_format(command("status", "show every run, worst first", needs_config=True))
+
+    incidents = command("incidents", "show past and open incidents", needs_config=True)
+    add_format(incidents)
+    incidents.add_argument("--limit", type=_count, default=100, metavar="N", help="the newest N")
+
+    silence = command("silence", "mute notifications for a while", needs_config=True)
+    what = silence.add_mutually_exclusive_group(required=True)
+    what.add_argument("run_glob", nargs="?", metavar="RUN_GLOB", help="a run's path, or its end")
+    what.add_argument("--list", action="store_true", help="list the silences in force")
+    what.add_argument("--end", type=int, metavar="ID", help="end a silence now")
+    silence.add_argument("--for", dest="duration", metavar="TIME", help="such as 2h or 1h30m")
+    silence.add_argument("--rule", help="mute only this rule")
+
+    add_folders(command("init", "write a starter config", config="default: watcher.yaml"))
+    command("validate", "list every error in a config", needs_config=True)
+    command("test-notify", "send one message to each destination", needs_config=True)
+
+    service = command("service", "print or install a systemd unit", needs_config=True)
+    scope = service.add_mutually_exclusive_group()
+    scope.add_argument("--user", dest="system", action="store_false", help="a user unit (default)")
+    scope.add_argument("--system", action="store_true", help="a hardened system unit")
+    service.set_defaults(system=False)
+    service.add_argument("--install", action="store_true", help="write it where systemd looks")
+
+    demo = command("demo", "replay recorded runs past the real daemon")
+    demo.add_argument(
+        "--http",
+        nargs="?",
+        const="127.0.0.1:9477",
+        metavar="HOST:PORT",
+        help="show the status page too, and leave it up for most of a minute",
+    )
+
+    command("schema", "print the config's JSON Schema, for editors")
+    completion = command("completion", "print a shell completion script")
+    completion.add_argument("shell", choices=("bash", "zsh"))
+    return parser
+
+
+def _count(text: str) -> int:
+    if not (text.isdecimal() and 0 < int(text) < 2**31):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 up")
+    return int(text)

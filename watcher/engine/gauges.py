@@ -1,0 +1,38 @@
+"""Speed and memory measured from outside a run: by checkpoint times, and by probes."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct, field
+
+from watcher.engine.curves import Curves
+from watcher.incidents.ledger import Ledger
+from watcher.model.observation import Checkpoint
+from watcher.model.rows import Row
+from watcher.rules.base import Context, Rule
+from watcher.rules.memory_ceiling import MemoryCeiling
+from watcher.rules.throughput_drop import ThroughputDrop
+
+
+class Gauges(Struct):
+    """The same rules as judge the log, fed with rows that watcher makes up from what it measures."""
+
+    saves: ThroughputDrop = field(default_factory=lambda: ThroughputDrop(coarse=True))
+    memory: MemoryCeiling = field(default_factory=MemoryCeiling)
+    curves: Curves = field(default_factory=Curves)
+
+    def time_saves(
+        self, saves: Sequence[Checkpoint], context: Context, ledger: Ledger, now: float
+    ) -> None:
+        rows = [Row(save.step, {}, seconds=save.written_at) for save in saves]
+        self._feed(self.saves, rows, context, ledger, now)
+
+    def weigh(self, reading: Row, context: Context, ledger: Ledger, now: float) -> None:
+        self._feed(self.memory, [reading], context, ledger, now)
+
+    def _feed(
+        self, rule: Rule, rows: list[Row], context: Context, ledger: Ledger, now: float
+    ) -> None:
+        context.plotted = {}
+        for verdict in rule.judge(rows, context):
+            ledger.report(verdict.cause, verdict.fault, now, rows[verdict.index].step)
+        self.curves.extend((), context.plotted, ())

@@ -1,0 +1,71 @@
+"""Runs every row rule over a run's history. The daemon, `check` and the tests all come here."""
+
+import math
+from collections.abc import Sequence
+from operator import attrgetter
+
+from msgspec import Struct, field
+
+from watcher.engine.curves import Curves
+from watcher.incidents.lifecycle import Book
+from watcher.model.incident import Verdict
+from watcher.model.rows import Row
+from watcher.rules.base import Context, Rule
+from watcher.rules.custom import CustomRules
+from watcher.rules.eval_regression import EvalRegression
+from watcher.rules.loss import LossRise
+from watcher.rules.memory_ceiling import MemoryCeiling
+from watcher.rules.non_finite import NonFinite
+from watcher.rules.throughput_drop import ThroughputDrop
+
+
+class RowRules(Struct):
+    """In order of precedence where several speak about one row."""
+
+    non_finite: NonFinite = field(default_factory=NonFinite)
+    loss: LossRise = field(default_factory=LossRise)
+    eval_regression: EvalRegression = field(default_factory=EvalRegression)
+    throughput_drop: ThroughputDrop = field(default_factory=ThroughputDrop)
+    memory_ceiling: MemoryCeiling = field(default_factory=MemoryCeiling)
+    custom_rules: CustomRules = field(default_factory=CustomRules)
+
+    def named(self) -> list[tuple[str, Rule]]:
+        return [(name, getattr(self, name)) for name in self.__struct_fields__]
+
+
+class History(Struct):
+    """Everything that follows from the rows so far, so it can always be rebuilt from them."""
+
+    rules: RowRules = field(default_factory=RowRules)
+    book: Book = field(default_factory=Book)
+    curves: Curves = field(default_factory=Curves)
+    failures: dict[str, str] = {}  # rule: what it raised
+    longest_eval: float = 0.0
+    clocked: bool = False  # rows tell the time or the speed
+
+    def feed(self, rows: Sequence[Row], context: Context) -> None:
+        context.plotted = {}
+        verdicts: list[Verdict] = []
+        for name, rule in self.rules.named():
+            try:
+                verdicts.extend(rule.judge(rows, context))
+            except Exception as error:  # one broken rule must not blind the others
+                self.failures[name] = f"{type(error).__name__}: {error}"
+                setattr(self.rules, name, type(rule)())
+        for verdict in sorted(verdicts, key=attrgetter("index")):
+            self.book.apply(verdict.cause, verdict.fault, rows[verdict.index].step)
+        self.curves.extend(rows, context.plotted, self.book.incidents)
+        self._time(rows)
+
+    def _time(self, rows: Sequence[Row]) -> None:
+        self.clocked = self.clocked or any(row.seconds or row.rate for row in rows)
+        evaluations = [row.eval_seconds for row in rows if row.eval_seconds]
+        self.longest_eval = max([self.longest_eval, *filter(math.isfinite, evaluations)])
+
+    def blind(self, context: Context) -> dict[str, str]:
+        reasons = {}
+        for _, rule in self.rules.named():
+            reasons.update(rule.blind(context))
+        for name, error in self.failures.items():
+            reasons[name] = f"the rule failed and started afresh ({error}); please report this bug"
+        return reasons

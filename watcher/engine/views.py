@@ -1,0 +1,140 @@
+"""A run as `check`, `status` and the web page show it."""
+
+from watcher.engine.curves import Curve
+from watcher.engine.run import Run
+from watcher.incidents import last_good
+from watcher.incidents.ledger import Entry
+from watcher.incidents.wording import DIED
+from watcher.model.curve import STEP_RATE, Chart, Point, Span
+from watcher.model.incident import Incident, Severity
+from watcher.model.observation import Checkpoint, Ending
+from watcher.model.status import IncidentRecord, Phase, RunDetail, RunStatus
+
+_KIND_ORDER = ("loss", "eval", "speed", "memory", "other")
+_SPARKLINE_POINTS = 48
+_RATES_AVERAGED = 5
+
+
+def record(path: str, entry: Entry, checkpoint: Checkpoint | None = None) -> IncidentRecord:
+    incident, fault = entry.incident, entry.incident.fault
+    return IncidentRecord(
+        run=path,
+        rule=fault.rule,
+        severity=fault.severity,
+        step=incident.step,
+        end_step=incident.end_step,
+        metric=fault.metric,
+        value=fault.value,
+        message=fault.message,
+        last_good_checkpoint=checkpoint.path if checkpoint else None,
+        advice=fault.advice,
+        opened_at=entry.opened_at or None,
+        ended_at=entry.ended_at or None,
+        actions=list(entry.actions.values()),
+    )
+
+
+def run_record(run: Run, entry: Entry) -> IncidentRecord:
+    return record(run.path, entry, good_before(run, entry.incident))
+
+
+def good_before(run: Run, incident: Incident) -> Checkpoint | None:
+    return last_good.before(incident, run.seen.checkpoints, run.incidents)
+
+
+class View:
+    """Unpacks a run once, for any number of questions."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        history = run.history()
+        self.curves: dict[str, Curve] = {**run.gauges().curves.named, **history.curves.named}
+        self._traces = {(each.cause, each.step): each.trace for each in history.book.incidents}
+
+    def status(self) -> RunStatus:
+        run, seen = self.run, self.run.seen
+        losses = self._recent("loss")[-_SPARKLINE_POINTS:]
+        rates = sorted(self._recent(STEP_RATE)[-_RATES_AVERAGED:])
+        rate = rates[len(rates) // 2] if rates else None
+        phase = self._phase()
+        steps_left = (seen.max_steps or 0) - seen.step if phase == "running" else 0
+        return RunStatus(
+            run=run.path,
+            name=run.name,
+            state=phase,
+            step=seen.step,
+            max_steps=seen.max_steps,
+            steps_per_second=rate,
+            seconds_left=steps_left / rate if rate and steps_left > 0 else None,
+            loss=losses[-1] if losses else None,
+            recent_loss=losses,
+            alive_at=run.pulse.alive_at or None,
+            incidents=[run_record(run, entry) for entry in run.ledger.open_entries()],
+            blind=run.blind,
+        )
+
+    def detail(self) -> RunDetail:
+        entries = [entry for entry in self.run.ledger.entries if not entry.dropped]
+        entries.sort(key=lambda entry: entry.incident.step)
+        names = sorted(self.curves, key=lambda name: _KIND_ORDER.index(self.curves[name].kind))
+        return RunDetail(
+            status=self.status(),
+            incidents=[run_record(self.run, entry) for entry in entries],
+            charts=[chart for name in names if (chart := self.overview(name))],
+            close_ups=[self.close_up(entry.incident) for entry in entries],
+            checkpoints=self.run.seen.checkpoints,
+        )
+
+    def overview(self, metric: str) -> Chart | None:
+        if metric not in self.curves:
+            return None
+        marked = [each for each in self.run.incidents if self._chart_of(each) == metric]
+        still_open = next((each for each in marked if each.is_open), None)
+        return self._chart(metric, self.curves[metric].overview, marked, still_open)
+
+    def close_up(self, incident: Incident) -> Chart | None:
+        metric = incident.fault.metric or ""
+        points = self._traces.get((incident.cause, incident.step))
+        if not points:
+            metric = self._chart_of(incident)
+            curve = self.curves.get(metric)
+            if curve is None:
+                return None
+            points = curve.recent if curve.recent[0][0] <= incident.step else curve.overview
+        return self._chart(metric, points, [incident], incident)
+
+    def _chart_of(self, incident: Incident) -> str:
+        metric = incident.fault.metric or ""
+        return metric if metric in self.curves else "loss"
+
+    def _chart(
+        self, metric: str, points: list[Point], marked: list[Incident], focus: Incident | None
+    ) -> Chart:
+        harmed = focus is not None and focus.fault.good_step is not None
+        good = good_before(self.run, focus) if focus and harmed else None
+        return Chart(
+            metric=metric,
+            kind=self.curves[metric].kind if metric in self.curves else "other",
+            points=points,
+            incidents=[
+                Span(each.fault.rule, each.step, each.end_step, each.fault.severity is Severity.CRITICAL)
+                for each in marked
+            ],
+            checkpoint_steps=sorted({each.step for each in self.run.seen.checkpoints}),
+            last_good_step=good.step if good else None,
+        )
+
+    def _recent(self, metric: str) -> list[float]:
+        return [value for _, value in self.curves[metric].recent] if metric in self.curves else []
+
+    def _phase(self) -> Phase:
+        run = self.run
+        if run.ended:
+            return "finished" if run.seen.ending is Ending.FINISHED else "stopped early"
+        if run.abandoned:
+            return "abandoned"
+        if run.ledger.open_for(DIED):
+            return "died"
+        if run.ledger.open_for("stall"):
+            return "stalled"
+        return "interrupted" if run.seen.ending else "running"

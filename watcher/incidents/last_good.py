@@ -1,0 +1,45 @@
+"""Which checkpoint to go back to."""
+
+from collections.abc import Sequence
+
+from watcher.model.incident import Incident
+from watcher.model.observation import Checkpoint
+
+_DAMAGING = ("non_finite", "loss_spike", "loss_divergence")
+
+
+def newest_sound(
+    checkpoints: Sequence[Checkpoint], incidents: Sequence[Incident], until: int | None = None
+) -> Checkpoint | None:
+    """The newest checkpoint that was not saved while the weights were in trouble."""
+    damaging = [each for each in incidents if each.fault.rule in _DAMAGING]
+    sound = [
+        checkpoint
+        for checkpoint in checkpoints
+        if (until is None or checkpoint.step <= until)
+        and not any(_taints(incident, checkpoint.step) for incident in damaging)
+    ]
+    # Of two copies the kept one is safe from rotation.
+    return max(sound, key=lambda each: (each.step, each.kept), default=None)
+
+
+def before(
+    incident: Incident, checkpoints: Sequence[Checkpoint], incidents: Sequence[Incident]
+) -> Checkpoint | None:
+    """The newest sound checkpoint from before this trouble began."""
+    good_step = incident.fault.good_step
+    return newest_sound(checkpoints, incidents, incident.step if good_step is None else good_step)
+
+
+def to_resume(checkpoints: Sequence[Checkpoint], incidents: Sequence[Incident]) -> Checkpoint | None:
+    """For the run as it is now: the best one after an eval regression, else the newest sound one."""
+    for incident in incidents:
+        if incident.is_open and incident.fault.rule == "eval_regression":
+            return before(incident, checkpoints, incidents) or newest_sound(checkpoints, incidents)
+    return newest_sound(checkpoints, incidents)
+
+
+def _taints(incident: Incident, step: int) -> bool:
+    good_step = incident.fault.good_step
+    began = good_step is not None and step > good_step
+    return began and (incident.end_step is None or step < incident.end_step)

@@ -1,0 +1,145 @@
+"""Who hears about which incident, and when."""
+
+from collections.abc import Collection, Iterator, Sequence
+from fnmatch import fnmatchcase
+
+from msgspec import Struct
+
+from watcher.incidents.ledger import Entry, Ledger
+from watcher.model.incident import Severity
+from watcher.model.message import Kind
+from watcher.model.status import Silence
+
+# A rule explains those of a higher rank that coincide with it, so they need no message of their own.
+_RANK = {"non_finite": 0, "loss_divergence": 1, "loss_spike": 1, "eval_regression": 2}
+_EVERY_RULE = "*"
+
+
+class Recipient(Struct, frozen=True):
+    name: str
+    min_severity: Severity = Severity.WARNING
+    tracks_alerts: bool = False  # holds what is firing itself, so it needs ends but no reminders
+
+
+LOG = Recipient("", Severity.INFO, tracks_alerts=True)  # the daemon's own; no silence mutes it
+
+
+class Audience(Struct, frozen=True):
+    recipients: Sequence[Recipient] = ()
+    muted: Collection[str] = ()
+    remind_after: float | None = None
+
+    def hears(self, recipient: Recipient, rule: str) -> bool:
+        return recipient == LOG or not (rule in self.muted or _EVERY_RULE in self.muted)
+
+    def wanting(self, rule: str, severity: Severity) -> list[Recipient]:
+        return [r for r in self.recipients if r.min_severity <= severity and self.hears(r, rule)]
+
+    def of_finish(self) -> list[str]:
+        wanting = self.wanting("finished", Severity.WARNING)
+        return [r.name for r in wanting if r == LOG or not r.tracks_alerts]
+
+
+class Notice(Struct):
+    kind: Kind
+    entry: Entry
+    recipients: list[str]
+    earlier: tuple[str, Severity] | None = None  # what these recipients were last told
+    also_at: list[int] = []  # steps of like incidents that came and went in the same stretch
+
+
+def muted_rules(silences: Sequence[Silence], *names: str) -> set[str]:
+    """A silence matches a whole path or any trailing part of it."""
+    return {
+        silence.rule or _EVERY_RULE
+        for silence in silences
+        for glob in [silence.run_glob.rstrip("/")]
+        for name in names
+        if f"/{name}".endswith(f"/{glob}") or fnmatchcase(name, glob) or fnmatchcase(name, f"*/{glob}")
+    }
+
+
+def route(ledger: Ledger, audience: Audience, now: float) -> list[Notice]:
+    """What is due now. Marks it as told."""
+    pending = [entry for entry in ledger.entries if not entry.done]
+    notices: list[Notice] = []
+    for entry in sorted(pending, key=lambda each: _RANK.get(each.incident.fault.rule, 0)):
+        if entry.incident.is_open:
+            notices += _while_open(entry, ledger, audience, now)
+        else:
+            notices += _once_ended(entry, ledger, audience)
+    # Recoveries first: the end of one incident must not arrive after the start of the next.
+    return sorted(_fold_passed(notices), key=lambda notice: notice.entry.incident.is_open)
+
+
+def _while_open(entry: Entry, ledger: Ledger, audience: Audience, now: float) -> Iterator[Notice]:
+    fault = entry.incident.fault
+    wanting = _unexplained(entry, ledger, audience)
+    entry.routed = fault.severity
+    behind = [r for r in wanting if entry.told.get(r.name) != (fault.rule, fault.severity)]
+    for earlier, names in _by_what_they_know(entry, behind).items():
+        yield Notice(Kind.ESCALATED if earlier else Kind.OPENED, entry, names, earlier)
+        entry.told.update(dict.fromkeys(names, (fault.rule, fault.severity)))
+        entry.told_at = now
+    if behind or fault.severity is not Severity.CRITICAL or audience.remind_after is None:
+        return
+    people = [r.name for r in wanting if not r.tracks_alerts]
+    if people and now - entry.told_at >= audience.remind_after * 2**entry.reminders:
+        yield Notice(Kind.REMINDER, entry, people)
+        entry.told_at, entry.reminders = now, entry.reminders + 1
+
+
+def _once_ended(entry: Entry, ledger: Ledger, audience: Audience) -> Iterator[Notice]:
+    fault = entry.incident.fault
+    entry.done = True
+    told = [
+        r
+        for r in audience.recipients
+        if r.name in entry.told and (r.tracks_alerts or audience.hears(r, fault.rule))
+    ]
+    for earlier, names in _by_what_they_know(entry, told).items():
+        yield Notice(Kind.RESOLVED, entry, names, earlier)
+    if not entry.dropped and (entry.routed is None or entry.routed < fault.severity):
+        names = [r.name for r in _unexplained(entry, ledger, audience) if r.name not in entry.told]
+        if names:
+            yield Notice(Kind.PASSED, entry, names)
+            entry.told.update(dict.fromkeys(names, (fault.rule, fault.severity)))
+
+
+def _by_what_they_know(
+    entry: Entry, recipients: Sequence[Recipient]
+) -> dict[tuple[str, Severity] | None, list[str]]:
+    groups: dict[tuple[str, Severity] | None, list[str]] = {}
+    for recipient in recipients:
+        groups.setdefault(entry.told.get(recipient.name), []).append(recipient.name)
+    return groups
+
+
+def _unexplained(entry: Entry, ledger: Ledger, audience: Audience) -> list[Recipient]:
+    fault = entry.incident.fault
+    informed = {name for other in ledger.entries if _explains(other, entry) for name in other.told}
+    return [r for r in audience.wanting(fault.rule, fault.severity) if r.name not in informed]
+
+
+def _explains(cause: Entry, effect: Entry) -> bool:
+    known, new = cause.incident.fault, effect.incident.fault
+    if cause.dropped or known.severity < new.severity:
+        return False
+    if effect.incident.is_open and not cause.incident.is_open:
+        return False
+    if known.rule == new.rule:  # the log and a probe both saw it
+        return cause.from_rows != effect.from_rows and cause.incident.is_open and not effect.told
+    ranked = known.rule in _RANK and new.rule in _RANK
+    return ranked and _RANK[known.rule] < _RANK[new.rule] and cause.overlaps(effect.incident)
+
+
+def _fold_passed(notices: list[Notice]) -> list[Notice]:
+    first: dict[tuple[str, ...], Notice] = {}
+    folded = []
+    for notice in notices:
+        key = (notice.entry.incident.fault.rule, *notice.recipients)
+        if notice.kind is Kind.PASSED and first.setdefault(key, notice) is not notice:
+            first[key].also_at.append(notice.entry.incident.step)
+        else:
+            folded.append(notice)
+    return folded

@@ -1,0 +1,211 @@
+"""The words of each message."""
+
+import json
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from watcher.incidents.routing import Notice
+from watcher.model.curve import Chart
+from watcher.model.incident import Incident, Severity
+from watcher.model.message import Kind, Message
+from watcher.model.observation import Checkpoint, Ending
+from watcher.model.text import duration, number, printable, sparkline
+
+DIED = "died"  # the cause of a `stall` whose process is known to be gone
+_SPARKLINE_POINTS = 32
+_SPARKLINE_AFTER_ONSET = 12
+_LISTED_STEPS = 10
+
+Facts = list[tuple[str, str]]
+
+
+class Subject(Struct, frozen=True):
+    """What a message is about. Only a run has a step."""
+
+    path: str
+    name: str
+    host: str
+    step: int | None = None
+    max_steps: int | None = None
+
+
+def incident_message(
+    notice: Notice,
+    subject: Subject,
+    now: float,
+    resume: Checkpoint | None = None,
+    chart: Chart | None = None,
+) -> Message:
+    entry = notice.entry
+    fault = entry.incident.fault
+    rule, severity = fault.rule, fault.severity
+    if notice.kind is Kind.RESOLVED and notice.earlier:
+        rule, severity = notice.earlier  # a recovery answers the alert as its reader knows it
+    facts = _whereabouts(subject)
+    needs_action = entry.incident.is_open
+    if subject.step is not None and notice.kind is not Kind.RESOLVED:
+        facts += _way_back(resume, needs_action)
+    facts += [("Action", text) for text in entry.actions.values()]
+    return _message(
+        notice.kind,
+        subject,
+        now,
+        rule=rule,
+        severity=severity,
+        title=_title(notice, subject, rule),
+        summary=_summary(notice, subject, now),
+        facts=facts,
+        advice=fault.advice if needs_action else "",
+        chart=chart,
+        earlier=notice.earlier,
+    )
+
+
+def finish_message(
+    subject: Subject,
+    ending: Ending,
+    results: Facts,
+    still_open: Sequence[Incident],
+    chart: Chart | None,
+    now: float,
+) -> Message:
+    title = f"{subject.name}: finished"
+    summary = f"Training finished at step {subject.step}."
+    if ending is Ending.STOPPED_EARLY:
+        title += " early"
+        summary = f"Training stopped early, at step {_progress(subject)}."
+    if still_open:
+        title += " with an open incident"
+        names = ", ".join(f"{each.fault.rule} since step {each.step}" for each in still_open)
+        summary += f" It ended with an incident still open: {names}."
+    return _message(
+        Kind.FINISHED,
+        subject,
+        now,
+        rule="finished",
+        severity=Severity.INFO,
+        title=title,
+        summary=summary,
+        facts=results + _whereabouts(subject),
+        chart=chart,
+    )
+
+
+def notice_message(subject: Subject, rule: str, headline: str, summary: str, now: float) -> Message:
+    return _message(
+        Kind.NOTICE,
+        subject,
+        now,
+        rule=rule,
+        severity=Severity.WARNING,
+        title=f"[warning] {subject.name}: {headline}",
+        summary=summary,
+        facts=_whereabouts(subject),
+    )
+
+
+def _message(
+    kind: Kind,
+    subject: Subject,
+    now: float,
+    *,
+    rule: str,
+    severity: Severity,
+    title: str,
+    summary: str,
+    facts: Facts,
+    advice: str = "",
+    chart: Chart | None = None,
+    earlier: tuple[str, Severity] | None = None,
+) -> Message:
+    return Message(
+        kind=kind,
+        rule=printable(rule),
+        severity=severity,
+        run=printable(subject.path),
+        name=printable(subject.name),
+        host=printable(subject.host),
+        title=printable(title),
+        summary=printable(summary),
+        facts=[(printable(label), printable(text)) for label, text in facts],
+        advice=printable(advice),
+        sparkline=_captioned_sparkline(chart) if chart else "",
+        chart=chart,
+        created_at=now,
+        earlier=earlier,
+    )
+
+
+def _title(notice: Notice, subject: Subject, rule: str) -> str:
+    incident = notice.entry.incident
+    what = f"{subject.name}: {rule}"
+    if notice.kind is Kind.RESOLVED:
+        return f"[resolved] {what}"
+    if incident.cause == DIED:
+        what += ", process died"
+    if subject.step is not None:
+        what += f" {'since' if notice.kind is Kind.ESCALATED else 'at'} step {incident.step}"
+    tag = {
+        Kind.ESCALATED: f"now {incident.fault.severity}",
+        Kind.REMINDER: f"still {incident.fault.severity}",
+        Kind.PASSED: "already resolved",
+    }.get(notice.kind, str(incident.fault.severity))
+    return f"[{tag}] {what}"
+
+
+def _summary(notice: Notice, subject: Subject, now: float) -> str:
+    entry = notice.entry
+    incident = entry.incident
+    account = incident.fault.message
+    if notice.kind is Kind.RESOLVED:
+        if entry.dropped:
+            return f"This incident is over: {entry.dropped}. It was: {account}"
+        when = "" if subject.step is None else f" at step {incident.end_step}"
+        return f"Back to normal{when}. It was: {account}"
+    if notice.kind is Kind.PASSED:
+        account += f" It had already recovered by step {incident.end_step}."
+        if notice.also_at:
+            steps = ", ".join(map(str, notice.also_at[:_LISTED_STEPS]))
+            more = len(notice.also_at) - _LISTED_STEPS
+            account += f" The same came and went at step {steps}"
+            account += f" and {more} more." if more > 0 else "."
+    elif notice.kind is Kind.REMINDER:
+        account = f"Still open after {duration(now - entry.opened_at)}. {account}"
+    elif notice.earlier and notice.earlier[0] != incident.fault.rule:
+        account = f"The {notice.earlier[0]} has escalated. {account}"
+    return account
+
+
+def _progress(subject: Subject) -> str:
+    return f"{subject.step} of {subject.max_steps}" if subject.max_steps else str(subject.step)
+
+
+def _whereabouts(subject: Subject) -> Facts:
+    if subject.step is None:
+        return [("Host", subject.host)]
+    return [("Run", subject.path), ("Host", subject.host), ("Step", _progress(subject))]
+
+
+def _way_back(resume: Checkpoint | None, needs_action: bool) -> Facts:
+    if resume is None:
+        return [("Last good checkpoint", "none on disk")]
+    facts = [("Last good checkpoint", resume.path)]
+    if needs_action:
+        name = f"step {resume.step}" + (", kept safe by watcher" if resume.kept else "")
+        argument = f"resume_from_checkpoint={json.dumps(resume.path, ensure_ascii=False)}"
+        facts = [("Last good checkpoint", name), ("Resume with", argument)]
+    return facts
+
+
+def _captioned_sparkline(chart: Chart) -> str:
+    points = chart.points
+    if chart.incidents:
+        onset = sum(step < chart.incidents[0].step for step, _ in points)
+        points = points[: onset + _SPARKLINE_AFTER_ONSET][-_SPARKLINE_POINTS:]
+    if len(points) < 2:
+        return ""
+    bars = sparkline([value for _, value in points], _SPARKLINE_POINTS)
+    (first_step, first), (last_step, last) = points[0], points[-1]
+    span = f"{number(first)} to {number(last)}, steps {first_step}-{last_step}"
+    return printable(f"{chart.metric} {bars} {span}")

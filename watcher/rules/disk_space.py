@@ -1,0 +1,39 @@
+"""`disk_space`: the next checkpoints will not fit."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from watcher.model.incident import Fault, Severity
+from watcher.model.text import size
+
+_RECOVERY_MARGIN = 1.5  # free space swings by a checkpoint at each rotation
+_NAMED_RUNS = 5
+
+
+class Demand(Struct, frozen=True):
+    """What one unfinished run is about to write."""
+
+    name: str
+    checkpoint_bytes: int
+    checkpoints: int
+
+
+def judge(mount: str, free: int, demands: Sequence[Demand], *, was_bad: bool) -> Fault | None:
+    needed = sum(each.checkpoint_bytes * each.checkpoints for each in demands)
+    if free >= needed * (_RECOVERY_MARGIN if was_bad else 1):
+        return None
+    largest = sorted(demands, key=lambda each: -each.checkpoint_bytes)
+    runs = ", ".join(f"{d.name} ({size(d.checkpoint_bytes)} each)" for d in largest[:_NAMED_RUNS])
+    if len(largest) > _NAMED_RUNS:
+        runs += f" and {len(largest) - _NAMED_RUNS} more"
+    return Fault(
+        rule="disk_space",
+        severity=Severity.CRITICAL if free < largest[0].checkpoint_bytes else Severity.WARNING,
+        message=f"{size(free)} is free on {mount}; the next checkpoints of {runs}"
+        f" need {size(needed)}.",
+        metric="free bytes",
+        value=float(free),
+        normal=float(needed),
+        advice="Free some space before the next save, or lower `save_total_limit`.",
+    )

@@ -1,0 +1,189 @@
+"""The SQLite file, and carrying on when its disk is full or it is damaged."""
+
+import contextlib
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from watcher.store.errors import StateError
+
+FILE_NAME = "state.db"
+VERSION = 1
+
+_SCHEMA = f"""
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS meta (key TEXT PRIMARY KEY, value BLOB NOT NULL);
+CREATE TABLE IF NOT EXISTS statuses (path BLOB PRIMARY KEY, status BLOB NOT NULL);
+CREATE TABLE IF NOT EXISTS runs (path BLOB PRIMARY KEY, record BLOB NOT NULL);
+CREATE TABLE IF NOT EXISTS incidents (
+    id INTEGER PRIMARY KEY, key BLOB NOT NULL UNIQUE, record BLOB NOT NULL
+);
+CREATE TABLE IF NOT EXISTS outbox (
+    id INTEGER PRIMARY KEY, destination TEXT NOT NULL, queued_at REAL NOT NULL,
+    message BLOB NOT NULL
+);
+CREATE INDEX IF NOT EXISTS outbox_order ON outbox (destination, id);
+CREATE TABLE IF NOT EXISTS destinations (
+    name TEXT PRIMARY KEY, last_sent_at REAL, failing_since REAL, error TEXT
+);
+CREATE TABLE IF NOT EXISTS silences (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, run_glob BLOB NOT NULL, rule TEXT, until REAL NOT NULL
+);
+PRAGMA user_version = {VERSION};
+COMMIT;
+"""
+_WORTH_SALVAGING = ("outbox", "silences")
+_BUSY_SECONDS = 5.0
+
+Statement = tuple[str, Sequence[object]]
+Rows = list[Any]
+
+
+class Database:
+    """Safe to call from any thread.
+
+    The daemon's (`resilient`) never raises once it is open. It works from memory while the disk
+    refuses writes, and replaces a damaged file. Anyone else gets a StateError instead.
+    """
+
+    def __init__(self, state_dir: str, *, resilient: bool, create: bool) -> None:
+        self.path = os.path.join(state_dir, FILE_NAME)
+        self.unwritable: str | None = None  # why the state is in memory only
+        self.losses: list[str] = []  # accounts of lost state, for the daemon to take and report
+        self._resilient = resilient
+        self._lock = threading.RLock()
+        self._in_use = False
+        if not create and _is_absent(self.path):
+            self._connection = _connect(":memory:")
+            return
+        try:
+            self._connection = _connect(self.path, verify=resilient)
+        except sqlite3.Error as error:
+            self._connection = _connect(":memory:")
+            self._recover(error)
+        self._in_use = True
+
+    def query(self, sql: str, *parameters: object) -> Rows:
+        return self._attempt(lambda: self._connection.execute(sql, parameters).fetchall())
+
+    def write(self, statements: Iterable[Statement]) -> Rows:
+        """All or nothing. Returns the rows of the last statement."""
+        batch = list(statements)
+
+        def transaction() -> Rows:
+            rows: Rows = []
+            with self._connection:
+                self._connection.execute("BEGIN IMMEDIATE")
+                for sql, parameters in batch:
+                    rows = self._connection.execute(sql, parameters).fetchall()
+            return rows
+
+        return self._attempt(transaction)
+
+    def return_to_disk(self) -> None:
+        """Try again to store what is only in memory."""
+        with self._lock:
+            if not self.unwritable:
+                return
+            staged = self.path + ".new"
+            try:
+                os.makedirs(os.path.dirname(self.path), mode=0o700, exist_ok=True)
+                with open(staged, "wb") as file:
+                    file.write(self._connection.serialize())
+                    file.flush()
+                    os.fsync(file.fileno())
+                _remove(self.path + "-journal")
+                os.replace(staged, self.path)
+                connection = _connect(self.path)
+            except (OSError, sqlite3.Error):
+                _remove(staged)
+                return
+            self._connection.close()
+            self._connection, self.unwritable = connection, None
+
+    def close(self) -> None:
+        with self._lock:
+            self.return_to_disk()
+            self._connection.close()
+            self._connection = _connect(":memory:")  # for a thread that outlives the daemon
+
+    def _attempt(self, work: Callable[[], Rows]) -> Rows:
+        with self._lock:
+            try:
+                return work()
+            except sqlite3.Error as error:
+                self._recover(error)
+                return work()
+
+    def _recover(self, error: sqlite3.Error) -> None:
+        if not self._resilient:
+            raise StateError(f"cannot use {self.path}: {error}") from error
+        broken, self._connection = self._connection, _connect(":memory:")
+        self.unwritable = str(error)
+        try:
+            if _is_damage(error):
+                raise error
+            if self._in_use:
+                self._connection.deserialize(broken.serialize())
+                self._connection.executescript(_SCHEMA)
+        except sqlite3.Error as cause:
+            self._connection = _connect(":memory:")
+            self._set_aside(cause)
+        broken.close()
+
+    def _set_aside(self, cause: sqlite3.Error) -> None:
+        aside = f"{self.path}.damaged-{time.strftime('%Y%m%d-%H%M%S')}"
+        for suffix in ("", "-journal"):
+            with contextlib.suppress(OSError):
+                os.replace(self.path + suffix, aside + suffix)
+        for table in _WORTH_SALVAGING if os.path.exists(aside) else ():
+            with contextlib.suppress(sqlite3.Error), contextlib.closing(sqlite3.connect(aside)) as old:
+                for row in old.execute(f"SELECT * FROM {table}"):
+                    marks = ", ".join("?" * len(row))
+                    self._connection.execute(f"INSERT INTO {table} VALUES ({marks})", row)
+        self.losses.append(f"The state database was damaged ({cause}) and is set aside as {aside}.")
+        self.return_to_disk()
+
+
+def _connect(path: str, *, verify: bool = False) -> sqlite3.Connection:
+    # The rollback journal, not WAL: home folders on clusters are network filesystems.
+    connection = sqlite3.connect(
+        path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
+    )
+    try:
+        (version,) = connection.execute("PRAGMA user_version").fetchone()
+        if version > VERSION:
+            raise StateError(
+                f"{path} has format {version}, from a newer watcher; this one reads format"
+                f" {VERSION}. Upgrade watcher, or set another `state_dir`"
+            )
+        if version < VERSION:
+            connection.executescript(_SCHEMA)
+        if verify and connection.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
+            raise sqlite3.DatabaseError("it failed its integrity check")
+    except (sqlite3.Error, StateError):
+        connection.close()
+        raise
+    return connection
+
+
+def _is_damage(error: sqlite3.Error) -> bool:
+    """Trouble with the disk is operational; so, oddly, is a table that has gone."""
+    code = getattr(error, "sqlite_errorcode", None)
+    return not isinstance(error, sqlite3.OperationalError) or code == sqlite3.SQLITE_ERROR
+
+
+def _is_absent(path: str) -> bool:
+    try:
+        os.stat(path)
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+    return False
+
+
+def _remove(path: str) -> None:
+    with contextlib.suppress(OSError):
+        os.remove(path)

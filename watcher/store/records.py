@@ -1,0 +1,48 @@
+"""What the daemon stores, and one transaction's worth of changes to it."""
+
+from msgspec import Struct, field
+
+from watcher.engine.run import Run
+from watcher.incidents.ledger import Ledger
+from watcher.model.message import Message
+from watcher.model.status import Health, IncidentRecord, RunStatus
+
+
+class RunRecord(Struct, kw_only=True):
+    run: Run
+    watch: str  # the watched path that it was found under
+    found_as: str
+    cursor: bytes = b""
+    judged_with: str = ""  # a fingerprint of the rules; under others the history is judged again
+    missing_since: float | None = None
+
+
+class Concern(Struct):
+    """Something other than a run that can have incidents: a root, a filesystem, the host."""
+
+    path: str
+    watch: str | None = None  # whose destinations hear of it; None: all
+    ledger: Ledger = field(default_factory=Ledger)
+
+
+class Memo(Struct, kw_only=True):
+    """What the daemon remembers besides its runs."""
+
+    watching_since: dict[str, float] = {}  # by watched path
+    roots: dict[str, dict[str, int]] = {}  # by watched path: each root that was seen, and its device
+    concerns: dict[str, Concern] = {}
+
+
+class HealthReport(Struct):
+    health: Health
+    stale_at: float  # a daemon that has not written again by then is stuck
+
+
+class Changes(Struct, kw_only=True):
+    runs: list[RunRecord] = []
+    statuses: dict[str, RunStatus | None] = {}  # None hides a run whose folder is gone
+    forgotten: list[str] = []
+    incidents: dict[str, IncidentRecord] = {}  # by a key that is the same at each update
+    messages: list[tuple[str, Message]] = []  # with their destination
+    memo: Memo | None = None
+    health: HealthReport | None = None
