@@ -1,0 +1,249 @@
+"""Memory that is nearly full, or is growing steadily enough to fill before the run ends."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from msgspec import Struct, field
+
+from watcher.model.curve import Point
+from watcher.model.incident import Fault, Severity, Verdict
+from watcher.model.rows import GIB, Memory, Row
+from watcher.model.text import duration, printable, size
+from watcher.rules.base import Context, Rule
+from watcher.rules.growth import FINEST, STRETCHES, Stretch, Trend, will_reach
+
+NAME = "memory_ceiling"
+MAX_POOLS = 64
+RELEASE = 0.95  # of the threshold: use must fall below this to count as fine again
+CALM_READINGS, MAX_CALM = 5, 360
+# Growth is warm-up until it has lasted this share of the run, or this long.
+WARM_UP_SHARE, WARM_UP_SECONDS, WARM_UP_STEPS = 0.1, 900.0, 500
+OPEN_HORIZON = 6 * 3600.0  # how far to look ahead when the end of the run is unknown
+
+_FULL_ADVICE = {
+    True: "Lower the batch size or sequence length, or turn on gradient checkpointing. If this"
+    " much is intended, raise rules.memory_ceiling.threshold.",
+    False: "Use fewer dataloader workers, stream the dataset, or ask for more memory.",
+}
+_LEAK_ADVICE = (
+    "Look for tensors or batches kept from step to step, such as a loss stored without .item()."
+    " A restart from a checkpoint frees the memory meanwhile."
+)
+
+
+class Pool(Struct):
+    accelerator: bool
+    has_capacity: bool = False
+    full: bool = False
+    leak_scale: int | None = None
+    leak_growth: float = 0.0
+    calm: int = 0
+    calm_needed: int = 0  # 0 until the pool has been full
+    trend: Trend = field(default_factory=Trend)
+    # The stretch being gathered.
+    count: int = 0
+    low: float = 0.0
+    high: float = 0.0
+
+    def fills(self, share_of_threshold: float) -> bool:
+        """Takes one reading, and says whether that made the pool full or fine again."""
+        if share_of_threshold >= 1:
+            # A pool that fills again must stay low for longer before the next all-clear.
+            relapse = min(3 * self.calm, MAX_CALM) if self.calm_needed else CALM_READINGS
+            self.calm_needed, self.calm = max(self.calm_needed, relapse), 0
+            was_full, self.full = self.full, True
+            return not was_full
+        if share_of_threshold < RELEASE:
+            self.calm += 1
+            if self.full and self.calm >= self.calm_needed:
+                self.full = False
+                return True
+        return False
+
+    def leak_has_stopped(self, scale: int) -> bool:
+        """Measured against the pace that raised the alarm, since one flat stretch proves little."""
+        if scale >= len(self.trend.scales):  # a relaunch: wait until the new one shows a trend
+            return False
+        stretches = self.trend.scales[scale].stretches
+        return (
+            len(stretches) == STRETCHES
+            and stretches[-1].high - stretches[STRETCHES // 2].high < self.leak_growth / 8
+        )
+
+
+class MemoryCeiling(Rule):
+    pools: dict[str, Pool] = field(default_factory=dict)
+    is_open: bool = False
+    step: int = -1
+    seconds: float | None = None
+    # When the step first and last moved. Probe readings repeat a step until the next checkpoint.
+    first_move: tuple[int, float] | None = None
+    last_move: tuple[int, float] | None = None
+
+    def judge(self, rows: Sequence[Row], context: Context) -> Iterable[Verdict]:
+        settings = context.rules.memory_ceiling
+        curves: dict[str, list[Point]] = {}
+        verdicts = []
+        for index, row in enumerate(rows):
+            if not row.memory:
+                continue
+            self._keep_time(row)
+            faults, eased = [], False
+            for reading in row.memory:
+                pool, used = self.pools.get(reading.pool) or self._new_pool(reading), reading.used
+                if pool is None or not 0 <= used < math.inf:
+                    continue
+                if reading.pool not in curves:
+                    curves[reading.pool] = context.curve("memory", _metric(reading))
+                curves[reading.pool].append((row.step, used / GIB))
+                ceiling = reading.capacity or math.inf
+                if 1 <= ceiling < math.inf:
+                    pool.has_capacity = True
+                else:
+                    ceiling = math.inf
+                if reading.accelerator and settings.limit and settings.limit < ceiling:
+                    ceiling = max(settings.limit, 1.0)
+                if ceiling == math.inf or not settings.enabled:
+                    continue
+                if pool.fills(used / ceiling / settings.threshold):
+                    if pool.full:
+                        faults.append(_full(reading, ceiling, pool.leak_scale is not None))
+                    eased = True
+                if pool.count == 0 or used < pool.low:
+                    pool.low = used
+                if pool.count == 0 or used > pool.high:
+                    pool.high = used
+                pool.count += 1
+                if pool.count < FINEST:
+                    continue
+                pool.count = 0
+                rising = pool.trend.add(Stretch(row.step, self.seconds or 0.0, pool.low, pool.high))
+                if pool.leak_scale is not None:
+                    if pool.leak_has_stopped(pool.leak_scale):
+                        pool.leak_scale, eased = None, True
+                elif rising and not pool.full:
+                    faults += self._leaks(pool, rising, reading, ceiling, context.max_steps)
+            if faults:
+                self.is_open = True
+                verdicts.append(Verdict(index, NAME, max(faults, key=_urgency)))
+            elif eased and self.is_open and self._all_fine():
+                self.is_open = False
+                verdicts.append(Verdict(index, NAME, None))
+        return verdicts
+
+    def blind(self, context: Context) -> dict[str, str]:
+        settings, pools = context.rules.memory_ceiling, self.pools.values()
+        if not settings.enabled:
+            return {}
+        if any(pool.accelerator and not pool.has_capacity for pool in pools):
+            reason = (
+                "the run logs memory but not its capacity; give the size of the GPU, as in"
+                " rules: {memory_ceiling: {limit: 80GiB}}"
+            )
+            return {} if settings.limit else {NAME: reason}
+        if any(pool.has_capacity for pool in pools):
+            return {}
+        return {
+            NAME: "the run logs no memory figure; add callbacks=[WatcherCallback()] to the Trainer,"
+            " or run watcher on the training host with the gpu extra"
+        }
+
+    def _new_pool(self, reading: Memory) -> Pool | None:
+        if len(self.pools) >= MAX_POOLS:
+            return None
+        return self.pools.setdefault(reading.pool, Pool(reading.accelerator))
+
+    def _all_fine(self) -> bool:
+        return not any(pool.full or pool.leak_scale is not None for pool in self.pools.values())
+
+    def _keep_time(self, row: Row) -> None:
+        step, seconds, before = row.step, row.seconds, self.seconds
+        if seconds is not None and not -1e12 < seconds < 1e12:
+            seconds = None
+        if step < self.step or (seconds is not None and (before is None or seconds < before)):
+            self.first_move = self.last_move = None  # a relaunch, or the first sight of a clock
+            for pool in self.pools.values():
+                pool.trend, pool.count = Trend(), 0
+        elif seconds is not None and step > self.step:
+            self.last_move = (step, seconds)
+            if self.first_move is None:
+                self.first_move = self.last_move
+        self.step = step
+        if seconds is not None:
+            self.seconds = seconds
+
+    def _leaks(
+        self, pool: Pool, rising: list[int], reading: Memory, ceiling: float, max_steps: int | None
+    ) -> list[Fault]:
+        for scale in rising:
+            stretches = pool.trend.scales[scale].stretches
+            first, last = stretches[0], stretches[-1]
+            if not will_reach(stretches, ceiling):
+                continue
+            growth = last.high - first.high
+            if when := self._forecast(first, last, (ceiling - last.high) / growth, max_steps):
+                pool.leak_scale, pool.leak_growth = scale, growth
+                message = (
+                    f"{printable(reading.pool)} has grown steadily from {size(first.high)} to"
+                    f" {size(last.high)}, and at this pace reaches {size(ceiling)} {when}."
+                )
+                return [
+                    Fault(
+                        rule=NAME,
+                        severity=Severity.WARNING,
+                        message=message,
+                        metric=_metric(reading),
+                        value=last.high / GIB,
+                        normal=first.high / GIB,
+                        advice=_LEAK_ADVICE,
+                    )
+                ]
+        return []
+
+    def _forecast(
+        self, first: Stretch, last: Stretch, spans_left: float, max_steps: int | None
+    ) -> str | None:
+        """When the pool fills, in words, unless this may be warm-up or the run ends first."""
+        steps, seconds = last.step - first.step, last.seconds - first.seconds
+        spans_left = max(0.0, spans_left)
+        long_share = bool(max_steps and steps >= WARM_UP_SHARE * max_steps)
+        if self.seconds is None:
+            full_at = last.step + round(steps * spans_left)
+            due = max_steps and full_at < max_steps and (long_share or steps >= WARM_UP_STEPS)
+            return f"near step {full_at} of {max_steps}" if due else None
+        full_in = seconds * spans_left
+        if full_in >= self._seconds_left(last.seconds, max_steps):
+            return None
+        return f"in about {duration(full_in)}" if long_share or seconds >= WARM_UP_SECONDS else None
+
+    def _seconds_left(self, now: float, max_steps: int | None) -> float:
+        if max_steps and self.step >= max_steps:
+            return 0.0
+        if not (max_steps and self.first_move and self.last_move != self.first_move):
+            return OPEN_HORIZON
+        (first_step, first_time), (step, time) = self.first_move, self.last_move or self.first_move
+        return (max_steps - step) * (time - first_time) / (step - first_step) - (now - time)
+
+
+def _metric(reading: Memory) -> str:
+    return f"{reading.pool} (GiB)"
+
+
+def _urgency(fault: Fault) -> tuple[Severity, float]:
+    return fault.severity, fault.value or 0.0
+
+
+def _full(reading: Memory, ceiling: float, leaking: bool) -> Fault:
+    kind = "capacity" if ceiling == reading.capacity else "limit"
+    return Fault(
+        rule=NAME,
+        # Many healthy runs sit near the top; one that is still climbing there is about to die.
+        severity=Severity.CRITICAL if leaking else Severity.WARNING,
+        message=f"{printable(reading.pool)} is at {size(reading.used)},"
+        f" {reading.used / ceiling:.1%} of its {size(ceiling)} {kind}"
+        f"{', and still growing' * leaking}.",
+        metric=_metric(reading),
+        value=reading.used / GIB,
+        normal=ceiling / GIB,
+        advice=_LEAK_ADVICE if leaking else _FULL_ADVICE[reading.accelerator],
+    )
