@@ -1,0 +1,62 @@
+"""Reads bytes and JSON from files that may be anything."""
+
+import codecs
+import json
+import os
+import stat
+from typing import Any
+
+import jiter
+
+from watcher.sources.errors import BadFile
+
+MAX_BYTES = 1024**3
+MAX_NESTING = 200  # jiter's own limit
+TOO_DEEP = f"nested more than {MAX_NESTING} levels deep"
+_HEAD = 512
+
+
+def read_bytes(path: str, offset: int = 0, count: int | None = None) -> bytes:
+    # Without O_NONBLOCK, opening a FIFO waits for a writer.
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+    try:
+        status = os.fstat(descriptor)
+        if not stat.S_ISREG(status.st_mode):
+            raise BadFile("not a regular file")
+        if count is None:
+            count = max(0, status.st_size - offset)
+        if count > MAX_BYTES:
+            raise BadFile(f"larger than the limit of {MAX_BYTES // 1024**3} GiB")
+        with open(descriptor, "rb", closefd=False) as file:
+            file.seek(offset)
+            return file.read(count)
+    finally:
+        os.close(descriptor)
+
+
+def read_text(path: str, offset: int = 0) -> bytes:
+    """The file as UTF-8 without a byte order mark, from an offset into that form."""
+    head = read_bytes(path, count=_HEAD)
+    encoding = json.detect_encoding(head)
+    if "\0" in head.decode(encoding, "replace"):
+        raise BadFile("binary data, not JSON")
+    if head.startswith(b"version https://git-lfs"):
+        raise BadFile("a Git LFS pointer, not the file itself; run `git lfs pull`")
+    if encoding == "utf-8":
+        return read_bytes(path, offset)
+    if encoding == "utf-8-sig":
+        return read_bytes(path, offset + len(codecs.BOM_UTF8))
+    return read_bytes(path).decode(encoding, "ignore").encode()[offset:]
+
+
+def parse(data: bytes) -> Any:
+    """JSON with the bare NaN and Infinity that Trainer writes. Raises ValueError."""
+    return jiter.from_json(data, cache_mode="keys")
+
+
+def parse_object(data: bytes) -> dict[str, Any] | None:
+    try:
+        value = parse(data)
+    except ValueError:
+        return None
+    return value if isinstance(value, dict) else None

@@ -1,0 +1,139 @@
+"""Opens a `trainer_state.json` in any form, and leaves its history unparsed until it is needed."""
+
+import json
+import re
+from typing import Any
+
+from msgspec import Struct
+from xxhash import xxh3_64_intdigest
+
+from watcher.sources.errors import BadFile
+from watcher.sources.files import TOO_DEEP, parse, parse_object, read_text
+
+_HISTORY = re.compile(rb'"log_history"\s*:\s*\[')
+_HISTORY_END = re.compile(rb"\}\s*\]")
+_TRAILER_BYTES = 16384
+_MAX_ATTEMPTS = 32
+SKIPPED_TEXT = "skipped the text around the JSON"
+_CUT_SHORT = "the JSON is cut short (still being written, or truncated)"
+
+
+class Fingerprint(Struct, frozen=True, array_like=True):
+    """Of the text of a history, up to the end of its last row."""
+
+    length: int = 0
+    digest: int = xxh3_64_intdigest(b"")
+
+
+class StateFile:
+    def __init__(self, header: dict[str, Any], history: memoryview, note: str | None) -> None:
+        self.header = header  # empty for a bare list of rows
+        self.note = note
+        self._history = history  # the text between the brackets
+        self.fingerprint = Fingerprint(len(history), xxh3_64_intdigest(history))
+        self._entries: list[Any] | None = None
+
+    def continues(self, earlier: Fingerprint) -> bool:
+        if earlier.length >= len(self._history):
+            return earlier == self.fingerprint
+        return xxh3_64_intdigest(self._history[: earlier.length]) == earlier.digest
+
+    def entries(self, after: int = 0) -> list[Any]:
+        """The history past the length of a fingerprint that it continues."""
+        if after:
+            rest = bytes(self._history[after:]).lstrip().removeprefix(b",")
+            return _parse_list(b"[%b]" % rest)
+        if self._entries is None:
+            self._entries = _parse_list(b"".join((b"[", self._history, b"]")))
+        return self._entries
+
+
+def open_state(path: str) -> StateFile:
+    """Raises BadFile or OSError. Damage inside the history shows only in `entries`."""
+    data = read_text(path)
+    return _split(data) or _salvage(data)
+
+
+def _split(data: bytes) -> StateFile | None:
+    """Parse only what is around the history, which also proves that the file is whole."""
+    opening = _HISTORY.search(data)
+    if opening is None:
+        return None
+    start = opening.end()
+    closings = _HISTORY_END.finditer(data, max(start, len(data) - _TRAILER_BYTES))
+    # The first that fits: a later one would belong to another list.
+    for end in [closing.start() + 1 for closing in closings][-_MAX_ATTEMPTS:]:
+        header = parse_object(data[:start] + data[end:])
+        if header is not None and header.get("log_history") == []:
+            return StateFile(header, memoryview(data)[start:end], None)
+    return None
+
+
+def _salvage(data: bytes) -> StateFile:
+    if not data or data.isspace():
+        raise BadFile("the file is empty")
+    note = None
+    try:
+        document = parse(data)
+    except ValueError as error:
+        document, note = _embedded(data, error)
+    if isinstance(document, list):
+        if not any(isinstance(entry, dict) and entry for entry in document):
+            raise BadFile("the list holds no logged rows")
+        header, entries = {}, document
+    elif not isinstance(document, dict) or "log_history" not in document:
+        raise BadFile("not a Trainer state: it has no log_history")
+    elif not isinstance(entries := document["log_history"], list):
+        raise BadFile("log_history is not a list")
+    else:
+        header = document | {"log_history": []}
+    state = StateFile(header, memoryview(json.dumps(entries).encode())[1:-1], note)
+    state._entries = entries
+    return state
+
+
+def _embedded(data: bytes, error: ValueError) -> tuple[Any, str | None]:
+    """The state inside other text, or inside JSON that only a lenient parser takes."""
+    if "recursion limit" in str(error):
+        raise BadFile(TOO_DEEP)
+    if str(error).startswith("EOF"):
+        raise BadFile(_CUT_SHORT)
+    text = data.decode(errors="replace")
+    # Where there is a whole state, its list of rows alone must not pass for it.
+    named = re.search(r'"log_history"\s*:', text)
+    starts = re.compile(r'\{\s*"' if named else r'\[\s*\{\s*"')
+    failure = None
+    for attempt, start in enumerate(starts.finditer(text, 0, named.end() if named else len(text))):
+        if attempt == _MAX_ATTEMPTS or (failure and start.start() < failure.pos and not named):
+            break
+        try:
+            document, end = json.JSONDecoder(strict=False).raw_decode(text, start.start())
+        except json.JSONDecodeError as found:
+            failure = max(failure or found, found, key=lambda each: each.pos)
+            continue
+        except RecursionError:
+            raise BadFile(TOO_DEEP) from None
+        except ValueError:
+            break
+        if not named or "log_history" in document:
+            around = text[: start.start()].strip() or text[end:].strip()
+            return document, SKIPPED_TEXT if around else None
+    if failure is None:
+        raise BadFile(f"not JSON ({error})")
+    if not text[failure.pos :].strip("\0 \r\n"):
+        raise BadFile(_CUT_SHORT)
+    raise BadFile(f"not valid JSON at line {failure.lineno}, column {failure.colno}")
+
+
+def _parse_list(data: bytes) -> list[Any]:
+    entries: list[Any]
+    try:
+        entries = parse(data)
+    except ValueError as error:
+        if "recursion limit" in str(error):
+            raise BadFile(TOO_DEEP) from None
+        try:  # text in another encoding, or with half of a surrogate pair
+            entries = json.loads(data.decode(errors="replace"), strict=False)
+        except (ValueError, RecursionError):
+            raise BadFile(f"not valid JSON in log_history ({error} of the list)") from None
+    return entries
