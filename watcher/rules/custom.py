@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
+from itertools import compress, count
 
 from msgspec import Struct, field
 
@@ -176,7 +177,7 @@ class CustomRules(Rule):
         for rule in context.custom_rules:
             tracker = self.trackers.setdefault(rule.name, Tracker(rule.when))
             verdicts.extend(tracker.judge(rule, rows))
-            plotted.update(tracker.condition().keys[:1])
+            plotted.update(tracker.readings.keys() & tracker.condition().keys[:1])
         for key in sorted(plotted):
             if key != "loss" and not is_eval(key):
                 points = [(row.step, row.values[key]) for row in rows if key in row.values]
@@ -217,5 +218,5 @@ def _rows_that_matter(condition: Condition, rows: Sequence[Row]) -> Iterable[int
         return range(len(rows))
     found: set[int] = set()
     for key in condition.spellings:
-        found.update([index for index, row in enumerate(rows) if key in row.values])
+        found.update(compress(count(), [key in row.values for row in rows]))
     return sorted(found)

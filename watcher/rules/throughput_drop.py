@@ -9,7 +9,7 @@ from statistics import median
 
 from msgspec import Struct, field
 
-from watcher.model.curve import STEP_RATE
+from watcher.model.curve import STEP_RATE, Point
 from watcher.model.incident import Fault, Severity, Verdict
 from watcher.model.rows import Row
 from watcher.model.text import duration, number
@@ -96,11 +96,14 @@ class ThroughputDrop(Rule):
         settings = context.rules.throughput_drop
         slow_below = SLOW_BELOW[settings.sensitivity] ** (2 if self.coarse else 1)
         verdicts = []
+        points: dict[str, list[Point]] = {STEP_RATE: [], LOGGED_RATE: []}
         for index, launch, since_step, seconds, speed in self._laps(rows):
             metric = STEP_RATE if self.timed else LOGGED_RATE
-            context.curve("speed", metric).append((rows[index].step, speed[0]))
+            points[metric].append((rows[index].step, speed[0]))
             if settings.enabled and self._changes(launch, since_step, seconds, speed, slow_below):
                 verdicts.append(Verdict(index, NAME, self._fault(launch, metric)))
+        for metric in filter(points.get, points):
+            context.curve("speed", metric).extend(points[metric])
         return verdicts
 
     def blind(self, context: Context) -> dict[str, str]:
