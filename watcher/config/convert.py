@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from msgspec import Struct, inspect
 
 from watcher.config.document import Mapping, Node, Scalar, Sequence
-from watcher.config.errors import Problem
+from watcher.config.errors import ConfigError, Problem
 from watcher.config.units import SWITCHES, UNITS
 from watcher.config.wording import closest, is_harmless, quoted, suggestion
 from watcher.model.secret import Secret
@@ -16,6 +16,7 @@ Where = tuple[str | int, ...]  # keys and list positions, from the top of the fi
 Marks = dict[str, Any]  # the `extra` of a type's `Meta`
 S = TypeVar("S", bound=Struct)
 
+MAX_PROBLEMS = 200
 EXTENSION_PREFIX = "x-"  # top-level keys that only hold anchors, as in Compose files
 _VARIABLE = re.compile(r"\$\$\{|\$\{(?:([A-Za-z_][A-Za-z0-9_]*)\})?")
 _UNSET = object()  # no usable value: the default applies
@@ -24,7 +25,8 @@ _UNSET = object()  # no usable value: the default applies
 class Converter:
     """A bad value becomes a default or a blank, so that later checks still see all the rest."""
 
-    def __init__(self, problems: list[Problem], *, secrets: bool) -> None:
+    def __init__(self, file: str, problems: list[Problem], *, secrets: bool) -> None:
+        self._file = file
         self.problems = problems
         self.secrets = secrets
         self.nodes: dict[Where, Node] = {}  # everything that the file gives
@@ -60,6 +62,9 @@ class Converter:
     def _note(self, line: int, where: Where, text: str) -> None:
         label = ".".join(key for key in where if isinstance(key, str) and is_harmless(key))
         self.problems.append(Problem(line, f"{label}: {text}" if label else text))
+        if len(self.problems) >= MAX_PROBLEMS:
+            last = Problem(line, f"stopped after {MAX_PROBLEMS} errors; is this a watcher config?")
+            raise ConfigError(self._file, [*self.problems[:MAX_PROBLEMS], last])
 
     def _fail(self, where: Where, text: str) -> object:
         self.report(where, text)
@@ -110,6 +115,8 @@ class Converter:
         example = getattr(kind.cls, "example", None)
         hint = f"as in `{example}`" if example else f"with the keys {', '.join(fields)}"
         if isinstance(node, Scalar) and (key := getattr(kind.cls, "shorthand", None)):
+            if key == "enabled" and _switch(node.text) is None and "${" not in node.text:
+                return self._fail(where, f"write on, off, or `key: value` pairs {hint}")
             node = Mapping(node.line, {key: node}, {key: node.line})
         if not isinstance(node, Mapping):
             return self._fail(where, f"expected `key: value` pairs, {hint}")

@@ -19,6 +19,7 @@ from watcher.config.wording import quoted
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 20
 MAX_VALUES = 50_000  # with every alias expanded
+_UNCLOSED = "look for a missing colon, quote or closing bracket"
 _CHARACTERS_PER_VALUE = 100  # so that a long text, aliased many times, counts too
 
 # YAML refuses `[${X}]`, so these braces pass through the parser as private-use characters.
@@ -106,9 +107,6 @@ def _syntax_problems(error: yaml.MarkedYAMLError, text: str) -> list[Problem]:
         start = error.context_mark.line + 1  # an unclosed quote or bracket is found much later
         return [Problem(start, f"not valid YAML from here to line {line} ({what}); {_UNCLOSED}")]
     return [Problem(line, f"not valid YAML ({what}); {fix}")]
-
-
-_UNCLOSED = "look for a missing colon, quote or closing bracket"
 
 
 def _unless_token_name(match: re.Match[str]) -> str:

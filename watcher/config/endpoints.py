@@ -13,6 +13,7 @@ from watcher.model.secret import Secret
 from watcher.settings import Destination, Heartbeat, Http
 
 ALERTMANAGER = "alertmanager"
+MAX_DESTINATIONS = 200
 _MAX_SECRET_BYTES = 16 * 1024
 _NAME = re.compile(r"\w[\w .-]{0,63}")
 _LISTEN = re.compile(
@@ -47,9 +48,13 @@ class Endpoints:
 
     def destinations(self, file: ConfigFile) -> tuple[Destination, ...]:
         found: dict[str, Destination] = {}
+        if len(file.notify) + len(file.alertmanager) > MAX_DESTINATIONS:
+            where: Where = ("notify" if file.notify else ALERTMANAGER,)
+            self._report(where, f"more than {MAX_DESTINATIONS} destinations; use fewer")
+            return ()
         entries = file.notify.items() if isinstance(file.notify, dict) else enumerate(file.notify)
         for key, entry in entries:
-            where: Where = ("notify", key)
+            where = ("notify", key)
             if not isinstance(key, str):
                 name = name_for(self._converter.typed((*where, "url")), found)
             elif _NAME.fullmatch(key):

@@ -36,7 +36,7 @@ def load_config(path: str, *, secrets: bool = True) -> Settings:
 def read_config(path: str, *, secrets: bool) -> Config:
     root, problems = read_document(path)
     base = os.path.dirname(os.path.abspath(path))
-    converter = Converter(problems, secrets=secrets)
+    converter = Converter(path, problems, secrets=secrets)
     file = converter.convert(root, ConfigFile)
     endpoints = Endpoints(converter, base)
     destinations = endpoints.destinations(file)

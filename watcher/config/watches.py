@@ -102,6 +102,8 @@ class Watches:
             else:
                 lines[rule.name] = self._converter.line(at)
             if problem := _condition_problem(rule.when):
+                if self._converter.typed((*at, "when")).strip() != rule.when:
+                    problem = "is not a valid condition once its variables are filled in"
                 self._report((*at, "when"), problem)
         return lines
 
