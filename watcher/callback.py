@@ -133,7 +133,7 @@ class _Launch:
     def beat(self, state: Any, phase: str) -> None:
         """Every second at first, then less often, so that a long run's log stays small."""
         now = time.monotonic()
-        if (now >= self.next_beat or phase not in (self.phase, "train")) and not self.ended:
+        if (now >= self.next_beat or phase != self.phase) and not self.ended:
             self.next_beat = now + min(_SLOWEST_BEAT_SECONDS, max(1, (now - self.began_at) / 100))
             self.write(state, "alive", phase=phase)
         self.phase = phase

@@ -83,6 +83,7 @@ def parse_options(arguments: list[str] | None = None) -> argparse.Namespace:
     add("--step-seconds", type=float, default=0.0, help="sleep before each step")
     add("--resume", nargs="?", const=True, help="checkpoint folder (default: latest)")
     add("--callback", action="store_true", help="add WatcherCallback")
+    add("--callback-on-rank", type=int, help="add it on this rank alone")
     add("--hold-after", type=int, help="wait after this step, so that a test cannot be too late")
     add("--until", type=Path, help="the path whose appearance ends that wait")
     add("--save-strategy", default="steps")
@@ -138,7 +139,7 @@ def make_trainer(options: argparse.Namespace) -> FaultyTrainer:
     )
     if options.patience:
         trainer.add_callback(EarlyStoppingCallback(options.patience))
-    if options.callback:
+    if options.callback or options.callback_on_rank == arguments.process_index:
         trainer.add_callback(WatcherCallback())
     return trainer
 

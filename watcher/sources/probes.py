@@ -107,7 +107,8 @@ class Probes:
             if gpu.memory not in attributed
             and (unplaced or (owners and not any(map(self._procfs.stat, gpu.pids))))
         ]
-        if (owners or host) and (ram := self._procfs.host_memory()):
+        logged = any(alive.values())  # the callback logs it, and one fault is one message
+        if (owners or host) and not logged and (ram := self._procfs.host_memory()):
             host.append(ram)
         return Readings({run: pools for run, pools in by_run.items() if pools}, tuple(host), blind)
 
