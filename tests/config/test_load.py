@@ -158,6 +158,7 @@ def test_every_error_comes_at_once_and_only_once(tmp_path, monkeypatch):
         ('watch: "/a\\0"', "not a usable character"),
         ("watch: [/a, {path: /a, stop: true}]", "listed above with other settings"),
         ("watch: {path: /a, notify: team}", "name it under the top-level `notify`"),
+        ("watch: /a\nstall: off", "indent it under `rules`"),
         ("watch: /a\nstop: finished", "not a rule to stop on"),
         ("watch: /a\nrules: {stall: 2h}", "with the keys enabled, after"),
         ("watch: /a\nrules: {eval_regression: {metrics: [wer]}}", "`name: value` pairs"),

@@ -142,7 +142,9 @@ class Converter:
             self._failed.add((*where, meant))  # it is misspelt, not also missing
         beside_secret = "url" in fields or "token" in fields
         name = "here" if beside_secret and not meant else quoted(key, "here")
-        self._note(node.key_lines[key], where, f"unknown key {name}; {suggestion(key, fields)}")
+        owners = [f"`{owner}`" for owner, field in fields.items() if key in _keys(field.type)]
+        fix = f"indent it under {' or '.join(owners)}" if owners else suggestion(key, fields)
+        self._note(node.key_lines[key], where, f"unknown key {name}; {fix}")
 
     def _scalar(self, node: Scalar, kind: inspect.Type, marks: Marks, where: Where) -> Any:
         is_secret = isinstance(kind, inspect.CustomType)
@@ -203,6 +205,11 @@ def alternatives(kind: inspect.Type) -> tuple[list[inspect.Type], Marks]:
 def choices(kind: inspect.LiteralType | inspect.EnumType) -> dict[str, object]:
     values = kind.values if isinstance(kind, inspect.LiteralType) else kind.cls
     return {str(value): value for value in values}
+
+
+def _keys(kind: inspect.Type) -> list[str]:
+    structs = [each for each in alternatives(kind)[0] if isinstance(each, inspect.StructType)]
+    return [field.name for struct in structs for field in struct.fields]
 
 
 def _choose(node: Node, kinds: list[inspect.Type]) -> inspect.Type:

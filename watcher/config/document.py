@@ -22,6 +22,11 @@ MAX_VALUES = 50_000  # with every alias expanded
 _UNCLOSED = "look for a missing colon, quote or closing bracket"
 _CHARACTERS_PER_VALUE = 100  # so that a long text, aliased many times, counts too
 
+_PASTED = {  # what comes along from web pages and chats
+    r"^(?: *|[^#\"'\n]*[:-])\xa0": "a no-break space is not a space in YAML; replace them all",
+    r"^```": "a Markdown fence is not YAML; remove the ``` lines",
+}
+
 # YAML refuses `[${X}]`, so these braces pass through the parser as private-use characters.
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 _DISGUISED = re.compile("\\$\ue000(\\w+)\ue001")
@@ -88,7 +93,11 @@ def _read_text(path: str) -> str:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise _Unusable(line, "is not UTF-8 text; save the file as UTF-8") from None
-    return re.sub(r"\r\n?", "\n", text)
+    text = re.sub(r"\r\n?", "\n", text)
+    for pattern, problem in _PASTED.items():
+        if found := re.search(pattern, text, re.MULTILINE):
+            raise _Unusable(text.count("\n", 0, found.start()) + 1, problem)
+    return text
 
 
 def _syntax_problems(error: yaml.MarkedYAMLError, text: str) -> list[Problem]:
