@@ -10,6 +10,7 @@ import structlog
 from watcher.delivery.attempt import LONGEST_DELAY, attempt, backoff
 from watcher.delivery.channel import Channel, Firing, open_channel
 from watcher.delivery.failure import DeliveryError, from_exception
+from watcher.delivery.layout import identity
 from watcher.model.message import Message, Outbox
 from watcher.settings import Destination
 
@@ -53,11 +54,6 @@ class _Lane:
 _lanes: dict[str, _Lane] = {}
 
 
-def _identity(message: Message) -> tuple[float, str]:
-    """An id alone could be given out again by a database that was replaced."""
-    return message.created_at, message.title
-
-
 class _Courier(threading.Thread):
     def __init__(self, destination: Destination, outbox: Outbox, firing: Firing) -> None:
         super().__init__(name=f"courier {destination.name}", daemon=True)
@@ -80,10 +76,7 @@ class _Courier(threading.Thread):
                 if self.stopping.is_set():
                     return
                 error = self._deliver()
-            if error:
-                self._report(error, is_new=str(error) != last_error)
-            elif last_error:
-                log.info("delivery works again", destination=self._destination.name)
+            self._report(error, last_error)
             last_error = "" if self._progressed else str(error or "")
             if error and not self._progressed:
                 self.stopping.wait(next(delays))
@@ -112,31 +105,38 @@ class _Courier(threading.Thread):
 
         def sent(count: int) -> None:
             self._progressed = count > 0
-            self._lane.unmarked |= {id_: _identity(message) for id_, message in waiting[:count]}
-            self._mark([id_ for id_, _ in waiting[:count]])
+            self._lane.unmarked |= {id_: identity(message) for id_, message in waiting[:count]}
+            self._mark()
             for _, message in waiting[:count]:
                 log.info("sent", destination=self._destination.name, title=message.title)
 
         return attempt(lambda: channel.send([message for _, message in waiting], sent))
 
     def _unsent(self) -> list[tuple[int, Message]]:
+        if self._lane.unmarked:
+            self._mark()
         unmarked = dict(self._lane.unmarked)
         waiting = self._outbox.waiting(self._destination.name, _BATCH + len(unmarked))
-        done = {id_ for id_, message in waiting if unmarked.get(id_) == _identity(message)}
-        for gone in unmarked.keys() - done:
-            self._lane.unmarked.pop(gone, None)
-        if done:
-            self._mark(sorted(done))
-        return [(id_, message) for id_, message in waiting if id_ not in done]
+        return [(id_, each) for id_, each in waiting if unmarked.get(id_) != identity(each)]
 
-    def _mark(self, ids: list[int]) -> None:
+    def _mark(self) -> None:
+        """Ids are checked first: an attempt that ends late may find its id given out again."""
+        name, unmarked = self._destination.name, dict(self._lane.unmarked)
         with suppress(Exception):  # a full disk, which the daemon reports; tried again later
-            self._outbox.mark_sent(self._destination.name, ids, time.time())
-            for id_ in ids:
+            oldest = self._outbox.waiting(name, len(unmarked))
+            ids = [id_ for id_, each in oldest if unmarked.get(id_) == identity(each)]
+            self._outbox.mark_sent(name, ids, time.time())
+            for id_ in unmarked:
                 self._lane.unmarked.pop(id_, None)
 
-    def _report(self, error: DeliveryError, is_new: bool) -> None:
-        if is_new:
-            log.warning("delivery failed", destination=self._destination.name, error=str(error))
+    def _report(self, error: DeliveryError | None, last_error: str) -> None:
+        """Neither a full disk nor a closed terminal may end this thread."""
+        name = self._destination.name
         with suppress(Exception):
-            self._outbox.mark_failed(self._destination.name, str(error), time.time())
+            if error:
+                self._outbox.mark_failed(name, str(error), time.time())
+        with suppress(Exception):
+            if error and str(error) != last_error:
+                log.warning("delivery failed", destination=name, error=str(error))
+            elif last_error and not error:
+                log.info("delivery works again", destination=name)

@@ -15,13 +15,15 @@ from http import HTTPStatus
 
 _ABOUT_THE_CONTENT = (400, 413, 414, 422)
 _SLACK_ABOUT_THE_CONTENT = re.compile(r"too_(long|large)|invalid_(attachments|blocks|payload)")
+_SLACK_PASSING = re.compile(r"rate_?limited|timeout|unavailable|(internal|fatal)_error")
 
 
 class DeliveryError(Exception):
-    """`content` says that the destination may have refused this message rather than all."""
+    """`lasting`: trying again will not help. `content`: sending something else might."""
 
-    def __init__(self, reason: str, *, content: bool = False) -> None:
+    def __init__(self, reason: str, *, lasting: bool = False, content: bool = False) -> None:
         super().__init__(reason)
+        self.lasting = lasting or content
         self.content = content
 
 
@@ -42,7 +44,8 @@ def from_status(status: int, slack_error: str = "") -> DeliveryError:
     elif slack_error:
         reason += f" ({slack_error})"
     content = status in _ABOUT_THE_CONTENT or bool(_SLACK_ABOUT_THE_CONTENT.search(slack_error))
-    return DeliveryError(reason, content=content)
+    passing = status >= 500 or status in (408, 429) or _SLACK_PASSING.search(slack_error)
+    return DeliveryError(reason, lasting=not passing, content=content)
 
 
 def from_exception(error: BaseException) -> DeliveryError:
@@ -50,8 +53,10 @@ def from_exception(error: BaseException) -> DeliveryError:
         return error
     for cause in _chain(error):
         if reason := _reason(cause):
-            content = isinstance(cause, smtplib.SMTPDataError | smtplib.SMTPSenderRefused)
-            return DeliveryError(reason, content=content and reason.startswith("SMTP 55"))
+            lasting = reason.startswith("SMTP 5")
+            too_large = reason.startswith("SMTP 552")  # may come as early as the sender's name
+            content = too_large or (lasting and isinstance(cause, smtplib.SMTPDataError))
+            return DeliveryError(reason, lasting=lasting, content=content)
     # Text that cannot be encoded, for one, ends here.
     return DeliveryError(type(error).__name__, content=not isinstance(error, OSError))
 
@@ -71,7 +76,7 @@ def _reason(error: BaseException) -> str:
             return f"SMTP {', '.join(codes)}: a recipient was refused"
         case smtplib.SMTPResponseException(smtp_code=530):
             return "SMTP 530: the server wants TLS or a login (use mailtos://user:password@host)"
-        case smtplib.SMTPSenderRefused():
+        case smtplib.SMTPSenderRefused() if error.smtp_code != 552:
             return f"SMTP {error.smtp_code}: the sender was refused"
         case smtplib.SMTPResponseException():
             return f"SMTP {error.smtp_code}: the server refused the message"

@@ -30,6 +30,11 @@ class Letter(Struct, frozen=True, kw_only=True):
     picture: bytes = b""  # shown in the HTML
 
 
+def identity(message: Message) -> tuple[float, str]:
+    """Tells messages apart where an outbox id cannot, since ids may be given out again."""
+    return message.created_at, message.title
+
+
 def tone(messages: Sequence[Message]) -> Tone:
     return max(map(_tone, messages), key=_TONES.index)
 
@@ -43,13 +48,10 @@ def _tone(message: Message) -> Tone:
 
 
 def details(message: Message) -> list[tuple[str, str]]:
-    """The facts, and where this happened unless they say so already."""
-    labels = {label for label, _ in message.facts}
-    place = [("Host", message.host), ("Path", message.run if message.run[:1] == "/" else "")]
-    known = {text for _, text in message.facts}
-    return message.facts + [
-        (label, text) for label, text in place if text and label not in labels and text not in known
-    ]
+    """The facts, with the host unless they name it already."""
+    if any(label == "Host" for label, _ in message.facts):
+        return message.facts
+    return [*message.facts, ("Host", message.host)]
 
 
 def plain(message: Message) -> Letter:

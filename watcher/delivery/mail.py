@@ -45,7 +45,7 @@ def digest_mail(digest: Digest, messages: Sequence[Message]) -> Letter:
         colour=_COLOURS[digest.letter.tone],
         entries=[
             (_COLOURS[tone([message])], lines)
-            for message, lines in zip(messages, digest.entries, strict=False)
+            for message, lines in zip(messages, digest.entries, strict=True)
         ],
         host=messages[0].host,
     )

@@ -7,27 +7,36 @@ import structlog
 
 from watcher.delivery.digest import digest
 from watcher.delivery.failure import DeliveryError, from_exception
-from watcher.delivery.layout import Letter, plain, stand_ins
+from watcher.delivery.layout import Letter, identity, plain, stand_ins
 from watcher.delivery.service import Receipts, Service
 from watcher.model.curve import Chart
 from watcher.model.message import Message
 from watcher.settings import Destination
 
 _MOST_SENT_SINGLY = 5
-_TRIES_FOR_THE_REST = 3  # once some recipients have it; the others must not hold up their alerts
+
+_Forms = Iterator[tuple[Sequence[Message], Letter]]
 
 log = structlog.get_logger()
+
+
+class _Parcel:
+    """The messages that one notification covers, and who has it."""
+
+    def __init__(self) -> None:
+        self.messages: Sequence[Message] = ()
+        self.receipts = Receipts()
+
+    def leads(self, waiting: Sequence[Message]) -> bool:
+        return list(map(identity, self.messages)) == list(
+            map(identity, waiting[: len(self.messages)])
+        )
 
 
 class Notifier:
     def __init__(self, destination: Destination) -> None:
         self._destination = destination
-        self._start_afresh()
-
-    def _start_afresh(self) -> None:
-        self._receipts = Receipts()
-        self._batch = 0  # how many messages the receipts are for
-        self._partial_tries = 0
+        self._half_sent: _Parcel | None = None
 
     def due_in(self) -> None:
         return None
@@ -42,37 +51,35 @@ class Notifier:
             self._picture(Chart(metric="loss", points=[(0, 1.0), (1, 0.5)]))
 
     def send(self, waiting: Sequence[Message], sent: Callable[[int], None]) -> None:
-        if self._receipts.delivered:
-            waiting = waiting[: self._batch]
+        parcel, self._half_sent = self._half_sent, None
+        if parcel and parcel.leads(waiting):
+            waiting, as_digest = parcel.messages, len(parcel.messages) > 1
         else:
-            self._start_afresh()
-        service = Service(self._destination.url.reveal(), self._receipts)
+            parcel, as_digest = _Parcel(), len(waiting) > _MOST_SENT_SINGLY
+        service = Service(self._destination.url.reveal(), parcel.receipts)
         try:
-            self._send_first_accepted(service, waiting)
+            self._send_first_accepted(service, parcel, self._forms(service, waiting, as_digest))
         except DeliveryError as error:
-            self._partial_tries += bool(self._receipts.delivered)
-            if self._partial_tries < _TRIES_FOR_THE_REST:
+            if not parcel.receipts.delivered:
                 raise
-            sent(self._batch)
-            self._start_afresh()
+            if not error.lasting:
+                self._half_sent = parcel
+                raise
+            sent(len(parcel.messages))  # one bad address must not hold up the others' alerts
             raise DeliveryError(f"only some recipients got a message: {error}") from None
-        count = self._batch
-        self._start_afresh()
-        sent(count)
-        if count == 1 and service.takes_uploads and (picture := self._picture(waiting[0].chart)):
-            try:
-                service.upload(picture)
-            except DeliveryError as error:
-                self._warn("chart not uploaded", error)
+        sent(len(parcel.messages))
+        if service.takes_uploads and len(parcel.messages) == 1:
+            self._upload(service, waiting[0].chart)
 
-    def _send_first_accepted(self, service: Service, waiting: Sequence[Message]) -> None:
+    def _send_first_accepted(self, service: Service, parcel: _Parcel, forms: _Forms) -> None:
         """If even the last form is refused, the fault is the destination's: the message stays."""
         refusals = []
-        for self._batch, letter in self._forms(service, waiting):  # noqa: B020
+        for messages, letter in forms:
+            parcel.messages = messages
             try:
                 service.send(letter)
             except DeliveryError as error:
-                if not error.content or self._receipts.delivered:
+                if not error.content or parcel.receipts.delivered:
                     raise
                 refusals.append(error)
             else:
@@ -81,36 +88,32 @@ class Notifier:
                 return
         raise refusals[0]
 
-    def _forms(self, service: Service, waiting: Sequence[Message]) -> Iterator[tuple[int, Letter]]:
-        """Richest first, each with the number of messages that it covers."""
+    def _forms(self, service: Service, waiting: Sequence[Message], as_digest: bool) -> _Forms:
+        """Richest first, each with the messages that it covers."""
         first = waiting[0]
-        if len(waiting) > _MOST_SENT_SINGLY or len(waiting) == self._batch > 1:
+        if as_digest:
             with suppress(Exception):  # sent singly, the message at fault is found
-                yield from self._digests(service, waiting)
+                yield from _digests(service, waiting)
         try:
             if service.takes_html:
                 from watcher.delivery.mail import message_mail
 
-                yield 1, message_mail(first, self._picture(first.chart))
+                yield [first], message_mail(first, self._picture(first.chart))
         except Exception as error:
             self._warn("email not laid out", error)
         try:
-            yield 1, plain(first)
+            yield [first], plain(first)
         except Exception as error:
             self._warn("message not laid out", error)
         for letter in stand_ins(first):
-            yield 1, letter
+            yield [first], letter
 
-    def _digests(self, service: Service, waiting: Sequence[Message]) -> list[tuple[int, Letter]]:
-        made = digest(waiting, service.room)
-        count = len(made.entries)
-        if count == 1:
-            return []
-        if not service.takes_html:
-            return [(count, made.letter)]
-        from watcher.delivery.mail import digest_mail
-
-        return [(count, digest_mail(made, waiting)), (count, made.letter)]
+    def _upload(self, service: Service, chart: Chart | None) -> None:
+        try:
+            if picture := self._picture(chart):
+                service.upload(picture)
+        except Exception as error:
+            self._warn("chart not uploaded", error)
 
     def _picture(self, chart: Chart | None) -> bytes:
         if chart is None:
@@ -125,3 +128,15 @@ class Notifier:
 
     def _warn(self, event: str, error: Exception) -> None:
         log.warning(event, destination=self._destination.name, error=str(from_exception(error)))
+
+
+def _digests(service: Service, waiting: Sequence[Message]) -> _Forms:
+    made = digest(waiting, service.room)
+    covered = waiting[: len(made.entries)]
+    if len(covered) == 1:
+        return
+    if service.takes_html:
+        from watcher.delivery.mail import digest_mail
+
+        yield covered, digest_mail(made, covered)
+    yield covered, made.letter

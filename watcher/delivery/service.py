@@ -15,44 +15,56 @@ from typing import Any
 from apprise import Apprise, AppriseAsset, AppriseAttachment, NotifyFormat, NotifyType
 from apprise.attachment.memory import AttachMemory
 from apprise.plugins import N_MGR, url_to_dict
+from apprise.plugins.slack import CHANNEL_RE
 
 from watcher.delivery.failure import DeliveryError, from_exception, from_status, mute_library_logs
 from watcher.delivery.layout import PICTURE_NAME, Letter, Room
 
 _SLACK_TEXT_BYTES = 7500  # a margin under the 8,000 at which Slack cuts an attachment's text
+_READ_TIMEOUT = 15.0  # Apprise's 4 s would repeat each message to a server that is merely slow
+_UPLOAD_TIMEOUT = 4.0  # the next alert waits behind a picture
+_ERROR_IN_BODY = re.compile(r"""Response Details:\s+b'(?:.*"error": ?")?([a-z_]+)["']""")
+_PINGS_FROM_PLAIN_TEXT = ("NotifyDiscord", "NotifyMattermost", "NotifyRocketChat")
+_ENCODE = "in a password, write # / ? @ as %23 %2F %3F %40"
+_NO_HOST = f"its host is missing or malformed; {_ENCODE}"
 _ASSET = AppriseAsset(
     app_id="watcher", app_desc="watcher", app_url="", image_url_mask="", image_url_logo=""
 )
 _loading = threading.Lock()  # Apprise loads its plugins on first use
 
 
-class _Clues(logging.Handler):
-    """A plugin returns only False. Why is in what it logs, and in the exception it is handling."""
+class _Clues(threading.local):
+    """What this thread's plugin let slip. It returns only False, whatever went wrong."""
 
     def __init__(self) -> None:
-        super().__init__()
-        self.found = threading.local()
+        self.clear()
 
+    def clear(self) -> None:
+        self.errors: list[DeliveryError] = []
+        self.replies: list[tuple[int, str]] = []  # HTTP status, and the error that the body names
+        self.copy_refused = False
+
+
+class _ClueReader(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        found, text = self.found, record.getMessage()
-        handling = sys.exception()
+        text, handling = record.getMessage(), sys.exception()
         if handling and "Exception" in text[:20]:
-            found.error = from_exception(handling)
+            _clues.errors.append(from_exception(handling))
         elif record.levelno < logging.WARNING:
-            name = re.search(r"""^Response Details:\s+b'(?:.*"error": ?")?([a-z_]+)["']""", text)
-            if name:
-                found.slack_error = name[1]
+            if _clues.replies and (name := _ERROR_IN_BODY.match(text)):
+                _clues.replies[-1] = _clues.replies[-1][0], name[1]
         elif status := re.search(r"error=(\d{3})\b", text):
-            found.status = int(status[1])
+            _clues.replies.append((int(status[1]), ""))
         elif code := re.match(r"SMTP recipient .* was refused: (\d{3})", text):
-            found.error = DeliveryError(f"SMTP {code[1]}: a recipient was refused")
-            found.copy_refused = True
+            reason = f"SMTP {code[1]}: a recipient was refused"
+            _clues.errors.append(DeliveryError(reason, lasting=True))
+            _clues.copy_refused = True
 
 
 _clues = _Clues()
 mute_library_logs()
 logging.getLogger("apprise").setLevel(logging.DEBUG)
-logging.getLogger("apprise").addHandler(_clues)
+logging.getLogger("apprise").addHandler(_ClueReader())
 
 
 class Receipts:
@@ -64,10 +76,10 @@ class Receipts:
 
     def attach_to(self, plugin: Any) -> None:
         """Plugins report to these hooks, which Apprise backs only during its own retries."""
-        plugin.is_delivered = lambda key, **_: key in self.delivered
-        plugin.mark_delivered = lambda key, **_: self.delivered.add(key)
-        plugin.remember = lambda key, value, **_: self.notes.update({key: value})
-        plugin.recall = lambda key, default=None, **_: self.notes.get(key, default)
+        plugin.is_delivered = lambda key, *_, **__: key in self.delivered
+        plugin.mark_delivered = lambda key, *_, **__: self.delivered.add(key)
+        plugin.remember = lambda key, value, *_, **__: self.notes.update({key: value})
+        plugin.recall = lambda key, default=None, *_, **__: self.notes.get(key, default)
 
 
 class Service:
@@ -87,8 +99,6 @@ class Service:
             self._adapt_slack()
         if self.takes_html:
             plugin.inline = True
-            if not plugin.targets:
-                raise DeliveryError("it names no valid recipient: add to=name@example.org")
 
     @property
     def room(self) -> Room:
@@ -97,13 +107,15 @@ class Service:
         return Room(title=plugin.title_maxlen, body=body, lines=plugin.body_max_line_count)
 
     def send(self, letter: Letter) -> None:
-        title = letter.title
+        title, body = letter.title, letter.html or letter.text
+        if type(self._plugin).__name__ in _PINGS_FROM_PLAIN_TEXT:
+            title, body = _without_mentions(title), _without_mentions(body)
         if self._is_slack and self._plugin.mode in ("workflow", "trigger"):
             title = html.escape(title, quote=False)  # the plugin does so in the other modes only
         self._call(
             self._plugin.notify,
             title=title,
-            body=letter.html or letter.text,
+            body=body,
             body_format=NotifyFormat.HTML if letter.html else NotifyFormat.TEXT,
             notify_type=NotifyType(letter.tone),
             attach=_attachment(letter.picture) if letter.picture else None,
@@ -112,22 +124,24 @@ class Service:
 
     def upload(self, picture: bytes) -> None:
         """Share a picture where the message just sent went. The receipts skip the text."""
+        self._plugin.socket_read_timeout = _UPLOAD_TIMEOUT
         self._call(self._plugin.send, body="", attach=_attachment(picture))
 
     def _call(self, method: Any, **arguments: Any) -> None:
-        found = vars(_clues.found)
-        found.clear()
+        _clues.clear()
         try:
             if method(**arguments):
                 return
         except Exception as error:
             raise from_exception(error) from None
-        if "copy_refused" in found:  # a cc or bcc; the server took the mail for the others
-            self._receipts.delivered.update(address for _, address in self._plugin.targets)
-        if "status" in found:
-            name = found.get("slack_error", "")
-            raise from_status(found["status"], name if self._is_slack_error(name) else "")
-        raise found.get("error") or DeliveryError(f"{self._plugin.service_name} did not take it")
+        if _clues.copy_refused:  # the server took the mail for its other addressees
+            self._receipts.delivered.add("copy")
+        errors = _clues.errors + [
+            from_status(status, name if self._is_slack_error(name) else "")
+            for status, name in _clues.replies
+        ]
+        unexplained = DeliveryError(f"{self._plugin.service_name} did not take it", content=True)
+        raise min(errors, key=lambda error: error.lasting, default=unexplained)
 
     def _is_slack_error(self, name: str) -> bool:
         return self._is_slack and name not in self._url
@@ -145,11 +159,15 @@ class Service:
             # The plugin takes any reply with a capital OK in it for a success.
             if url.endswith("chat.postMessage") and reply and not reply.get("ok"):
                 name = re.match("[a-z_]*", str(reply.get("error", "")))
-                vars(_clues.found).update(status=200, slack_error=name[0] if name else "")
+                _clues.replies.append((200, name[0] if name else ""))
                 return False
             return reply
 
         plugin._send = checked_post
+
+
+def _without_mentions(text: str) -> str:
+    return re.sub(r"@(?=(everyone|here|channel|all)\b|[!&]?\d+>)", "@\N{ZERO WIDTH SPACE}", text)
 
 
 def _attachment(picture: bytes) -> Any:
@@ -171,18 +189,26 @@ def _load(url: str) -> Any:
     is_mail = plugin_class.__name__ == "NotifyEmail"
     for option in ("format", "emojis"):  # they would turn names into markup
         parsed.pop(option, None)
+    parsed.setdefault("rto", _READ_TIMEOUT)
     try:
         plugin: Any = Apprise.instantiate(parsed, asset=_ASSET, suppress_exceptions=False)
     except Exception as error:
         raise DeliveryError(_why_refused(plugin_class.service_name, str(error))) from None
     if plugin is None:
         raise DeliveryError(f"{plugin_class.service_name} needs a package that is not installed")
+    if isinstance(plugin.port, int) and not 0 < plugin.port < 65536:
+        raise DeliveryError(f"its port is out of range; {_ENCODE}")
+    if plugin_class.__name__ == "NotifySlack" and not all(map(_is_channel, plugin.channels)):
+        raise DeliveryError("Apprise cannot use a channel's name; give its ID, as in /+C0123ABC")
     if is_mail and not plugin.smtp_host:
         raise DeliveryError(_NO_HOST)
+    if is_mail and (plugin.invalid_targets or not plugin.targets):
+        raise DeliveryError(f"a recipient is not an email address; {_ENCODE}")
     return plugin
 
 
-_NO_HOST = "its host is missing or malformed; in a password, write # / ? @ as %23 %2F %3F %40"
+def _is_channel(target: str | None) -> bool:
+    return target is None or "@" in target[1:] or bool(CHANNEL_RE.match(target))
 
 
 def _why_unparsed(scheme: str) -> str:
@@ -201,7 +227,7 @@ def _why_unparsed(scheme: str) -> str:
 def _why_refused(service: str, complaint: str) -> str:
     """The complaint quotes the URL, so it only chooses among our own words."""
     if "~From~" in complaint:
-        return "it has no valid sender: add from=name@example.org. Otherwise " + _NO_HOST
+        return f"it lacks a host or a sender (from=name@example.org); {_ENCODE}"
     if re.search("token|key", complaint, re.IGNORECASE):
         return f"a {service} token is missing or malformed"
     return f"a part that {service} needs is missing or malformed"

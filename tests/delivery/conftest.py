@@ -1,0 +1,40 @@
+import io
+import logging
+
+import pytest
+
+from tests.support.post import Post
+from tests.support.servers import HttpRecorder
+from watcher.delivery import attempt
+
+
+@pytest.fixture
+def post(tmp_path):
+    post = Post(tmp_path / "state")
+    yield post
+    post.close()
+
+
+@pytest.fixture
+def web():
+    with HttpRecorder() as server:
+        yield server
+
+
+@pytest.fixture
+def output(capfd, caplog):
+    """Returns all that reached the root logger, stdout and stderr.
+
+    `caplog.text` will not do: pytest also listens on loggers that do not propagate.
+    """
+    caplog.set_level(logging.DEBUG)
+    handler = logging.StreamHandler(io.StringIO())
+    logging.root.addHandler(handler)
+    yield lambda: handler.stream.getvalue() + "".join(capfd.readouterr())
+    logging.root.removeHandler(handler)
+
+
+@pytest.fixture
+def quick_retries(monkeypatch):
+    monkeypatch.setattr(attempt, "FIRST_DELAY", 0.02)
+    monkeypatch.setattr(attempt, "LONGEST_DELAY", 0.1)

@@ -1,0 +1,143 @@
+import itertools
+import time
+
+import pytest
+
+from tests.support.post import alert
+from tests.support.servers import MailServer
+from tests.support.waiting import wait_for
+from watcher.delivery import attempt
+
+
+def titles(server):
+    return [message.title for message in server.messages]
+
+
+def test_an_outage_loses_nothing_and_keeps_the_order(post, mail, quick_retries):
+    mail.down()
+    post.start(team=mail.url)
+    post.put(alert("a"), alert("b"), alert("c"))
+    assert post.wait_for_error() == "connection refused"
+    assert post.health().waiting == 3
+    mail.up()
+    post.wait_until_empty()
+    assert titles(mail) == ["a: non_finite", "b: non_finite", "c: non_finite"]
+    assert post.health().error is None
+
+
+def test_a_new_start_does_not_wait_out_the_backoff(post, slack, monkeypatch):
+    monkeypatch.setattr(attempt, "FIRST_DELAY", 3600)
+    slack.down()
+    post.put(alert())
+    old = post.start(team=slack.url)
+    post.wait_for_error()
+    old.stop(60)
+    slack.up()
+    post.start(team=slack.url)
+    wait_for(lambda: slack.messages)
+
+
+def test_backoff_starts_near_a_second_and_levels_off_near_a_minute():
+    delays = list(itertools.islice(attempt.backoff(), 2000))
+    assert 0.75 <= delays[0] <= 1.25
+    assert all(45 <= delay <= 75 for delay in delays[6:])
+    assert len(set(delays)) > 1000
+
+
+def test_hanging_and_dead_destinations_delay_no_other(post, slack, mail):
+    slack.hang()
+    with MailServer() as dead:
+        dead.down()
+        post.start(hanging=slack.url + "?rto=600", dead=dead.url, team=mail.url)
+        post.put(alert(), to="hanging")
+        post.put(alert(), to="dead")
+        wait_for(lambda: slack.held)
+        post.put(alert())
+        wait_for(lambda: mail.messages)
+        assert post.health("hanging").error is None  # its first attempt is still in flight
+    slack.down()
+
+
+def test_a_reload_does_not_repeat_the_message_in_flight(post, slack):
+    slack.hang()
+    post.put(alert("a"))
+    old = post.start(team=slack.url + "?rto=600")
+    wait_for(lambda: slack.held)
+    old.stop(0)
+    post.start(team=slack.url)
+    post.put(alert("b"))
+    time.sleep(0.3)  # room for the mistake
+    slack.up()
+    post.wait_until_empty()
+    assert titles(slack) == ["a: non_finite", "b: non_finite"]
+
+
+def test_an_attempt_is_bounded_and_a_late_success_still_counts(post, slack, monkeypatch):
+    monkeypatch.setattr(attempt, "LIMIT", 0.2)
+    monkeypatch.setattr(attempt, "FIRST_DELAY", 3600)
+    slack.hang()
+    post.put(alert())
+    post.start(team=slack.url + "?rto=600")
+    assert post.wait_for_error() == "no answer in 0.2 s"
+    slack.up()
+    post.wait_until_empty()
+    assert len(slack.messages) == 1
+
+
+def test_a_late_success_never_marks_another_message(post, slack, monkeypatch):
+    monkeypatch.setattr(attempt, "LIMIT", 0.2)
+    monkeypatch.setattr(attempt, "FIRST_DELAY", 3600)
+    slack.hang()
+    post.put(alert("a"))
+    post.start(team=slack.url + "?rto=600")
+    post.wait_for_error()
+    ((first_id, _),) = post.store.waiting("team", 1)
+    post.store.mark_sent("team", [first_id], now=1.0)  # as a retry would have
+    post.put(alert("b"))
+    slack.up()
+    wait_for(lambda: post.health().last_sent_at > 1.0)
+    assert post.health().waiting == 1
+
+
+class Watched:
+    """The real outbox, counting reads; while `full`, writes fail."""
+
+    def __init__(self, store, full=False):
+        self.store, self.full, self.reads = store, full, 0
+
+    def waiting(self, *args):
+        self.reads += 1
+        return self.store.waiting(*args)
+
+    def mark_sent(self, *args):
+        if self.full:
+            raise OSError(28, "No space left on device")
+        self.store.mark_sent(*args)
+
+
+def test_an_outbox_that_cannot_be_written_causes_no_flood(post, slack):
+    outbox = Watched(post.store, full=True)
+    post.start(outbox, team=slack.url)
+    post.put(alert("a"), alert("b"))
+    wait_for(lambda: len(slack.messages) >= 2)
+    outbox.full = False
+    post.put(alert("c"))
+    post.wait_until_empty()
+    assert titles(slack) == ["a: non_finite", "b: non_finite", "c: non_finite"]
+
+
+def test_idle_couriers_do_not_poll(post, slack, web):
+    outbox = Watched(post.store)
+    post.start(outbox, team=slack.url, alertmanager=web.url)
+    wait_for(lambda: outbox.reads >= 2)
+    time.sleep(0.5)
+    assert outbox.reads == 2
+    assert not web.requests
+
+
+@pytest.mark.parametrize("url", ["slak://T0/B0/hunter2", "slack://T0/B0/hunter2!"])
+def test_an_unusable_url_is_a_failure_like_any_other(post, url):
+    post.put(alert())
+    post.start(team=url)
+    assert "hunter2" not in post.wait_for_error()
+    assert post.health().waiting == 1

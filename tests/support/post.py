@@ -1,0 +1,84 @@
+"""A real outbox with couriers, and messages to put in it."""
+
+import time
+
+from tests.support.waiting import wait_for
+from watcher.delivery.couriers import Couriers
+from watcher.model.curve import Chart, Span
+from watcher.model.incident import Severity
+from watcher.model.message import Kind, Message
+from watcher.model.secret import Secret
+from watcher.settings import Destination
+from watcher.store.store import Store
+
+CHART = Chart(
+    metric="loss",
+    kind="loss",
+    points=[(step, 1 + 40 / (step + 20) if step < 180 else 0.0) for step in range(5, 205, 5)],
+    incidents=[Span("non_finite", 180, None, True)],
+    checkpoint_steps=[50, 100, 150, 200],
+    last_good_step=150,
+)
+
+
+def alert(name="llama", rule="non_finite", **changes):
+    fields = {
+        "kind": Kind.OPENED,
+        "rule": rule,
+        "severity": Severity.CRITICAL,
+        "run": f"/runs/{name}",
+        "name": name,
+        "host": "node-7",
+        "title": f"{name}: {rule}",
+        "summary": "The loss is NaN; it was about 1.2.",
+        "facts": [("Resume with", f'resume_from_checkpoint="/runs/{name}/checkpoint-150"')],
+        "advice": "Lower the learning rate.",
+        "sparkline": "loss █▅▃▂▁ 2.6 to 1.2",
+        "created_at": time.time(),
+    }
+    return Message(**fields | changes)
+
+
+class Post:
+    def __init__(self, state_dir):
+        self.store = Store(str(state_dir))
+        self.firing = []
+        self._started = []
+
+    def start(self, outbox=None, **urls):
+        """An address that starts with http:// is an Alertmanager."""
+        destinations = [
+            Destination(name=name, url=Secret(url), alertmanager=url.startswith("http://"))
+            for name, url in urls.items()
+        ]
+        couriers = Couriers(destinations, outbox or self.store, lambda _: list(self.firing))
+        self._started.append(couriers)
+        couriers.start()
+        return couriers
+
+    def put(self, *messages, to="team"):
+        for message in messages:
+            self.store.enqueue(to, message)
+        for couriers in self._started:
+            couriers.wake()
+
+    def deliver(self, url, *messages):
+        """Queue all of them first, and return when the courier is done."""
+        self.put(*messages)
+        couriers = self.start(team=url)
+        self.wait_until_empty()
+        couriers.stop(60)
+
+    def health(self, name="team"):
+        return self.store.destinations([name])[0]
+
+    def wait_until_empty(self, name="team"):
+        wait_for(lambda: self.health(name).waiting == 0)
+
+    def wait_for_error(self, name="team"):
+        return wait_for(lambda: self.health(name).error)
+
+    def close(self):
+        for couriers in self._started:
+            couriers.stop(1)
+        self.store.close()
