@@ -77,7 +77,9 @@ def build_parser() -> argparse.ArgumentParser:
     watch.set_defaults(module="daemon")
     add_folders(watch)
 
-    check = command("check", "judge runs now; sends and stores nothing", config="take rules from it")
+    check = command(
+        "check", "judge runs now; sends and stores nothing", config="take rules from it"
+    )
     check.add_argument("paths", nargs="+", metavar="PATH", help="a file, checkpoint, run or tree")
     add_format(check)
     check.add_argument("--html", metavar="FILE", help="also write a report with charts")

@@ -11,33 +11,46 @@ LONG_DEAD = 3600.0  # past its stall limit, for a run that stopped before watchi
 ABANDONED = 3 * 86400.0
 
 
-def tick(run: Run, rules: Rules, now: float, process_alive: bool | None = None) -> bool:
-    """Call only straight after a look at the run. Returns whether anything changed."""
-    now = max(now, run.pulse.progress_at)
-    overdue = run.pulse.overdue(rules.stall, now)
-    changed = run.abandoned != (abandoned := not run.ended and overdue > ABANDONED)
-    run.abandoned = abandoned
+def tick(
+    run: Run,
+    rules: Rules,
+    now: float,
+    *,
+    looked_at: float | None = None,
+    process_alive: bool | None = None,
+) -> bool:
+    """Returns whether anything changed.
 
-    watching = rules.stall.enabled and not run.ended
-    death: Fault | None = None
-    silence: Fault | None = None
+    Silence counts only up to `looked_at`, when a sweep last made sure of it. Without that, a stall
+    can end but not begin.
+    """
+    pulse, ledger = run.pulse, run.ledger
+    overdue = pulse.overdue(rules.stall, looked_at or pulse.progress_at)
+    was_abandoned = run.abandoned
+    if looked_at:
+        run.abandoned = not run.ended and overdue > ABANDONED
+
+    faults: dict[str, Fault | None] = {DIED: None, "stall": None}
     interrupted = run.seen.ending is Ending.INTERRUPTED
-    was_dead, was_silent = run.ledger.open_for(DIED), run.ledger.open_for("stall")
-    if watching and was_dead and run.pulse.progress_at <= was_dead.opened_at:
-        death = was_dead.incident.fault
-    elif watching and was_silent and run.pulse.progress_at <= was_silent.opened_at:
-        silence = was_silent.incident.fault  # only progress ends it, and a later death is no news
-    elif watching and run.seen.process and process_alive is False and not interrupted:
-        death = stall.died(run.seen.process)
-    elif watching and overdue > 0:
-        silence = stall.stalled(run.pulse, now, interrupted=interrupted, process_alive=process_alive)
+    stalled = run.stalled
+    if run.ended or not rules.stall.enabled:
+        pass
+    elif stalled and pulse.progress_at <= stalled.opened_at:
+        # Only progress ends it, and that a hung process has since died is no news.
+        faults[stalled.incident.cause] = stalled.incident.fault
+    elif run.seen.process and process_alive is False and not interrupted:
+        faults[DIED] = stall.died(run.seen.process)
+    elif overdue > 0:
+        faults["stall"] = stall.stalled(pulse, now, interrupted=interrupted, alive=process_alive)
+    faults["unreadable"] = _bad_file(run, rules, now)
 
-    for cause, fault in ((DIED, death), ("stall", silence), ("unreadable", _bad_file(run, rules, now))):
-        changed |= run.ledger.report(cause, fault, now, run.seen.step)
-    return changed
+    news = [ledger.report(cause, fault, now, run.seen.step) for cause, fault in faults.items()]
+    return any(news) or run.abandoned != was_abandoned
 
 
-def meet(run: Run, rules: Rules, watching_since: float, now: float, process_alive: bool | None) -> None:
+def meet(
+    run: Run, rules: Rules, watching_since: float, now: float, process_alive: bool | None
+) -> None:
     """On first sight: what was over before watching began is nobody's news."""
     if run.pulse.alive_at >= watching_since:
         return
@@ -54,6 +67,12 @@ def shift(run: Run, seconds: float) -> None:
     if run.problem_since is not None:
         run.problem_since += seconds
     run.ledger.shift(seconds)
+
+
+def excuse(run: Run, seconds: float, now: float) -> None:
+    """The run's storage was away for so long. That time does not count towards a new stall."""
+    if not run.stalled:
+        run.pulse.progress_at = min(now, run.pulse.progress_at + seconds)
 
 
 def _bad_file(run: Run, rules: Rules, now: float) -> Fault | None:

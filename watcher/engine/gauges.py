@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct, field
 
 from watcher.engine.curves import Curves
+from watcher.engine.history import contained
 from watcher.incidents.ledger import Ledger
 from watcher.model.observation import Checkpoint
 from watcher.model.rows import Row
@@ -14,11 +15,12 @@ from watcher.rules.throughput_drop import ThroughputDrop
 
 
 class Gauges(Struct):
-    """The same rules as judge the log, fed with rows that watcher makes up from what it measures."""
+    """The same rules as judge the log, fed with rows made from what watcher measures."""
 
     saves: ThroughputDrop = field(default_factory=lambda: ThroughputDrop(coarse=True))
     memory: MemoryCeiling = field(default_factory=MemoryCeiling)
     curves: Curves = field(default_factory=Curves)
+    failures: dict[str, str] = {}
 
     def time_saves(
         self, saves: Sequence[Checkpoint], context: Context, ledger: Ledger, now: float
@@ -33,6 +35,6 @@ class Gauges(Struct):
         self, rule: Rule, rows: list[Row], context: Context, ledger: Ledger, now: float
     ) -> None:
         context.plotted = {}
-        for verdict in rule.judge(rows, context):
+        for verdict in contained(rule, rows, context, self.failures):
             ledger.report(verdict.cause, verdict.fault, now, rows[verdict.index].step)
         self.curves.extend((), context.plotted, ())

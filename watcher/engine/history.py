@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from operator import attrgetter
 
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 
 from watcher.engine.curves import Curves
 from watcher.incidents.lifecycle import Book
@@ -29,8 +29,8 @@ class RowRules(Struct):
     memory_ceiling: MemoryCeiling = field(default_factory=MemoryCeiling)
     custom_rules: CustomRules = field(default_factory=CustomRules)
 
-    def named(self) -> list[tuple[str, Rule]]:
-        return [(name, getattr(self, name)) for name in self.__struct_fields__]
+    def all(self) -> tuple[Rule, ...]:
+        return structs.astuple(self)
 
 
 class History(Struct):
@@ -46,12 +46,8 @@ class History(Struct):
     def feed(self, rows: Sequence[Row], context: Context) -> None:
         context.plotted = {}
         verdicts: list[Verdict] = []
-        for name, rule in self.rules.named():
-            try:
-                verdicts.extend(rule.judge(rows, context))
-            except Exception as error:  # one broken rule must not blind the others
-                self.failures[name] = f"{type(error).__name__}: {error}"
-                setattr(self.rules, name, type(rule)())
+        for rule in self.rules.all():
+            verdicts += contained(rule, rows, context, self.failures)
         for verdict in sorted(verdicts, key=attrgetter("index")):
             self.book.apply(verdict.cause, verdict.fault, rows[verdict.index].step)
         self.curves.extend(rows, context.plotted, self.book.incidents)
@@ -64,8 +60,18 @@ class History(Struct):
 
     def blind(self, context: Context) -> dict[str, str]:
         reasons = {}
-        for _, rule in self.rules.named():
+        for rule in self.rules.all():
             reasons.update(rule.blind(context))
-        for name, error in self.failures.items():
-            reasons[name] = f"the rule failed and started afresh ({error}); please report this bug"
         return reasons
+
+
+def contained(
+    rule: Rule, rows: Sequence[Row], context: Context, failures: dict[str, str]
+) -> list[Verdict]:
+    """A rule that raises keeps the verdicts it gave, and blinds no other."""
+    verdicts: list[Verdict] = []
+    try:
+        verdicts.extend(rule.judge(rows, context))
+    except Exception as error:
+        failures[type(rule).__name__] = f"{type(error).__name__}: {error}"
+    return verdicts

@@ -6,9 +6,10 @@ from msgspec import Struct, field, structs
 
 from watcher.engine.gauges import Gauges
 from watcher.engine.history import History
-from watcher.incidents.ledger import REMEMBERED, Ledger
+from watcher.incidents.ledger import REMEMBERED, Entry, Ledger
+from watcher.incidents.wording import DIED
 from watcher.model.codec import pack, unpack
-from watcher.model.incident import Incident
+from watcher.model.incident import Fault, Incident, Severity
 from watcher.model.observation import Checkpoint, Ending, Observation, Rewind
 from watcher.model.rows import Memory, Row
 from watcher.rules import stall
@@ -28,6 +29,7 @@ class Run(Struct, kw_only=True):
     settled: bytes = b""  # the History up to the newest checkpoint
     live: bytes = b""  # the same with the live rows on top, if there are any
     packed_gauges: bytes = b""
+    loss_step: int = 0  # of the latest loss; a checkpoint after it is only presumed healthy
     last_save: Checkpoint | None = None
     problem_since: float | None = None
     blind: dict[str, str] = {}
@@ -42,6 +44,10 @@ class Run(Struct, kw_only=True):
     @property
     def active(self) -> bool:
         return not (self.ended or self.dormant or self.abandoned)
+
+    @property
+    def stalled(self) -> Entry | None:
+        return self.ledger.open_for(DIED) or self.ledger.open_for("stall")
 
     @property
     def incidents(self) -> list[Incident]:
@@ -88,6 +94,8 @@ class Run(Struct, kw_only=True):
         self._feel_pulse(found, saves, history, now, moved, as_it_happened)
         self._note_problem(found, now)
 
+        losses = history.curves.named.get("loss")
+        self.loss_step = losses.recent[-1][0] if losses else 0
         self.last_save = saves[-1] if saves else self.last_save
         self.seen = structs.replace(found, rows=[], live_rows=[])
         if went_back or not self.ended:
@@ -96,6 +104,21 @@ class Run(Struct, kw_only=True):
             self.dormant = self.abandoned = False
         self.blind = history.blind(context)
         self._see_by_gauges(gauges, context, history.clocked)
+        guessing = self.pulse.least == stall.UNKNOWN_RHYTHM and context.rules.stall.after is None
+        if guessing and context.rules.stall.enabled and not self.ended:
+            self.blind["stall"] = stall.NO_RHYTHM
+        self.report_failures(history.failures | gauges.failures, now)
+
+    def report_failures(self, failures: dict[str, str], now: float) -> None:
+        """Watcher's own bugs are incidents too, or its silence could not be trusted."""
+        causes = "; ".join(f"{part} raised {error}" for part, error in failures.items())
+        fault = Fault(
+            rule="internal_error",
+            severity=Severity.WARNING,
+            message=f"Watcher could not judge all of this run: {causes}.",
+            advice="Faults may be missed here. Please report this as a bug in watcher.",
+        )
+        self.ledger.report(fault.rule, fault if failures else None, now, self.seen.step)
 
     def weigh(self, memory: tuple[Memory, ...], context: Context, now: float) -> None:
         """Take in what the probes attribute to this run."""
@@ -206,7 +229,7 @@ class Run(Struct, kw_only=True):
 
     def _see_by_gauges(self, gauges: Gauges, context: Context, clocked: bool) -> None:
         kinds = {curve.kind for curve in gauges.curves.named.values()}
-        if not clocked and not gauges.saves.blind(context):
+        if not clocked and gauges.saves.measured:
             self.blind.pop("throughput_drop", None)
         if "memory" in kinds and not gauges.memory.blind(context):
             self.blind.pop("memory_ceiling", None)

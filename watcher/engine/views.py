@@ -9,6 +9,9 @@ from watcher.model.curve import STEP_RATE, Chart, Point, Span
 from watcher.model.incident import Incident, Severity
 from watcher.model.observation import Checkpoint, Ending
 from watcher.model.status import IncidentRecord, Phase, RunDetail, RunStatus
+from watcher.model.text import number
+from watcher.rules.eval_regression import direction
+from watcher.settings import EvalSettings
 
 _KIND_ORDER = ("loss", "eval", "speed", "memory", "other")
 _SPARKLINE_POINTS = 48
@@ -85,6 +88,23 @@ class View:
             checkpoints=self.run.seen.checkpoints,
         )
 
+    def results(self, settings: EvalSettings) -> list[tuple[str, str]]:
+        """The final value of the loss and each eval metric, and the best where that is known."""
+        results: list[tuple[str, str]] = []
+        for name, curve in self.curves.items():
+            goal = settings.metrics.get(name) or direction(name)
+            best = {"min": curve.lowest, "max": curve.highest}.get(goal)
+            final = number(curve.recent[-1][1])
+            if curve.kind == "loss":
+                results.insert(0, ("Final loss", final))
+            elif curve.kind == "eval" and best:
+                results.append((name, f"final {final}, best {number(best[1])} at step {best[0]}"))
+            elif curve.kind == "eval":
+                results.append((name, f"final {final}"))
+        if self.run.seen.best_checkpoint:
+            results.append(("Best checkpoint", self.run.seen.best_checkpoint))
+        return results
+
     def overview(self, metric: str) -> Chart | None:
         if metric not in self.curves:
             return None
@@ -103,6 +123,13 @@ class View:
             points = curve.recent if curve.recent[0][0] <= incident.step else curve.overview
         return self._chart(metric, points, [incident], incident)
 
+    def latest(self, incident: Incident) -> Chart | None:
+        """How the incident's metric stands now."""
+        metric = self._chart_of(incident)
+        if metric not in self.curves:
+            return None
+        return self._chart(metric, self.curves[metric].recent, [incident], incident)
+
     def _chart_of(self, incident: Incident) -> str:
         metric = incident.fault.metric or ""
         return metric if metric in self.curves else "loss"
@@ -117,7 +144,12 @@ class View:
             kind=self.curves[metric].kind if metric in self.curves else "other",
             points=points,
             incidents=[
-                Span(each.fault.rule, each.step, each.end_step, each.fault.severity is Severity.CRITICAL)
+                Span(
+                    each.fault.rule,
+                    each.step,
+                    each.end_step,
+                    each.fault.severity is Severity.CRITICAL,
+                )
                 for each in marked
             ],
             checkpoint_steps=sorted({each.step for each in self.run.seen.checkpoints}),
@@ -133,8 +165,6 @@ class View:
             return "finished" if run.seen.ending is Ending.FINISHED else "stopped early"
         if run.abandoned:
             return "abandoned"
-        if run.ledger.open_for(DIED):
-            return "died"
-        if run.ledger.open_for("stall"):
-            return "stalled"
+        if run.stalled:
+            return "died" if run.stalled.incident.cause == DIED else "stalled"
         return "interrupted" if run.seen.ending else "running"

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from watcher.model.incident import Incident
 from watcher.model.observation import Checkpoint
 
-_DAMAGING = ("non_finite", "loss_spike", "loss_divergence")
+DAMAGING = ("non_finite", "loss_spike", "loss_divergence")
 
 
 def newest_sound(
     checkpoints: Sequence[Checkpoint], incidents: Sequence[Incident], until: int | None = None
 ) -> Checkpoint | None:
     """The newest checkpoint that was not saved while the weights were in trouble."""
-    damaging = [each for each in incidents if each.fault.rule in _DAMAGING]
+    damaging = [each for each in incidents if each.fault.rule in DAMAGING]
     sound = [
         checkpoint
         for checkpoint in checkpoints
@@ -31,8 +31,10 @@ def before(
     return newest_sound(checkpoints, incidents, incident.step if good_step is None else good_step)
 
 
-def to_resume(checkpoints: Sequence[Checkpoint], incidents: Sequence[Incident]) -> Checkpoint | None:
-    """For the run as it is now: the best one after an eval regression, else the newest sound one."""
+def to_resume(
+    checkpoints: Sequence[Checkpoint], incidents: Sequence[Incident]
+) -> Checkpoint | None:
+    """For the run as it is now: the best after an eval regression, else the newest sound one."""
     for incident in incidents:
         if incident.is_open and incident.fault.rule == "eval_regression":
             return before(incident, checkpoints, incidents) or newest_sound(checkpoints, incidents)

@@ -31,9 +31,9 @@ class Book(Struct):
             self.incidents.append(Incident(cause, fault, step))
 
     def prune(self, keep: int) -> None:
-        self.incidents = [
-            each for each in self.incidents[:-keep] if each.is_open
-        ] + self.incidents[-keep:]
+        self.incidents = [each for each in self.incidents[:-keep] if each.is_open] + self.incidents[
+            -keep:
+        ]
 
     def _release_held(self, step: int) -> None:
         held, self.held = self.held, {}

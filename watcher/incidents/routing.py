@@ -10,7 +10,7 @@ from watcher.model.incident import Severity
 from watcher.model.message import Kind
 from watcher.model.status import Silence
 
-# A rule explains those of a higher rank that coincide with it, so they need no message of their own.
+# A rule explains those of a higher rank that coincide with it, so those need no message.
 _RANK = {"non_finite": 0, "loss_divergence": 1, "loss_spike": 1, "eval_regression": 2}
 _EVERY_RULE = "*"
 
@@ -55,7 +55,9 @@ def muted_rules(silences: Sequence[Silence], *names: str) -> set[str]:
         for silence in silences
         for glob in [silence.run_glob.rstrip("/")]
         for name in names
-        if f"/{name}".endswith(f"/{glob}") or fnmatchcase(name, glob) or fnmatchcase(name, f"*/{glob}")
+        if f"/{name}".endswith(f"/{glob}")
+        or fnmatchcase(name, glob)
+        or fnmatchcase(name, f"*/{glob}")
     }
 
 

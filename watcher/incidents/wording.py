@@ -130,7 +130,7 @@ def _message(
         summary=printable(summary),
         facts=[(printable(label), printable(text)) for label, text in facts],
         advice=printable(advice),
-        sparkline=_captioned_sparkline(chart) if chart else "",
+        sparkline=_captioned_sparkline(chart, kind) if chart else "",
         chart=chart,
         created_at=now,
         earlier=earlier,
@@ -198,9 +198,9 @@ def _way_back(resume: Checkpoint | None, needs_action: bool) -> Facts:
     return facts
 
 
-def _captioned_sparkline(chart: Chart) -> str:
+def _captioned_sparkline(chart: Chart, kind: Kind) -> str:
     points = chart.points
-    if chart.incidents:
+    if kind in (Kind.OPENED, Kind.PASSED):
         onset = sum(step < chart.incidents[0].step for step, _ in points)
         points = points[: onset + _SPARKLINE_AFTER_ONSET][-_SPARKLINE_POINTS:]
     if len(points) < 2:

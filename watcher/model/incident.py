@@ -19,6 +19,8 @@ RULE_NAMES = (
     "unreadable",
     "finished",
 )
+# What watcher reports about itself. These have no settings, but can be silenced.
+OWN_RULE_NAMES = ("action", "delivery", "internal_error", "keep_last_good", "state")
 
 
 @total_ordering

@@ -15,6 +15,10 @@ UNSEEN_EVALUATION = 3600.0  # a sidecar log is silent during one, however long i
 UNKNOWN_RHYTHM = 12 * 3600.0
 # A hung job can go on writing logs, so other files put a stall off, but not for ever.
 LONGEST_POSTPONEMENT = 6 * 3600.0
+NO_RHYTHM = (
+    f"one checkpoint gives no rhythm, so a stall counts only after {duration(UNKNOWN_RHYTHM)};"
+    " set rules.stall.after, or add WatcherCallback"
+)
 _GAPS_KEPT = 9
 
 
@@ -46,7 +50,7 @@ class Pulse(Struct):
         return now - alive_at - self.limit(settings)
 
 
-def stalled(pulse: Pulse, now: float, *, interrupted: bool, process_alive: bool | None) -> Fault:
+def stalled(pulse: Pulse, now: float, *, interrupted: bool, alive: bool | None) -> Fault:
     silence = now - pulse.progress_at
     usual = median_high(pulse.gaps) if pulse.gaps else None
     message = f"No progress for {duration(silence)}"
@@ -54,7 +58,7 @@ def stalled(pulse: Pulse, now: float, *, interrupted: bool, process_alive: bool 
     if interrupted:
         message += " The run was told to stop, saved, and has not been resumed."
         advice = "It was probably preempted: check the queue, or start it again."
-    elif process_alive:
+    elif alive:
         message += " The process is still there, so it is hung."
         advice = "`py-spy dump --pid PID` shows where; suspect the data loader or a collective."
     else:

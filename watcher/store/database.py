@@ -140,7 +140,10 @@ class Database:
             with contextlib.suppress(OSError):
                 os.replace(self.path + suffix, aside + suffix)
         for table in _WORTH_SALVAGING if os.path.exists(aside) else ():
-            with contextlib.suppress(sqlite3.Error), contextlib.closing(sqlite3.connect(aside)) as old:
+            with (
+                contextlib.suppress(sqlite3.Error),
+                contextlib.closing(sqlite3.connect(aside)) as old,
+            ):
                 for row in old.execute(f"SELECT * FROM {table}"):
                     marks = ", ".join("?" * len(row))
                     self._connection.execute(f"INSERT INTO {table} VALUES ({marks})", row)

@@ -21,7 +21,8 @@ class Concern(Struct):
     """Something other than a run that can have incidents: a root, a filesystem, the host."""
 
     path: str
-    watch: str | None = None  # whose destinations hear of it; None: all
+    since: float
+    watches: list[str] = []  # whose destinations hear of it; none: all destinations
     ledger: Ledger = field(default_factory=Ledger)
 
 
@@ -29,7 +30,9 @@ class Memo(Struct, kw_only=True):
     """What the daemon remembers besides its runs."""
 
     watching_since: dict[str, float] = {}  # by watched path
-    roots: dict[str, dict[str, int]] = {}  # by watched path: each root that was seen, and its device
+    roots: dict[
+        str, dict[str, int]
+    ] = {}  # by watched path: each root that was seen, and its device
     concerns: dict[str, Concern] = {}
 
 

@@ -34,7 +34,9 @@ ORPHANED_MAIL_KEPT = 30 * 86400.0  # for a destination that has left the config
 class Store:
     """An `Outbox` and a `Fleet`. Only the daemon locks the folder; a reader creates nothing."""
 
-    def __init__(self, state_dir: str, role: Literal["daemon", "writer", "reader"] = "daemon") -> None:
+    def __init__(
+        self, state_dir: str, role: Literal["daemon", "writer", "reader"] = "daemon"
+    ) -> None:
         self._state_dir = state_dir = os.fspath(state_dir)
         self._lock = lock.acquire(state_dir) if role == "daemon" else None
         if role == "writer":
@@ -207,7 +209,9 @@ def _statements(changes: Changes) -> Iterator[Statement]:
             yield "REPLACE INTO statuses VALUES (?, ?)", [os.fsencode(path), pack(status)]
         else:
             yield "DELETE FROM statuses WHERE path = ?", [os.fsencode(path)]
-    upsert = "INSERT INTO incidents VALUES (NULL, ?1, ?2) ON CONFLICT (key) DO UPDATE SET record = ?2"
+    upsert = (
+        "INSERT INTO incidents VALUES (NULL, ?1, ?2) ON CONFLICT (key) DO UPDATE SET record = ?2"
+    )
     for key, incident in changes.incidents.items():
         yield upsert, [os.fsencode(key), pack(incident)]
     for destination, message in changes.messages:

@@ -1,0 +1,114 @@
+"""`watcher check`."""
+
+import argparse
+import gc
+import os
+import sys
+from collections.abc import Iterable
+
+from watcher.cli.judging import judge
+from watcher.engine.run import Run
+from watcher.engine.views import View, run_record
+from watcher.model import strict_json
+from watcher.model.incident import Severity
+from watcher.model.status import RunDetail
+from watcher.model.text import printable
+from watcher.sources.discovery import RunFiles, find_targets
+from watcher.sources.errors import Unreadable
+
+JSON_FIELDS = (
+    "run",
+    "rule",
+    "severity",
+    "step",
+    "end_step",
+    "metric",
+    "value",
+    "message",
+    "last_good_checkpoint",
+)
+_LARGE_TREE = 20
+
+Target = tuple[RunFiles, str]  # with the path that it was found under
+
+
+def run(args: argparse.Namespace) -> int:
+    settings = None
+    if args.config:
+        from watcher.config.load import load_config
+
+        settings = load_config(args.config, secrets=False)
+    gc.disable()  # rows make no cycles, and collecting among 100,000 of them is pure cost
+    targets, failed = _find(args.paths)
+    details: list[RunDetail] = []
+    alarming = False
+    for files, under in _with_progress(targets):
+        judged = judge(files, under, settings)
+        seen = judged.seen
+        for note in [*seen.notes, *filter(None, [seen.saving and seen.problem])]:
+            _say(f"note: {note}")
+        if seen.problem and not (seen.saving and judged.settled + judged.live):
+            _say(f"error: {seen.problem}")
+            failed = True
+            if not judged.settled + judged.live:
+                continue
+        alarming |= any(each.fault.severity >= Severity.WARNING for each in judged.incidents)
+        if args.format == "json":
+            _print_json(judged)
+        if args.format == "text" or args.html:
+            details.append(View(judged).detail())
+    gc.enable()
+    if args.format == "text" and details:
+        from watcher.cli.report import print_report
+
+        print_report(details)
+    if args.html:
+        failed |= not _write_html(args.html, details)
+    return 2 if failed else int(alarming)
+
+
+def _find(paths: list[str]) -> tuple[list[Target], bool]:
+    targets: dict[RunFiles, str] = {}
+    failed = False
+    for path in paths:
+        try:
+            for files in find_targets(path):
+                targets.setdefault(files, os.path.abspath(path))
+        except Unreadable as error:
+            _say(f"error: {error}")
+            failed = True
+    return list(targets.items()), failed
+
+
+def _with_progress(targets: list[Target]) -> Iterable[Target]:
+    if len(targets) < _LARGE_TREE or not sys.stderr.isatty():
+        yield from targets
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, redirect_stdout=sys.stdout.isatty()) as bar:
+        yield from bar.track(targets, description="Checking runs")
+
+
+def _print_json(judged: Run) -> None:
+    for entry in sorted(judged.ledger.entries, key=lambda entry: entry.incident.step):
+        record = run_record(judged, entry)
+        print(strict_json.dumps({name: getattr(record, name) for name in JSON_FIELDS}))
+
+
+def _write_html(path: str, details: list[RunDetail]) -> bool:
+    from watcher.web.report import render_report
+
+    try:
+        with open(path, "w", encoding="utf-8", errors="backslashreplace") as file:
+            file.write(render_report(details))
+    except OSError as error:
+        _say(f"error: cannot write {path}: {error.strerror}")
+        return False
+    return True
+
+
+def _say(text: str) -> None:
+    print(printable(text), file=sys.stderr)

@@ -1,0 +1,50 @@
+"""`watcher --config` and `watcher watch`."""
+
+import argparse
+import contextlib
+import sys
+from collections.abc import Callable
+from functools import partial
+
+from watcher.config.load import load_config, settings_for_folders
+from watcher.daemon import logs
+from watcher.daemon.loop import Daemon
+from watcher.daemon.services import ListenError
+from watcher.model.message import Kind, Message
+from watcher.settings import Settings
+
+
+def run(args: argparse.Namespace) -> int:
+    logs.configure()
+    if args.command is None:
+        return serve(Daemon(partial(load_config, args.config)))
+    load: Callable[[], Settings] = partial(settings_for_folders, args.folders, args.notify)
+    # There is nothing to reload, so a hang-up means what it usually does: the terminal is gone.
+    return serve(Daemon(load, show), reload_on_hangup=False)
+
+
+def serve(daemon: Daemon, *, reload_on_hangup: bool = True) -> int:
+    try:
+        daemon.run(reload_on_hangup=reload_on_hangup)
+    except ListenError as error:
+        print(error, file=sys.stderr)
+        return 2
+    return 0
+
+
+def show(message: Message) -> None:
+    from watcher.cli.terminal import STYLES, Terminal
+
+    good = message.kind in (Kind.RESOLVED, Kind.FINISHED)
+    with contextlib.suppress(OSError, SystemExit):  # rich exits at a closed pipe; alerts go on
+        terminal = Terminal()
+        terminal.line()
+        terminal.line((message.title, STYLES["good" if good else message.severity.value]))
+        terminal.paragraph(message.summary, indent=2)
+        if message.sparkline:
+            terminal.line(message.sparkline, indent=2)
+        for label, text in message.facts:
+            terminal.line((f"{label}: ", "dim"), text, indent=2)
+        if message.advice:
+            terminal.paragraph(("Try: ", "dim"), message.advice, indent=2)
+        sys.stdout.flush()

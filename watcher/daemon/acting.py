@@ -1,0 +1,188 @@
+"""Decides on the opt-in actions, and carries them out away from the main loop."""
+
+import hashlib
+import os
+import threading
+from collections.abc import Callable
+from functools import partial
+from queue import SimpleQueue
+
+import structlog
+
+from watcher.actions.command import run_command
+from watcher.actions.errors import ActionError, CheckpointGoneError
+from watcher.actions.keep import keep, release
+from watcher.actions.stop import request_stop
+from watcher.daemon.reports import Acted, Inbox
+from watcher.engine.run import Run
+from watcher.engine.views import good_before, run_record
+from watcher.incidents import last_good
+from watcher.incidents.ledger import Entry
+from watcher.model.codec import pack
+from watcher.model.incident import Fault, Severity
+from watcher.model.observation import Checkpoint
+from watcher.model.status import IncidentRecord
+from watcher.settings import Command, Settings, Watch
+
+_KEEP = "keep_last_good"
+_WORTH_GOING_BACK = (*last_good.DAMAGING, "eval_regression")
+_COMMANDS_AT_ONCE = 8  # a full disk can break a thousand runs in one sweep
+
+Job = Callable[[], None]
+
+log = structlog.get_logger()
+
+
+class Actions:
+    def __init__(self, inbox: Inbox, settings: Settings) -> None:
+        self.settings = settings
+        self._inbox = inbox
+        self._due: list[tuple[str | None, Job]] = []
+        self._lanes: dict[str | None, SimpleQueue[Job]] = {}
+        self._pinned: dict[str, list[Checkpoint]] = {}
+
+    def consider(self, run: Run, watch: Watch) -> None:
+        if watch.keep_last_good:
+            self._pin(run, watch)
+        elif run.ledger.open_for(_KEEP):
+            self._inbox.put(Acted(path=run.path, entry=None, action=_KEEP, outcome="Turned off."))
+        for entry in [] if run.dormant else run.ledger.open_entries():
+            rule = entry.incident.fault.rule
+            if rule in watch.stop and "stop" not in entry.actions and not run.ended:
+                self._stop(run, watch, entry)
+            for command in watch.command:
+                if rule in command.rules and _key(command) not in entry.actions:
+                    text = self._command(command, run_record(run, entry), entry.id)
+                    entry.actions[_key(command)] = text
+
+    def on_finish(self, run: Run, watch: Watch) -> list[str]:
+        good = last_good.to_resume(run.seen.checkpoints, run.incidents)
+        finish = IncidentRecord(
+            run=run.path,
+            rule="finished",
+            severity=Severity.INFO,
+            step=run.seen.step,
+            end_step=run.seen.step,
+            metric=None,
+            value=None,
+            message=f"Training ended at step {run.seen.step}.",
+            last_good_checkpoint=good.path if good else None,
+        )
+        commands = [command for command in watch.command if finish.rule in command.rules]
+        return [self._command(command, finish, None) for command in commands]
+
+    def launch(self) -> None:
+        """Call once the decisions are committed: a crash may skip an action, never repeat it."""
+        due, self._due = self._due, []
+        for lane, job in due:
+            if lane not in self._lanes:
+                self._lanes[lane] = jobs = SimpleQueue[Job]()
+                for _ in range(1 if lane else _COMMANDS_AT_ONCE):
+                    threading.Thread(target=_work, args=[jobs], name="action", daemon=True).start()
+            self._lanes[lane].put(job)
+
+    def note(self, run: Run, report: Acted, now: float) -> bool:
+        """Record how an action went. Returns whether its failure needs a message of its own."""
+        (log.warning if report.failed else log.info)("action", run=run.path, outcome=report.outcome)
+        if report.action == _KEEP:
+            fault = Fault(
+                rule=_KEEP,
+                severity=Severity.WARNING,
+                message=report.outcome,
+                advice="Rotation can delete the last good checkpoint; raise `save_total_limit`.",
+            )
+            run.ledger.report(_KEEP, fault if report.failed else None, now, run.seen.step)
+            return False
+        for entry in run.ledger.entries:
+            if entry.id == report.entry:
+                entry.actions[report.action] = report.outcome
+        return report.failed
+
+    def forget(self, path: str) -> None:
+        self._pinned.pop(path, None)
+
+    def _pin(self, run: Run, watch: Watch) -> None:
+        checkpoints = run.seen.checkpoints
+        troubles = [
+            e for e in run.ledger.open_entries() if e.incident.fault.rule in _WORTH_GOING_BACK
+        ]
+        if run.ended and not troubles:
+            if self._pinned.pop(run.path, None) or any(each.kept for each in checkpoints):
+                self._queue(watch.path, run.path, None, _KEEP, partial(_release, run.path))
+            return
+        named = [(entry, good_before(run, entry.incident)) for entry in troubles]
+        for entry, good in named:
+            if good and good.kept:
+                entry.actions[_KEEP] = f"Kept the checkpoint of step {good.step} from rotation."
+        newest = last_good.newest_sound(checkpoints, run.incidents)
+        proven = last_good.newest_sound(checkpoints, run.incidents, run.loss_step)
+        wanted = {each for each in (*(good for _, good in named), proven, newest) if each}
+        loose = sorted((each for each in wanted if not each.kept), key=lambda each: each.step)
+        protect = [each.path for each in wanted if each.kept]
+        if loose and not run.dormant:
+            for checkpoint in loose:
+                if checkpoint not in self._pinned.get(run.path, ()):
+                    work = partial(_keep, run.path, checkpoint, protect)
+                    self._queue(watch.path, run.path, None, _KEEP, work)
+            self._pinned[run.path] = loose
+
+    def _stop(self, run: Run, watch: Watch, entry: Entry) -> None:
+        process = run.seen.process
+        if process is None:
+            entry.actions["stop"] = "Could not stop the run: it does not use WatcherCallback."
+            return
+        entry.actions["stop"] = asked = "Asked the run to stop."
+        path, reason = run.path, entry.incident.fault.rule
+
+        def work() -> str:
+            request_stop(path, process, reason)
+            return asked
+
+        self._queue(watch.path, path, entry.id, "stop", work)
+
+    def _command(self, command: Command, incident: IncidentRecord, entry: int | None) -> str:
+        settings = self.settings
+        secrets = [each.url for each in (*settings.destinations, settings.heartbeat) if each]
+        secrets += [settings.http.token] if settings.http and settings.http.token else []
+        work = partial(run_command, command, incident, [each.reveal() for each in secrets])
+        self._queue(None, incident.run, entry, _key(command), work)
+        return f"Started the command {os.path.basename(command.run[0])}."
+
+    def _queue(
+        self, lane: str | None, path: str, entry: int | None, action: str, work: Callable[[], str]
+    ) -> None:
+        """File work goes in order in its watched path's lane; commands share the lane `None`."""
+
+        def job() -> None:
+            try:
+                outcome, failed = work(), False
+            except CheckpointGoneError:
+                return  # rotated away, so a newer one is on its way
+            except ActionError as error:
+                outcome, failed = str(error), True
+            except Exception as error:
+                outcome, failed = f"The action raised {type(error).__name__}: {error}", True
+            self._inbox.put(
+                Acted(path=path, entry=entry, action=action, outcome=outcome, failed=failed)
+            )
+
+        self._due.append((lane, job))
+
+
+def _work(jobs: SimpleQueue[Job]) -> None:
+    while True:
+        jobs.get()()
+
+
+def _key(command: Command) -> str:
+    """A digest, since the arguments may hold a secret."""
+    return "command " + hashlib.sha256(pack(command.run)).hexdigest()[:12]
+
+
+def _keep(run: str, checkpoint: Checkpoint, protect: list[str]) -> str:
+    return f"Kept {keep(run, checkpoint, protect)}."
+
+
+def _release(run: str) -> str:
+    release(run)
+    return "Released the kept checkpoints."

@@ -1,0 +1,127 @@
+"""The main loop: the clock, signals, reload, and telling systemd."""
+
+import signal
+import time
+from collections.abc import Callable
+from queue import Empty
+
+import structlog
+from msgspec import structs
+
+from watcher import __version__
+from watcher.config.errors import ConfigError
+from watcher.daemon import systemd
+from watcher.daemon.reports import Inbox, Order
+from watcher.daemon.services import ListenError, Services
+from watcher.daemon.supervisor import Supervisor
+from watcher.model.message import Message
+from watcher.settings import Settings
+from watcher.store.store import Store
+
+_ROUND = 1.0
+_BATCH_SECONDS = 0.2  # reports that are already waiting share one commit
+_CLOCK_JUMP = 2.0
+
+log = structlog.get_logger()
+
+
+class Daemon:
+    def __init__(
+        self, load: Callable[[], Settings], show: Callable[[Message], None] | None = None
+    ) -> None:
+        """`load` is called again at each reload. `show` is given every message, once."""
+        self._load = load
+        self._show = show
+        self._inbox = Inbox()
+
+    def stop(self) -> None:
+        """Safe from any thread."""
+        self._inbox.put(Order.STOP)
+
+    def run(self, *, reload_on_hangup: bool = True) -> None:
+        """Until stopped. Raises ConfigError, StateError or ListenError if it cannot start."""
+        signal.signal(signal.SIGTERM, lambda *_: self.stop())
+        signal.signal(signal.SIGINT, lambda *_: self.stop())
+        if reload_on_hangup:
+            signal.signal(signal.SIGHUP, lambda *_: self._inbox.put(Order.RELOAD))
+        self._settings = settings = self._load()
+        with Store(settings.state_dir) as store:
+            self._supervisor = Supervisor(store, settings, self._inbox, self._show)
+            self._services = Services(store, self._supervisor.post.firing)
+            try:
+                self._apply(settings, "started")
+                self._loop()
+            finally:
+                systemd.notify("STOPPING=1")
+                self._supervisor.stop()
+                self._services.stop()
+        log.info("stopped")
+
+    def _apply(self, settings: Settings, event: str) -> None:
+        self._services.apply(settings)
+        self._settings = settings
+        self._supervisor.start(settings, time.time())
+        self._supervisor.look_around(time.time())
+        self._commit()
+        systemd.notify("READY=1")
+        log.info(
+            event,
+            version=__version__,
+            watch=[watch.path for watch in settings.watch],
+            destinations=[each.name for each in settings.destinations],
+        )
+
+    def _loop(self) -> None:
+        period = min(_ROUND, systemd.watchdog_period() or _ROUND)
+        self._offset, self._awake_at = time.time() - time.monotonic(), time.monotonic()
+        round_at = 0.0
+        while True:
+            order = self._take_reports(until=round_at)
+            if time.monotonic() >= round_at:
+                round_at = time.monotonic() + period
+                self._supervisor.look_around(self._now())
+                systemd.notify("WATCHDOG=1")
+            self._commit()
+            if order is Order.STOP:
+                return
+            if order is Order.RELOAD:
+                self._reload()
+
+    def _take_reports(self, until: float) -> Order | None:
+        try:
+            report = self._inbox.get(timeout=max(0.0, until - time.monotonic()))
+            deadline = time.monotonic() + _BATCH_SECONDS
+            while not isinstance(report, Order):
+                self._supervisor.take(report, self._now())
+                if time.monotonic() > deadline:
+                    return None
+                report = self._inbox.get_nowait()
+        except Empty:
+            return None
+        return report
+
+    def _now(self) -> float:
+        """The wall clock, once its jumps are allowed for. A suspend looks like a jump forward."""
+        monotonic, now = time.monotonic(), time.time()
+        jump, self._offset = now - monotonic - self._offset, now - monotonic
+        if abs(jump) > _CLOCK_JUMP:
+            log.warning("the clock jumped, or the machine slept", seconds=round(jump))
+            self._supervisor.shift(jump)
+        if monotonic - self._awake_at > _ROUND + _CLOCK_JUMP:
+            self._supervisor.excuse_scanners()
+        self._awake_at = monotonic
+        return now
+
+    def _commit(self) -> None:
+        if self._supervisor.commit():
+            self._services.new_mail()
+
+    def _reload(self) -> None:
+        try:
+            settings = self._load()
+            if settings.state_dir != self._settings.state_dir:
+                log.warning("a new state_dir takes effect only at a restart")
+                settings = structs.replace(settings, state_dir=self._settings.state_dir)
+            self._apply(settings, "reloaded")
+        except (ConfigError, ListenError) as error:
+            log.error("reload failed; keeping the old config", problems=str(error).split("\n"))

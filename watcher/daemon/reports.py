@@ -1,0 +1,60 @@
+"""What other threads tell the main loop. They never touch a run's state themselves."""
+
+from collections.abc import Callable
+from enum import Enum
+from queue import SimpleQueue
+
+from msgspec import Struct
+
+from watcher.model.disk import Disk
+from watcher.model.observation import Observation, Process
+from watcher.sources.probes import Readings
+
+
+class Looked(Struct, kw_only=True):
+    """A run's files have changed."""
+
+    watch: str
+    path: str
+    found_as: str
+    found: Observation
+    cursor: bytes
+    from_start: bool  # read with no cursor
+    as_it_happened: bool  # this scanner had seen the run before
+    process_alive: bool | None
+
+
+class Swept(Struct, kw_only=True):
+    """Every run under a watched path has been looked at, so its silence means something."""
+
+    watch: str
+    began: float  # monotonic
+    runs: frozenset[str]
+    roots: dict[str, int]  # with their devices
+    lost: dict[str, str]  # folder: why it cannot be read
+    absent: bool  # the watched path does not exist at all
+    alive: dict[str, tuple[Process, bool | None]]  # probed before the files were read
+    disks: dict[str, Disk]
+
+
+class Scanned(Struct):
+    """A scanner's report. `taken` lets it go on, and says whether the report still counts."""
+
+    report: Looked | Swept
+    taken: Callable[[], bool]
+
+
+class Acted(Struct, kw_only=True):
+    path: str
+    entry: int | None
+    action: str
+    outcome: str
+    failed: bool = False
+
+
+class Order(Enum):
+    STOP = "stop"
+    RELOAD = "reload"
+
+
+Inbox = SimpleQueue[Scanned | Readings | Acted | Order]

@@ -1,0 +1,214 @@
+"""The main loop's care of runs: judge what the scanners found, act, tell, and store."""
+
+import hashlib
+from collections.abc import Callable
+from functools import cache, partial
+
+import structlog
+
+from watcher import __version__
+from watcher.daemon.acting import Actions
+from watcher.daemon.post import Post
+from watcher.daemon.reports import Acted, Looked, Swept
+from watcher.daemon.territory import name_of
+from watcher.engine import clock
+from watcher.engine.run import Run
+from watcher.engine.views import View, run_record
+from watcher.incidents import last_good, wording
+from watcher.incidents.routing import Audience, Notice
+from watcher.model.codec import pack
+from watcher.model.incident import Severity
+from watcher.model.message import Message
+from watcher.model.observation import Observation
+from watcher.model.rows import Memory
+from watcher.rules.base import Context
+from watcher.settings import Watch
+from watcher.store.records import RunRecord
+
+MISSING_RUN_KEPT = 7 * 86400.0  # so that a folder that comes back repeats no message
+
+log = structlog.get_logger()
+
+
+class Runs:
+    def __init__(self, records: list[RunRecord], post: Post, actions: Actions) -> None:
+        self.records = {record.run.path: record for record in records}
+        self.active: dict[str, Observation] = {  # read by the threads that probe
+            path: record.run.seen for path, record in self.records.items() if record.run.active
+        }
+        self._post = post
+        self._actions = actions
+        self._blind_logged: dict[str, list[str]] = {}
+
+    def cursors(self, watches: dict[str, Watch]) -> dict[str, bytes]:
+        """A run with no cursor is read from its start, and so judged by today's rules."""
+        return {
+            path: record.cursor
+            for path, record in self.records.items()
+            if record.watch in watches and record.judged_with == _fingerprint(watches[record.watch])
+        }
+
+    def looked(self, report: Looked, watch: Watch, watching_since: float, now: float) -> None:
+        known = self.records.get(report.path)
+        record = known or RunRecord(run=Run(path=report.path, name=""), watch="", found_as="")
+        self.records[report.path] = record
+        run, found = record.run, report.found
+        record.watch, record.found_as, record.missing_since = watch.path, report.found_as, None
+        run.name = name_of(report.found_as, watch.path)
+        run.observe(
+            found,
+            _context(watch),
+            now,
+            as_it_happened=report.as_it_happened,
+            rejudging=known is not None and report.from_start,
+        )
+        record.cursor, record.judged_with = report.cursor, _fingerprint(watch)
+        if known is None:
+            clock.meet(run, watch.rules, watching_since, now, report.process_alive)
+        clock.tick(run, watch.rules, now)
+        self._log_sight(run)
+        self._settle(record, watch, now, changed=True)
+
+    def failed(self, path: str, watch: Watch, error: Exception, now: float) -> bool:
+        """Start the run's history afresh. Returns whether it is worth reading again at once."""
+        record = self.records[path]
+        run, first_time = record.run, bool(record.judged_with)
+        run.settled = run.live = run.packed_gauges = record.cursor = b""
+        record.judged_with = ""
+        if not first_time:
+            run.report_failures({"the engine": f"{type(error).__name__}: {error}"}, now)
+            self._settle(record, watch, now, changed=True)
+        return first_time
+
+    def swept(
+        self, record: RunRecord, report: Swept, watch: Watch, began: float, now: float
+    ) -> None:
+        run = record.run
+        process, alive = report.alive.get(run.path, (None, None))
+        alive = alive if process == run.seen.process else None
+        changed = clock.tick(run, watch.rules, now, looked_at=began, process_alive=alive)
+        self._settle(record, watch, now, changed=changed)
+
+    def weighed(
+        self, record: RunRecord, watch: Watch, memory: tuple[Memory, ...], now: float
+    ) -> None:
+        record.run.weigh(memory, _context(watch), now)
+        self._settle(record, watch, now, changed=True)
+
+    def acted(self, record: RunRecord, watch: Watch, report: Acted, now: float) -> None:
+        run = record.run
+        if self._actions.note(run, report, now):
+            audience = self._audience(record, watch, now)
+            names = [each.name for each in audience.wanting("action", Severity.WARNING)]
+            subject = self._subject(run)
+            message = wording.notice_message(
+                subject, "action", "action failed", report.outcome, now
+            )
+            self._post.send(names, message)
+        self._settle(record, watch, now, changed=True)
+
+    def missing(self, record: RunRecord, now: float, *, root_lost: bool) -> bool:
+        """A folder that is gone is not a stall. Returns whether the run is now forgotten."""
+        run, changes = record.run, self._post.changes
+        self.active.pop(run.path, None)
+        if root_lost:
+            return False
+        if record.missing_since is None:
+            record.missing_since = now
+            changes.runs.append(record)
+            changes.statuses[run.path] = None
+            self._post.stop_firing(run.path)
+        if now - record.missing_since < MISSING_RUN_KEPT:
+            return False
+        for entry in run.ledger.open_entries():
+            run.ledger.drop(entry, "the run's folder is gone", run.seen.step, now)
+        self._post.file(run.path, run.ledger, now, partial(run_record, run))
+        del self.records[run.path]
+        self._blind_logged.pop(run.path, None)
+        self._actions.forget(run.path)
+        changes.forgotten.append(run.path)
+        return True
+
+    def shift(self, seconds: float) -> None:
+        for record in self.records.values():
+            clock.shift(record.run, seconds)
+        self._post.changes.runs += self.records.values()
+
+    def store_all(self) -> None:
+        for path, record in self.records.items():
+            self._post.changes.runs.append(record)
+            if record.missing_since is None:
+                self._post.changes.statuses[path] = View(record.run).status()
+
+    def _settle(self, record: RunRecord, watch: Watch, now: float, *, changed: bool) -> None:
+        run, post = record.run, self._post
+        if not changed and not (run.active and run.ledger.open_entries()):
+            return  # else a silence may have ended, or a reminder be due
+        if run.active:
+            self.active[run.path] = run.seen
+        else:
+            self.active.pop(run.path, None)
+        view = cache(partial(View, run))
+        word = partial(self._word, run, view, now)
+        audience = self._audience(record, watch, now)
+        if changed:
+            self._actions.consider(run, watch)
+            post.file(run.path, run.ledger, now, partial(run_record, run))
+        changed |= post.announce(run.ledger, audience, now, word)
+        if run.ended and not run.finish_told:
+            run.finish_told = True
+            self._announce_finish(run, view(), watch, audience, now)
+        if changed:
+            run.ledger.prune()
+            post.keep_firing(run.path, [] if run.abandoned else run.ledger.open_entries(), word)
+            post.changes.runs.append(record)
+            post.changes.statuses[run.path] = view().status()
+
+    def _audience(self, record: RunRecord, watch: Watch, now: float) -> Audience:
+        run = record.run
+        if run.dormant:
+            return Audience()
+        return self._post.audience(watch, (run.path, record.found_as), now, remind=run.active)
+
+    def _subject(self, run: Run) -> wording.Subject:
+        seen = run.seen
+        host = seen.process.host if seen.process else self._post.host
+        return wording.Subject(run.path, run.name, host, seen.step, seen.max_steps)
+
+    def _word(self, run: Run, view: Callable[[], View], now: float, notice: Notice) -> Message:
+        incident, checkpoints = notice.entry.incident, run.seen.checkpoints
+        if incident.fault.good_step is None:  # the weights are fine, so lose as little as can be
+            resume = last_good.newest_sound(checkpoints, run.incidents)
+        else:
+            resume = last_good.before(incident, checkpoints, run.incidents)
+        chart = view().latest(incident) if notice.earlier else view().close_up(incident)
+        return wording.incident_message(notice, self._subject(run), now, resume, chart)
+
+    def _announce_finish(
+        self, run: Run, view: View, watch: Watch, audience: Audience, now: float
+    ) -> None:
+        if run.dormant or run.seen.ending is None:
+            return
+        results = view.results(watch.rules.eval_regression)
+        results += [("Action", text) for text in self._actions.on_finish(run, watch)]
+        still_open = [entry.incident for entry in run.ledger.open_entries()]
+        message = wording.finish_message(
+            self._subject(run), run.seen.ending, results, still_open, view.overview("loss"), now
+        )
+        if watch.rules.finished.enabled:
+            self._post.send(audience.of_finish(), message)
+
+    def _log_sight(self, run: Run) -> None:
+        logged = self._blind_logged.get(run.path)
+        if run.active and logged != list(run.blind):
+            self._blind_logged[run.path] = list(run.blind)
+            notes = {"notes": run.seen.notes} if run.seen.notes else {}
+            log.info("watching", run=run.path, step=run.seen.step, blind=run.blind, **notes)
+
+
+def _context(watch: Watch) -> Context:
+    return Context(rules=watch.rules, custom_rules=watch.custom_rules)
+
+
+def _fingerprint(watch: Watch) -> str:
+    return hashlib.sha256(pack((__version__, watch.rules, watch.custom_rules))).hexdigest()[:16]

@@ -1,0 +1,227 @@
+"""A thread for each watched path does all its file I/O, so a mount that hangs holds up no other."""
+
+import os
+import re
+import threading
+import time
+from collections.abc import Sequence
+from queue import Empty, SimpleQueue
+
+import structlog
+from msgspec import Struct
+
+from watcher.daemon.reports import Inbox, Looked, Scanned, Swept
+from watcher.daemon.territory import is_under, watch_for
+from watcher.model.codec import pack, unpack
+from watcher.model.disk import Disk
+from watcher.model.observation import CALLBACK_LOG, STATE_FILE, Observation
+from watcher.settings import Watch
+from watcher.sources.discovery import Finder, RunFiles
+from watcher.sources.events import FileEvents
+from watcher.sources.probes import Probes, disk_usage
+from watcher.sources.run_reader import Cursor, read_run
+
+_LOGS = (STATE_FILE, CALLBACK_LOG, "trainer_log.jsonl", "logging.jsonl")
+_CHECKPOINT = re.compile(r"(tmp-)?checkpoint-\d+")
+_REPORTS_AHEAD = 8  # bounds the rows in memory when the main loop is the slower
+_FIRST_RETRY, _LAST_RETRY = 0.05, 60.0
+_SWEEP_SPACING = 3  # early sweeps take at most a quarter of the time
+_EVENT_SPACING = 0.05  # a log that gains a line every millisecond is read in batches
+
+log = structlog.get_logger()
+
+
+class Shared(Struct):
+    """What the scanners of one config have in common. Single dict operations need no lock."""
+
+    watches: Sequence[Watch]
+    interval: float
+    inbox: Inbox
+    probes: Probes
+    cursors: dict[str, bytes]
+    claims: dict[str, str]  # run: watched path; symlinks can lead several to one run
+    active: dict[str, Observation]  # kept by the main loop: the runs worth probing
+
+
+class Scanner(threading.Thread):
+    def __init__(self, watch: Watch, shared: Shared) -> None:
+        super().__init__(name="scanner", daemon=True)
+        self._watch = watch
+        self._shared = shared
+        self._finder = Finder(watch.path)
+        self._wakes: SimpleQueue[str | None] = SimpleQueue()
+        self._events = FileEvents(_LOGS, self._wakes.put)
+        self._room = threading.Semaphore(_REPORTS_AHEAD)
+        self._stopping = threading.Event()
+        self._seen: dict[str, RunFiles] = {}
+        self._foreign: set[str] = set()
+        self._retries: dict[str, tuple[float, float]] = {}  # run: when, and the wait before that
+        self._sweep_at = 0.0
+        self._earliest_sweep = 0.0
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._wakes.put(None)
+
+    def read_again(self, path: str) -> None:
+        self._retries[path] = (0.0, _LAST_RETRY)
+        self._wakes.put(os.path.join(path, STATE_FILE))
+
+    def run(self) -> None:
+        while not self._stopping.is_set():
+            try:
+                if time.monotonic() >= self._sweep_at:
+                    self._sweep()
+                self._attend_to(self._wait())
+            except Exception:  # if it lasts, the lack of reports raises an alert
+                log.exception("sweep failed", watch=self._watch.path)
+                self._stopping.wait(self._shared.interval)
+        self._events.close()
+
+    def _wait(self) -> set[str]:
+        """Sleep until something is due. Returns the runs that deserve a look."""
+        due = min([self._sweep_at, *(at for at, _ in self._retries.copy().values())])
+        folders = set()
+        try:
+            woken = self._wakes.get(timeout=max(0.0, due - time.monotonic()))
+            while True:
+                folder = _run_folder(woken) if woken else ""
+                if folder in self._seen:
+                    folders.add(folder)
+                elif folder not in self._foreign:
+                    self._sweep_at = min(self._sweep_at, self._earliest_sweep)
+                woken = self._wakes.get_nowait()
+        except Empty:
+            now = time.monotonic()
+        return folders | {path for path, (at, _) in self._retries.copy().items() if at <= now}
+
+    def _attend_to(self, paths: set[str]) -> None:
+        for path in paths:
+            known = self._seen.get(path)
+            files = self._finder.look(known.found_as) if known else None
+            if files and files.run == path:
+                self._read(files)
+            else:
+                self._retries.pop(path, None)
+        if paths:
+            self._stopping.wait(_EVENT_SPACING)
+
+    def _sweep(self) -> None:
+        shared, began = self._shared, time.monotonic()
+        # First, so that a process that ends cleanly in between is not taken for dead.
+        alive = {
+            path: (seen.process, shared.probes.is_alive(seen.process))
+            for path, seen in self._active()
+            if seen.process
+        }
+        sweep = self._finder.sweep()
+        cost = time.monotonic() - began
+        self._earliest_sweep = began + cost + max(_EVENT_SPACING, _SWEEP_SPACING * cost)
+        self._sweep_at = max(began + shared.interval, began + 2 * cost)
+
+        mine = {path: files for path, files in sweep.runs.items() if self._owns(files)}
+        self._foreign = sweep.runs.keys() - mine.keys()
+        for path in self._seen.keys() - mine.keys():
+            del self._seen[path]
+            shared.claims.pop(path, None)
+        linked = [path for path, files in mine.items() if path != files.found_as]
+        outside = [path for path in linked if not any(is_under(path, r) for r in sweep.roots)]
+        if self._events.follow([*sweep.roots, *outside]):
+            self._sweep_at = self._earliest_sweep  # for what changed before events were on
+        for files in mine.values():
+            self._read(files)
+        self._report(
+            Swept(
+                watch=self._watch.path,
+                began=began,
+                runs=frozenset(mine),
+                roots=_devices(sweep.roots),
+                lost=sweep.lost,
+                absent=not sweep.roots and not os.path.lexists(self._watch.path),
+                alive=alive,
+                disks=self._disks() if self._watch.rules.disk_space.enabled else {},
+            )
+        )
+
+    def _active(self) -> list[tuple[str, Observation]]:
+        return [item for item in self._shared.active.copy().items() if item[0] in self._seen]
+
+    def _disks(self) -> dict[str, Disk]:
+        return {
+            path: disk
+            for path, seen in self._active()
+            if seen.checkpoints and (disk := disk_usage(path, seen.checkpoints[-1]))
+        }
+
+    def _owns(self, files: RunFiles) -> bool:
+        if files.run in self._seen:
+            return True
+        if watch_for(files.found_as, self._shared.watches) not in (self._watch, None):
+            return False
+        return self._shared.claims.setdefault(files.run, self._watch.path) == self._watch.path
+
+    def _read(self, files: RunFiles) -> None:
+        path, known = files.run, self._seen.get(files.run)
+        retry = self._retries.get(path)
+        if files == known and not (retry and retry[0] <= time.monotonic()):
+            return
+        if self._stopping.is_set():
+            return
+        cursor = self._cursor(path)
+        try:
+            found, moved_on = read_run(files, cursor)
+            packed = pack(moved_on)
+        except Exception as error:  # a bug in a reader must cost only this run
+            log.exception("could not read a run", run=path)
+            found = Observation(problem=f"reading {path} raised {type(error).__name__}: {error}")
+            packed = self._shared.cursors.get(path, b"")
+        self._seen[path], self._shared.cursors[path] = files, packed
+        self._retries.pop(path, None)
+        if found.problem and not found.saving:  # likely a write in progress; its end may be silent
+            wait = min(2 * retry[1], _LAST_RETRY) if retry and files == known else _FIRST_RETRY
+            self._retries[path] = (time.monotonic() + wait, wait)
+        self._report(
+            Looked(
+                watch=self._watch.path,
+                path=path,
+                found_as=files.found_as,
+                found=found,
+                cursor=packed,
+                from_start=cursor is None,
+                as_it_happened=known is not None,
+                process_alive=self._shared.probes.is_alive(found.process)
+                if found.process
+                else None,
+            )
+        )
+
+    def _cursor(self, path: str) -> Cursor | None:
+        try:
+            return unpack(self._shared.cursors[path], Cursor)
+        except (KeyError, ValueError):
+            return None
+
+    def _report(self, report: Looked | Swept) -> None:
+        while not self._stopping.is_set():
+            if self._room.acquire(timeout=1):
+                self._shared.inbox.put(Scanned(report, self._taken))
+                return
+
+    def _taken(self) -> bool:
+        self._room.release()
+        return not self._stopping.is_set()
+
+
+def _run_folder(file: str) -> str:
+    folder = os.path.dirname(file)
+    return os.path.dirname(folder) if _CHECKPOINT.fullmatch(os.path.basename(folder)) else folder
+
+
+def _devices(roots: Sequence[str]) -> dict[str, int]:
+    devices = {}
+    for root in roots:
+        try:
+            devices[root] = os.stat(root).st_dev
+        except OSError:
+            continue
+    return devices

@@ -1,0 +1,79 @@
+"""The threads that face outwards: delivery, the heartbeat and the web page."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+from watcher.delivery.couriers import Couriers
+from watcher.model.message import Message
+from watcher.settings import Http, Settings
+from watcher.store.store import Store
+
+_LAST_MESSAGES = 3.0  # seconds that a stop waits for messages in flight
+
+
+class ListenError(Exception):
+    """The status page's address cannot be had."""
+
+
+class _Stoppable(Protocol):
+    def stop(self) -> None: ...
+
+
+class Services:
+    def __init__(self, store: Store, firing: Callable[[str], list[Message]]) -> None:
+        self._store = store
+        self._firing = firing
+        self._settings = Settings(watch=(), state_dir="")
+        self._couriers = Couriers((), store, firing)
+        self._pinger: _Stoppable | None = None
+        self._server: _Stoppable | None = None
+
+    def apply(self, settings: Settings) -> None:
+        """Raises ListenError, and then changes nothing."""
+        if settings.http != self._settings.http:
+            try:
+                self._serve(settings.http)
+            except ListenError:
+                self._serve(self._settings.http)
+                raise
+        self._couriers.stop(0)
+        self._couriers = Couriers(settings.destinations, self._store, self._firing)
+        self._couriers.start()
+        if self._pinger:
+            self._pinger.stop()
+            self._pinger = None
+        if settings.heartbeat:
+            from watcher.delivery.heartbeat import Pinger
+
+            self._pinger = pinger = Pinger(settings.heartbeat, self._healthy)
+            pinger.start()
+        self._settings = settings
+
+    def new_mail(self) -> None:
+        self._couriers.wake()
+
+    def stop(self) -> None:
+        for service in filter(None, (self._pinger, self._server)):
+            service.stop()
+        self._couriers.stop(_LAST_MESSAGES)
+
+    def _healthy(self) -> bool:
+        health = self._store.health()
+        return health.ok and health.swept_at is not None
+
+    def _serve(self, http: Http | None) -> None:
+        if self._server:
+            self._server.stop()
+            self._server = None
+        if http:
+            from watcher.web.server import StatusServer
+
+            server = StatusServer(http, self._store)
+            try:
+                server.start()
+            except OSError as error:
+                raise ListenError(
+                    f"cannot listen on {http.host}:{http.port}: {error.strerror or error};"
+                    " change `http.listen`"
+                ) from error
+            self._server = server

@@ -1,0 +1,221 @@
+"""The state that the main loop owns, and what each report does to it."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import structlog
+
+from watcher.daemon.acting import Actions
+from watcher.daemon.concerns import Concerns
+from watcher.daemon.host import Host, Prober
+from watcher.daemon.post import Post
+from watcher.daemon.reports import Acted, Inbox, Looked, Scanned, Swept
+from watcher.daemon.roots import Root
+from watcher.daemon.runs import Runs
+from watcher.daemon.scanner import Scanner, Shared
+from watcher.daemon.territory import watch_for
+from watcher.model.disk import Disk
+from watcher.model.message import Message
+from watcher.model.status import Health
+from watcher.settings import Settings, Watch
+from watcher.sources.probes import Probes, Readings
+from watcher.store.records import HealthReport, RunRecord
+from watcher.store.store import Store
+
+_HEALTH_EVERY = 10.0
+_STUCK_AFTER = 120.0
+_RETRY_DISK_EVERY = 5.0
+_TIDY_EVERY = 3600.0
+
+log = structlog.get_logger()
+
+
+class Supervisor:
+    def __init__(
+        self, store: Store, settings: Settings, inbox: Inbox, show: Callable[[Message], None] | None
+    ) -> None:
+        self.post = Post(store, settings, show)
+        self._store = store
+        self._inbox = inbox
+        self._started_at = time.time()
+        self._memo = store.memo()
+        self._actions = Actions(inbox, settings)
+        self._runs = Runs(store.records(), self.post, self._actions)
+        self._concerns = Concerns(self._memo, self.post)
+        self._host = Host(self.post.host, self._concerns)
+        self._watches: dict[str, Watch] = {}
+        self._roots: dict[str, Root] = {}
+        self._scanners: dict[str, Scanner] = {}
+        self._prober: Prober | None = None
+        self._cursors: dict[str, bytes] = {}
+        self._disks: dict[str, dict[str, Disk]] = {}  # by watched path, then run
+        self._health: tuple[object, ...] = ()
+        self._last: dict[str, float] = {}
+
+    def start(self, settings: Settings, now: float) -> None:
+        """Scanners start from the committed cursors, so a reload is as safe as a restart."""
+        self.stop()
+        memo, records = self._memo, self._runs.records
+        self.post.settings = self._actions.settings = settings
+        self._watches = watches = {watch.path: watch for watch in settings.watch}
+        memo.watching_since = {path: memo.watching_since.get(path, now) for path in watches}
+        memo.roots = {path: memo.roots.get(path, {}) for path in watches}
+        self.post.changes.memo = memo
+        self._roots = {
+            path: Root(watch, memo.roots[path], settings.scan_interval)
+            for path, watch in watches.items()
+        }
+        for key in set(self._concerns.keys("root ")) - {root.key for root in self._roots.values()}:
+            self._concerns.drop(key, "the path is no longer watched", now)
+        claims = {
+            path: record.watch
+            for path, record in records.items()
+            if (owner := watch_for(record.found_as, settings.watch)) and owner.path == record.watch
+        }
+        cursors = self._runs.cursors(watches)
+        self._cursors = {path: cursors[path] for path in cursors.keys() & claims.keys()}
+        self._disks, self._last = {}, {}
+        active, interval = self._runs.active, settings.scan_interval
+        shared = Shared(
+            settings.watch, interval, self._inbox, Probes(), self._cursors, claims, active
+        )
+        self._scanners = {path: Scanner(watch, shared) for path, watch in watches.items()}
+        self._prober = Prober(active, interval, self._inbox)
+        for thread in (*self._scanners.values(), self._prober):
+            thread.start()
+
+    def stop(self) -> None:
+        for thread in filter(None, (*self._scanners.values(), self._prober)):
+            thread.stop()
+
+    def take(self, report: Scanned | Readings | Acted, now: float) -> None:
+        if isinstance(report, Readings):
+            self._weighed(report, now)
+        elif isinstance(report, Acted):
+            for record, watch in self._watched(report.path):
+                with self._contained(record.run.path, watch, now):
+                    self._runs.acted(record, watch, report, now)
+        elif report.taken():
+            self._roots[report.report.watch].heard_at = time.monotonic()
+            if isinstance(report.report, Looked):
+                self._looked(report.report, now)
+            else:
+                self._swept(report.report, now)
+
+    def shift(self, seconds: float) -> None:
+        self._runs.shift(seconds)
+        self._concerns.shift(seconds)
+        self._last = {}
+
+    def excuse_scanners(self) -> None:
+        """The whole process was held up, so a scanner's silence says nothing of its mount."""
+        for root in self._roots.values():
+            root.heard_at = time.monotonic()
+
+    def look_around(self, now: float) -> None:
+        """The checks that go by the clock, about once a second."""
+        database, settings = self._store.database, self.post.settings
+        if database.unwritable and self._due("disk", _RETRY_DISK_EVERY):
+            database.return_to_disk()
+        while database.losses:
+            self._concerns.notify("state", "stored state was damaged", database.losses.pop(), now)
+            self._runs.store_all()
+            self.post.changes.memo = self._memo
+        names = [each.name for each in settings.destinations]
+        if self._due("tidy", _TIDY_EVERY):
+            self._store.tidy(names, now)
+            for record in list(self._runs.records.values()):
+                if record.watch not in self._watches:
+                    self._runs.missing(record, now, root_lost=False)
+        for root in self._roots.values():
+            root.judge(self._runs.records.values(), self._concerns, now)
+        destinations = self._store.destinations(names)
+        self._host.check_destinations({each.name: each for each in destinations}, now)
+        state_problem = self._host.check_state(database.path, database.unwritable, now)
+        self._concerns.settle(self._watches, now)
+
+        sweeps = [root.swept_at for root in self._roots.values()]
+        health = Health(
+            running=True,
+            host=self.post.host,
+            started_at=self._started_at,
+            swept_at=None if None in sweeps else min(filter(None, sweeps), default=now),
+            problems=list(
+                filter(None, (*(r.problem for r in self._roots.values()), state_problem))
+            ),
+            destinations=destinations,
+            incidents=self._concerns.open_incidents(),
+        )
+        gist = (health.swept_at is None, health.problems, len(health.incidents))
+        if self._due("health", _HEALTH_EVERY) or gist != self._health:
+            self._health = gist
+            self.post.changes.health = HealthReport(health, now + _STUCK_AFTER)
+
+    def commit(self) -> bool:
+        """Returns whether there is new mail."""
+        new_mail = self.post.commit()
+        self._actions.launch()
+        return new_mail
+
+    def _looked(self, report: Looked, now: float) -> None:
+        watch = self._watches[report.watch]
+        with self._contained(report.path, watch, now):
+            self._runs.looked(report, watch, self._memo.watching_since[watch.path], now)
+
+    def _swept(self, report: Swept, now: float) -> None:
+        watch, root = self._watches[report.watch], self._roots[report.watch]
+        records = [each for each in self._runs.records.values() if each.watch == watch.path]
+        known = dict(root.known)
+        root.swept(report, records, now)
+        root.forgive(records, now)
+        if root.known != known:
+            self.post.changes.memo = self._memo
+        began = now - (time.monotonic() - report.began)
+        for record in records:
+            path = record.run.path
+            if path in report.runs:
+                with self._contained(path, watch, now):
+                    self._runs.swept(record, report, watch, began, now)
+            elif self._runs.missing(record, now, root_lost=root.hides(record)):
+                self._cursors.pop(path, None)
+        self._disks[watch.path] = report.disks
+        writers = [
+            (record, owner, disk)
+            for disks in self._disks.values()
+            for path, disk in disks.items()
+            for record, owner in self._watched(path)
+            if record.run.active
+        ]
+        self._host.measure_disks(writers, now, complete=len(self._disks) == len(self._watches))
+
+    def _weighed(self, readings: Readings, now: float) -> None:
+        for path, memory in readings.by_run.items():
+            for record, watch in self._watched(path):
+                with self._contained(path, watch, now):
+                    self._runs.weighed(record, watch, memory, now)
+        if all(root.swept_at for root in self._roots.values()):
+            self._host.weigh(readings.host, self.post.settings.rules, now)
+
+    def _watched(self, path: str) -> list[tuple[RunRecord, Watch]]:
+        record = self._runs.records.get(path)
+        if record and record.missing_since is None and record.watch in self._watches:
+            return [(record, self._watches[record.watch])]
+        return []
+
+    @contextmanager
+    def _contained(self, path: str, watch: Watch, now: float) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            log.exception("judging a run failed", run=path)
+            self._cursors.pop(path, None)
+            if self._runs.failed(path, watch, error, now):
+                self._scanners[watch.path].read_again(path)
+
+    def _due(self, chore: str, every: float) -> bool:
+        monotonic = time.monotonic()
+        if chore in self._last and monotonic - self._last[chore] < every:
+            return False
+        self._last[chore] = monotonic
+        return True

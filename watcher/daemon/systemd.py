@@ -1,0 +1,21 @@
+"""The sd_notify protocol: one datagram to the socket that systemd names."""
+
+import contextlib
+import os
+import socket
+
+
+def notify(state: str) -> None:
+    address = os.environ.get("NOTIFY_SOCKET")
+    if not address:
+        return
+    with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender:
+        sender.setblocking(False)
+        sender.sendto(state.encode(), "\0" + address[1:] if address[0] == "@" else address)
+
+
+def watchdog_period() -> float | None:
+    """How often to say that the main loop is alive: well within the time that systemd allows."""
+    microseconds = os.environ.get("WATCHDOG_USEC", "")
+    for_us = os.environ.get("WATCHDOG_PID", str(os.getpid())) == str(os.getpid())
+    return int(microseconds) / 1e6 / 4 if microseconds.isdecimal() and for_us else None
