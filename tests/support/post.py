@@ -80,5 +80,5 @@ class Post:
 
     def close(self):
         for couriers in self._started:
-            couriers.stop(1)
+            couriers.stop(2)
         self.store.close()

@@ -38,7 +38,7 @@ def digest(messages: Sequence[Message], room: Room) -> Digest:
 
 
 def _entry(message: Message) -> list[str]:
-    resume = [f"{label}: {text}" for label, text in message.facts if label.startswith("Resume")]
+    resume = [text for label, text in message.facts if label.startswith("Resume")]
     return [printable(line) for line in (message.title, message.summary, *resume[:1]) if line]
 
 

@@ -20,7 +20,7 @@ from apprise.plugins.slack import CHANNEL_RE
 from watcher.delivery.failure import DeliveryError, from_exception, from_status, mute_library_logs
 from watcher.delivery.layout import PICTURE_NAME, Letter, Room
 
-_SLACK_TEXT_BYTES = 7500  # a margin under the 8,000 at which Slack cuts an attachment's text
+_SLACK_TEXT_BYTES = 7500  # well below Apprise's limit, lest Slack cut the end off a digest
 _READ_TIMEOUT = 15.0  # Apprise's 4 s would repeat each message to a server that is merely slow
 _UPLOAD_TIMEOUT = 4.0  # the next alert waits behind a picture
 _ERROR_IN_BODY = re.compile(r"""Response Details:\s+b'(?:.*"error": ?")?([a-z_]+)["']""")
