@@ -29,6 +29,10 @@ def test_the_scale_is_logarithmic_where_a_peak_would_flatten_the_rest(values, lo
     assert lay_out(chart(values)).log is log
 
 
+def test_a_speed_is_drawn_from_zero():
+    assert lay_out(chart([10.0, 10.2], kind="speed")).y_ticks[0].label == "0"
+
+
 def test_a_dead_loss_lies_on_the_floor_of_a_log_scale():
     layout = lay_out(chart([2.0, 1.0, 1.0, 900.0, 0.0]))
     assert layout.log

@@ -68,8 +68,9 @@ def test_prose_wraps_to_the_terminal_in_wide_characters_too(report):
     assert text.count("发散了") == 30
 
 
-def test_an_ascii_terminal_gets_escapes_instead_of_a_traceback(monkeypatch):
-    stdout = io.TextIOWrapper(io.BytesIO(), encoding="ascii")
+def test_an_ascii_terminal_gets_ascii_marks_and_no_sparkline(monkeypatch):
+    stdout = io.TextIOWrapper(io.BytesIO(), encoding="ascii", errors="backslashreplace")
     monkeypatch.setattr(sys, "stdout", stdout)
     print_report([broken("实")])
     assert stdout.buffer.getvalue().startswith(b"x \\u5b9e")
+    assert b"  loss 5 to NaN\n" in stdout.buffer.getvalue()

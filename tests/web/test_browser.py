@@ -66,7 +66,7 @@ def test_from_the_list_to_a_broken_run_behind_a_token(page):
         page.locator("a.row").first.click()
         paste = f'resume_from_checkpoint="/runs/{long}/checkpoint-150"'
         expect(page.locator(".paste")).to_have_text(paste)
-        expect(page.locator(".charts .curve")).to_be_visible()
+        expect(page.locator(".curve")).to_be_visible()
         expect(page.locator(".incident .band.critical")).to_be_visible()
         assert fits(page)
     assert all(url.startswith(f"http://127.0.0.1:{port}/") for url in page.requested)

@@ -1,7 +1,7 @@
 import subprocess
 import sys
 
-from tests.support.views import healthy, incident
+from tests.support.views import broken, healthy, incident
 from watcher.web.report import render_report
 
 
@@ -9,6 +9,10 @@ def test_an_incident_that_has_ended_is_reported_with_its_steps():
     report = render_report([healthy("a", [incident(rule="loss_spike", end_step=190)])])
     assert "steps 180 to 190, resolved" in report
     assert "<script" not in report
+
+
+def test_a_close_up_that_shows_the_whole_curve_is_not_repeated():
+    assert render_report([broken("a")]).count("<figure") == 1
 
 
 def test_no_runs_is_still_a_report():

@@ -4,7 +4,7 @@ import math
 from itertools import groupby
 from typing import Literal, NamedTuple
 
-from watcher.charts.scales import LogScale, StepScale, Tick, value_scale
+from watcher.charts.scales import LinearScale, LogScale, StepScale, Tick, value_scale
 from watcher.model.curve import Chart, Point, Span
 from watcher.model.text import number, printable
 
@@ -43,7 +43,9 @@ def lay_out(chart: Chart) -> Layout:
         return Layout(title, False, [], [], [], [], [], None, [])
     steps = _step_scale(chart)
     finite = [value for _, value in chart.points if math.isfinite(value)]
-    values = value_scale(finite or [0.0])
+    # From zero, a speed or a memory figure shows in proportion and its noise looks like noise.
+    from_zero = chart.kind in ("speed", "memory") or not finite
+    values = LinearScale([0.0, *finite]) if from_zero else value_scale(finite)
     stretches = [list(group) for _, group in groupby(chart.points, key=_is_finite)]
     gaps = [stretch for stretch in stretches if not _is_finite(stretch[0])]
     spans = [span for span in chart.incidents if _overlaps(span, steps)]

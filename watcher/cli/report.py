@@ -36,7 +36,7 @@ def _print_run(terminal: Terminal, detail: RunDetail) -> None:
         whole = next((chart.points for chart in detail.charts if chart.kind == "loss"), [])
         values = [value for _, value in whole] or [run.loss]
         bars = terminal.sparkline(values, 40)
-        ends = f" {number(values[0])} to {number(run.loss)}"
+        ends = f"{' ' if bars else ''}{number(values[0])} to {number(run.loss)}"
         terminal.paragraph("loss ", (bars, "blue"), ends, indent=2)
     if run.blind:
         terminal.paragraph((f"blind: {', '.join(sorted(run.blind))}", "dim"), indent=2, hang=2)

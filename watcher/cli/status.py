@@ -59,6 +59,8 @@ def _print_health(terminal: Terminal, health: Health, now: float) -> None:
     for incident in health.incidents:
         about = f" {incident.run}: {incident.message}"
         terminal.paragraph(severity_and_rule(incident), about, indent=2, hang=2)
+    if health.running and not health.destinations:
+        terminal.paragraph((wording.NO_DESTINATION, STYLES["warning"]), indent=2)
     for destination in health.destinations:
         style = "dim" if destination.failing_since is None else STYLES["critical"]
         state = wording.delivery(destination, now)
@@ -74,6 +76,7 @@ def _print_table(terminal: Terminal, runs: Sequence[RunStatus], now: float) -> N
         columns = zip(cells, _ALIGNMENT, widths, strict=True)
         return "".join(f"  {cell:{side}{width}}" for cell, side, width in columns).rstrip()
 
+    blind_everywhere = set.intersection(*(set(each.blind) for each in runs))  # said once, below
     names = [printable(each.name) for each in runs]
     room = terminal.width - _MARK_WIDTH - len(aligned(_HEADINGS))
     name_width = max([len("RUN"), *(width for width in map(cell_len, names) if width <= room)])
@@ -85,10 +88,10 @@ def _print_table(terminal: Terminal, runs: Sequence[RunStatus], now: float) -> N
         else:  # runs of a sweep may differ in any one character, so a name is never cut
             terminal.line(mark, (name, "bold"))
             terminal.line(aligned(cells), indent=_MARK_WIDTH + name_width)
-        for incident in each.incidents:
-            about = f" {wording.step_range(incident)}: {incident.message}"
+        for incident in wording.open_incidents(each):
+            about = f" {wording.step_range(incident)}"
             terminal.paragraph(severity_and_rule(incident), about, indent=4, hang=2)
-        if each.blind and each.state == "running":
+        if each.blind.keys() - blind_everywhere and each.state == "running":
             terminal.paragraph((f"blind: {', '.join(sorted(each.blind))}", "dim"), indent=4, hang=2)
 
 

@@ -1,7 +1,5 @@
 """Printing for people. Text is never read as markup, and control characters are spelled out."""
 
-import io
-import sys
 from collections.abc import Sequence
 
 from rich.console import Console
@@ -18,8 +16,6 @@ _WIDEST_PROSE = 100
 
 class Terminal:
     def __init__(self) -> None:
-        if isinstance(sys.stdout, io.TextIOWrapper):  # the locale may lack a name's script
-            sys.stdout.reconfigure(errors="backslashreplace")
         self._console = Console(highlight=False)
         self._unicode = self._console.encoding.startswith("utf")
         self.width = self._console.width
@@ -32,7 +28,9 @@ class Terminal:
         """Wrapped between words only, since a word may be a path."""
         width = min(self.width, _WIDEST_PROSE)
         line, has_words = Text(" " * indent), False
-        for word in _text(parts).split(" "):
+        text = _text(parts)
+        fits = indent + text.cell_len <= width  # splitting is slow, and a large tree has many lines
+        for word in [text] if fits else text.split(" "):
             if has_words and line.cell_len + 1 + word.cell_len > width:
                 self._console.print(line, soft_wrap=True)
                 line, has_words = Text(" " * (indent + hang)), False

@@ -41,6 +41,12 @@ def _incidents_of(detail: RunDetail, open: bool) -> list[tuple[IncidentRecord, C
     return sorted(chosen, key=lambda pair: (pair[0].severity, pair[0].step), reverse=True)
 
 
+def _other_charts(detail: RunDetail) -> list[Chart]:
+    """In a short run, an open incident's close-up is already the whole curve."""
+    shown = {repr(chart) for _, chart in _incidents_of(detail, open=True)}  # since NaN != NaN
+    return [chart for chart in detail.charts if repr(chart) not in shown]
+
+
 # Both are inline, which makes a page one file, and the policy lets in nothing but them.
 _STYLE, _SCRIPT = _asset("style.css"), _asset("refresh.js")
 POLICY = (
@@ -65,6 +71,7 @@ _templates.globals.update(
     number=text.number,
     duration=text.duration,
     incidents_of=_incidents_of,
+    other_charts=_other_charts,
     run_link=_run_link,
     lay_out=lay_out,
     plot=lambda layout: Markup(render_svg(layout)),

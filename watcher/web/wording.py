@@ -17,6 +17,8 @@ from watcher.model.status import (
 )
 from watcher.model.text import duration
 
+NO_DESTINATION = "Alerts go to the log only. Add a destination under notify."
+
 Tone = Literal["critical", "warning", "good", "idle"]
 _STATES_BY_CONCERN: tuple[Phase, ...] = (
     "died",
@@ -61,6 +63,10 @@ def worst_first(runs: Iterable[RunStatus]) -> list[RunStatus]:
     return sorted(
         runs, key=lambda run: (_rank(run_tone(run)), _STATES_BY_CONCERN.index(run.state), run.run)
     )
+
+
+def open_incidents(run: RunStatus) -> list[IncidentRecord]:
+    return sorted(run.incidents, key=lambda incident: incident.severity, reverse=True)
 
 
 def worst_history_first(details: Iterable[RunDetail]) -> list[RunDetail]:
@@ -121,7 +127,11 @@ def resume_argument(path: str) -> str:
 def fleet_summary(runs: Sequence[RunStatus]) -> str:
     states = Counter(run.state for run in runs)
     parts = [f"{states[state]:,} {state}" for state in _STATES_BY_CONCERN if states[state]]
-    return f"{count(len(runs), 'run')}: {', '.join(parts)}" if runs else "No runs found yet"
+    troubled = sum(bool(run.incidents) for run in runs)
+    trouble = f"; {troubled:,} with an open incident" if troubled else ""
+    return (
+        f"{count(len(runs), 'run')}: {', '.join(parts)}{trouble}" if runs else "No runs found yet"
+    )
 
 
 def check_summary(details: Sequence[RunDetail]) -> str:
