@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from watcher.model.rows import GIB, Memory, Row
 from watcher.sources.errors import BadFile
-from watcher.sources.steps import Cadence, Trail, guess_step
+from watcher.sources.steps import Cadence, Trail, guess_step, is_summary
 from watcher.sources.values import SMALL, numbers_of, whole
 
 MAX_KEYS = 10_000
@@ -59,11 +59,6 @@ _NOT_QUALITY = re.compile(
     re.IGNORECASE,
 )
 _NUMBER_TYPES = frozenset({int, float})
-
-
-def is_summary(values: Mapping[str, float]) -> bool:
-    """Whether this is the row that Trainer logs when `train()` returns."""
-    return "train_loss" in values and "loss" not in values and "learning_rate" not in values
 
 
 class _Plan(Struct, gc=False):

@@ -38,6 +38,23 @@ class StateFile:
             return earlier == self.fingerprint
         return xxh3_64_intdigest(self._history[: earlier.length]) == earlier.digest
 
+    def repeats(self, earlier: "StateFile") -> bool:
+        """Whether this history starts with that one, however each is laid out."""
+        if self.continues(earlier.fingerprint):
+            return True
+        if self._history[:16] == earlier._history[:16]:
+            return False
+        try:
+            entries = earlier.entries()
+            return repr(self.entries()[: len(entries)]) == repr(entries)  # NaN equals no NaN
+        except BadFile:
+            return False
+
+    def last_entry(self) -> dict[str, Any]:
+        """Empty unless it is flat."""
+        end = bytes(self._history[-_TRAILER_BYTES:])
+        return parse_object(end[end.rfind(b"{") :]) or {}
+
     def entries(self, after: int = 0) -> list[Any]:
         """The history past the length of a fingerprint that it continues."""
         if after:

@@ -1,4 +1,4 @@
-"""Recovers the step of a row that was logged without one."""
+"""Follows a history's steps, to recover that of a row that was logged without one."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,6 +7,11 @@ from msgspec import Struct
 
 from watcher.model.rows import Row
 from watcher.sources.values import MAX_STEP, number, whole
+
+
+def is_summary(values: Mapping[str, float]) -> bool:
+    """Whether this is the row that Trainer logs when `train()` returns."""
+    return "train_loss" in values and "loss" not in values and "learning_rate" not in values
 
 
 class Cadence(Struct, frozen=True):
@@ -33,6 +38,7 @@ class Trail(Struct):
     epoch: float | None = None
     loss_step: int = 0
     gap: int = 0  # between the last two training rows
+    summary_step: int | None = None  # unless training went on after it
     clock: str = ""
 
     def follow(self, rows: Sequence[Row]) -> None:
@@ -40,11 +46,16 @@ class Trail(Struct):
             return
         self.step, self.epoch = rows[-1].step, rows[-1].epoch
         steps: list[int] = []
+        summary_step = None
         for row in reversed(rows):
             if row.loss is not None:
                 steps.append(row.step)
                 if len(steps) == 2:
                     break
+            elif not steps and summary_step is None and is_summary(row.values):
+                summary_step = row.step
+        if steps or summary_step is not None:
+            self.summary_step = summary_step
         for step in reversed(steps):
             self.gap, self.loss_step = max(0, step - self.loss_step), step
 

@@ -1,0 +1,148 @@
+"""Joins a checkpoint's rows with those of a live log, and tells when they are not one history."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from enum import Enum
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from watcher.model.rows import Row
+from watcher.sources.live_log import Record, Tail
+from watcher.sources.saves import CLOSE_SECONDS, Save, same_loss
+from watcher.sources.steps import is_summary
+
+# A log that agrees with a checkpoint and runs ahead of it, yet is this much older, is from an
+# earlier run with the same seed.
+_RERUN_SECONDS = 600.0
+
+
+class Merged(Struct):
+    rows: list[Row]
+    live_rows: list[Row]
+    settled: Tail | None  # after the last line that `rows` accounts for
+    awaited: list[str]  # kinds of row at the checkpoint's step that the log has yet to show
+    agreeing: set[int]  # launches whose losses the checkpoint confirms
+    conflicting: set[int]  # and those that it contradicts
+
+
+class Outdated(Enum):
+    SAVE = "the checkpoint is from an attempt that the log has replaced"
+    LOG = "the log is from an earlier run"
+
+
+def kind(row: Row) -> str:
+    if row.loss is not None:
+        return "train"
+    if row.evals or row.eval_seconds:
+        return "eval"
+    if is_summary(row.values):
+        return "summary"
+    return "other" if row.values else "tick"
+
+
+def merge(saved: Sequence[Row], records: Sequence[Record], step: int) -> Merged:
+    """`saved` are the rows of a checkpoint taken at `step`."""
+    agreeing, conflicting = _compare(saved, records, step)
+    records = [record for record in records if record.after.launch not in conflicting]
+    unmatched: dict[int, list[int]] = defaultdict(list)
+    for index, record in enumerate(records):
+        unmatched[record.row.step].append(index)
+    timed = {record.row.step for record in records if record.row.seconds is not None}
+    twins = [_take_twin(row, unmatched.get(row.step, []), records) for row in saved]
+    matched = set(twins)
+
+    rows: list[Row] = []
+    done = 0
+
+    def settle(before_step: int, through: int) -> None:
+        nonlocal done
+        while done < len(records) and (done <= through or records[done].row.step < before_step):
+            if done not in matched:
+                rows.append(records[done].row)
+            done += 1
+
+    awaited = []
+    for row, twin in zip(saved, twins, strict=True):
+        settle(row.step, twin)
+        if twin >= 0:
+            rows.append(_joined(row, records[twin].row))
+            continue
+        # Its own clock is not the log's.
+        rows.append(replace(row, seconds=None) if row.step in timed else row)
+        if row.step == step:
+            awaited.append(kind(row))
+    settle(step, -1)
+    live_rows = [record.row for record in records[done:]]
+    settled = records[done - 1].after if done else None
+    return Merged(rows, live_rows, settled, sorted(set(awaited)), agreeing, conflicting)
+
+
+def outdated(
+    save: Save, tail: Tail, logged_at: float, *, agrees: bool, conflicts: bool
+) -> Outdated | None:
+    """Which of the two, if either, the other has left behind. The flags are of the last launch."""
+    log_is_newer = logged_at > save.written_at or (logged_at == save.written_at and tail.launch > 1)
+    if conflicts:
+        return Outdated.SAVE if log_is_newer else Outdated.LOG
+    if log_is_newer:
+        # Both times are the file system's, so the training host's clock may be off.
+        launched_later = tail.elapsed is not None and logged_at - tail.elapsed > save.written_at
+        behind = tail.step < (save.loss_step if agrees else save.step)
+        if behind and (launched_later or tail.reached > tail.step):
+            return Outdated.SAVE
+    elif tail.step > save.step:
+        allowed = _RERUN_SECONDS if agrees and not tail.ended else CLOSE_SECONDS
+        if save.written_at - logged_at > allowed:
+            return Outdated.LOG
+    return None
+
+
+def _compare(
+    saved: Sequence[Row], records: Sequence[Record], step: int
+) -> tuple[set[int], set[int]]:
+    losses: dict[int, list[float]] = defaultdict(list)
+    for row in saved:
+        if row.loss is not None:
+            losses[row.step].append(row.loss)
+    first = min(losses, default=math.inf)
+    agreeing, conflicting, unknown = set(), set(), set()
+    for record in records:
+        row, launch = record.row, record.after.launch
+        if row.loss is None or not first <= row.step <= step:
+            continue
+        if row.step not in losses:
+            unknown.add(launch)
+        elif any(same_loss(row.loss, loss) for loss in losses[row.step]):
+            agreeing.add(launch)
+        else:
+            conflicting.add(launch)
+    return agreeing - conflicting, conflicting | (unknown - agreeing)
+
+
+def _take_twin(row: Row, candidates: list[int], records: Sequence[Record]) -> int:
+    for index in candidates:
+        other = records[index].row
+        if kind(other) == kind(row) and (
+            row.loss is not None
+            or not (row.evals and other.evals)
+            or not row.evals.keys().isdisjoint(other.evals)
+        ):
+            candidates.remove(index)
+            return index
+    return -1
+
+
+def _joined(saved: Row, logged: Row) -> Row:
+    """The checkpoint's figures are the more exact; the log has the clock and the memory."""
+    row = replace(saved, values=logged.values | saved.values)
+    if logged.evals:
+        row.evals = logged.evals | (row.evals or {})
+    if logged.seconds is not None:
+        row.seconds = logged.seconds
+    for name in ("grad_norm", "epoch", "eval_seconds", "tokens", "rate"):
+        if getattr(row, name) is None:
+            setattr(row, name, getattr(logged, name))
+    row.memory = logged.memory or row.memory
+    return row

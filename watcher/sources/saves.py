@@ -1,0 +1,273 @@
+"""Which state file is a run's present one, and which checkpoints belong to its history."""
+
+import math
+import os
+import re
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from watcher.model.observation import STATE_FILE, Checkpoint, Ending
+from watcher.model.rows import Row
+from watcher.sources.dialects import Translator
+from watcher.sources.endings import ending_of_state
+from watcher.sources.errors import BadFile, cause
+from watcher.sources.kept import kept_checkpoints
+from watcher.sources.snapshot import UNNUMBERED, File, RunFiles, stamp_of
+from watcher.sources.state_file import Fingerprint, StateFile, open_state
+from watcher.sources.steps import Cadence, Trail
+from watcher.sources.values import number, whole
+
+# Files written closer together than this may have been copied, in any order. No relaunch is as
+# quick as the longer span, which applies to files that were not seen to arrive.
+CLOSE_SECONDS = 2.0
+_COPY_SECONDS = 120.0
+_BEST = re.compile(r"checkpoint-([0-9]{1,18})[/\\]*$")
+_WALL_CLOCK = ("_runtime", "(iter/s)")
+
+# Names no path, and is the same for a checkpoint and its hard-linked copy.
+Key = tuple[int, int, int]
+
+
+def key_of(file: File) -> Key:
+    return file.number, file.stamp[0], file.stamp[1]
+
+
+class Save(Struct):
+    """What the present state file said. It outlives the file, which rotation may delete."""
+
+    key: Key
+    changed: int
+    written_at: float
+    fingerprint: Fingerprint
+    trail: Trail
+    step: int
+    loss_step: int
+    max_steps: int | None
+    last_epoch: float | None  # that the run was heading for
+    ending: Ending | None
+    best_step: int | None
+    note: str | None
+
+
+class Known(Struct, frozen=True, array_like=True):
+    """The verdict on a state file, which holds until the file or the history is rewritten."""
+
+    key: Key
+    step: int = 0
+    belongs: bool = False
+    fault: str | None = None
+
+
+class Loaded(Struct):
+    file: File
+    state: StateFile
+    save: Save
+    rows: list[Row]  # all of them, unless it continues the earlier save
+    continues: bool
+
+
+def same_loss(one: float, other: float) -> bool:
+    """Equal but for the rounding of a log."""
+    both_nan = math.isnan(one) and math.isnan(other)
+    return both_nan or math.isclose(one, other, rel_tol=1e-6, abs_tol=6e-5)
+
+
+class Saves:
+    """The state files of one snapshot."""
+
+    def __init__(self, files: RunFiles, known: Iterable[Known]) -> None:
+        self._files = files
+        self.known = {each.key: each for each in known}
+        self._failures: dict[Key, str] = {}  # of the file system, so tried again next time
+        self._kept: list[tuple[Checkpoint, File | None]] = []
+        for copy in kept_checkpoints(files.run) if files.kept else []:
+            stamp = stamp_of(path := f"{copy.path}/{STATE_FILE}")
+            self._kept.append((copy, File(path, stamp, copy.step, True) if stamp else None))
+
+    def unseen(self, present: Save | None) -> list[File]:
+        return [
+            file
+            for file in self._files.states
+            if key_of(file) not in self.known
+            or (present and key_of(file) == present.key and file.stamp[2] != present.changed)
+        ]
+
+    def newest(
+        self, among: Sequence[File], rivals: Sequence[File], earlier: Save | None = None
+    ) -> Loaded | None:
+        """The most recently written readable file, or the rival that a copy put before it."""
+        for file in sorted(among, key=lambda file: (file.stamp[0], file.number), reverse=True):
+            while state := self._open(file):
+                best, state = self._climb(file, state, rivals)
+                try:
+                    return _load(best, state, earlier)
+                except BadFile as error:
+                    self.known[key_of(best)] = Known(key_of(best), fault=cause(error))
+        return None
+
+    def forget_verdicts(self) -> None:
+        self.known = {key: each for key, each in self.known.items() if each.fault}
+
+    def judge(self, save: Save | None, state: StateFile | None, history: list[Row] | None) -> None:
+        """Give each file without a verdict one. `history` is the whole of it, if at hand."""
+
+        @cache
+        def present() -> StateFile | None:
+            same = [file for file in self._files.states if save and key_of(file) == save.key]
+            return state or (self._open(same[0]) if same else None)
+
+        @cache
+        def losses() -> dict[int, float]:
+            opened = present() if history is None else None
+            return _losses(_rows(opened) if opened else history or [])
+
+        last_step = max(save.step if save else 0, history[-1].step if history else 0)
+        files = [*self._files.states, *(file for _, file in self._kept if file)]
+        for file in files:
+            key = key_of(file)
+            if save and key == save.key:
+                self.known[key] = Known(key, save.step, belongs=True)
+            elif key not in self.known and (other := self._open(file)):
+                try:
+                    self.known[key] = _verdict(file, other, last_step, present(), losses)
+                except BadFile as error:
+                    self.known[key] = Known(key, fault=cause(error))
+        self.known = {key: self.known[key] for key in map(key_of, files) if key in self.known}
+
+    def checkpoints(self) -> list[Checkpoint]:
+        found = [
+            Checkpoint(os.path.dirname(file.path), known.step, file.written_at)
+            for file in self._files.states
+            if file.in_checkpoint and (known := self.known.get(key_of(file))) and known.belongs
+        ]
+        found += [
+            copy
+            for copy, file in self._kept
+            if file is None or ((known := self.known.get(key_of(file))) and known.belongs)
+        ]
+        return sorted(found, key=lambda checkpoint: (checkpoint.step, not checkpoint.kept))
+
+    def faults(self) -> list[tuple[File, str]]:
+        """The files that cannot be read, newest first."""
+        files = sorted(self._files.states, key=lambda file: (file.stamp[0], file.number))
+        return [(file, fault) for file in reversed(files) if (fault := self._fault(key_of(file)))]
+
+    def _fault(self, key: Key) -> str | None:
+        return self._failures.get(key) or (self.known[key].fault if key in self.known else None)
+
+    def _open(self, file: File) -> StateFile | None:
+        key = key_of(file)
+        if self._fault(key):
+            return None
+        try:
+            if file.path == self._files.run:
+                _raise_if_unlistable(file.path)
+            return open_state(file.path)
+        except BadFile as error:
+            self.known[key] = Known(key, fault=cause(error))
+        except OSError as error:
+            rotated_away = isinstance(error, FileNotFoundError) and not os.path.lexists(file.path)
+            if not rotated_away or file.path == self._files.as_of:
+                self._failures[key] = cause(error)
+        return None
+
+    def _climb(
+        self, file: File, state: StateFile, rivals: Sequence[File]
+    ) -> tuple[File, StateFile]:
+        """A copy scrambles times, and shows in a higher checkpoint that repeats this history."""
+        step = _step(state, file)
+        higher = [rival for rival in rivals if rival.number > step and rival != file]
+        if not higher:
+            return file, state
+        arrived = bool(self.known) and key_of(file) not in self.known
+        since = file.written_at - (CLOSE_SECONDS if arrived else _COPY_SECONDS)
+        if _ends_with_a_timing(state):  # no relaunch repeats one exactly, however old the rival
+            since = -math.inf
+        for rival in sorted(higher, key=lambda rival: rival.number):
+            other = self._open(rival) if rival.written_at >= since else None
+            if other and _step(other, rival) >= step and other.repeats(state):
+                file, state = rival, other
+        return file, state
+
+
+def _raise_if_unlistable(path: str) -> None:
+    if os.path.isdir(path):
+        os.listdir(path)
+
+
+def _ends_with_a_timing(state: StateFile) -> bool:
+    return any(name.endswith(_WALL_CLOCK) for name in state.last_entry())
+
+
+def _step(state: StateFile, file: File) -> int:
+    step = whole(state.header.get("global_step"))
+    return step if step is not None else file.number % UNNUMBERED
+
+
+def _rows(state: StateFile) -> list[Row]:
+    return Translator(Trail(), Cadence.of(state.header)).rows(state.entries())
+
+
+def _losses(rows: Iterable[Row]) -> dict[int, float]:
+    return {row.step: row.loss for row in rows if row.loss is not None}
+
+
+def _verdict(
+    file: File,
+    state: StateFile,
+    last_step: int,
+    present: StateFile | None,
+    losses: Callable[[], dict[int, float]],
+) -> Known:
+    step = _step(state, file)
+    belongs = file.in_checkpoint and step <= last_step
+    if belongs and not (present and present.continues(state.fingerprint)):
+        own, true = _losses(_rows(state)), losses()
+        shared = own.keys() & true.keys()
+        belongs = all(same_loss(own[at], true[at]) for at in shared) and (
+            bool(shared) or not own or max(own) < min(true, default=math.inf)
+        )
+    return Known(key_of(file), step, belongs)
+
+
+def _load(file: File, state: StateFile, earlier: Save | None) -> Loaded:
+    header, cadence = state.header, Cadence.of(state.header)
+    if earlier and not state.continues(earlier.fingerprint):
+        earlier = None
+    trail = replace(earlier.trail) if earlier else Trail()
+    entries = state.entries(earlier.fingerprint.length if earlier else 0)
+    rows = Translator(trail, cadence).rows(entries)
+    if entries and not rows and not earlier and not any(isinstance(e, dict) for e in entries):
+        raise BadFile("log_history holds no logged rows")
+    if not header and not earlier and not any(map(_is_trainers, rows)):
+        raise BadFile("not a Trainer state: the list holds no loss or evaluation")
+    step = max(_step(state, file), trail.step)
+    max_steps = whole(header.get("max_steps")) or None
+    best = _BEST.search(str(header.get("best_model_checkpoint")))
+    epoch = number(header.get("epoch"))
+    # A checkpoint never holds its own launch's summary, so there `train_loss` alone proves nothing.
+    returned = trail.summary_step == step and (
+        not file.in_checkpoint or "train_runtime" in state.last_entry()
+    )
+    save = Save(
+        key_of(file),
+        file.stamp[2],
+        file.written_at,
+        state.fingerprint,
+        trail,
+        step,
+        trail.loss_step,
+        max_steps,
+        epoch * max_steps / step if epoch and max_steps and step else None,
+        ending_of_state(header, step, max_steps, returned=returned),
+        int(best[1]) if best else None,
+        state.note,
+    )
+    return Loaded(file, state, save, rows, continues=earlier is not None)
+
+
+def _is_trainers(row: Row) -> bool:
+    return row.loss is not None or bool(row.evals) or "train_loss" in row.values

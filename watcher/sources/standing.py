@@ -1,0 +1,114 @@
+"""Fills in how a run stands now: its step, its ending, its signs of life and its problems."""
+
+import os
+
+from watcher.model.observation import STATE_FILE, Ending, Observation
+from watcher.sources.cursor import Cursor
+from watcher.sources.endings import after_return, hinted_ending
+from watcher.sources.live_log import CALLBACK_FORMAT, Tail
+from watcher.sources.saves import CLOSE_SECONDS, Save, Saves
+from watcher.sources.snapshot import File, RunFiles, Unfinished
+
+
+def describe(
+    seen: Observation,
+    files: RunFiles,
+    cursor: Cursor,
+    saves: Saves,
+    log: File | None,
+    log_fault: str | None,
+) -> None:
+    save, tail = cursor.save, _current_tail(cursor)
+    times = [file.written_at for file in files.states if files.as_of in (None, file.path)]
+    if save:
+        times.append(save.written_at)
+        seen.step, seen.max_steps = save.step, save.max_steps
+        seen.notes = [save.note] if save.note else []
+    saved_at = max(times, default=0.0)
+    if tail and log:
+        times.append(log.written_at)
+        saved_at = max(saved_at, log.written_at - tail.elapsed if tail.elapsed is not None else 0)
+        seen.step, seen.max_steps = max(seen.step, tail.step), tail.max_steps or seen.max_steps
+        seen.live_log, seen.process = True, tail.process
+    seen.checkpoints = saves.checkpoints()
+    best = [each.path for each in seen.checkpoints if save and each.step == save.best_step]
+    seen.best_checkpoint = best[-1] if best else None
+
+    for file, fault in saves.faults():
+        if _is_newest(file, save):
+            seen.problem = seen.problem or f"{file.path}: {fault}"
+        else:
+            seen.notes.append(f"skipped {file.path}: {fault}")
+    if log and (fault_of_log := log_fault or _log_trouble(seen, files, cursor, log)):
+        seen.problem = seen.problem or f"{log.path}: {fault_of_log}"
+        times = times or [log.written_at]
+    unfinished = _being_saved(files, saved_at, save)
+    if unfinished and not seen.problem:
+        seen.problem = f"{unfinished.path}: the checkpoint is incomplete or has no {STATE_FILE}"
+        seen.saving = True
+
+    seen.progress_at, seen.activity_at = max(times, default=None), files.activity_at
+    relaunched = unfinished and save and unfinished.number != save.step
+    seen.ending = _ending(None if relaunched else save, tail)
+    if not (seen.ending or seen.problem or seen.process) and seen.progress_at:
+        seen.ending = hinted_ending(files, seen.progress_at, save.last_epoch if save else None)
+
+
+def _current_tail(cursor: Cursor) -> Tail | None:
+    """The log's word, unless the run has gone on without it."""
+    log, save = cursor.log, cursor.save
+    if log is None or log.dismissed or not log.tail.launch or log.tail.newer_format:
+        return None
+    if save and log.tail.step < (save.step if log.tail.ended else save.loss_step):
+        return None
+    return log.tail
+
+
+def _ending(save: Save | None, tail: Tail | None) -> Ending | None:
+    saved = save.ending if save else None
+    if tail is None:
+        return saved
+    if save and tail.step > save.step:
+        saved = None
+    if save and tail.resumed_from is not None and tail.resumed_from >= save.step:
+        saved = None  # how the launch before this one ended
+    if tail.ended and saved is not Ending.INTERRUPTED:
+        return after_return(tail.step, tail.max_steps or (save.max_steps if save else None))
+    return saved
+
+
+def _is_newest(file: File, save: Save | None) -> bool:
+    if save is None or file.written_at >= save.written_at:
+        return True
+    return file.number > save.step and save.written_at - file.written_at < CLOSE_SECONDS
+
+
+def _being_saved(files: RunFiles, after: float, save: Save | None) -> Unfinished | None:
+    # Rotation empties an old checkpoint before it removes the folder.
+    step = save.step if save else -1
+    newer = [
+        folder
+        for folder in files.unfinished
+        if (folder.written_at >= after and folder.number > step)
+        or (folder.written_at > after and not folder.empty)
+    ]
+    return max(newer, key=lambda folder: folder.written_at, default=None)
+
+
+def _log_trouble(seen: Observation, files: RunFiles, cursor: Cursor, log: File) -> str | None:
+    """Why the log is of no use, if the run depends on it. Lesser oddities become notes."""
+    if cursor.log is None:
+        return None
+    tail, name = cursor.log.tail, os.path.basename(log.path)
+    if cursor.log.dismissed:
+        seen.notes.append(f"ignored {name}, which an earlier run left")
+    elif tail.newer_format:
+        return f"written in a format newer than {CALLBACK_FORMAT}; upgrade watcher"
+    elif tail.launch:
+        if tail.damaged:
+            seen.notes.append(f"skipped {tail.damaged} damaged line(s) of {name}")
+    elif tail.foreign and not files.as_of:
+        seen.notes.append(f"ignored {name}, which is not a training log of a known kind")
+    elif not files.states and cursor.save is None:
+        return "holds no complete row of a training log" if log.stamp[1] else "the file is empty"
+    return None
