@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from math import isfinite
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from watcher.model.incident import Fault, Severity, Verdict
 from watcher.model.rows import Row
@@ -19,17 +19,19 @@ MAX_METRICS = 48  # besides those named in the config
 ERROR_TOLERANCE = 0.10  # of the best, where lower is better
 SCORE_TOLERANCE = 0.05  # of the best, where higher is better
 SCORE_POINTS = 0.02  # and at least this much of a score's scale, 0..1 or 0..100
-WOBBLES = 1.5  # times the setbacks that this metric has recovered from before
-WOBBLE_FADE = 0.85  # per evaluation
+WOBBLES = 1.2  # plus so many times the ground that it has lately lost and made up again
+MAX_WOBBLE = 0.25  # so that one freak evaluation cannot excuse the next
+WOBBLE_FADE = 0.95  # per evaluation
 DISPUTED = 2.0  # times the tolerance, while another metric is at a new best
-PATIENCE = ((8.0, 1), (2.5, 2), (1.0, 3))  # beyond so many tolerances: so many evaluations
+PATIENCE = ((6.0, 1), (2.0, 2), (1.0, 3))  # beyond so many tolerances: so many evaluations
 
 _LOWER = "loss|wer|cer|per|ter|mer|der|eer|error|err|mse|rmse|mae|mape|perplexity|ppl|fid|bpb|bpc"
 _HIGHER = (
     "acc|accuracy|accuracies|f1|f1score|fscore|precision|recall|auc|auroc|auprc|map|mrr|ndcg|iou"
-    "|miou|dice|bleu|sacrebleu|chrf|rouge[12l]?|rougelsum|meteor|cider|bertscore|exact|em|pearsonr?"
+    "|miou|dice|bleu|sacrebleu|chrf|rougel?|rougelsum|meteor|cider|bertscore|exact|em|pearsonr?"
     "|spearmanr?|matthews|mcc|correlation|kappa|r2|psnr|ssim|reward"
 )
+_NO_QUALITY = frozenset(("std", "threshold", "support", "number", "count", "weight", "scale"))
 _WORD = re.compile(r"[a-z0-9]+")
 _ADVICE = "Go back to the best checkpoint; then train for less, or lower the learning rate."
 _NO_EVALS = (
@@ -43,12 +45,12 @@ def direction(name: str) -> str:
     """Whether "min" or "max" is best, or "off" if the name does not say."""
     # From the end, as the name of an eval set comes before that of the metric.
     words = _WORD.findall(name.lower())
-    if "std" in words or words[-2:-1] == ["per"]:
+    if not _NO_QUALITY.isdisjoint(words):
         return "off"
     for word in reversed(words):
         if re.fullmatch(_LOWER, word) and (word != "per" or word == words[-1]):
             return "min"
-        if re.fullmatch(_HIGHER, word):
+        if re.fullmatch(f"({_HIGHER})[0-9]*", word):
             return "max"
     return "off"
 
@@ -57,14 +59,14 @@ class Metric(Struct, array_like=True):
     best: float
     best_step: int
     last_step: int
-    setback: float = 0.0  # the furthest behind since the best
-    wobble: float = 0.0  # setbacks that were made good, relative to the best, fading
+    gap: float = 0.0  # how far behind the latest evaluation was, relative to the best
+    wobble: float = 0.0  # the most that was lately made up in one evaluation, likewise
     behind: list[float] = []  # the latest evaluations, in tolerances
     regressed: bool = False
 
 
 class EvalRegression(Rule):
-    metrics: dict[str, Metric] = {}
+    metrics: dict[str, Metric] = field(default_factory=dict)
     evaluated: bool = False
     is_open: bool = False
 
@@ -127,8 +129,10 @@ def _take(
     metric: Metric, sign: int, value: float, step: int, disputed: bool, settings: EvalSettings
 ) -> None:
     metric.last_step = step
-    scale = max(abs(metric.best), 1e-12)
+    scale = abs(metric.best) or 1.0
     gap = sign * (value - metric.best) / scale
+    made_up = 0.0 if metric.regressed else min(metric.gap - max(gap, 0.0), MAX_WOBBLE)
+    metric.gap, metric.wobble = max(gap, 0.0), max(metric.wobble * WOBBLE_FADE, made_up)
     tolerance = settings.tolerance or _tolerance(metric, sign, scale, disputed)
     metric.behind = [*metric.behind, gap / tolerance][-(settings.patience or PATIENCE[-1][1]) :]
     patience = ((1.0, settings.patience),) if settings.patience else PATIENCE
@@ -139,10 +143,8 @@ def _take(
             len(metric.behind) >= count and min(metric.behind[-count:]) > times
             for times, count in patience
         )
-    metric.setback = 0.0 if metric.regressed else max(metric.setback, gap)
     if gap < 0:
-        metric.wobble = max(metric.wobble * WOBBLE_FADE, metric.setback)
-        metric.best, metric.best_step, metric.setback = value, step, 0.0
+        metric.best, metric.best_step = value, step
 
 
 def _tolerance(metric: Metric, sign: int, scale: float, disputed: bool) -> float:
@@ -150,7 +152,7 @@ def _tolerance(metric: Metric, sign: int, scale: float, disputed: bool) -> float
         least = ERROR_TOLERANCE
     else:
         least = max(SCORE_TOLERANCE, SCORE_POINTS * (100 if scale > 1 else 1) / scale)
-    return max(least * (DISPUTED if disputed else 1), WOBBLES * metric.wobble)
+    return max(least * (DISPUTED if disputed else 1), least + WOBBLES * metric.wobble)
 
 
 def _importance(reading: tuple[str, Metric, int, float]) -> tuple[bool, float]:

@@ -1,54 +1,42 @@
 """A training loss that rises: `loss_spike`, and `loss_divergence` if it stays up or creeps up."""
 
 from collections.abc import Iterator, Sequence
-from math import exp, inf, isfinite, log
+from math import inf, isfinite, log
 
-from msgspec import Struct, field
+from msgspec import field
 
 from watcher.model.incident import Fault, Severity, Verdict
 from watcher.model.rows import Row
-from watcher.model.text import number
 from watcher.rules.base import Context, Rule
-from watcher.rules.loss_baseline import RECENT_ROWS, Baseline, median
+from watcher.rules.loss_baseline import LEVEL_ROWS, MIN_SPIKE, Baseline, median
+from watcher.rules.loss_episode import DIVERGENCE, SPIKE, Episode, unlog
 from watcher.rules.loss_kind import NO_LOSS, is_policy_row, near_zero
 from watcher.settings import Rules
 
 CAUSE = "loss"
-SCALE = {"low": 1.5, "normal": 1.0, "high": 0.7}  # of every margin
+SCALE = {"low": 1.5, "normal": 1.0, "high": 0.7}  # of a margin, by sensitivity
 
-STILL_UP = 0.6  # of the margin that opened the incident
-LASTING_ROWS, LASTING_STEPS = 7, 20
-CALM_ROWS, CALM_STEPS = 8, 50
-POLICY_LIMIT = 5.0  # a policy loss means nothing until it is far outside -1..1
+TOP_ROWS, OVER_TOP = 8, 0.35  # a spike also clears the latest rows by this much of its margin
+SHELF_ROWS, SHELF = 3, 0.7  # so many high rows together need only this much of it
+CLIMB_ROWS = 9  # most of these have to be high
+EPOCH_BUMP = log(2)  # allowed on top in the row that starts an epoch
+HABIT_ROWS, HABIT_HEIGHT = 100, log(2.7)  # mild rises that heal this close together are a habit
+BEYOND_DOUBT = log(20)  # less than this over the very first rows may be batch noise
+POLICY_LEVEL = 3.0  # a policy loss means nothing until it is well above this
 
-_SPIKE_ADVICE = "If it recurs, look at the data around this step or lower the learning rate."
-_DIVERGENCE_ADVICE = "Lower the learning rate or lengthen the warm-up, and check max_grad_norm."
 _POLICY_BLIND = (
-    "the loss is at or below zero by design, as in GRPO, so only a blow-up shows; "
+    "the loss is about zero or below by design, as in GRPO, so only a blow-up shows; "
     "add a custom_rules entry on reward or kl"
 )
 
 
-class Rise(Struct, kw_only=True):
-    """The trouble in progress. `normal` and `margin` are frozen from before it."""
-
-    normal: float
-    margin: float
-    good_step: int
-    last_high_step: int
-    latest: list[float] = []
-    up_rows: int = 0
-    up_since: int = 0  # a step
-    calm_rows: int = 0
-    told: Severity | None = None
-
-
 class LossRise(Rule):
     baseline: Baseline = field(default_factory=Baseline)
-    rise: Rise | None = None
-    harmless_below: float = 0.0  # set by the first loss
+    episode: Episode | None = None
     policy: bool = False
-    epoch: float | None = None
+    least_level: float | None = None  # a lower level counts as this one; a logarithm
+    epoch: float | None = None  # of the previous row
+    habit_until: int = 0  # a count of rows
 
     def judge(self, rows: Sequence[Row], context: Context) -> Iterator[Verdict]:
         rules = context.rules
@@ -57,7 +45,6 @@ class LossRise(Rule):
         baseline = self.baseline
         logs, steps = baseline.logs, baseline.steps
         low, high = self._ordinary_range(rules)
-        due = baseline.due
         for index, row in enumerate(rows):
             loss = row.loss
             if loss is None:
@@ -65,56 +52,65 @@ class LossRise(Rule):
             if low < loss < high:
                 logs.append(log(loss))
                 steps.append(row.step)
-                self.epoch = row.epoch
-                if len(logs) < due:
-                    continue
             else:
-                yield from (Verdict(index, CAUSE, each) for each in self._examine(row, loss, rules))
-                self.epoch = row.epoch
-            if len(logs) >= due:
+                for fault in self._examine(row, loss, rules):
+                    yield Verdict(index, CAUSE, fault)
+                low, high = self._ordinary_range(rules)
+            self.epoch = row.epoch
+            if len(logs) >= baseline.due:
                 baseline.refresh()
-            low, high = self._ordinary_range(rules)
-            due = baseline.due
+                low, high = self._ordinary_range(rules)
 
     def blind(self, context: Context) -> dict[str, str]:
-        if self.harmless_below and not self.policy:
+        if self.policy:
+            reason = _POLICY_BLIND
+        elif self.least_level is None:
+            reason = NO_LOSS
+        elif not self.baseline.count:
+            reason = "the loss has only been zero or not finite; check that labels are not masked"
+        else:
             return {}
-        reason = _POLICY_BLIND if self.policy else NO_LOSS
-        names = ("loss_spike", "loss_divergence")
+        names = (SPIKE, DIVERGENCE)
         return {name: reason for name in names if getattr(context.rules, name).enabled}
 
-    def _margins(self, rules: Rules) -> tuple[float, float]:
+    def _margins(self, rules: Rules) -> tuple[float, float, float]:
+        """How far above normal one row, a shelf of rows and a climb may be."""
         spike = self.baseline.spike_margin * SCALE[rules.loss_spike.sensitivity]
+        shelf = max(SHELF * spike, min(spike, MIN_SPIKE))
         climb = self.baseline.climb_margin * SCALE[rules.loss_divergence.sensitivity]
-        return spike, climb if rules.loss_divergence.enabled else inf
+        return spike, shelf, climb if rules.loss_divergence.enabled else inf
+
+    def _has_drifted(self, least: float, rules: Rules) -> bool:
+        baseline, settings = self.baseline, rules.loss_divergence
+        below_least = max(0.0, least - baseline.broad_floor)
+        margin = baseline.drift_margin * SCALE[settings.sensitivity]
+        return settings.enabled and baseline.drift > below_least + margin
 
     def _ordinary_range(self, rules: Rules) -> tuple[float, float]:
-        """Losses that need only be remembered."""
-        if self.rise or not self.baseline.count:
+        """A loss within this needs only to be remembered."""
+        least = self.least_level
+        if self.episode or least is None or self._has_drifted(least, rules):
             return inf, inf
-        spike, climb = self._margins(rules)
-        line = _exp(min(self.baseline.level + spike, self.baseline.floor + climb))
-        return self._least(), max(line, self.harmless_below)
-
-    def _least(self) -> float:
-        return self.harmless_below / 10 if self.policy else 0.0
+        _, shelf, climb = self._margins(rules)
+        level, floor = max(self.baseline.level, least), max(self.baseline.floor, least)
+        return float(self.policy), unlog(min(level + shelf, floor + climb))
 
     def _examine(self, row: Row, loss: float, rules: Rules) -> Iterator[Fault | None]:
-        if not self.harmless_below:
-            self.harmless_below = near_zero(loss)
-            self.policy = is_policy_row(row.values)
+        if self.least_level is None:
+            self.least_level, self.policy = log(near_zero(loss)), is_policy_row(row.values)
         if self.policy or -inf < loss < 0:
-            self.policy, self.harmless_below = True, POLICY_LIMIT
+            self.least_level, self.policy = log(POLICY_LEVEL), True
         if not isfinite(loss) or (loss == 0 and not self.policy):
             return  # `non_finite` speaks for these
-        value = log(max(loss, self._least()))
-        if self.rise:
-            yield from self._follow(self.rise, row.step, value, rules)
-        elif loss > self.harmless_below and (found := self._find_rise(row, value, rules)):
-            self.rise, rule = found
-            if getattr(rules, rule).enabled:
-                self.rise.told = Severity.WARNING
-                yield _opening(rule, self.rise, loss)
+        value = log(max(loss, 1.0) if self.policy else loss)
+
+        if self.episode:
+            yield from self._follow(self.episode, row.step, value, rules)
+        elif episode := self._find_rise(row, value, self.least_level, rules):
+            self.episode = episode
+            # With a NaN gradient the run may be dying, which the next row will show.
+            if isfinite(row.grad_norm or 0.0):
+                yield from self._announce(episode, rules)
         else:
             self._remember(row.step, value)
 
@@ -122,74 +118,83 @@ class LossRise(Rule):
         self.baseline.logs.append(value)
         self.baseline.steps.append(step)
 
-    def _find_rise(self, row: Row, value: float, rules: Rules) -> tuple[Rise, str] | None:
-        baseline = self.baseline
-        spike, climb = self._margins(rules)
-        if value > baseline.level + spike:
-            rule, normal, margin = "loss_spike", baseline.level, spike
+    def _find_rise(self, row: Row, value: float, least: float, rules: Rules) -> Episode | None:
+        baseline, logs = self.baseline, self.baseline.logs
+        if not baseline.count:
+            return None
+        spike, shelf, climb = self._margins(rules)
+        top = max(logs[-TOP_ROWS:])
+        young = len(logs) < LEVEL_ROWS
+        level = max(top if young else baseline.level, least)
+        floor = max(baseline.floor, least)
+        bump = EPOCH_BUMP if self._starts_epoch(row) else 0.0
+
+        alone = value > max(level + spike + bump, top + OVER_TOP * spike)
+        if alone or min(value, *logs[1 - SHELF_ROWS :]) > level + shelf:
+            rule, normal, base, margin = SPIKE, baseline.level, level, spike if alone else shelf
             good_step = baseline.step_before_rise()
-        elif median([*baseline.logs[1 - RECENT_ROWS :], value]) > baseline.floor + climb:
-            rule, normal, margin = "loss_divergence", baseline.floor, climb
+        elif min(value, median([value, *logs[1 - CLIMB_ROWS :]])) > floor + climb:
+            rule, normal, base, margin = DIVERGENCE, baseline.floor, floor, climb
             good_step = baseline.floor_step
+        elif self._has_drifted(least, rules) and value > baseline.broad_floor + baseline.drift:
+            rule, normal, margin = DIVERGENCE, baseline.broad_floor, baseline.drift_margin
+            base, good_step = max(normal, least), baseline.broad_floor_step
         else:
             return None
-        rise = Rise(
+        return Episode(
+            rule=rule,
+            loss=row.loss or 0.0,
             normal=normal,
+            base=base,
             margin=margin,
             good_step=good_step,
             last_high_step=row.step,
-            latest=[baseline.logs[-1], value],
+            latest=[logs[-1], value],
+            rows_to_confirm=2 if young and value < level + BEYOND_DOUBT else 0,
         )
-        return rise, rule
 
-    def _follow(self, rise: Rise, step: int, value: float, rules: Rules) -> Iterator[Fault | None]:
-        rise.latest = [*rise.latest[-2:], value]
-        smoothed = median(rise.latest)
-        harmless = log(self.harmless_below)
-        up = smoothed > max(rise.normal + STILL_UP * rise.margin, harmless)
-        if not (up and rise.up_rows):
-            rise.up_rows, rise.up_since = 0, step
-        rise.up_rows += up
-        if up or value > max(rise.normal + rise.margin, harmless):
-            rise.calm_rows, rise.last_high_step = 0, step
-        else:
-            rise.calm_rows += 1
+    def _starts_epoch(self, row: Row) -> bool:
+        """That row can hold the last epoch's leftover batches, or the longest examples."""
+        before, now = self.epoch, row.epoch
+        if before is None or now is None or not 0 < now - before < 0.25:
+            return False  # with only a few rows to an epoch, too many rows would be excused
+        return before % 1 == 0 or now // 1 > before // 1
+
+    def _announce(self, episode: Episode, rules: Rules) -> Iterator[Fault]:
+        if not (episode.told or episode.rows_to_confirm) and getattr(rules, episode.rule).enabled:
+            episode.told = Severity.WARNING
+            yield episode.warning()
+
+    def _follow(
+        self, episode: Episode, step: int, value: float, rules: Rules
+    ) -> Iterator[Fault | None]:
+        if episode.rows_to_confirm:
+            if value < episode.base + episode.margin:
+                self._remember(episode.last_high_step, episode.latest[-1])
+                self._remember(step, value)
+                self.episode = None
+                return
+            episode.rows_to_confirm -= 1
+        yield from self._announce(episode, rules)
+        episode.take(step, value)
+        if episode.calm_rows:
             self._remember(step, value)
-
-        if rise.calm_rows >= CALM_ROWS and step - rise.last_high_step >= CALM_STEPS:
-            self.rise = None
-            if rise.told:
+        if episode.has_healed(step):
+            self._learn_from(episode)
+            self.episode = None
+            if episode.told:
                 yield None
         elif (
-            rise.told is not Severity.CRITICAL
+            episode.told is not Severity.CRITICAL
             and rules.loss_divergence.enabled
-            and rise.up_rows >= LASTING_ROWS
-            and step - rise.up_since >= LASTING_STEPS
+            and episode.has_lasted(step, SCALE[rules.loss_divergence.sensitivity])
         ):
-            rise.told = Severity.CRITICAL
-            yield _fault(
-                "loss_divergence", Severity.CRITICAL, "has stayed up, at", rise, _exp(smoothed)
-            )
+            episode.told = Severity.CRITICAL
+            yield episode.critical()
 
-
-def _exp(value: float) -> float:
-    return exp(min(value, 709.0))
-
-
-def _opening(rule: str, rise: Rise, loss: float) -> Fault:
-    verb = "jumped to" if rule == "loss_spike" else "has climbed to"
-    return _fault(rule, Severity.WARNING, verb, rise, loss)
-
-
-def _fault(rule: str, severity: Severity, verb: str, rise: Rise, loss: float) -> Fault:
-    normal = _exp(rise.normal)
-    return Fault(
-        rule=rule,
-        severity=severity,
-        message=f"Loss {verb} {number(loss)}; about {number(normal)} was normal.",
-        metric="loss",
-        value=loss,
-        normal=normal,
-        good_step=rise.good_step,
-        advice=_SPIKE_ADVICE if rule == "loss_spike" else _DIVERGENCE_ADVICE,
-    )
+    def _learn_from(self, healed: Episode) -> None:
+        self.baseline.forget_floor()
+        if healed.height < HABIT_HEIGHT:
+            if self.baseline.count < self.habit_until:
+                self.baseline.get_used_to(healed.height, healed.was_up)
+            self.habit_until = self.baseline.count + HABIT_ROWS

@@ -21,4 +21,4 @@ def near_zero(first_loss: float) -> float:
 
     Never under a few units of the fourth decimal, to which Trainer 4.x rounds.
     """
-    return max(0.0005, min(0.01, first_loss / 10))
+    return max(0.0005, first_loss / 10) if 0 < first_loss < 0.1 else 0.01

@@ -16,6 +16,7 @@ CAUSE = "non_finite"
 # A NaN beside healthy training is a cause of its own, so that it mutes no other rule.
 SIDE_CAUSE = "non_finite_aside"
 MAX_LOSSES = 32
+RELAPSE, MAX_PATIENCE = 4, 1000  # each recovery makes the next change of mind slower
 
 _SIDE_ADVICE = "Look for examples whose labels are all masked or cut off, and for fp16 overflow."
 
@@ -24,10 +25,13 @@ class NonFinite(Rule):
     pulse: Pulse = field(default_factory=Pulse)
     dead: bool = False
     rows_to_recover: int = 0
-    finite_evals: dict[str, int] = {}  # eval loss: the step at which it was last finite
-    dead_evals: list[str] = []
-    side_losses: dict[str, int] = {}  # not finite now: through how many sound training rows
+    patience: int = CONFIRMING_ROWS
+    finite_evals: dict[str, int] = field(default_factory=dict)  # the step when each last was
+    dead_evals: list[str] = field(default_factory=list)
+    # Other losses that are not finite now, and through how many sound training rows.
+    side_losses: dict[str, int] = field(default_factory=dict)
     side_open: bool = False
+    side_patience: int = CONFIRMING_ROWS
 
     def judge(self, rows: Sequence[Row], context: Context) -> Iterator[Verdict]:
         if not context.rules.non_finite.enabled:
@@ -62,7 +66,7 @@ class NonFinite(Rule):
             fault = self.pulse.take(row, row.loss)
             sound = not fault and self.pulse.sound_step == row.step
             if fault:
-                self.rows_to_recover = CONFIRMING_ROWS
+                self.rows_to_recover = self.patience
             elif sound and self.rows_to_recover:
                 self.rows_to_recover -= 1
         if row.evals:
@@ -73,7 +77,7 @@ class NonFinite(Rule):
             self.dead = True
             yield Verdict(index, CAUSE, fault)
         elif self.dead and not (self.rows_to_recover or self.dead_evals):
-            self.dead = False
+            self.dead, self.patience = False, min(self.patience * RELAPSE, MAX_PATIENCE)
             yield Verdict(index, CAUSE, None)
         if not self.dead:
             yield from self._take_side_losses(index, row, sound)
@@ -99,30 +103,34 @@ class NonFinite(Rule):
         return fault
 
     def _take_side_losses(self, index: int, row: Row, sound: bool) -> Iterator[Verdict]:
-        """A component is often NaN for a batch that lacks its data, so it has to persist."""
+        """A component is often NaN for a batch that lacks its data, so it has to persist.
+
+        An eval loss does not: it already covers a whole data set.
+        """
         known = self.side_losses
         for name, value in row.values.items():
             if isfinite(value):
                 if known:
                     known.pop(name, None)
             elif _is_loss(name) and name != "loss" and len(known) < MAX_LOSSES:
-                known.setdefault(name, CONFIRMING_ROWS if name in (row.evals or ()) else 0)
+                known.setdefault(name, MAX_PATIENCE if name in (row.evals or ()) else 0)
         if sound:
             for name in known:
                 known[name] += 1
         if self.side_open and not known:
             self.side_open = False
+            self.side_patience = min(self.side_patience * RELAPSE, MAX_PATIENCE)
             yield Verdict(index, SIDE_CAUSE, None)
         elif not self.side_open:
             for name, count in known.items():
-                if count >= CONFIRMING_ROWS and name in row.values:
+                if count >= self.side_patience and name in row.values:
                     self.side_open = True
                     yield Verdict(index, SIDE_CAUSE, _side_fault(name, row.values[name]))
                     break
 
 
 def _is_loss(name: str) -> bool:
-    return "loss" in name.lower()
+    return "loss" in name.lower() and "scale" not in name
 
 
 def _side_fault(name: str, value: float) -> Fault:

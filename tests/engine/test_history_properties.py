@@ -1,0 +1,116 @@
+"""What must hold for every row rule, on histories with every kind of trouble in them."""
+
+import random
+from itertools import pairwise
+from math import exp, inf, nan
+
+import msgspec
+import pytest
+
+from tests.support.scenario import judge
+from watcher.model.rows import GIB, Memory, Row
+from watcher.settings import CustomRule
+
+SEEDS = range(40)
+CONTEXT = {
+    "max_steps": 100_000,
+    "custom_rules": (CustomRule(name="steep", when="grad_norm > 5", for_rows=2),),
+}
+SHAPES = ["calm"] * 3 + ["spike", "jump", "climb", "drop", "zero", "nan", "overflow"]
+SHAPES += ["slow", "full", "aux"]
+AWKWARD = [0.0, -0.0, -1.0, 5e-324, 1e308, -1e308, nan, inf, -inf, 1.0, 1e-4]
+
+
+def history_of(seed):
+    """A run made of stretches, each healthy or broken in its own way."""
+    rng = random.Random(seed)
+    every, sigma = rng.choice([1, 10, 500]), rng.choice([0.0, 0.02, 0.3])
+    has_gradient, eval_every = rng.random() < 0.8, rng.choice([7, 40])
+    rows, step, seconds, level, eval_loss = [], 0, 0.0, 2.0, 2.0
+    for stretch in range(10):
+        shape = rng.choice(SHAPES) if stretch else "calm"
+        level *= 0.6 if shape == "drop" else 1
+        for n in range(rng.choice([2, 10, 40, 120])):
+            step += every
+            seconds += every * (40 if shape == "slow" else 10)
+            lift = {"spike": 5 if n < 2 else 1, "jump": 3, "climb": 1.03**n, "zero": 0, "nan": nan}
+            loss = level * lift.get(shape, 1) * exp(rng.gauss(0, sigma))
+            gradient = nan if shape in ("zero", "nan", "overflow") else loss
+            values = {"loss": loss, "aux_loss": nan if shape == "aux" else 0.1}
+            values |= {"grad_norm": gradient} if has_gradient else {}
+            memory = Memory("GPU memory", (79 if shape == "full" else 40) * GIB, 80 * GIB)
+            epoch = step / every / 50
+            row = Row(step, values, loss, values.get("grad_norm"), epoch, seconds=seconds)
+            row.memory = (memory,)
+            rows.append(row)
+            if step // every % eval_every == 0:
+                eval_loss *= rng.choice([0.7, 0.95, 1.0, 1.4])
+                evals = {"eval_loss": nan if shape == "nan" else eval_loss, "eval_f1": rng.random()}
+                rows.append(Row(step, evals, evals=evals, eval_seconds=1.0))
+    return rows
+
+
+def awkward_history(seed):
+    rng = random.Random(seed)
+    pool = rng.sample(AWKWARD, rng.randint(2, 5))
+    rows = []
+    for step in range(200):
+        loss, gradient, epoch, score = (rng.choice(pool) for _ in range(4))
+        evals = {"eval_loss": score, "eval_accuracy": gradient} if step % 3 == 0 else None
+        values = {"loss": loss, "grad_norm": gradient, **(evals or {})}
+        rows.append(Row(step, values, loss, gradient, epoch, evals))
+    return rows
+
+
+def told(*batches):
+    """As text, so that NaN equals NaN."""
+    history = judge(*batches, **CONTEXT)
+    assert not history.failures
+    return [repr((each.fault, each.step, each.end_step)) for each in history.book.incidents]
+
+
+def openings(rows):
+    return [(each.cause, each.step) for each in judge(rows, **CONTEXT).book.incidents]
+
+
+@pytest.mark.parametrize("make", [history_of, awkward_history])
+@pytest.mark.parametrize("seed", SEEDS)
+def test_any_chunks_with_a_restart_between_them_give_the_same_incidents(seed, make):
+    rows, rng = make(seed), random.Random(seed)
+    cuts = sorted(rng.choices(range(len(rows)), k=rng.choice([1, 5, 50])))
+    assert told(*(rows[a:b] for a, b in pairwise([0, *cuts, len(rows)]))) == told(rows)
+
+
+@pytest.mark.parametrize("seed", SEEDS[:4])
+def test_a_restart_after_every_row(seed):
+    rows = history_of(seed)
+    assert told(*([row] for row in rows)) == told(rows)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_later_rows_never_move_an_opening(seed):
+    rows = history_of(seed)
+    whole = openings(rows)
+    for cut in random.Random(seed).sample(range(1, len(rows)), 4):
+        early = openings(rows[:cut])
+        assert early == whole[: len(early)]
+        assert all(step >= rows[cut].step for _, step in whole[len(early) :])
+
+
+def test_the_histories_exercise_every_rule():
+    books = [judge(history_of(seed), **CONTEXT).book for seed in SEEDS]
+    assert {each.fault.rule for book in books for each in book.incidents} == {
+        "non_finite",
+        "loss_spike",
+        "loss_divergence",
+        "eval_regression",
+        "throughput_drop",
+        "memory_ceiling",
+        "steep",
+    }
+
+
+def test_what_the_rules_remember_is_bounded():
+    rows = [row for seed in SEEDS for row in history_of(seed)]
+    rows = [msgspec.structs.replace(row, step=step) for step, row in enumerate(rows)]
+    assert len(msgspec.msgpack.encode(judge(rows, **CONTEXT).rules)) < 8000

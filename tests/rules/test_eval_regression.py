@@ -1,0 +1,110 @@
+import pytest
+
+from tests.support.scenario import eval_rows, incidents, judge, loss_rows, noisy
+from watcher.rules.base import Context
+from watcher.rules.eval_regression import direction
+from watcher.settings import EvalSettings, Rules
+
+OVERFIT = [2.0, 1.3, 1.0, 1.12, 1.18, 1.3, 1.4, 1.5]
+
+
+def opened(rows, **settings):
+    found = incidents(rows, rules=Rules(eval_regression=EvalSettings(**settings)))
+    return [step for _, _, step, _ in found]
+
+
+def blind(rows, **settings):
+    rules = Rules(eval_regression=EvalSettings(**settings))
+    return judge(rows, rules=rules).blind(Context(rules=rules)).get("eval_regression")
+
+
+def test_overfitting_points_at_the_best_evaluation():
+    rows = eval_rows(eval_loss=OVERFIT)
+    assert incidents(rows) == [("eval_regression", "warning", 600, None)]
+    fault = judge(rows).book.incidents[0].fault
+    assert fault.message == "eval_loss has worsened to 1.3 from its best of 1 at step 300."
+    assert (fault.metric, fault.good_step) == ("eval_loss", 300)
+
+
+@pytest.mark.parametrize(("worse", "step"), [(1.15, 500), (1.3, 400), (2.0, 300)])
+def test_a_larger_regression_needs_fewer_evaluations(worse, step):
+    assert opened(eval_rows(eval_loss=[1.5, 1.0] + [worse] * 5)) == [step]
+
+
+@pytest.mark.parametrize(
+    "metrics",
+    [
+        pytest.param({"eval_loss": [1.0, 0.8, 1.1, 0.75, 0.7]}, id="one bad evaluation"),
+        pytest.param({"eval_loss": [1.0, 0.8, 0.82, 0.84, 0.85, 0.85]}, id="a slight rise"),
+        pytest.param({"eval_loss": noisy(1.0, 60, 0.05)}, id="a noisy plateau"),
+        pytest.param({"eval_wer": [40, 30, 25, 21, 20]}, id="a falling WER"),
+        pytest.param({"eval_bleu": [0.01, 0.004, 0.002, 0.003]}, id="a score near zero"),
+        pytest.param({"eval_gen_len": [90, 50, 20, 20, 200, 200]}, id="no direction"),
+        pytest.param(
+            {"eval_loss": [0.3, 0.34, 0.35, 0.35], "eval_f1": [0.8, 0.82, 0.84, 0.85]},
+            id="loss a little up while quality improves",
+        ),
+    ],
+)
+def test_healthy(metrics):
+    assert incidents(eval_rows(**metrics)) == []
+
+
+@pytest.mark.parametrize("scale", [1, 100])
+def test_a_falling_score(scale):
+    assert opened(eval_rows(eval_accuracy=[x * scale for x in (0.8, 0.9, 0.78, 0.76)])) == [400]
+
+
+def test_many_metrics_are_one_incident_that_ends_when_all_are_back():
+    rows = eval_rows(
+        eval_wer=[20, 60, 60, 20, 19], eval_loss=[1, 2, 2, 2, 0.9], eval_f1=[0.9, 0.3, 0.9, 0.9, 1]
+    )
+    assert incidents(rows) == [("eval_regression", "warning", 200, 500)]
+    assert judge(rows).book.incidents[0].fault.message == (
+        "eval_loss has worsened to 2 from its best of 1 at step 100, and 2 more got worse too."
+    )
+
+
+def test_eval_sets_in_rows_of_their_own_are_one_incident():
+    rows = eval_rows(eval_a_loss=OVERFIT) + eval_rows(eval_b_loss=OVERFIT)
+    assert opened(sorted(rows, key=lambda row: row.step)) == [600]
+
+
+def test_evaluating_the_reloaded_best_model_is_no_recovery():
+    rows = eval_rows(eval_loss=OVERFIT) + eval_rows(every=800, eval_loss=[1.0])
+    assert incidents(rows) == [("eval_regression", "warning", 600, None)]
+
+
+def test_tolerance_and_patience_are_taken_as_given():
+    rows = eval_rows(eval_loss=OVERFIT)
+    assert opened(rows, tolerance=0.05, patience=1) == [400]
+    assert opened(rows, tolerance=0.35, patience=2) == [800]
+    assert opened(rows, patience=5) == [800]
+    assert opened(rows, tolerance=0.6) == []
+    assert opened(rows, enabled=False) == []
+
+
+def test_the_config_gives_or_overrides_a_direction():
+    assert opened(eval_rows(eval_mine=OVERFIT), metrics={"eval_mine": "min"}) == [600]
+    assert opened(eval_rows(eval_loss=OVERFIT), metrics={"eval_loss": "off"}) == []
+    assert opened(eval_rows(eval_loss=[1, 2, 3, 4]), metrics={"eval_loss": "max"}) == []
+
+
+@pytest.mark.parametrize(
+    ("goal", "names"),
+    [
+        ("min", "loss wer cer per ppl accuracy_set_loss loss_per_token yahma/alpaca_loss"),
+        ("max", "accuracy rouge-l rougeLsum rouge1 bleu-4 macro-avg-f1score rewards/accuracies"),
+        ("off", "gen_len num_tokens logps/chosen reward_std f1_threshold tokens_per_row power"),
+    ],
+)
+def test_direction_from_the_name(goal, names):
+    assert [name for name in names.split() if direction(f"eval_{name}") != goal] == []
+
+
+def test_blind_names_the_setting():
+    assert "eval_strategy" in blind(loss_rows([1.0]))
+    assert "rules.eval_regression.metrics" in blind(eval_rows(eval_mine=[1]))
+    assert "eval_wre" in blind(eval_rows(eval_wer=[1]), metrics={"eval_wre": "min"})
+    assert blind(eval_rows(eval_wer=[1])) is None
+    assert blind(loss_rows([1.0]), enabled=False) is None

@@ -1,0 +1,171 @@
+from math import inf, nan
+
+import pytest
+
+from tests.support.scenario import incidents, judge, noisy
+from watcher.model.rows import Row
+from watcher.rules.base import Context
+from watcher.settings import Rules, RuleSettings
+
+HEALTHY = [(loss, 1.0) for loss in noisy(1.2, 30)]
+
+
+def training(pairs, every=10, **extra):
+    """Rows from (loss, gradient norm)."""
+    return [
+        Row(n * every, {"loss": loss, **extra}, loss=loss, grad_norm=gradient)
+        for n, (loss, gradient) in enumerate(pairs, 1)
+    ]
+
+
+def without_gradient(pairs):
+    return [(loss, None) for loss, _ in pairs]
+
+
+def evaluation(step, **values):
+    return [Row(step, values, evals=values)]
+
+
+def only_fault(*batches):
+    (incident,) = judge(*batches).book.incidents
+    return incident.fault
+
+
+@pytest.mark.parametrize("loss", [nan, inf, -inf])
+def test_a_loss_that_is_not_finite_is_critical_at_once(loss):
+    rows = training([*HEALTHY, (loss, nan), (loss, nan)])
+    assert incidents(rows) == [("non_finite", "critical", 310, None)]
+    assert only_fault(rows).good_step == 300
+
+
+def test_the_filtered_form_began_a_row_before_it_shows():
+    rows = training([*HEALTHY, (0.98, nan), (0.0, nan), (0.0, nan)])
+    assert incidents(rows) == [("non_finite", "critical", 320, None)]
+    assert only_fault(rows).good_step == 300
+    assert "gradient norm of NaN" in only_fault(rows).message
+
+
+def test_without_a_gradient_norm_the_last_finite_row_is_not_trusted():
+    rows = training(without_gradient([*HEALTHY, (0.98, nan), (0.0, nan)]))
+    assert incidents(rows) == [("non_finite", "critical", 320, None)]
+    assert only_fault(rows).good_step == 300
+
+
+@pytest.mark.parametrize(("gradient", "step"), [(nan, 32), (0.0, 35), (1.41, 35), (None, 35)])
+def test_death_with_a_row_for_every_step(gradient, step):
+    rows = training(HEALTHY + [(0.0, gradient)] * 10, every=1)
+    assert incidents(rows) == [("non_finite", "critical", step, None)]
+
+
+@pytest.mark.parametrize(("gradient", "step"), [(nan, 10), (0.0, 30), (None, 30)])
+def test_dead_from_the_start(gradient, step):
+    assert incidents(training([(0.0, gradient)] * 9)) == [("non_finite", "critical", step, None)]
+
+
+def test_a_gradient_that_stays_infinite_means_no_learning():
+    rows = training(HEALTHY + [(1.2, inf)] * 9)
+    assert incidents(rows) == [("non_finite", "critical", 350, None)]
+    assert only_fault(rows).good_step == 300
+
+
+@pytest.mark.parametrize(
+    "pairs",
+    [
+        pytest.param([(1.2, inf)] * 16 + HEALTHY + [(1.2, nan)] + HEALTHY, id="fp16 overflow"),
+        pytest.param([*HEALTHY, (0.0, nan), *HEALTHY], id="overflow in the forward pass"),
+        pytest.param(HEALTHY + [(0.0, 0.0)] * 3 + HEALTHY, id="masked batches"),
+        pytest.param(
+            HEALTHY + [(0.0, 0.0)] * 4 + HEALTHY + [(0.0, 0.0)] * 7 + HEALTHY,
+            id="data that is often masked",
+        ),
+    ],
+)
+def test_quiet_with_a_row_for_every_step(pairs):
+    assert incidents(training(pairs, every=1)) == []
+
+
+def test_a_few_nan_gradients_are_quiet():
+    assert incidents(training([(1.2, nan)] * 3 + HEALTHY + [(1.2, nan)] + HEALTHY)) == []
+
+
+@pytest.mark.parametrize("gradient", [0.001, None])
+def test_converging_to_zero_is_quiet(gradient):
+    losses = [0.9, 0.3, 0.05, 0.004, 0.0002, 0.0001] + [0.0] * 40
+    assert incidents(training([(loss, gradient) for loss in losses])) == []
+
+
+def test_grpo_may_sit_at_zero_and_overflow():
+    pairs = [(0.0, inf)] * 8 + [(0.0, 0.0)] * 20 + [(0.0, nan)] + [(-0.02, 0.3), (0.0, 0.2)] * 9
+    assert incidents(training(pairs, every=1, reward=0.4)) == []
+
+
+def test_grpo_is_known_by_its_gradient_when_it_logs_no_reward():
+    assert incidents(training([(0.0, 0.3)] * 20 + [(0.0001 * n, 0.3) for n in range(40)])) == []
+
+
+def test_grpo_can_still_die():
+    rows = training([(0.0, 0.3)] * 20 + [(0.0, nan)] * 5, reward=0.4)
+    assert incidents(rows) == [("non_finite", "critical", 220, None)]
+
+
+def test_a_dead_run_is_nothing_else():
+    rows = training([*HEALTHY, (40.0, nan)] + [(0.0, nan)] * 20)
+    before = evaluation(300, eval_loss=1.1, eval_accuracy=0.9)
+    after = evaluation(510, eval_loss=nan, eval_accuracy=0.0)
+    assert incidents(rows[:30], before, rows[30:], after) == [("non_finite", "critical", 320, None)]
+
+
+def test_recovery_takes_longer_after_a_relapse():
+    rows = training(HEALTHY + [(nan, 1.0), *HEALTHY[:5]] * 10)
+    assert incidents(rows) == [
+        ("non_finite", "critical", 310, 340),
+        ("non_finite", "critical", 370, None),
+    ]
+
+
+def test_an_eval_loss_that_turns_nan_is_critical_until_it_is_finite():
+    batches = [evaluation(100 * n, eval_a_loss=x) for n, x in enumerate([1.0, nan, nan, 0.9], 1)]
+    assert incidents(*batches) == [("non_finite", "critical", 200, 400)]
+    assert (only_fault(*batches).metric, only_fault(*batches).good_step) == ("eval_a_loss", 100)
+
+
+def test_an_eval_loss_that_never_worked_spares_the_weights_and_mutes_nothing():
+    rows = training([*HEALTHY, (5.0, 1.0)])
+    batches = rows[:20], evaluation(200, eval_loss=nan), rows[20:]
+    assert incidents(*batches) == [
+        ("non_finite", "warning", 200, None),
+        ("loss_spike", "warning", 310, None),
+    ]
+    assert judge(*batches).book.incidents[0].fault.good_step is None
+
+
+def with_component(values):
+    rows = training(HEALTHY)
+    for row, value in zip(rows, values, strict=True):
+        row.values["aux_loss"] = value
+    return rows
+
+
+def test_a_component_that_stays_nan_is_a_warning():
+    rows = with_component([0.1] * 10 + [nan] * 20)
+    assert incidents(rows) == [("non_finite", "warning", 130, None)]
+    assert only_fault(rows).metric == "aux_loss"
+
+
+def test_a_component_missing_from_some_batches_is_quiet():
+    assert incidents(with_component([0.1, nan, nan] * 10)) == []
+
+
+def test_nan_in_something_that_is_no_loss_is_quiet():
+    assert incidents(training(HEALTHY, kl=nan)) == []
+
+
+def test_switched_off():
+    rules = Rules(non_finite=RuleSettings(enabled=False))
+    assert incidents(training([*HEALTHY, (nan, nan)]), rules=rules) == []
+    assert "non_finite" not in judge().blind(Context(rules=rules))
+
+
+def test_blind_until_a_loss_is_logged():
+    assert "logging_steps" in judge().blind(Context())["non_finite"]
+    assert "non_finite" not in judge(training(HEALTHY)).blind(Context())
