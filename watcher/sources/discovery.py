@@ -234,12 +234,12 @@ def _as_of(folder: str) -> RunFiles | None:
 def _is_log(path: str) -> bool:
     """Whether the file holds one JSON object a line, rather than one document."""
     try:
-        head = read_text(path)[:_SNIFFED_BYTES]
+        head = read_text(path, count=_SNIFFED_BYTES)
     except (BadFile, OSError):
         return False
     for line in head.splitlines()[:20]:
         if line.strip() in (b"[", b"{") or b'"log_history"' in line:
             return False
-        if parse_object(line):
+        if any("step" in key for key in parse_object(line) or ()):
             return True
     return False

@@ -3,6 +3,7 @@
 import codecs
 import json
 import os
+import re
 import stat
 from typing import Any
 
@@ -14,6 +15,7 @@ MAX_BYTES = 1024**3
 MAX_NESTING = 200  # jiter's own limit
 TOO_DEEP = f"nested more than {MAX_NESTING} levels deep"
 _HEAD = 512
+_CONTROL = re.compile(r"[\x00-\x06]")
 
 
 def read_bytes(path: str, offset: int = 0, count: int | None = None) -> bytes:
@@ -34,19 +36,21 @@ def read_bytes(path: str, offset: int = 0, count: int | None = None) -> bytes:
         os.close(descriptor)
 
 
-def read_text(path: str, offset: int = 0) -> bytes:
+def read_text(path: str, offset: int = 0, count: int | None = None) -> bytes:
     """The file as UTF-8 without a byte order mark, from an offset into that form."""
     head = read_bytes(path, count=_HEAD)
     encoding = json.detect_encoding(head)
-    if "\0" in head.decode(encoding, "replace"):
+    # JSON is mostly ASCII, so in a wide encoding about half of its bytes are zero.
+    too_few_zeros = not encoding.startswith("utf-8") and head.count(0) < len(head) // 8
+    if too_few_zeros or _CONTROL.search(head.decode(encoding, "replace")):
         raise BadFile("binary data, not JSON")
     if head.startswith(b"version https://git-lfs"):
         raise BadFile("a Git LFS pointer, not the file itself; run `git lfs pull`")
     if encoding == "utf-8":
-        return read_bytes(path, offset)
+        return read_bytes(path, offset, count)
     if encoding == "utf-8-sig":
-        return read_bytes(path, offset + len(codecs.BOM_UTF8))
-    return read_bytes(path).decode(encoding, "ignore").encode()[offset:]
+        return read_bytes(path, offset + len(codecs.BOM_UTF8), count)
+    return read_bytes(path).decode(encoding, "ignore").encode()[offset:][:count]
 
 
 def parse(data: bytes) -> Any:

@@ -12,7 +12,7 @@ from watcher.model.text import printable
 from watcher.sources.dialects import Translator
 from watcher.sources.files import parse_object, read_text
 from watcher.sources.steps import Trail, is_summary
-from watcher.sources.values import number, numbers_of, whole
+from watcher.sources.values import MAX_STEP, number, numbers_of, whole
 
 CALLBACK_FORMAT = 1
 # A sign of progress becomes a row only where the run logs more rarely than this.
@@ -40,6 +40,8 @@ class Tail(Struct, gc=False):
     clock: str = ""
     step: int = 0
     loss_step: int = -1
+    gap: int = 0  # between the last two training rows
+    figures: bytes = b""  # digest of the last line's step and losses
     max_steps: int | None = None
     reached: int = 0  # the furthest step of any earlier launch
     launch: int = 0  # counts from 1; 0 until a line is understood
@@ -100,7 +102,7 @@ class Scan:
         row = self._event(entry) if "v" in entry and "event" in entry else self._sidecar(entry)
         if row is not None:
             if row.loss is not None:
-                tail.loss_step = row.step
+                tail.gap, tail.loss_step = row.step - max(0, tail.loss_step), row.step
             tail.clock = self._translator.trail.clock
             self.records.append(Record(row, replace(tail)))
 
@@ -169,12 +171,19 @@ class Scan:
         step, total = self._position(entry)
         trains, measures = "loss" in values, not _PROGRESS_KEYS.issuperset(values)
         if step is None:
-            if not (tail.launch and measures and any(n.startswith("eval_") for n in values)):
+            if not (tail.launch and (trains or any(n.startswith("eval_") for n in values))):
                 tail.foreign += 1
                 return None
-            step = tail.step
+            step = min(MAX_STEP, tail.loss_step + (tail.gap or 1)) if trains else tail.step
+            total = tail.max_steps
         elapsed = _amount(values.get("elapsed_time"))
         clock_restarted = elapsed is not None and elapsed < (tail.elapsed or 0) - 1
+        # Where several ranks write a row, only their timings differ.
+        losses = [item for item in values.items() if item[0].endswith("loss")]
+        figures, before = xxh3_64_digest(repr((step, losses)).encode()), tail.figures
+        tail.figures = figures
+        if losses and figures == before and not clock_restarted:
+            return None
         if trains:
             if tail.ended and not clock_restarted and step > tail.step:
                 tail.ended = tail.bare_rows_end = False  # it was a metric that the log leaves out

@@ -26,9 +26,12 @@ class Fingerprint(Struct, frozen=True, array_like=True):
 
 
 class StateFile:
-    def __init__(self, header: dict[str, Any], history: memoryview, note: str | None) -> None:
+    def __init__(
+        self, header: dict[str, Any], history: memoryview, note: str | None = None, line: int = 1
+    ) -> None:
         self.header = header  # empty for a bare list of rows
         self.note = note
+        self._line = line  # of the file, where the history starts
         self._history = history  # the text between the brackets
         self.fingerprint = Fingerprint(len(history), xxh3_64_intdigest(history))
         self._entries: list[Any] | None = None
@@ -58,10 +61,13 @@ class StateFile:
     def entries(self, after: int = 0) -> list[Any]:
         """The history past the length of a fingerprint that it continues."""
         if after:
-            rest = bytes(self._history[after:]).lstrip().removeprefix(b",")
-            return _parse_list(b"[%b]" % rest)
+            try:  # the zero stands for the rows before
+                return _parse_list(b"".join((b"[0", self._history[after:], b"]")), 1)[1:]
+            except BadFile:
+                self.entries()  # raises with the true line
+                raise
         if self._entries is None:
-            self._entries = _parse_list(b"".join((b"[", self._history, b"]")))
+            self._entries = _parse_list(b"".join((b"[", self._history, b"]")), self._line)
         return self._entries
 
 
@@ -82,7 +88,9 @@ def _split(data: bytes) -> StateFile | None:
     for end in [closing.start() + 1 for closing in closings][-_MAX_ATTEMPTS:]:
         header = parse_object(data[:start] + data[end:])
         if header is not None and header.get("log_history") == []:
-            return StateFile(header, memoryview(data)[start:end], None)
+            return StateFile(
+                header, memoryview(data)[start:end], line=data.count(b"\n", 0, start) + 1
+            )
     return None
 
 
@@ -90,6 +98,7 @@ def _salvage(data: bytes) -> StateFile:
     if not data or data.isspace():
         raise BadFile("the file is empty")
     note = None
+    header: dict[str, Any]
     try:
         document = parse(data)
     except ValueError as error:
@@ -137,20 +146,22 @@ def _embedded(data: bytes, error: ValueError) -> tuple[Any, str | None]:
             return document, SKIPPED_TEXT if around else None
     if failure is None:
         raise BadFile(f"not JSON ({error})")
-    if not text[failure.pos :].strip("\0 \r\n"):
+    if failure.msg.startswith("Unterminated") or not text[failure.pos :].strip("\0 \r\n"):
         raise BadFile(_CUT_SHORT)
     raise BadFile(f"not valid JSON at line {failure.lineno}, column {failure.colno}")
 
 
-def _parse_list(data: bytes) -> list[Any]:
-    entries: list[Any]
+def _parse_list(data: bytes, line: int) -> list[Any]:
     try:
-        entries = parse(data)
+        return list(parse(data))
     except ValueError as error:
         if "recursion limit" in str(error):
             raise BadFile(TOO_DEEP) from None
-        try:  # text in another encoding, or with half of a surrogate pair
-            entries = json.loads(data.decode(errors="replace"), strict=False)
-        except (ValueError, RecursionError):
-            raise BadFile(f"not valid JSON in log_history ({error} of the list)") from None
-    return entries
+    try:  # text in another encoding, or with half of a surrogate pair
+        return list(json.loads(data.decode(errors="replace"), strict=False))
+    except json.JSONDecodeError as error:
+        raise BadFile(f"not valid JSON at line {line + error.lineno - 1}") from None
+    except RecursionError:
+        raise BadFile(TOO_DEEP) from None
+    except ValueError:
+        raise BadFile("holds a number with thousands of digits") from None
