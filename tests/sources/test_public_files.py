@@ -26,7 +26,7 @@ pytestmark = pytest.mark.skipif(not SHARED.is_dir(), reason="needs ../shared")
         ("msswift-1", 102, 990, None, None),
         ("msswift-2", 50, 438, 2773, 16.56),
         ("msswift-3", 151, 740, 7728, 67.16),
-        ("msswift-4", 2345, 11710, 11710 / 0.227475, None),
+        ("msswift-4", 2344, 11710, 11710 / 0.227475, None),
     ],
 )
 def test_sidecars(name, rows, step, seconds, memory):

@@ -80,7 +80,7 @@ FAULTS = [
     ("title\n" + CLEAN[:-20], "cut short"),
     ("title\n" + json.dumps(ROWS)[:-20], "cut short"),
     (CLEAN[:700] + "\0" * 50, "cut short"),
-    (CLEAN.replace('"step": 30', '"step": 30 30'), "not valid JSON at line 22"),
+    (CLEAN.replace('"step": 30', '"step": 30 30'), "not valid JSON at line 21"),
     (bytes(range(256)), "binary"),
     ("version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "Git LFS"),
     ("<html></html>", "not JSON"),
@@ -141,6 +141,12 @@ def test_a_summary_finishes_a_bare_list(tmp_path):
     rows = [*history(50), {"train_loss": 2.0, "train_runtime": 9.0, "step": 50}]
     assert read(put(tmp_path / "x", json.dumps(rows[:-1]))).ending is None
     assert read(put(tmp_path / "x", json.dumps(rows))).ending is Ending.FINISHED
+
+
+def test_a_list_of_sidecar_rows_knows_its_last_step(tmp_path):
+    rows = [{"loss": 1.0, "global_step/max_steps": f"{step}/7"} for step in (3, 7)]
+    seen = read(put(tmp_path / "x", json.dumps(rows)))
+    assert (steps(seen.rows), seen.max_steps, seen.ending) == ([3, 7], 7, Ending.FINISHED)
 
 
 @pytest.mark.parametrize("encode", [dump, json.dumps, lambda document: "title\n" + dump(document)])

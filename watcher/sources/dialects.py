@@ -19,6 +19,7 @@ MAX_KEYS = 10_000
 _MAX_PLANS = 1024
 
 STEPS = ("step", "global_step", "current_steps")
+LAST_STEPS = ("max_steps", "total_steps")
 # Seconds since the launch, from the logged figure and the step.
 CLOCKS: dict[str, Callable[[float, int], float]] = {
     "train_runtime": lambda seconds, step: seconds,  # transformers
@@ -160,8 +161,8 @@ class Translator:
         return seconds if 0 <= seconds < math.inf else None
 
 
-def step_of(values: Mapping[str, float]) -> int | None:
-    for name in STEPS:
+def step_of(values: Mapping[str, float], names: Iterable[str] = STEPS) -> int | None:
+    for name in names:
         if name in values and (step := whole(values[name])) is not None:
             return step
     return None

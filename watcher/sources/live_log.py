@@ -9,7 +9,7 @@ from xxhash import xxh3_64_digest
 from watcher.model.observation import Process
 from watcher.model.rows import Memory, Row
 from watcher.model.text import printable
-from watcher.sources.dialects import Translator
+from watcher.sources.dialects import LAST_STEPS, STEPS, Translator, step_of
 from watcher.sources.files import parse_object, read_text
 from watcher.sources.steps import Trail, is_summary
 from watcher.sources.values import MAX_STEP, number, numbers_of, whole
@@ -22,8 +22,8 @@ _DIGEST_BYTES = 8
 _MAX_RESYNCS = 8
 # What LLaMA-Factory writes on every line, with or without a metric.
 _PROGRESS_KEYS = frozenset(
-    {"current_steps", "total_steps", "global_step", "epoch", "percentage", "elapsed_time"}
-    | {"throughput", "total_tokens", "vram_allocated", "vram_reserved", "step"}
+    {*STEPS, *LAST_STEPS, "epoch", "percentage", "elapsed_time"}
+    | {"throughput", "total_tokens", "vram_allocated", "vram_reserved"}
 )
 
 
@@ -72,7 +72,8 @@ class Scan:
         self.tail = tail = replace(tail)
         self.records: list[Record] = []  # without those that a later launch did again
         self.cut: int | None = None  # rows past this step, read earlier, no longer hold
-        self._any_rows = any_rows
+        # Other programs write a `logging.jsonl` too, so a plain `step` needs the user's word.
+        self._step_names = [name for name in STEPS if any_rows or name != "step"]
         self._translator = Translator(Trail(clock=tail.clock))
         length, digest = tail.last_line
         data = read_text(path, tail.offset - length)
@@ -168,7 +169,7 @@ class Scan:
             tail.step = max(tail.step, whole(entry.get("global_step")) or 0)
             return None
         values, nested = numbers_of(entry)
-        step, total = self._position(entry)
+        step, total = step_of(values, self._step_names), step_of(values, LAST_STEPS) or None
         trains, measures = "loss" in values, not _PROGRESS_KEYS.issuperset(values)
         if step is None:
             if not (tail.launch and (trains or any(n.startswith("eval_") for n in values))):
@@ -205,16 +206,6 @@ class Scan:
             return None
         tail.ended = tail.ended or is_summary(values)
         return self._translator.row(tail.step, values, nested)
-
-    def _position(self, entry: dict[str, Any]) -> tuple[int | None, int | None]:
-        if isinstance(both := entry.get("global_step/max_steps"), str):
-            step, _, total = both.partition("/")
-            return whole(step), whole(total) or None
-        # Other programs write a `logging.jsonl` too, so a plain `step` needs the user's word.
-        for name in ("current_steps", "global_step", *(["step"] if self._any_rows else [])):
-            if (found := whole(entry.get(name))) is not None:
-                return found, whole(entry.get("total_steps")) or None
-        return None, None
 
 
 def _after_torn_line(text: bytes) -> dict[str, Any] | None:

@@ -11,14 +11,14 @@ from msgspec.structs import replace
 
 from watcher.model.observation import STATE_FILE, Checkpoint, Ending
 from watcher.model.rows import Row
-from watcher.sources.dialects import Translator
+from watcher.sources.dialects import LAST_STEPS, Translator, step_of
 from watcher.sources.endings import ending_of_state
 from watcher.sources.errors import BadFile, cause
 from watcher.sources.kept import kept_checkpoints
 from watcher.sources.snapshot import UNNUMBERED, File, RunFiles, stamp_of
 from watcher.sources.state_file import Fingerprint, StateFile, open_state
 from watcher.sources.steps import Cadence, Trail
-from watcher.sources.values import number, whole
+from watcher.sources.values import number, numbers_of, whole
 
 # Files written closer together than this may have been copied, in any order. No relaunch is as
 # quick as the longer span, which applies to files that were not seen to arrive.
@@ -246,6 +246,8 @@ def _load(file: File, state: StateFile, earlier: Save | None) -> Loaded:
         raise BadFile("not a Trainer state: the list holds no loss or evaluation")
     step = max(_step(state, file), trail.step)
     max_steps = whole(header.get("max_steps")) or None
+    if not header:  # the rows of a sidecar log, as a list
+        max_steps = step_of(numbers_of(state.last_entry())[0], LAST_STEPS) or None
     best = _BEST.search(str(header.get("best_model_checkpoint")))
     epoch = number(header.get("epoch"))
     # A checkpoint never holds its own launch's summary, so there `train_loss` alone proves nothing.

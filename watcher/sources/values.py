@@ -58,6 +58,9 @@ def numbers_of(entry: dict[str, Any]) -> tuple[dict[str, float], dict[str, float
             found = duration(value)
         if found is not None:
             own[name] = found
+        elif name == "global_step/max_steps" and isinstance(value, str):  # ms-swift's "17/124"
+            parts = zip(name.split("/"), map(number, value.split("/")), strict=False)
+            own.update({part: figure for part, figure in parts if figure is not None})
         elif isinstance(value, dict):
             for inner, item in value.items():
                 if (found := number(item)) is not None:
