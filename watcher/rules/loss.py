@@ -131,7 +131,7 @@ class LossRise(Rule):
 
         alone = value > max(level + spike + bump, top + OVER_TOP * spike)
         if alone or min(value, *logs[1 - SHELF_ROWS :]) > level + shelf:
-            rule, normal, base, margin = SPIKE, baseline.level, level, spike if alone else shelf
+            rule, normal, base, margin = SPIKE, baseline.normal(), level, spike if alone else shelf
             good_step = baseline.step_before_rise()
         elif min(value, median([value, *logs[1 - CLIMB_ROWS :]])) > floor + climb:
             rule, normal, base, margin = DIVERGENCE, baseline.floor, floor, climb

@@ -72,7 +72,7 @@ class Baseline(Struct):
         self.due = self.kept + min(1 + self.count // 128, WINDOW // 2)  # long runs change slowly
 
         sway = 0.0
-        if self.kept >= LEVEL_ROWS:
+        if self.kept >= max(LEVEL_ROWS, SWAY_ROWS + 1):
             self.jitter, sway = _noise(logs)
             self._refresh_floor()
         if self.kept == WINDOW:
@@ -86,15 +86,20 @@ class Baseline(Struct):
             MIN_CLIMB, CLIMB_SIGMAS * min(self.jitter, self.floor_jitter), swells
         )
 
+    def normal(self) -> float:
+        """The level, less any creep in the latest rows."""
+        return min(self.level, median(self.logs[-FLOOR_ROWS:]))
+
     def step_before_rise(self) -> int:
         """The latest step whose loss was still ordinary, for a spike that follows `logs`."""
         if self.level - self.floor > MIN_CLIMB / 2 and self.floor_step >= self.steps[0]:
             return self.floor_step
-        ordinary = min(self.level, median(self.logs[-FLOOR_ROWS:])) + 2 * self.jitter
+        ordinary = self.normal() + 2 * self.jitter
         pairs = zip(reversed(self.steps), reversed(self.logs), strict=True)
         return next(step for step, value in pairs if value <= ordinary)
 
     def get_used_to(self, height: float, lasted: bool) -> None:
+        """Take a rise that was reported as a precedent after all."""
         self.peak = max(self.peak, height)
         if lasted:
             self.swell = max(self.swell, height)
