@@ -95,11 +95,11 @@ def test_the_evaluation_after_training_is_not_a_resume(tmp_path):
     assert (seen.ending, seen.max_steps) == (Ending.FINISHED, 300)
 
 
-def test_a_line_without_a_metric_ends_nothing_once_training_has_gone_on_after_one(tmp_path):
+def test_an_early_line_without_a_metric_is_an_end_only_once_results_follow(tmp_path):
     sidecar(tmp_path, [*history(50), {"step": 50}])
-    assert read(tmp_path).ending is Ending.STOPPED_EARLY
-    sidecar(tmp_path, [*history(100, first=60), {"step": 100}])
     assert read(tmp_path).ending is None
+    put(tmp_path / "train_results.json", b"{}", at=9000)
+    assert read(tmp_path).ending is Ending.STOPPED_EARLY
 
 
 def test_repeated_torn_and_damaged_lines(tmp_path):

@@ -10,9 +10,10 @@ from watcher.config.load import load_config
 from watcher.incidents.routing import muted_rules
 from watcher.model.incident import OWN_RULE_NAMES, RULE_NAMES
 from watcher.model.status import Silence
-from watcher.model.text import duration, printable
+from watcher.model.text import printable
 from watcher.settings import Settings
 from watcher.store.store import Store
+from watcher.web.wording import muting
 
 _LONGEST = 366 * 86400
 
@@ -51,8 +52,7 @@ def _rule_names(settings: Settings) -> list[str]:
 
 
 def _describe(silence: Silence, now: float) -> str:
-    what = f"{silence.rule or 'every rule'} on {silence.run_glob}"
-    return printable(f"Silence {silence.id}: {what}, for {duration(silence.until - now)} more")
+    return printable(f"Silence {silence.id}: {muting(silence, now)}")
 
 
 def _refuse(reason: str) -> int:

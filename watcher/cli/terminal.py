@@ -6,7 +6,7 @@ from rich.console import Console
 from rich.text import Text
 
 from watcher.model.status import IncidentRecord, RunStatus
-from watcher.model.text import printable, sparkline
+from watcher.model.text import printable, resume_argument, sparkline
 from watcher.web import wording
 
 Part = str | tuple[str, str]  # text, or text and its style
@@ -52,7 +52,7 @@ class Terminal:
             self.paragraph(("Action: ", "dim"), action, indent=indent)
         if incident.last_good_checkpoint:
             self.line(("Last good checkpoint:", "dim"), indent=indent)
-            argument = wording.resume_argument(incident.last_good_checkpoint)
+            argument = resume_argument(incident.last_good_checkpoint)
             self.line((argument, "green"), indent=indent)
 
     def blind_spots(self, runs: Sequence[RunStatus]) -> None:

@@ -22,6 +22,7 @@ from watcher.model.codec import pack
 from watcher.model.incident import Fault, Severity
 from watcher.model.observation import Checkpoint
 from watcher.model.status import IncidentRecord
+from watcher.rules.non_finite import SIDE_CAUSE
 from watcher.settings import Command, Settings, Watch
 
 _KEEP = "keep_last_good"
@@ -46,7 +47,7 @@ class Actions:
             self._pin(run, watch)
         elif run.ledger.open_for(_KEEP):
             self._inbox.put(Acted(path=run.path, entry=None, action=_KEEP, outcome="Turned off."))
-        for entry in [] if run.dormant else run.ledger.open_entries():
+        for entry in [] if run.dormant else _actionable(run):
             rule = entry.incident.fault.rule
             if rule in watch.stop and "stop" not in entry.actions and not run.ended:
                 self._stop(run, watch, entry)
@@ -103,11 +104,11 @@ class Actions:
 
     def _pin(self, run: Run, watch: Watch) -> None:
         checkpoints = run.seen.checkpoints
-        troubles = [
-            e for e in run.ledger.open_entries() if e.incident.fault.rule in _WORTH_GOING_BACK
-        ]
+        troubles = [e for e in _actionable(run) if e.incident.fault.rule in _WORTH_GOING_BACK]
         if run.ended and not troubles:
-            if self._pinned.pop(run.path, None) or any(each.kept for each in checkpoints):
+            holding = self._pinned.get(run.path, [each for each in checkpoints if each.kept])
+            if holding:
+                self._pinned[run.path] = []
                 self._queue(watch.path, run.path, None, _KEEP, partial(_release, run.path))
             return
         named = [(entry, good_before(run, entry.incident)) for entry in troubles]
@@ -167,6 +168,11 @@ class Actions:
             )
 
         self._due.append((lane, job))
+
+
+def _actionable(run: Run) -> list[Entry]:
+    """A NaN in one metric beside healthy training is no reason to end the job."""
+    return [entry for entry in run.ledger.open_entries() if entry.incident.cause != SIDE_CAUSE]
 
 
 def _work(jobs: SimpleQueue[Job]) -> None:

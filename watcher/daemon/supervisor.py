@@ -23,6 +23,7 @@ from watcher.sources.probes import Probes, Readings
 from watcher.store.records import HealthReport, RunRecord
 from watcher.store.store import Store
 
+_FILE_TIME_LAG = 0.05  # file times come from a coarser clock
 _HEALTH_EVERY = 10.0
 _STUCK_AFTER = 120.0
 _RETRY_DISK_EVERY = 5.0
@@ -59,7 +60,9 @@ class Supervisor:
         memo, records = self._memo, self._runs.records
         self.post.settings = self._actions.settings = settings
         self._watches = watches = {watch.path: watch for watch in settings.watch}
-        memo.watching_since = {path: memo.watching_since.get(path, now) for path in watches}
+        memo.watching_since = {
+            path: memo.watching_since.get(path, now - _FILE_TIME_LAG) for path in watches
+        }
         memo.roots = {path: memo.roots.get(path, {}) for path in watches}
         self.post.changes.memo = memo
         self._roots = {

@@ -75,11 +75,11 @@ class Run(Struct, kw_only=True):
         """
         context.max_steps = found.max_steps
         newer = (found.progress_at or 0) > (self.seen.progress_at or 0)
-        moved = newer or found.step > self.seen.step
-        if rejudging and not moved:  # the file that showed the end may have been rotated away
-            found = structs.replace(found, ending=found.ending or self.seen.ending)
         rewritten = found.new_run or (found.rewind is Rewind.EVERYTHING and not rejudging)
-        went_back = found.new_run or (moved and found.step < self.seen.step)
+        moved = newer or found.step > self.seen.step or found.new_run
+        if self.ended and not moved:  # the file that showed the end may have been tidied away
+            found = structs.replace(found, ending=self.seen.ending)
+        went_back = found.new_run or ((moved or rewritten) and found.step < self.seen.step)
         if went_back or rejudging:
             self._reset_gauges(found, now, went_back)
 
@@ -97,15 +97,16 @@ class Run(Struct, kw_only=True):
         losses = history.curves.named.get("loss")
         self.loss_step = losses.recent[-1][0] if losses else 0
         self.last_save = saves[-1] if saves else self.last_save
+        stepped = found.step != self.seen.step
         self.seen = structs.replace(found, rows=[], live_rows=[])
-        if went_back or not self.ended:
+        if went_back or (stepped and not self.ended):
             self.finish_told = False
         if moved:
             self.dormant = self.abandoned = False
         self.blind = history.blind(context)
         self._see_by_gauges(gauges, context, history.clocked)
         guessing = self.pulse.least == stall.UNKNOWN_RHYTHM and context.rules.stall.after is None
-        if guessing and context.rules.stall.enabled and not self.ended:
+        if guessing and context.rules.stall.enabled and found.checkpoints and not self.ended:
             self.blind["stall"] = stall.NO_RHYTHM
         self.report_failures(history.failures | gauges.failures, now)
 

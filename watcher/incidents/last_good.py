@@ -28,7 +28,8 @@ def before(
 ) -> Checkpoint | None:
     """The newest sound checkpoint from before this trouble began."""
     good_step = incident.fault.good_step
-    return newest_sound(checkpoints, incidents, incident.step if good_step is None else good_step)
+    onset_step = incident.fault.onset_step or incident.step
+    return newest_sound(checkpoints, incidents, onset_step if good_step is None else good_step)
 
 
 def to_resume(

@@ -10,8 +10,8 @@ from watcher.model.incident import Severity
 from watcher.model.message import Kind
 from watcher.model.status import Silence
 
-# A rule explains those of a higher rank that coincide with it, so those need no message.
-_RANK = {"non_finite": 0, "loss_divergence": 1, "loss_spike": 1, "eval_regression": 2}
+# A cause explains those of a higher rank that coincide with it, so those need no message.
+_RANK = {"non_finite": 0, "loss": 1, "eval_regression": 2}
 _EVERY_RULE = "*"
 
 
@@ -65,7 +65,7 @@ def route(ledger: Ledger, audience: Audience, now: float) -> list[Notice]:
     """What is due now. Marks it as told."""
     pending = [entry for entry in ledger.entries if not entry.done]
     notices: list[Notice] = []
-    for entry in sorted(pending, key=lambda each: _RANK.get(each.incident.fault.rule, 0)):
+    for entry in sorted(pending, key=lambda each: _RANK.get(each.incident.cause, 0)):
         if entry.incident.is_open:
             notices += _while_open(entry, ledger, audience, now)
         else:
@@ -124,15 +124,15 @@ def _unexplained(entry: Entry, ledger: Ledger, audience: Audience) -> list[Recip
 
 
 def _explains(cause: Entry, effect: Entry) -> bool:
-    known, new = cause.incident.fault, effect.incident.fault
-    if cause.dropped or known.severity < new.severity:
+    known, new = cause.incident.cause, effect.incident.cause
+    if cause.dropped or cause.incident.fault.severity < effect.incident.fault.severity:
         return False
     if effect.incident.is_open and not cause.incident.is_open:
         return False
-    if known.rule == new.rule:  # the log and a probe both saw it
+    if known == new:  # the log and a probe both saw it
         return cause.from_rows != effect.from_rows and cause.incident.is_open and not effect.told
-    ranked = known.rule in _RANK and new.rule in _RANK
-    return ranked and _RANK[known.rule] < _RANK[new.rule] and cause.overlaps(effect.incident)
+    ranked = known in _RANK and new in _RANK
+    return ranked and _RANK[known] < _RANK[new] and cause.overlaps(effect.incident)
 
 
 def _fold_passed(notices: list[Notice]) -> list[Notice]:

@@ -1,6 +1,5 @@
 """The words of each message."""
 
-import json
 from collections.abc import Sequence
 
 from msgspec import Struct
@@ -10,7 +9,7 @@ from watcher.model.curve import Chart
 from watcher.model.incident import Incident, Severity
 from watcher.model.message import Kind, Message
 from watcher.model.observation import Checkpoint, Ending
-from watcher.model.text import duration, number, printable, sparkline
+from watcher.model.text import duration, number, printable, resume_argument, sparkline
 
 DIED = "died"  # the cause of a `stall` whose process is known to be gone
 _SPARKLINE_POINTS = 32
@@ -193,8 +192,7 @@ def _way_back(resume: Checkpoint | None, needs_action: bool) -> Facts:
     facts = [("Last good checkpoint", resume.path)]
     if needs_action:
         name = f"step {resume.step}" + (", kept safe by watcher" if resume.kept else "")
-        argument = f"resume_from_checkpoint={json.dumps(resume.path, ensure_ascii=False)}"
-        facts = [("Last good checkpoint", name), ("Resume with", argument)]
+        facts = [("Last good checkpoint", name), ("Resume with", resume_argument(resume.path))]
     return facts
 
 

@@ -47,6 +47,7 @@ class Fault(Struct, frozen=True, kw_only=True):
     value: float | None = None
     normal: float | None = None
     good_step: int | None = None  # last step before the trouble began; None: weights are unharmed
+    onset_step: int | None = None  # when trouble that leaves the weights unharmed began
     advice: str = ""  # what to try
 
 

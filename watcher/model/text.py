@@ -49,6 +49,15 @@ def _escape(char: str) -> str:
     return char.encode("unicode_escape").decode()
 
 
+def resume_argument(path: str) -> str:
+    """Python source that gives back exactly this path, whatever characters it holds."""
+    literal = "".join(
+        char if char.isprintable() and char != "\\" else char.encode("unicode_escape").decode()
+        for char in path
+    ).replace('"', '\\"')
+    return f'resume_from_checkpoint="{literal}"'
+
+
 def sparkline(values: Sequence[float], width: int = 24) -> str:
     """Each bar is the worst value that it covers, so that a spike shows at any width."""
     count = min(width, len(values))

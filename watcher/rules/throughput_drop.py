@@ -244,6 +244,7 @@ class ThroughputDrop(Rule):
             metric=metric,
             value=speed,
             normal=usual,
+            onset_step=launch.slowdown.since_step,
             advice=_ADVICE,
         )
 

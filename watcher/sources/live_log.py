@@ -48,7 +48,6 @@ class Tail(Struct, gc=False):
     elapsed: float | None = None  # since this launch began
     row_elapsed: float = 0.0
     ended: bool = False
-    bare_rows_end: bool = True  # until training is seen to go on after one
     # Known only from the callback:
     process: Process | None = None
     previous_launch: str = ""
@@ -187,7 +186,7 @@ class Scan:
             return None
         if trains:
             if tail.ended and not clock_restarted and step > tail.step:
-                tail.ended = tail.bare_rows_end = False  # it was a metric that the log leaves out
+                tail.ended = False
             elif not tail.launch or clock_restarted or step < tail.step or step <= tail.loss_step:
                 self._relaunch(step - 1)
         elif not tail.launch:
@@ -200,9 +199,8 @@ class Scan:
         tail.step, tail.max_steps = max(step, tail.step), total or tail.max_steps
         tail.elapsed = elapsed if elapsed is not None else tail.elapsed
         if not measures:
-            at_last_step = tail.step >= (tail.max_steps or tail.step + 1)
-            trained = tail.loss_step >= 0
-            tail.ended = tail.ended or at_last_step or (trained and tail.bare_rows_end)
+            # Before the last step, such a line may be an evaluation whose name the log leaves out.
+            tail.ended = tail.ended or tail.step >= (tail.max_steps or tail.step + 1)
             return None
         tail.ended = tail.ended or is_summary(values)
         return self._translator.row(tail.step, values, nested)

@@ -22,7 +22,7 @@ CREATE TABLE IF NOT EXISTS incidents (
     id INTEGER PRIMARY KEY, key BLOB NOT NULL UNIQUE, record BLOB NOT NULL
 );
 CREATE TABLE IF NOT EXISTS outbox (
-    id INTEGER PRIMARY KEY, destination TEXT NOT NULL, queued_at REAL NOT NULL,
+    id INTEGER PRIMARY KEY AUTOINCREMENT, destination TEXT NOT NULL, queued_at REAL NOT NULL,
     message BLOB NOT NULL
 );
 CREATE INDEX IF NOT EXISTS outbox_order ON outbox (destination, id);

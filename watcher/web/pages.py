@@ -69,6 +69,7 @@ _templates.globals.update(
     policy=POLICY,
     wording=wording,
     number=text.number,
+    resume_argument=text.resume_argument,
     duration=text.duration,
     incidents_of=_incidents_of,
     other_charts=_other_charts,

@@ -115,15 +115,6 @@ def timing(incident: IncidentRecord, now: float) -> str:
     return f"Seen {clock} ({ago(incident.opened_at, now)}){ended}"
 
 
-def resume_argument(path: str) -> str:
-    """Python source that gives back exactly this path, whatever characters it holds."""
-    literal = "".join(
-        char if char.isprintable() and char != "\\" else char.encode("unicode_escape").decode()
-        for char in path
-    ).replace('"', '\\"')
-    return f'resume_from_checkpoint="{literal}"'
-
-
 def fleet_summary(runs: Sequence[RunStatus]) -> str:
     states = Counter(run.state for run in runs)
     parts = [f"{states[state]:,} {state}" for state in _STATES_BY_CONCERN if states[state]]

@@ -1,0 +1,137 @@
+"""The daemon as systemd and its neighbours see it."""
+
+import json
+import socket
+import subprocess
+import urllib.request
+
+from tests.support.alertmanager import Alertmanager
+from tests.support.daemon import REPOSITORY, WATCHER, Daemon, titles, watcher
+from tests.support.loopback import reserve_port
+from tests.support.runs import save
+from tests.support.servers import HttpRecorder
+from tests.support.waiting import wait_for
+
+
+def test_systemd_hears_ready_the_watchdog_and_stopping(tmp_path):
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
+        systemd.bind(str(tmp_path / "notify"))
+        systemd.settimeout(60)
+        environment = {"NOTIFY_SOCKET": str(tmp_path / "notify"), "WATCHDOG_USEC": "1000000"}
+        with Daemon(tmp_path, environment=environment, scan_interval="1h") as daemon:
+            assert [systemd.recv(99) for _ in range(4)] == [b"READY=1", *[b"WATCHDOG=1"] * 3]
+            daemon.process.terminate()
+            wait_for(lambda: systemd.recv(99) == b"STOPPING=1")
+            assert daemon.process.wait(60) == 0
+
+
+def test_a_reload_applies_new_rules_repeats_nothing_and_survives_a_bad_config(tmp_path, mail):
+    with Daemon(tmp_path, notify=mail.url) as daemon:
+        save(daemon.runs / "gpt", 400, spike_at=175)
+        daemon.settle()
+        daemon.config.write_text("watch: runs\nnotfy: x\n")
+        assert "watcher.yaml:2" in daemon.reload()["problems"][0]
+        save(daemon.runs / "dead", 200, nan_at=175)
+        daemon.settle()
+        rule = {"name": "late", "when": "step > 390"}
+        daemon.configure(notify=mail.url, custom_rules=[rule], rules={"non_finite": "off"})
+        assert daemon.reload()["event"] == "reloaded"
+        daemon.settle()
+    assert sorted(titles(mail)) == [
+        "[already resolved] gpt: loss_spike at step 175",
+        "[critical] dead: non_finite at step 175",
+        "[resolved] dead: non_finite",
+        "[warning] gpt: late at step 395",
+    ]
+
+
+def test_a_second_daemon_on_the_same_state_is_refused(tmp_path):
+    with Daemon(tmp_path) as daemon:
+        second = watcher("--config", daemon.config)
+    assert second.returncode == 2
+    assert f"another watcher (pid {daemon.process.pid}" in second.stderr
+
+
+def test_a_port_in_use_is_a_clear_error(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        daemon = Daemon(tmp_path, http={"listen": f"127.0.0.1:{taken.getsockname()[1]}"})
+        result = watcher("--config", daemon.config)
+    assert result.returncode == 2
+    assert "cannot listen" in result.stderr
+
+
+def test_the_page_shows_the_running_daemon(tmp_path):
+    with reserve_port() as holder:
+        address = f"127.0.0.1:{holder.getsockname()[1]}"
+    with Daemon(tmp_path, http={"listen": address}) as daemon:
+        save(daemon.runs / "gpt", 200, nan_at=175)
+        daemon.wait_for_step("gpt", 200)
+        with urllib.request.urlopen(f"http://{address}/api/v1/runs", timeout=60) as response:
+            (run,) = json.load(response)["runs"]
+    assert run["incidents"][0]["rule"] == "non_finite"
+
+
+def test_without_http_no_web_or_picture_library_is_loaded(tmp_path):
+    with Daemon(tmp_path, environment={"PYTHONPROFILEIMPORTTIME": "1"}) as daemon:
+        daemon.settle()
+    loaded = {line.split("|")[-1].strip() for line in daemon.log_file.read_text().splitlines()}
+    assert "watchdog" in loaded
+    assert not loaded & {"flask", "waitress", "prometheus_client", "jinja2", "PIL"}
+
+
+def test_secrets_reach_neither_the_log_nor_the_state(tmp_path, slack):
+    slack.down()
+    secret = slack.url.rsplit("/", 1)[-1]
+    with Daemon(tmp_path, notify={"team": "${HOOK}"}, environment={"HOOK": slack.url}) as daemon:
+        save(daemon.runs / "gpt", 200, nan_at=175)
+        wait_for(lambda: daemon.logged("delivery failed"))
+    for file in (daemon.log_file, *daemon.state_dir.iterdir()):
+        assert secret.encode() not in file.read_bytes()
+
+
+def test_the_heartbeat_stops_while_a_root_is_lost(tmp_path):
+    def health():
+        with daemon.store() as store:
+            return store.health()
+
+    with HttpRecorder() as switch:
+        heartbeat = {"url": switch.url, "every": "0.2s"}
+        with Daemon(tmp_path, heartbeat=heartbeat) as daemon:
+            wait_for(lambda: switch.requests)
+            daemon.runs.rmdir()
+            wait_for(lambda: health().problems)
+            pings = len(switch.requests)
+            swept_at = health().swept_at
+            wait_for(lambda: health().swept_at != swept_at)
+            assert len(switch.requests) <= pings + 1  # one may have been on its way
+            daemon.runs.mkdir()
+            wait_for(lambda: len(switch.requests) > pings + 1)
+
+
+def test_two_daemons_on_one_folder_give_one_notification_and_one_recovery(tmp_path):
+    with Alertmanager(tmp_path / "alertmanager") as manager:
+        runs = tmp_path / "a/runs"
+        config = {"alertmanager": [manager.url], "watch": str(runs)}
+        with Daemon(tmp_path / "a", **config) as one, Daemon(tmp_path / "b", **config) as two:
+            save(runs / "gpt", 250, nan_at=175)
+            for daemon in (one, two):
+                daemon.settle(runs)
+            wait_for(lambda: manager.notifications)
+            save(runs / "gpt", 200)
+            for daemon in (one, two):
+                daemon.settle(runs)
+            wait_for(lambda: len(manager.notifications) >= 2 and not manager.active())
+        assert [each["status"] for each in manager.notifications] == ["firing", "resolved"]
+
+
+def test_watch_needs_no_config_and_shows_alerts_in_the_terminal(tmp_path, mail, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    save(tmp_path / "runs/gpt", 200, nan_at=175)
+    command = [*WATCHER, "watch", str(tmp_path / "runs"), "--notify", mail.url]
+    with subprocess.Popen(command, cwd=REPOSITORY, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            wait_for(lambda: mail.messages)
+        finally:
+            process.terminate()
+        assert "[critical] gpt: non_finite at step 175" in process.stdout.read()
+    assert process.returncode == 0

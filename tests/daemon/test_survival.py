@@ -1,0 +1,271 @@
+"""What the daemon must live through."""
+
+import os
+import random
+import resource
+import shutil
+import signal
+import sqlite3
+import time
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from tests.support.daemon import Daemon, titles
+from tests.support.runs import save
+from tests.support.waiting import wait_for
+
+NAN = "[critical] gpt: non_finite at step 175"
+
+
+def test_thirty_failing_runs_are_all_reported_through_kills_and_an_outage(tmp_path, mail, slack):
+    rng = random.Random(0)
+    names = [f"trial-{n:02}" for n in range(30)]
+    mail.down()
+    slack.down()
+    with Daemon(tmp_path, notify={"mail": mail.url, "slack": slack.url}) as daemon:
+        for first in range(0, 30, 3):
+            for name in names[first : first + 3]:
+                save(daemon.runs / name, 200, nan_at=175)
+            time.sleep(rng.choice([0, 0.005, 0.02, 0.3]))
+            daemon.kill()
+            daemon.start()
+        wait_for(lambda: all(daemon.status(name) for name in names))
+        mail.up()
+        slack.up()
+        daemon.settle()
+    for server in (mail, slack):
+        (digest,) = server.messages
+        assert [digest.text.count(f"{name}: non_finite") for name in names] == [1] * 30
+
+
+def test_a_hanging_destination_delays_no_other(tmp_path, mail, slack):
+    slack.hang()
+    with Daemon(tmp_path, notify={"slack": slack.url, "mail": mail.url}) as daemon:
+        save(daemon.runs / "gpt", 200, nan_at=175)
+        wait_for(lambda: mail.messages and slack.held)
+        assert not daemon.logged("delivery failed")  # so the hanging attempt has not ended
+
+
+def test_a_destination_that_keeps_failing_is_reported_through_the_others(tmp_path, mail, slack):
+    slack.down()
+    prelude = "import watcher.daemon.host as host; host.FAILING_WARNING = 1"
+    with Daemon(tmp_path, notify={"slack": slack.url, "mail": mail.url}, prelude=prelude) as daemon:
+        save(daemon.runs / "gpt", 200, nan_at=175)
+        wait_for(lambda: len(mail.messages) == 2)
+        slack.up()
+        wait_for(lambda: len(mail.messages) == 3)
+    assert [title.split()[0] for title in titles(mail)] == ["[critical]", "[warning]", "[resolved]"]
+    assert "Messages to slack have failed" in mail.messages[1].text
+    assert titles(slack) == [NAN]
+
+
+def test_a_root_that_appears_later_or_is_a_symlink_is_watched(tmp_path, mail):
+    with Daemon(tmp_path, notify=mail.url, watch=["runs", "later"]) as daemon:
+        daemon.settle()
+        save(tmp_path / "elsewhere/gpt", 200, nan_at=175)
+        (tmp_path / "later").symlink_to("elsewhere")
+        wait_for(lambda: mail.messages)
+    assert titles(mail) == [NAN]
+
+
+def test_a_run_that_two_watched_paths_reach_is_judged_once(tmp_path, mail):
+    (tmp_path / "alias").symlink_to("runs")
+    with Daemon(tmp_path, notify=mail.url, watch=["runs", "alias"]) as daemon:
+        for step in (150, 200, 250):
+            save(daemon.runs / "gpt", step, nan_at=175)
+            daemon.wait_for_step("gpt", step)
+        daemon.settle()
+    assert titles(mail) == [NAN]
+
+
+@pytest.mark.parametrize("loss", ["renamed", "deleted", "unreadable"])
+def test_a_lost_root_is_one_alert_not_a_stall_for_each_run(tmp_path, mail, loss):
+    rules = {"stall": {"after": "6s"}, "unreadable": {"after": "1s"}}
+    with Daemon(tmp_path, notify=mail.url, rules=rules) as daemon:
+        for name in "abc":
+            save(daemon.runs / name, 100)
+        daemon.wait_for_step("c", 100)
+        daemon.runs.rename(tmp_path / "away")
+        if loss == "unreadable":  # permissions do not stop root, but a loop does
+            daemon.runs.symlink_to(daemon.runs)
+        wait_for(lambda: mail.messages)
+        time.sleep(6)
+        assert titles(mail) == [f"[critical] {daemon.runs}: unreadable"]
+        daemon.runs.unlink(missing_ok=True)
+        if loss == "deleted":
+            shutil.rmtree(tmp_path / "away")
+        else:
+            (tmp_path / "away").rename(daemon.runs)
+        save(daemon.runs / "gpt", 200, nan_at=175)
+        wait_for(lambda: len(mail.messages) >= 3)
+    assert set(titles(mail)[1:3]) == {f"[resolved] {daemon.runs}: unreadable", NAN}
+
+
+HANG = """
+import os, time
+stat = os.stat
+def hanging(path, *args, **options):
+    while str(path).startswith({mount!r}) and os.access({flag!r}, os.F_OK):
+        time.sleep(0.05)
+    return stat(path, *args, **options)
+os.stat = hanging
+"""
+
+
+def test_a_mount_that_hangs_holds_up_no_other_root(tmp_path, mail):
+    mount, flag = tmp_path / "nfs", tmp_path / "hang"
+    mount.mkdir()
+    watch = ["runs", {"path": "nfs", "rules": {"unreadable": {"after": "3s"}}}]
+    prelude = HANG.format(mount=str(mount), flag=str(flag))
+    with Daemon(tmp_path, notify=mail.url, watch=watch, prelude=prelude) as daemon:
+        save(mount / "remote", 100)
+        daemon.wait_for_step("remote", 100)
+        flag.touch()
+        wait_for(lambda: mail.messages)
+        save(daemon.runs / "gpt", 200, nan_at=175)
+        daemon.settle()
+        flag.unlink()
+        wait_for(lambda: len(mail.messages) == 3)
+        flag.touch()  # and it still stops when told to
+    assert titles(mail)[:3] == [
+        f"[critical] {mount}: unreadable",
+        NAN,
+        f"[resolved] {mount}: unreadable",
+    ]
+
+
+def test_events_wake_the_sweep_even_after_the_root_is_replaced(tmp_path, mail):
+    with Daemon(tmp_path, notify=mail.url, scan_interval="1h") as daemon:
+        daemon.settle()
+        shutil.rmtree(daemon.runs)
+        daemon.runs.mkdir()
+        daemon.reload()
+        daemon.settle()
+        save(daemon.runs / "gpt", 200, nan_at=175)
+        wait_for(lambda: mail.messages)
+    assert titles(mail) == [NAN]
+
+
+def test_with_inotify_exhausted_the_sweep_still_finds_everything(tmp_path, mail):
+    prelude = """
+from watchdog.observers import Observer
+def refuse(*args, **options): raise OSError(28, 'inotify watch limit reached')
+Observer.schedule = refuse
+"""
+    with Daemon(tmp_path, notify=mail.url, prelude=prelude) as daemon:
+        save(daemon.runs / "gpt", 200, nan_at=175)
+        daemon.settle()
+    assert titles(mail) == [NAN]
+    assert len(daemon.logged("no file events; changes show at each sweep")) == 1
+
+
+def test_an_overflow_of_the_event_queue_loses_nothing(tmp_path, mail):
+    queue = int(Path("/proc/sys/fs/inotify/max_queued_events").read_text())
+    with Daemon(tmp_path, notify=mail.url, scan_interval="1h") as daemon:
+        daemon.settle()
+        daemon.process.send_signal(signal.SIGSTOP)
+        for n in range(min(queue, 100_000) + 1):  # the kernel merges only equal neighbours
+            (daemon.runs / f"noise-{n % 2}").write_bytes(b"")
+        save(daemon.runs / "gpt", 200, nan_at=175)
+        daemon.process.send_signal(signal.SIGCONT)
+        wait_for(lambda: mail.messages)
+    assert titles(mail) == [NAN]
+
+
+@pytest.mark.parametrize("hours", [12, -12])
+def test_a_clock_jump_or_a_suspend_neither_makes_nor_hides_a_stall(tmp_path, mail, hours):
+    flag = tmp_path / "jumped"
+    prelude = f"""
+import os, time
+true = time.time
+time.time = lambda: true() + ({hours} * 3600 if os.path.exists({str(flag)!r}) else 0)
+"""
+    watch = [
+        {"path": "runs", "rules": {"stall": {"after": "1h"}}},
+        {"path": "runs/hung", "rules": {"stall": {"after": "5s"}}},
+    ]
+    with Daemon(tmp_path, notify=mail.url, watch=watch, prelude=prelude) as daemon:
+        for name in ("fine", "hung"):
+            save(daemon.runs / name, 100)
+            daemon.wait_for_step(name, 100)
+        flag.touch()
+        wait_for(lambda: mail.messages)
+        save(daemon.runs / "fine", 150)
+        daemon.settle()
+    assert titles(mail) == ["[critical] hung: stall at step 100"]
+
+
+def test_a_full_state_disk_loses_no_alert_and_is_recovered_from(tmp_path, mail):
+    def limit_files(size):
+        resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
+
+    with Daemon(tmp_path, notify=mail.url) as daemon:
+        daemon.settle()
+        limit_files(0)
+        save(daemon.runs / "gpt", 200, nan_at=175)
+        wait_for(lambda: len(mail.messages) == 2)
+        limit_files(resource.RLIM_INFINITY)
+        wait_for(lambda: len(mail.messages) == 3)
+        daemon.settle()
+        daemon.kill()
+        daemon.start().settle()
+    host = os.uname().nodename
+    assert sorted(titles(mail)) == [NAN, f"[resolved] {host}: state", f"[warning] {host}: state"]
+
+
+@pytest.mark.parametrize("running", [False, True])
+def test_a_damaged_database_is_set_aside_and_watching_goes_on(tmp_path, mail, running):
+    with Daemon(tmp_path, notify=mail.url) as daemon:
+        daemon.settle()
+        if not running:
+            daemon.stop()
+        with (daemon.state_dir / "state.db").open("r+b") as file:
+            file.write(b"not a database" * 999)
+        if not running:
+            daemon.start()
+        wait_for(lambda: mail.messages)
+        save(daemon.runs / "gpt", 200, nan_at=175)
+        daemon.settle()
+    assert "stored state was damaged" in titles(mail)[0]
+    assert titles(mail)[1:] == [NAN]
+    assert len(list(daemon.state_dir.glob("state.db.damaged-*"))) == 1
+
+
+def test_a_stored_history_that_no_longer_opens_is_rebuilt_from_the_files(tmp_path, mail):
+    with Daemon(tmp_path, notify=mail.url) as daemon:
+        save(daemon.runs / "gpt", 200, nan_at=175)
+        daemon.settle()
+        daemon.stop()
+        with closing(sqlite3.connect(daemon.state_dir / "state.db")) as database, database:
+            for path, record in database.execute("SELECT * FROM runs").fetchall():
+                assert b"\xa5rules\x86" in record
+                broken = record.replace(b"\xa5rules\x86", b"\xa5rules\x96")
+                database.execute("UPDATE runs SET record = ? WHERE path = ?", (broken, path))
+        daemon.start()
+        save(daemon.runs / "gpt", 250, nan_at=175)
+        daemon.wait_for_step("gpt", 250)
+        daemon.settle()
+    assert titles(mail) == [NAN]
+
+
+def test_a_rule_that_raises_is_reported_and_the_others_go_on(tmp_path, mail):
+    prelude = "from watcher.rules.loss import LossRise; LossRise.judge = lambda *_: 1 / 0"
+    with Daemon(tmp_path, notify=mail.url, prelude=prelude) as daemon:
+        for step in (150, 200):
+            save(daemon.runs / "gpt", step, nan_at=175)
+            daemon.wait_for_step("gpt", step)
+        daemon.settle()
+    assert titles(mail) == ["[warning] gpt: internal_error at step 150", NAN]
+    assert "ZeroDivisionError" in mail.messages[0].text
+
+
+def test_a_fifo_and_a_symlink_loop_hang_nothing(tmp_path, mail):
+    with Daemon(tmp_path, notify=mail.url, rules={"unreadable": "off"}) as daemon:
+        (daemon.runs / "pipe").mkdir()
+        os.mkfifo(daemon.runs / "pipe/trainer_state.json")
+        (daemon.runs / "loop").symlink_to(daemon.runs)
+        save(daemon.runs / "gpt", 200, nan_at=175)
+        daemon.settle()
+    assert titles(mail) == [NAN]
