@@ -122,6 +122,8 @@ def test_two_daemons_on_one_folder_give_one_notification_and_one_recovery(tmp_pa
                 daemon.settle(runs)
             wait_for(lambda: len(manager.notifications) >= 2 and not manager.active())
         assert [each["status"] for each in manager.notifications] == ["firing", "resolved"]
+        (alert,) = manager.notifications[1]["alerts"]
+        assert alert["startsAt"] < alert["endsAt"]
 
 
 def test_watch_needs_no_config_and_shows_alerts_in_the_terminal(tmp_path, mail, monkeypatch):

@@ -91,5 +91,7 @@ def _alert(key: _Key, message: Message, ends_at: float) -> dict[str, object]:
             "description": letter.text,
             "host": printable(message.host),
         },
+        # Left out, it would default to the end.
+        "startsAt": datetime.fromtimestamp(min(message.created_at, ends_at), UTC).isoformat(),
         "endsAt": datetime.fromtimestamp(ends_at, UTC).isoformat(),
     }

@@ -57,7 +57,7 @@ def incident_message(
         facts=facts,
         advice=fault.advice if needs_action else "",
         chart=chart,
-        earlier=notice.earlier,
+        earlier=notice.earlier if notice.kind is Kind.ESCALATED else None,
     )
 
 

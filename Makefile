@@ -1,0 +1,41 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test test-trainer lint score bench
+
+demo: .venv/installed
+	$(BIN)/watcher demo
+
+test: .venv/installed-dev
+	$(BIN)/pytest -n 3
+
+test-trainer: .venv/installed-trainer
+	$(BIN)/pytest -m trainer tests/trainer
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+score: .venv/installed
+	$(BIN)/python -m benchmarks.detection
+
+bench: .venv/installed-trainer
+	$(BIN)/pip install -q losslint==0.4.1
+	$(BIN)/python -m benchmarks.history
+	$(BIN)/python -m benchmarks.fleet
+	$(BIN)/python -m benchmarks.callback_cost
+
+.venv/installed: pyproject.toml
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -e .
+	touch $@
+
+.venv/installed-dev: .venv/installed
+	$(BIN)/pip install -q -e '.[dev]'
+	touch $@
+
+.venv/installed-trainer: .venv/installed-dev
+	$(BIN)/pip install -q torch==2.13.0 'transformers>=5,<6' accelerate
+	touch $@

@@ -1,0 +1,97 @@
+"""The real daemon, at its default settings, on 100 and on 1,000 runs of 10 checkpoints."""
+
+import os
+import random
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+from benchmarks.history import cpu_of
+from tests.support.daemon import Daemon
+from tests.support.loopback import confine
+from tests.support.runs import history, save
+from tests.support.servers import MailServer, SlackServer
+from tests.support.waiting import wait_for
+
+OTHER_FILES = ("config.json", "optimizer.pt", "rng_state.pth", "scheduler.pt", "args.bin", "vocab")
+WINDOW = 60
+ALERTS = 20
+WEIGHTS_GIB = 4
+
+
+def build(root, count):
+    histories = {step: history(step) for step in range(100, 1001, 100)}
+    now = time.time()
+    for n in range(count):
+        for step, rows in histories.items():
+            file = save(root / f"run-{n:04}", step, rows=rows, max_steps=9999)
+            for path in (file.parent / name for name in OTHER_FILES):
+                path.touch()
+            written = now - (1000 - step) * 6  # a save every ten minutes
+            for path in (file, file.parent):
+                os.utime(path, (written, written))
+
+
+def busy_share(daemon, work=lambda: None):
+    before, start = cpu_of(daemon.process.pid), time.monotonic()
+    work()
+    time.sleep(max(0, start + WINDOW - time.monotonic()))
+    return (cpu_of(daemon.process.pid) - before) / (time.monotonic() - start)
+
+
+def write_weights(run):
+    file = run / "checkpoint-1100/model.safetensors"
+    file.parent.mkdir()
+    with file.open("wb", buffering=0) as weights:
+        chunk = bytes(16 * 1024)
+        for _ in range(WEIGHTS_GIB * 65536):
+            weights.write(chunk)
+    file.unlink()
+    file.parent.rmdir()
+
+
+def latencies(daemon, count, servers):
+    rng, waits = random.Random(0), {name: [] for name in servers}
+    for sent, n in enumerate(rng.sample(range(count), ALERTS)):
+        time.sleep(rng.uniform(1, 2))
+        start = time.monotonic()
+        save(daemon.runs / f"run-{n:04}", 1100, nan_at=1050, max_steps=9999)
+        for name, server in servers.items():
+            wait_for(lambda server=server, sent=sent: len(server.messages) > sent)
+            waits[name].append(server.messages[sent].at - start)
+    return {name: sorted(each) for name, each in waits.items()}
+
+
+def measure(folder, count):
+    with MailServer() as mail, SlackServer() as slack:
+        daemon = Daemon(
+            folder,
+            scan_interval="10s",
+            notify=[mail.url, slack.url],
+            environment={"TEST_SLACK_PORT": str(slack.port)},
+        )
+        build(daemon.runs, count)
+        with daemon, daemon.store() as store:
+            wait_for(lambda: store.health().swept_at, timeout=600)
+            assert len(store.runs()) == count
+            print(f"{count} runs: start and first sweep {cpu_of(daemon.process.pid):.1f} s of CPU")
+            time.sleep(15)
+            idle = busy_share(daemon)
+            memory = psutil.Process(daemon.process.pid).memory_info().rss / 1e6
+            print(f"  idle: {idle:.2%} of a core, {memory:.0f} MB")
+            if count < 1000:
+                return
+            writing = busy_share(daemon, lambda: write_weights(daemon.runs / "run-0000"))
+            print(f"  while {WEIGHTS_GIB} GiB of weights are written: {writing:.2%} of a core")
+            for name, waits in latencies(daemon, count, {"Slack": slack, "mail": mail}).items():
+                ninth = waits[len(waits) * 9 // 10 - 1]
+                print(f"  file to {name}: 9 in 10 within {ninth:.2f} s, worst {waits[-1]:.2f} s")
+
+
+if __name__ == "__main__":
+    confine()
+    for runs in (100, 1000):
+        with tempfile.TemporaryDirectory() as scratch:
+            measure(Path(scratch), runs)
