@@ -56,7 +56,7 @@ def latencies(daemon, count, servers):
     rng, waits = random.Random(0), {name: [] for name in servers}
     for sent, n in enumerate(rng.sample(range(count), ALERTS)):
         time.sleep(rng.uniform(1, 2))
-        start = time.monotonic()
+        start = time.time()
         save(daemon.runs / f"run-{n:04}", 1100, nan_at=1050, max_steps=9999)
         for name, server in servers.items():
             wait_for(lambda server=server, sent=sent: len(server.messages) > sent)

@@ -85,7 +85,9 @@ def measure_increment(folder):
         start = time.process_time()
         json.loads(text)
         parses.append(time.process_time() - start)
-    print(f"100 new rows: {cost * 1000:.0f} ms of daemon CPU, {cost / median(parses):.2f}x json.loads")
+    print(
+        f"100 new rows: {cost * 1000:.0f} ms of daemon CPU, {cost / median(parses):.2f}x json.loads"
+    )
     print(f"state of one run: {query[0][0]:,} bytes at 10,000 rows, {query[1][0]:,} at 100,000")
 
 

@@ -46,7 +46,7 @@ def run(args: argparse.Namespace) -> int:
         judged = judge(files, under, settings)
         seen = judged.seen
         for note in [*seen.notes, *filter(None, [seen.saving and seen.problem])]:
-            _say(f"note: {note}")
+            _say(f"note: {note}" if judged.path in note else f"note: {judged.path}: {note}")
         if seen.problem and not (seen.saving and judged.settled + judged.live):
             _say(f"error: {seen.problem}")
             failed = True

@@ -40,8 +40,7 @@ class Post:
         recipients = [
             Recipient(each.name, each.min_severity, each.alertmanager)
             for each in self.settings.destinations
-            # Alertmanager does its own routing, so `notify` does not narrow what it gets.
-            if chosen is None or each.name in chosen or each.alertmanager
+            if chosen is None or each.name in chosen
         ]
         return Audience(
             [LOG, *recipients],

@@ -1,7 +1,6 @@
 """A thread for each watched path does all its file I/O, so a mount that hangs holds up no other."""
 
 import os
-import re
 import threading
 import time
 from collections.abc import Sequence
@@ -14,15 +13,14 @@ from watcher.daemon.reports import Inbox, Looked, Scanned, Swept
 from watcher.daemon.territory import is_under, watch_for
 from watcher.model.codec import pack, unpack
 from watcher.model.disk import Disk
-from watcher.model.observation import CALLBACK_LOG, STATE_FILE, Observation
+from watcher.model.observation import STATE_FILE, Observation
 from watcher.settings import Watch
 from watcher.sources.discovery import Finder, RunFiles
 from watcher.sources.events import FileEvents
+from watcher.sources.listing import CHECKPOINT, LOGS
 from watcher.sources.probes import Probes, disk_usage
 from watcher.sources.run_reader import Cursor, read_run
 
-_LOGS = (STATE_FILE, CALLBACK_LOG, "trainer_log.jsonl", "logging.jsonl")
-_CHECKPOINT = re.compile(r"(tmp-)?checkpoint-\d+")
 _REPORTS_AHEAD = 8  # bounds the rows in memory when the main loop is the slower
 _FIRST_RETRY, _LAST_RETRY = 0.05, 60.0
 _SWEEP_SPACING = 3  # early sweeps take at most a quarter of the time
@@ -50,7 +48,7 @@ class Scanner(threading.Thread):
         self._shared = shared
         self._finder = Finder(watch.path)
         self._wakes: SimpleQueue[str | None] = SimpleQueue()
-        self._events = FileEvents(_LOGS, self._wakes.put)
+        self._events = FileEvents((STATE_FILE, *LOGS), self._wakes.put)
         self._room = threading.Semaphore(_REPORTS_AHEAD)
         self._stopping = threading.Event()
         self._seen: dict[str, RunFiles] = {}
@@ -214,7 +212,7 @@ class Scanner(threading.Thread):
 
 def _run_folder(file: str) -> str:
     folder = os.path.dirname(file)
-    return os.path.dirname(folder) if _CHECKPOINT.fullmatch(os.path.basename(folder)) else folder
+    return os.path.dirname(folder) if CHECKPOINT.fullmatch(os.path.basename(folder)) else folder
 
 
 def _devices(roots: Sequence[str]) -> dict[str, int]:

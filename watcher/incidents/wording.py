@@ -1,12 +1,13 @@
 """The words of each message."""
 
+import math
 from collections.abc import Sequence
 
 from msgspec import Struct
 
 from watcher.incidents.routing import Notice
 from watcher.model.curve import Chart
-from watcher.model.incident import Incident, Severity
+from watcher.model.incident import Fault, Incident, Severity
 from watcher.model.message import Kind, Message
 from watcher.model.observation import Checkpoint, Ending
 from watcher.model.text import duration, number, printable, resume_argument, sparkline
@@ -53,7 +54,7 @@ def incident_message(
         rule=rule,
         severity=severity,
         title=_title(notice, subject, rule),
-        summary=_summary(notice, subject, now),
+        summary=_summary(notice, subject, now, fault.message + _as_it_was(fault, chart)),
         facts=facts,
         advice=fault.advice if needs_action else "",
         chart=chart,
@@ -153,10 +154,19 @@ def _title(notice: Notice, subject: Subject, rule: str) -> str:
     return f"[{tag}] {what}"
 
 
-def _summary(notice: Notice, subject: Subject, now: float) -> str:
+def _as_it_was(fault: Fault, chart: Chart | None) -> str:
+    """For a fault whose own account has no normal value to compare with, such as a NaN."""
+    if fault.normal is not None or chart is None or chart.metric != fault.metric:
+        return ""
+    sound = [point for point in chart.points if point[0] <= (fault.good_step or -1)]
+    if not sound or not math.isfinite(sound[-1][1]):
+        return ""
+    return f" At step {sound[-1][0]}, {chart.metric} was {number(sound[-1][1])}."
+
+
+def _summary(notice: Notice, subject: Subject, now: float, account: str) -> str:
     entry = notice.entry
     incident = entry.incident
-    account = incident.fault.message
     if notice.kind is Kind.RESOLVED:
         if entry.dropped:
             return f"This incident is over: {entry.dropped}. It was: {account}"

@@ -71,7 +71,7 @@ class Episode(Struct, kw_only=True):
 
     def critical(self) -> Fault:
         loss = unlog(median(self.latest))
-        return self._fault(DIVERGENCE, Severity.CRITICAL, "has stayed up and is now", loss)
+        return self._fault(DIVERGENCE, Severity.CRITICAL, "has stayed up, at", loss)
 
     def _fault(self, rule: str, severity: Severity, what: str, loss: float) -> Fault:
         normal = unlog(self.normal)
