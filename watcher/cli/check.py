@@ -45,7 +45,7 @@ def run(args: argparse.Namespace) -> int:
     for files, under in _with_progress(targets):
         judged = judge(files, under, settings)
         seen = judged.seen
-        for note in [*seen.notes, *filter(None, [seen.saving and seen.problem])]:
+        for note in [*seen.notes, *filter(None, [seen.problem if seen.saving else None])]:
             _say(f"note: {note}" if judged.path in note else f"note: {judged.path}: {note}")
         if seen.problem and not (seen.saving and judged.settled + judged.live):
             _say(f"error: {seen.problem}")
