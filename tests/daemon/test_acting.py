@@ -2,16 +2,11 @@
 
 import json
 import shutil
-import sys
+import time
 
-from tests.support.daemon import Daemon, titles, watcher
+from tests.support.daemon import Daemon, recorder, titles, watcher
 from tests.support.runs import history, save
 from tests.support.waiting import wait_for
-
-
-def recorder(file, *rules):
-    script = "import sys; open(sys.argv[1], 'a').write(sys.stdin.read().strip() + chr(10))"
-    return {"run": [sys.executable, "-c", script, str(file)], "rules": list(rules)}
 
 
 def test_a_command_runs_once_for_an_incident_and_is_recorded(tmp_path, mail):
@@ -83,6 +78,10 @@ def test_checkpoints_that_will_not_fit_are_one_alert_for_the_filesystem(tmp_path
         wait_for(lambda: mail.messages)
         daemon.stop()
         daemon.start().settle()
+        daemon.runs.rename(tmp_path / "away")
+        time.sleep(1)
+        (tmp_path / "away").rename(daemon.runs)
+        daemon.settle()
         assert [title.split()[-1] for title in titles(mail)] == ["disk_space"]
         for name in "ab":
             save(daemon.runs / name, 150)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.daemon import Daemon, titles
+from tests.support.daemon import Daemon, recorder, titles, watcher
 from tests.support.runs import save
 from tests.support.waiting import wait_for
 
@@ -101,6 +101,50 @@ def test_a_lost_root_is_one_alert_not_a_stall_for_each_run(tmp_path, mail, loss)
         save(daemon.runs / "gpt", 200, nan_at=175)
         wait_for(lambda: len(mail.messages) >= 3)
     assert set(titles(mail)[1:3]) == {f"[resolved] {daemon.runs}: unreadable", NAN}
+
+
+def test_under_a_glob_a_deleted_run_is_no_loss_but_losing_them_all_is_one(tmp_path):
+    rules = {"unreadable": {"after": "1s"}}
+    with Daemon(tmp_path, watch="runs/*", rules=rules) as daemon:
+        for name in "abc":
+            save(daemon.runs / name, 100)
+            daemon.wait_for_step(name, 100)
+        shutil.rmtree(daemon.runs / "a")
+        wait_for(lambda: daemon.status("a") is None)
+        daemon.runs.rename(tmp_path / "away")
+        wait_for(daemon.alerts)
+        (tmp_path / "away").rename(daemon.runs)
+        wait_for(lambda: len(daemon.alerts()) == 2)
+    assert daemon.alerts() == [
+        f"[critical] {daemon.runs}: unreadable",
+        f"[resolved] {daemon.runs}: unreadable",
+    ]
+
+
+DENY = """
+import os
+def denying(call):
+    def guarded(path, *args, **options):
+        if "private" in str(path):
+            raise PermissionError(13, "Permission denied")
+        return call(path, *args, **options)
+    return guarded
+os.scandir, os.lstat = denying(os.scandir), denying(os.lstat)
+"""
+
+
+def test_a_forbidden_root_and_a_new_forbidden_folder_are_reported(tmp_path):
+    for folder in ("private", "runs/private-from-the-start"):
+        (tmp_path / folder).mkdir(parents=True)
+    rules = {"unreadable": {"after": "2s"}}
+    with Daemon(tmp_path, watch=["runs", "private"], rules=rules, prelude=DENY) as daemon:
+        wait_for(daemon.alerts)
+        (daemon.runs / "private-run").mkdir()
+        daemon.settle()
+    assert daemon.alerts() == [
+        f"[warning] {tmp_path}/private: unreadable",
+        f"[warning] {daemon.runs}/private-run: unreadable",
+    ]
 
 
 HANG = """
@@ -231,6 +275,40 @@ def test_a_damaged_database_is_set_aside_and_watching_goes_on(tmp_path, mail, ru
     assert "stored state was damaged" in titles(mail)[0]
     assert titles(mail)[1:] == [NAN]
     assert len(list(daemon.state_dir.glob("state.db.damaged-*"))) == 1
+
+
+def test_a_locked_database_is_waited_out_and_never_replaced(tmp_path, mail):
+    mail.down()
+    prelude = "import watcher.store.database as database; database._BUSY_SECONDS = 0.2"
+    with Daemon(tmp_path, notify=mail.url, prelude=prelude) as daemon:
+        save(daemon.runs / "gpt", 200, nan_at=175)
+        wait_for(daemon.alerts)
+        with closing(sqlite3.connect(daemon.state_dir / "state.db", isolation_level=None)) as other:
+            other.execute("BEGIN EXCLUSIVE")
+            time.sleep(3)
+            daemon.kill()
+            assert "database is locked" in watcher("--config", daemon.config).stderr
+        mail.up()
+        daemon.start().settle()
+    assert titles(mail) == [NAN]
+
+
+def test_a_failure_to_draw_does_not_cost_the_message(tmp_path, mail):
+    prelude = "from watcher.engine.views import View; View.close_up = lambda *_: 1 / 0"
+    with Daemon(tmp_path, notify=mail.url, prelude=prelude) as daemon:
+        save(daemon.runs / "gpt", 200, nan_at=175)
+        daemon.settle()
+    assert titles(mail) == [NAN]
+
+
+def test_a_command_that_cannot_be_recorded_is_not_run(tmp_path, mail):
+    calls = tmp_path / "calls"
+    with Daemon(tmp_path, notify=mail.url, command=recorder(calls, "non_finite")) as daemon:
+        daemon.settle()
+        resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, (0, 0))
+        save(daemon.runs / "gpt", 200, nan_at=175)
+        wait_for(lambda: any("was not run" in message.text for message in mail.messages))
+    assert not calls.exists()
 
 
 def test_a_stored_history_that_no_longer_opens_is_rebuilt_from_the_files(tmp_path, mail):

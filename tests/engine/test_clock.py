@@ -33,6 +33,9 @@ def stalls(run, at, after=None, **options):
         pytest.param((0, 1, 2), {}, 15 * MINUTE, id="the floor"),
         pytest.param((0, 120, 240), {}, 6 * HOUR, id="three missed saves"),
         pytest.param((0, 10, 20, 900, 910), {}, 30 * MINUTE, id="downtime is not rhythm"),
+        pytest.param((0, 10, 2890), {}, 30 * MINUTE, id="nor is it after one gap"),
+        pytest.param((0, 1, 2, 3, 123, 243), {}, 6 * HOUR, id="two long gaps are a new rhythm"),
+        pytest.param((0, 0.001, 0.002), {}, 12 * HOUR, id="a copy has no rhythm"),
         pytest.param((0,), {}, 12 * HOUR, id="no rhythm yet"),
         pytest.param(
             (0, 10),
@@ -90,6 +93,13 @@ def test_a_death_is_reported_at_once_and_ends_only_with_progress():
     relaunch = Observation(step=100, progress_at=now + 9, process=Process("node", 43, "b"))
     run.observe(relaunch, Context(), now + 9, as_it_happened=True)
     assert not stalls(run, now + 10, process_alive=True)
+
+
+@pytest.mark.parametrize(("alive", "dormant"), [(True, False), (None, True), (False, True)])
+def test_a_long_silent_run_is_old_news_unless_its_process_still_holds_the_gpus(alive, dormant):
+    run, now = saved_at(0, live_log=True, process=Process("node", 42, "a"))
+    clock.meet(run, Rules(), now + DAY, now + DAY, alive)
+    assert run.dormant == dormant
 
 
 def test_a_run_left_for_days_is_abandoned():

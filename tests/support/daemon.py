@@ -29,6 +29,12 @@ def titles(server):
     return [message.title for message in server.messages]
 
 
+def recorder(file, *rules):
+    """A `command` that appends each incident to a file."""
+    script = "import sys; open(sys.argv[1], 'a').write(sys.stdin.read().strip() + chr(10))"
+    return {"run": [sys.executable, "-c", script, str(file)], "rules": list(rules)}
+
+
 class Daemon:
     """Watches `folder/runs`. Keyword arguments are config keys. Use it in a `with`."""
 
@@ -106,8 +112,9 @@ class Daemon:
         """Wait until all that is on disk is judged and delivered, so that silence means silence."""
         for _ in range(2):  # the second is seen only once the sweep that saw the first is over
             self._markers += 1
-            name = f"marker-{self._markers}"
-            save((root or self.runs) / name, 5, max_steps=5, at=time.time() - 86400)
+            name = f"marker-{self.process.pid}-{self._markers}"
+            save(self.folder / name, 5, max_steps=5, at=time.time() - 86400)
+            (self.folder / name).rename((root or self.runs) / name)
             self.wait_for_step(name, 5)
         with self.store() as store:
             wait_for(lambda: not any(each.waiting for each in store.health().destinations))

@@ -1,6 +1,5 @@
 """Decides on the opt-in actions, and carries them out away from the main loop."""
 
-import hashlib
 import os
 import threading
 from collections.abc import Callable
@@ -8,6 +7,7 @@ from functools import partial
 from queue import SimpleQueue
 
 import structlog
+from msgspec import structs
 
 from watcher.actions.command import run_command
 from watcher.actions.errors import ActionError, CheckpointGoneError
@@ -18,7 +18,6 @@ from watcher.engine.run import Run
 from watcher.engine.views import good_before, run_record
 from watcher.incidents import last_good
 from watcher.incidents.ledger import Entry
-from watcher.model.codec import pack
 from watcher.model.incident import Fault, Severity
 from watcher.model.observation import Checkpoint
 from watcher.model.status import IncidentRecord
@@ -30,6 +29,7 @@ _WORTH_GOING_BACK = (*last_good.DAMAGING, "eval_regression")
 _COMMANDS_AT_ONCE = 8  # a full disk can break a thousand runs in one sweep
 
 Job = Callable[[], None]
+Work = Callable[[], str]  # returns how it went, or raises ActionError
 
 log = structlog.get_logger()
 
@@ -38,7 +38,7 @@ class Actions:
     def __init__(self, inbox: Inbox, settings: Settings) -> None:
         self.settings = settings
         self._inbox = inbox
-        self._due: list[tuple[str | None, Job]] = []
+        self._due: list[tuple[str | None, Acted, Work]] = []
         self._lanes: dict[str | None, SimpleQueue[Job]] = {}
         self._pinned: dict[str, list[Checkpoint]] = {}
 
@@ -51,10 +51,13 @@ class Actions:
             rule = entry.incident.fault.rule
             if rule in watch.stop and "stop" not in entry.actions and not run.ended:
                 self._stop(run, watch, entry)
-            for command in watch.command:
-                if rule in command.rules and _key(command) not in entry.actions:
-                    text = self._command(command, run_record(run, entry), entry.id)
-                    entry.actions[_key(command)] = text
+            for number, command in enumerate(watch.command):
+                if rule in command.rules and set(entry.acted_as).isdisjoint(command.rules):
+                    action = f"command {number} for {rule}"
+                    text = self._command(command, run_record(run, entry), entry.id, action)
+                    entry.actions[action] = text
+            if rule not in entry.acted_as:
+                entry.acted_as.append(rule)
 
     def on_finish(self, run: Run, watch: Watch) -> list[str]:
         good = last_good.to_resume(run.seen.checkpoints, run.incidents)
@@ -70,12 +73,13 @@ class Actions:
             last_good_checkpoint=good.path if good else None,
         )
         commands = [command for command in watch.command if finish.rule in command.rules]
-        return [self._command(command, finish, None) for command in commands]
+        return [self._command(command, finish, None, "command") for command in commands]
 
-    def launch(self) -> None:
+    def launch(self, *, stored: bool) -> None:
         """Call once the decisions are committed: a crash may skip an action, never repeat it."""
         due, self._due = self._due, []
-        for lane, job in due:
+        for lane, blank, work in due:
+            job = partial(self._carry_out, blank, work if stored or lane else _refuse_unstored)
             if lane not in self._lanes:
                 self._lanes[lane] = jobs = SimpleQueue[Job]()
                 for _ in range(1 if lane else _COMMANDS_AT_ONCE):
@@ -141,33 +145,38 @@ class Actions:
 
         self._queue(watch.path, path, entry.id, "stop", work)
 
-    def _command(self, command: Command, incident: IncidentRecord, entry: int | None) -> str:
+    def _command(
+        self, command: Command, incident: IncidentRecord, entry: int | None, action: str
+    ) -> str:
         settings = self.settings
         secrets = [each.url for each in (*settings.destinations, settings.heartbeat) if each]
         secrets += [settings.http.token] if settings.http and settings.http.token else []
         work = partial(run_command, command, incident, [each.reveal() for each in secrets])
-        self._queue(None, incident.run, entry, _key(command), work)
+        self._queue(None, incident.run, entry, action, work)
         return f"Started the command {os.path.basename(command.run[0])}."
 
     def _queue(
-        self, lane: str | None, path: str, entry: int | None, action: str, work: Callable[[], str]
+        self, lane: str | None, path: str, entry: int | None, action: str, work: Work
     ) -> None:
         """File work goes in order in its watched path's lane; commands share the lane `None`."""
+        self._due.append((lane, Acted(path=path, entry=entry, action=action, outcome=""), work))
 
-        def job() -> None:
-            try:
-                outcome, failed = work(), False
-            except CheckpointGoneError:
-                return  # rotated away, so a newer one is on its way
-            except ActionError as error:
-                outcome, failed = str(error), True
-            except Exception as error:
-                outcome, failed = f"The action raised {type(error).__name__}: {error}", True
-            self._inbox.put(
-                Acted(path=path, entry=entry, action=action, outcome=outcome, failed=failed)
-            )
+    def _carry_out(self, blank: Acted, work: Work) -> None:
+        try:
+            outcome, failed = work(), False
+        except CheckpointGoneError:
+            return  # rotated away, so a newer one is on its way
+        except ActionError as error:
+            outcome, failed = str(error), True
+        except Exception as error:
+            outcome, failed = f"The action raised {type(error).__name__}: {error}", True
+        self._inbox.put(structs.replace(blank, outcome=outcome, failed=failed))
 
-        self._due.append((lane, job))
+
+def _refuse_unstored() -> str:
+    raise ActionError(
+        "The command was not run: watcher cannot write its state, so a restart might repeat it."
+    )
 
 
 def _actionable(run: Run) -> list[Entry]:
@@ -178,11 +187,6 @@ def _actionable(run: Run) -> list[Entry]:
 def _work(jobs: SimpleQueue[Job]) -> None:
     while True:
         jobs.get()()
-
-
-def _key(command: Command) -> str:
-    """A digest, since the arguments may hold a secret."""
-    return "command " + hashlib.sha256(pack(command.run)).hexdigest()[:12]
 
 
 def _keep(run: str, checkpoint: Checkpoint, protect: list[str]) -> str:

@@ -48,11 +48,20 @@ class Concerns:
             ledger.drop(entry, why, 0, now)
         self._changed.add(key)
 
-    def notify(self, rule: str, headline: str, summary: str, now: float) -> None:
-        """A one-off about watcher itself."""
+    def notify(
+        self,
+        rule: str,
+        headline: str,
+        summary: str,
+        now: float,
+        path: str | None = None,
+        watch: Watch | None = None,
+    ) -> None:
+        """A one-off about a path, or else about watcher itself."""
         post = self._post
-        wanting = post.audience(None, [post.host], now).wanting(rule, Severity.WARNING)
-        subject = wording.Subject(post.host, post.host, post.host)
+        path = path or post.host
+        wanting = post.audience(watch, [path], now).wanting(rule, Severity.WARNING)
+        subject = wording.Subject(path, path, post.host)
         message = wording.notice_message(subject, rule, headline, summary, now)
         post.send([each.name for each in wanting], message)
 

@@ -112,8 +112,8 @@ class Host:
             if key.removeprefix(DELIVERY) not in destinations:
                 self._concerns.drop(key, "the destination has left the config", now)
 
-    def check_state(self, path: str, unwritable: str | None, now: float) -> str | None:
-        """Returns the problem, if there is one."""
+    def check_state(self, path: str, unwritable: str | None, now: float) -> list[str]:
+        """Returns the problems."""
         fault = Fault(
             rule="state",
             severity=Severity.WARNING,
@@ -121,4 +121,4 @@ class Host:
             advice="Free some space there. Until then, a restart may repeat recent messages.",
         )
         self._concerns.report("state", self._name, fault if unwritable else None, now)
-        return fault.message if unwritable else None
+        return [fault.message] if unwritable else []

@@ -17,6 +17,7 @@ class Looked(Struct, kw_only=True):
     watch: str
     path: str
     found_as: str
+    inode: int  # 0 if unknown
     found: Observation
     cursor: bytes
     from_start: bool  # read with no cursor
@@ -32,6 +33,7 @@ class Swept(Struct, kw_only=True):
     runs: frozenset[str]
     roots: dict[str, int]  # with their devices
     lost: dict[str, str]  # folder: why it cannot be read
+    tidied: set[str]  # earlier roots that were simply deleted from under a glob or a link
     absent: bool  # the watched path does not exist at all
     alive: dict[str, tuple[Process, bool | None]]  # probed before the files were read
     disks: dict[str, Disk]

@@ -7,7 +7,7 @@ import structlog
 
 from watcher.daemon.concerns import Concerns
 from watcher.daemon.reports import Swept
-from watcher.daemon.territory import is_glob, is_under
+from watcher.daemon.territory import fixed_part, is_glob, is_under
 from watcher.engine import clock
 from watcher.rules import unreadable
 from watcher.settings import Watch
@@ -29,66 +29,81 @@ class Root:
         self.lost: dict[str, str] = {}
         self.heard_at = time.monotonic()
         self.swept_at: float | None = None
-        self.problem: str | None = None
+        self.problems: list[str] = []
         self._interval = interval
         self._lost_at: float | None = None
         self._logged: set[str] = set()
 
     @property
-    def key(self) -> str:
-        return f"root {self.watch.path}"
+    def prefix(self) -> str:
+        """Of the keys of its concerns."""
+        return f"root {self.watch.path}\0"
 
-    def swept(self, report: Swept, records: Sequence[RunRecord], now: float) -> None:
+    def swept(
+        self, report: Swept, records: Sequence[RunRecord], concerns: Concerns, now: float
+    ) -> None:
         """Work out which folders are lost, as opposed to never there or tidied away."""
         unseen = [r for r in records if r.run.path not in report.runs and r.missing_since is None]
         lost = {}
         for root, device in list(self.known.items()):
-            emptied = _holds(unseen, root) and not any(is_under(run, root) for run in report.runs)
             if root in report.roots:
-                if emptied and report.roots[root] != device:
+                empty = not any(is_under(run, root) for run in report.runs)
+                if report.roots[root] != device and _holds(unseen, root) and empty:
                     lost[root] = "it is empty and on another device, so probably unmounted"
-            elif is_glob(self.watch.path) and not _holds([r for r in unseen if r.run.active], root):
-                del self.known[root]
-            elif report.roots and not is_glob(self.watch.path):
-                del self.known[root]  # a symlink that now leads elsewhere
+            elif root in report.tidied or (report.roots and not is_glob(self.watch.path)):
+                del self.known[root]  # deleted from under a glob, or a link now leads elsewhere
             else:
                 lost[root] = report.lost.get(root, "it no longer exists")
         for folder, reason in report.lost.items():
-            if _holds(unseen, folder) or (not report.roots and not report.absent and not lost):
+            if lost and not report.roots:
+                break  # the watched path itself, which is lost already under its real name
+            if _holds(unseen, folder) or not (report.roots or report.absent):
                 lost.setdefault(folder, reason)
-            elif folder not in self._logged and not lost:
-                log.warning("cannot watch this yet", path=folder, cause=reason)
+            elif folder not in self._logged:
+                self._mention(folder, reason, concerns, now, hides_runs=bool(report.roots))
         self._logged = set(report.lost)
         self.known.update({root: dev for root, dev in report.roots.items() if root not in lost})
         self.lost, self.swept_at = lost, now
+
+    def _mention(
+        self, folder: str, reason: str, concerns: Concerns, now: float, *, hides_runs: bool
+    ) -> None:
+        """A new closed folder may be a new run. One that was always there is `lost+found`."""
+        log.warning("cannot watch this yet", path=folder, cause=reason)
+        if hides_runs and self.swept_at and self.watch.rules.unreadable.enabled:
+            summary = f"Cannot look into this new folder: {reason}. A run in it is not watched."
+            concerns.notify("unreadable", "unreadable", summary, now, folder, self.watch)
 
     def hides(self, record: RunRecord) -> bool:
         return any(_holds([record], folder) for folder in self.lost)
 
     def judge(self, records: Collection[RunRecord], concerns: Concerns, now: float) -> None:
         settings, monotonic = self.watch.rules.unreadable, time.monotonic()
-        quiet_for = monotonic - self.heard_at - self._interval
         patience = settings.after or (HUNG_FOR if self.swept_at else FIRST_SWEEP_HUNG_FOR)
-        if quiet_for > patience:
-            path, reason = self.watch.path, "the filesystem is not answering"
+        troubles = self.lost
+        if hung := monotonic - self.heard_at - self._interval > patience:
+            troubles = troubles or {self.watch.path: "the filesystem is not answering"}
             self._lost_at = self._lost_at or self.heard_at
-        elif self.lost:
-            path, reason = next(iter(self.lost.items()))
+        elif troubles:
             self._lost_at = self._lost_at or monotonic
             if monotonic - self._lost_at < (settings.after or GONE_FOR):
                 return
-        else:
-            if self.swept_at and (self.problem or concerns.is_open(self.key)):
-                concerns.report(self.key, self.watch.path, None, now)
-            self.problem = None
+        elif not self.swept_at:
             return
-        mine = [each for each in records if each.watch == self.watch.path and each.run.active]
-        running = [each for each in mine if not self.lost or self.hides(each)]
-        fault = unreadable.lost_root(path, reason, len(running))
-        self.problem = fault.message
-        concerns.report(
-            self.key, self.watch.path, fault if settings.enabled else None, now, [self.watch.path]
+        mine = (
+            [r for r in records if r.watch == self.watch.path and r.run.active] if troubles else []
         )
+        faults = {
+            folder: unreadable.lost_root(
+                folder, reason, sum(hung or _holds([each], folder) for each in mine)
+            )
+            for folder, reason in _together(troubles, self.watch.path).items()
+        }
+        self.problems = [fault.message for fault in faults.values()]
+        reported = {key.removeprefix(self.prefix) for key in concerns.keys(self.prefix)}
+        for folder in reported | faults.keys():
+            fault = faults.get(folder) if settings.enabled else None
+            concerns.report(self.prefix + folder, folder, fault, now, [self.watch.path])
 
     def forgive(self, records: Sequence[RunRecord], now: float) -> None:
         """Storage that was away held up training too, so its runs get that time back."""
@@ -96,6 +111,11 @@ class Root:
             for record in records:
                 clock.excuse(record.run, time.monotonic() - self._lost_at, now)
             self._lost_at = None
+
+
+def _together(lost: dict[str, str], pattern: str) -> dict[str, str]:
+    """When the storage under a glob goes, all its matches are one loss."""
+    return {fixed_part(pattern): next(iter(lost.values()))} if len(lost) > 1 else lost
 
 
 def _holds(records: Sequence[RunRecord], folder: str) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import cache, partial
 
 import structlog
+from msgspec import structs
 
 from watcher import __version__
 from watcher.daemon.acting import Actions
@@ -36,6 +37,7 @@ class Runs:
         self.active: dict[str, Observation] = {  # read by the threads that probe
             path: record.run.seen for path, record in self.records.items() if record.run.active
         }
+        self._by_inode = {record.inode: path for path, record in self.records.items()}
         self._post = post
         self._actions = actions
         self._blind_logged: dict[str, list[str]] = {}
@@ -49,9 +51,11 @@ class Runs:
         }
 
     def looked(self, report: Looked, watch: Watch, watching_since: float, now: float) -> None:
-        known = self.records.get(report.path)
+        known = self.records.get(report.path) or self._renamed(report)
         record = known or RunRecord(run=Run(path=report.path, name=""), watch="", found_as="")
         self.records[report.path] = record
+        returned = record.missing_since is not None
+        record.inode, self._by_inode[report.inode] = report.inode, report.path
         run, found = record.run, report.found
         record.watch, record.found_as, record.missing_since = watch.path, report.found_as, None
         run.name = name_of(report.found_as, watch.path)
@@ -61,6 +65,7 @@ class Runs:
             now,
             as_it_happened=report.as_it_happened,
             rejudging=known is not None and report.from_start,
+            returned=returned,
         )
         record.cursor, record.judged_with = report.cursor, _fingerprint(watch)
         if known is None:
@@ -123,10 +128,7 @@ class Runs:
         for entry in run.ledger.open_entries():
             run.ledger.drop(entry, "the run's folder is gone", run.seen.step, now)
         self._post.file(run.path, run.ledger, now, partial(run_record, run))
-        del self.records[run.path]
-        self._blind_logged.pop(run.path, None)
-        self._actions.forget(run.path)
-        changes.forgotten.append(run.path)
+        self._forget(run.path)
         return True
 
     def shift(self, seconds: float) -> None:
@@ -139,6 +141,27 @@ class Runs:
             self._post.changes.runs.append(record)
             if record.missing_since is None:
                 self._post.changes.statuses[path] = View(record.run).status()
+
+    def _renamed(self, report: Looked) -> RunRecord | None:
+        """The record of this same folder under its old name, so that nothing is told twice."""
+        record = self.records.get(self._by_inode.get(report.inode, ""))
+        if not (record and report.inode and record.inode == report.inode):
+            return None
+        seen, found = record.run.seen, report.found
+        if (seen.progress_at, seen.step) != (found.progress_at, found.step):
+            return None  # inodes are reused
+        self._forget(record.run.path)
+        record.run.path = report.path
+        return record
+
+    def _forget(self, path: str) -> None:
+        self._by_inode.pop(self.records.pop(path).inode, None)
+        self.active.pop(path, None)
+        self._blind_logged.pop(path, None)
+        self._actions.forget(path)
+        self._post.stop_firing(path)
+        self._post.changes.forgotten.append(path)
+        self._post.changes.statuses[path] = None
 
     def _settle(self, record: RunRecord, watch: Watch, now: float, *, changed: bool) -> None:
         run, post = record.run, self._post
@@ -159,6 +182,7 @@ class Runs:
             run.finish_told = True
             self._announce_finish(run, view(), watch, audience, now)
         if changed:
+            run.dormant = run.dormant or run.ended or run.abandoned
             run.ledger.prune()
             post.keep_firing(run.path, [] if run.abandoned else run.ledger.open_entries(), word)
             post.changes.runs.append(record)
@@ -166,9 +190,8 @@ class Runs:
 
     def _audience(self, record: RunRecord, watch: Watch, now: float) -> Audience:
         run = record.run
-        if run.dormant:
-            return Audience()
-        return self._post.audience(watch, (run.path, record.found_as), now, remind=run.active)
+        audience = self._post.audience(watch, (run.path, record.found_as), now, remind=run.active)
+        return structs.replace(audience, dormant=run.dormant)
 
     def _subject(self, run: Run) -> wording.Subject:
         seen = run.seen
@@ -181,8 +204,12 @@ class Runs:
             resume = last_good.newest_sound(checkpoints, run.incidents)
         else:
             resume = last_good.before(incident, checkpoints, run.incidents)
-        chart = view().latest(incident) if notice.earlier else view().close_up(incident)
-        return wording.incident_message(notice, self._subject(run), now, resume, chart)
+        word = partial(wording.incident_message, notice, self._subject(run), now, resume)
+        try:
+            return word(view().latest(incident) if notice.earlier else view().close_up(incident))
+        except Exception:  # it is already marked as told, so it must go out
+            log.exception("sending a message without its chart", run=run.path)
+            return word(None)
 
     def _announce_finish(
         self, run: Run, view: View, watch: Watch, audience: Audience, now: float

@@ -4,13 +4,14 @@ import os
 import threading
 import time
 from collections.abc import Sequence
+from pathlib import PurePath
 from queue import Empty, SimpleQueue
 
 import structlog
 from msgspec import Struct
 
 from watcher.daemon.reports import Inbox, Looked, Scanned, Swept
-from watcher.daemon.territory import is_under, watch_for
+from watcher.daemon.territory import fixed_part, is_under, watch_for
 from watcher.model.codec import pack, unpack
 from watcher.model.disk import Disk
 from watcher.model.observation import STATE_FILE, Observation
@@ -42,9 +43,11 @@ class Shared(Struct):
 
 
 class Scanner(threading.Thread):
-    def __init__(self, watch: Watch, shared: Shared) -> None:
+    def __init__(self, watch: Watch, known_roots: dict[str, int], shared: Shared) -> None:
+        """The main loop keeps `known_roots`, with their devices, up to date."""
         super().__init__(name="scanner", daemon=True)
         self._watch = watch
+        self._known_roots = known_roots
         self._shared = shared
         self._finder = Finder(watch.path)
         self._wakes: SimpleQueue[str | None] = SimpleQueue()
@@ -133,13 +136,26 @@ class Scanner(threading.Thread):
                 watch=self._watch.path,
                 began=began,
                 runs=frozenset(mine),
-                roots=_devices(sweep.roots),
+                roots={root: at.st_dev for root in sweep.roots if (at := _status(root))},
                 lost=sweep.lost,
-                absent=not sweep.roots and not os.path.lexists(self._watch.path),
+                tidied=self._tidied(sweep.roots),
+                absent=not sweep.roots and _is_absent(self._watch.path),
                 alive=alive,
                 disks=self._disks() if self._watch.rules.disk_space.enabled else {},
             )
         )
+
+    def _tidied(self, roots: list[str]) -> set[str]:
+        """A root was deleted, not unmounted, if what lay above it is still on the same device."""
+        gone = self._known_roots.copy().keys() - set(roots)
+        if not gone or not _status(fixed_part(self._watch.path)):
+            return set()
+        return {
+            root
+            for root in gone
+            for above in [next(filter(None, map(_status, PurePath(root).parents)), None)]
+            if above and above.st_dev == self._known_roots.get(root) and _is_absent(root)
+        }
 
     def _active(self) -> list[tuple[str, Observation]]:
         return [item for item in self._shared.active.copy().items() if item[0] in self._seen]
@@ -183,6 +199,7 @@ class Scanner(threading.Thread):
                 watch=self._watch.path,
                 path=path,
                 found_as=files.found_as,
+                inode=status.st_ino if (status := _status(path)) else 0,
                 found=found,
                 cursor=packed,
                 from_start=cursor is None,
@@ -215,11 +232,17 @@ def _run_folder(file: str) -> str:
     return os.path.dirname(folder) if CHECKPOINT.fullmatch(os.path.basename(folder)) else folder
 
 
-def _devices(roots: Sequence[str]) -> dict[str, int]:
-    devices = {}
-    for root in roots:
-        try:
-            devices[root] = os.stat(root).st_dev
-        except OSError:
-            continue
-    return devices
+def _status(path: str | PurePath) -> os.stat_result | None:
+    try:
+        return os.stat(path)
+    except OSError:
+        return None
+
+
+def _is_absent(path: str) -> bool:
+    """Not merely forbidden."""
+    try:
+        os.lstat(path)
+    except OSError as error:
+        return isinstance(error, FileNotFoundError | NotADirectoryError)
+    return False

@@ -17,6 +17,7 @@ from watcher.daemon.scanner import Scanner, Shared
 from watcher.daemon.territory import watch_for
 from watcher.model.disk import Disk
 from watcher.model.message import Message
+from watcher.model.observation import Rewind
 from watcher.model.status import Health
 from watcher.settings import Settings, Watch
 from watcher.sources.probes import Probes, Readings
@@ -69,8 +70,9 @@ class Supervisor:
             path: Root(watch, memo.roots[path], settings.scan_interval)
             for path, watch in watches.items()
         }
-        for key in set(self._concerns.keys("root ")) - {root.key for root in self._roots.values()}:
-            self._concerns.drop(key, "the path is no longer watched", now)
+        for key in self._concerns.keys("root "):
+            if not any(key.startswith(root.prefix) for root in self._roots.values()):
+                self._concerns.drop(key, "the path is no longer watched", now)
         claims = {
             path: record.watch
             for path, record in records.items()
@@ -83,7 +85,9 @@ class Supervisor:
         shared = Shared(
             settings.watch, interval, self._inbox, Probes(), self._cursors, claims, active
         )
-        self._scanners = {path: Scanner(watch, shared) for path, watch in watches.items()}
+        self._scanners = {
+            path: Scanner(watch, memo.roots[path], shared) for path, watch in watches.items()
+        }
         self._prober = Prober(active, interval, self._inbox)
         for thread in (*self._scanners.values(), self._prober):
             thread.start()
@@ -144,9 +148,7 @@ class Supervisor:
             host=self.post.host,
             started_at=self._started_at,
             swept_at=None if None in sweeps else min(filter(None, sweeps), default=now),
-            problems=list(
-                filter(None, (*(r.problem for r in self._roots.values()), state_problem))
-            ),
+            problems=[*(p for root in self._roots.values() for p in root.problems), *state_problem],
             destinations=destinations,
             incidents=self._concerns.open_incidents(),
         )
@@ -158,11 +160,16 @@ class Supervisor:
     def commit(self) -> bool:
         """Returns whether there is new mail."""
         new_mail = self.post.commit()
-        self._actions.launch()
+        self._actions.launch(stored=not self._store.database.unwritable)
         return new_mail
 
     def _looked(self, report: Looked, now: float) -> None:
         watch = self._watches[report.watch]
+        whole = report.from_start or report.found.rewind is Rewind.EVERYTHING
+        if not whole and report.path not in self._runs.records:  # its record went with a rename
+            self._cursors.pop(report.path, None)
+            self._scanners[watch.path].read_again(report.path)
+            return
         with self._contained(report.path, watch, now):
             self._runs.looked(report, watch, self._memo.watching_since[watch.path], now)
 
@@ -170,7 +177,7 @@ class Supervisor:
         watch, root = self._watches[report.watch], self._roots[report.watch]
         records = [each for each in self._runs.records.values() if each.watch == watch.path]
         known = dict(root.known)
-        root.swept(report, records, now)
+        root.swept(report, records, self._concerns, now)
         root.forgive(records, now)
         if root.known != known:
             self.post.changes.memo = self._memo
@@ -182,7 +189,11 @@ class Supervisor:
                     self._runs.swept(record, report, watch, began, now)
             elif self._runs.missing(record, now, root_lost=root.hides(record)):
                 self._cursors.pop(path, None)
-        self._disks[watch.path] = report.disks
+        # A run that cannot be measured just now still saves where it did.
+        earlier = {
+            p: disk for p, disk in self._disks.get(watch.path, {}).items() if self._watched(p)
+        }
+        self._disks[watch.path] = earlier | report.disks
         writers = [
             (record, owner, disk)
             for disks in self._disks.values()
@@ -190,7 +201,8 @@ class Supervisor:
             for record, owner in self._watched(path)
             if record.run.active
         ]
-        self._host.measure_disks(writers, now, complete=len(self._disks) == len(self._watches))
+        complete = all(each.swept_at and not each.lost for each in self._roots.values())
+        self._host.measure_disks(writers, now, complete=complete)
 
     def _weighed(self, readings: Readings, now: float) -> None:
         for path, memory in readings.by_run.items():

@@ -21,9 +21,13 @@ def watch_for(path: str, watches: Sequence[Watch]) -> Watch | None:
 def name_of(path: str, pattern: str) -> str:
     """The run's path below the fixed part of what is watched."""
     parts = _parts(path)
-    fixed = list(takewhile(lambda part: not _GLOB.search(part), _parts(pattern)))
+    fixed = _parts(fixed_part(pattern))
     below = parts[len(fixed) :] if parts[: len(fixed)] == fixed else []
     return "/".join(below[-_NAME_PARTS:]) or os.path.basename(path) or path
+
+
+def fixed_part(pattern: str) -> str:
+    return "/" + "/".join(takewhile(lambda part: not _GLOB.search(part), _parts(pattern)))
 
 
 def is_glob(pattern: str) -> bool:

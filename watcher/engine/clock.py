@@ -1,8 +1,7 @@
 """What the passing of time does to a run. `check` has no clock, so it never comes here."""
 
 from watcher.engine.run import Run
-from watcher.incidents.wording import DIED
-from watcher.model.incident import Fault
+from watcher.model.incident import DIED, Fault
 from watcher.model.observation import Ending
 from watcher.rules import stall, unreadable
 from watcher.settings import Rules
@@ -28,7 +27,7 @@ def tick(
     overdue = pulse.overdue(rules.stall, looked_at or pulse.progress_at)
     was_abandoned = run.abandoned
     if looked_at:
-        run.abandoned = not run.ended and overdue > ABANDONED
+        run.abandoned = overdue > ABANDONED
 
     faults: dict[str, Fault | None] = {DIED: None, "stall": None}
     interrupted = run.seen.ending is Ending.INTERRUPTED
@@ -55,7 +54,10 @@ def meet(
     if run.pulse.alive_at >= watching_since:
         return
     gone = process_alive is False or run.seen.ending is Ending.INTERRUPTED
-    run.dormant = run.ended or gone or run.pulse.overdue(rules.stall, now) > LONG_DEAD
+    long_dead = not process_alive and run.pulse.overdue(rules.stall, now) > LONG_DEAD
+    run.dormant = run.ended or gone or long_dead
+    if run.dormant:
+        run.problem_since = None
     for entry in run.ledger.entries:
         entry.done = not entry.incident.is_open
 

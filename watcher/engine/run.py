@@ -1,21 +1,23 @@
 """All that is known about one run, and how an observation changes it."""
 
-from itertools import pairwise
-
 from msgspec import Struct, field, structs
 
+from watcher.engine import rhythm
+from watcher.engine.change import Change, Reach
 from watcher.engine.gauges import Gauges
 from watcher.engine.history import History
 from watcher.incidents.ledger import REMEMBERED, Entry, Ledger
-from watcher.incidents.wording import DIED
+from watcher.incidents.lifecycle import DEAD
 from watcher.model.codec import pack, unpack
-from watcher.model.incident import Fault, Incident, Severity
+from watcher.model.incident import DIED, Fault, Incident, Severity
 from watcher.model.observation import Checkpoint, Ending, Observation, Rewind
 from watcher.model.rows import Memory, Row
 from watcher.rules import stall
 from watcher.rules.base import Context
+from watcher.settings import RuleSettings
 
-_ROWS_FOR_RHYTHM = 10
+_STARTS_OVER = (Change.RESUMED, Change.NEW_RUN)
+_GAUGED = ("throughput_drop", "memory_ceiling")
 
 
 class Run(Struct, kw_only=True):
@@ -24,6 +26,7 @@ class Run(Struct, kw_only=True):
     path: str
     name: str
     seen: Observation = field(default_factory=Observation)  # the latest, without its rows
+    reach: Reach = field(default_factory=Reach)
     ledger: Ledger = field(default_factory=Ledger)
     pulse: stall.Pulse = field(default_factory=stall.Pulse)
     settled: bytes = b""  # the History up to the newest checkpoint
@@ -33,7 +36,7 @@ class Run(Struct, kw_only=True):
     last_save: Checkpoint | None = None
     problem_since: float | None = None
     blind: dict[str, str] = {}
-    dormant: bool = False  # it was already over when watching began, so nobody is told
+    dormant: bool = False  # over, and told or too old to tell: no news until it moves again
     abandoned: bool = False
     finish_told: bool = False
 
@@ -67,42 +70,37 @@ class Run(Struct, kw_only=True):
         *,
         as_it_happened: bool = False,
         rejudging: bool = False,
+        returned: bool = False,
     ) -> None:
         """Take in one look at the run.
 
         `as_it_happened`: the run was under watch, so a change is from now whatever its files say.
         `rejudging`: the history comes again only because the rules have changed.
+        `returned`: the run's folder had been gone.
         """
         context.max_steps = found.max_steps
-        newer = (found.progress_at or 0) > (self.seen.progress_at or 0)
-        rewritten = found.new_run or (found.rewind is Rewind.EVERYTHING and not rejudging)
-        moved = newer or found.step > self.seen.step or found.new_run
-        if self.ended and not moved:  # the file that showed the end may have been tidied away
-            found = structs.replace(found, ending=self.seen.ending)
-        went_back = found.new_run or ((moved or rewritten) and found.step < self.seen.step)
-        if went_back or rejudging:
-            self._reset_gauges(found, now, went_back)
+        before = self.seen
+        change = self.reach.follow(before, found, rejudging=rejudging, returned=returned)
+        if change is Change.NOTHING and self.ended:  # what showed the end may be tidied away
+            found = structs.replace(found, ending=before.ending)
+        if rejudging:
+            self._drop_disabled(context, now)
+        if change in _STARTS_OVER:
+            self._reset_gauges(_why_dropped(change, found), now)
 
-        history = self._judge_rows(found, context, now, rewritten, went_back, rejudging)
-        saves = self._new_saves(found)
-        gauges = self.gauges()
-        if not history.clocked:
-            gauges.time_saves(saves, context, self.ledger, now)
-        elif self.ledger.open_for("throughput_drop"):
-            self.ledger.report("throughput_drop", None, now, found.step)
-        self.packed_gauges = pack(gauges)
-        self._feel_pulse(found, saves, history, now, moved, as_it_happened)
-        self._note_problem(found, now)
+        history = self._judge_rows(found, context)
+        if found.step >= self.reach.step:  # else files were deleted, which heals nothing
+            self._reconcile(history.book.incidents, found, change, now, rejudging=rejudging)
+        gauges = self._follow_progress(found, change, history, context, now, as_it_happened)
+        self._note_problem(found, change, now)
 
         losses = history.curves.named.get("loss")
         self.loss_step = losses.recent[-1][0] if losses else 0
-        self.last_save = saves[-1] if saves else self.last_save
-        stepped = found.step != self.seen.step
         self.seen = structs.replace(found, rows=[], live_rows=[])
-        if went_back or (stepped and not self.ended):
-            self.finish_told = False
-        if moved:
+        if change is not Change.NOTHING:
             self.dormant = self.abandoned = False
+        if change in _STARTS_OVER or (found.step > before.step and not self.ended):
+            self.finish_told = False
         self.blind = history.blind(context)
         self._see_by_gauges(gauges, context, history.clocked)
         guessing = self.pulse.least == stall.UNKNOWN_RHYTHM and context.rules.stall.after is None
@@ -129,103 +127,106 @@ class Run(Struct, kw_only=True):
         self.packed_gauges = pack(gauges)
         self._see_by_gauges(gauges, context, clocked=True)
 
-    def _judge_rows(
-        self,
-        found: Observation,
-        context: Context,
-        now: float,
-        rewritten: bool,
-        went_back: bool,
-        rejudging: bool,
-    ) -> History:
+    def _judge_rows(self, found: Observation, context: Context) -> History:
+        """The result holds every incident, even if they are too many to be stored."""
         if found.rewind is Rewind.EVERYTHING or found.new_run:
             self.settled = b""
         if found.rewind is not Rewind.NOTHING or found.rows or found.new_run:
             self.live = b""
         history = self.history()
-        incidents = history.book.incidents
         if found.rows:
             history.feed(found.rows, context)
             self.settled = _packed(history)
         if found.live_rows:
             history.feed(found.live_rows, context)
             self.live = _packed(history)
+        return history
 
+    def _reconcile(
+        self,
+        incidents: list[Incident],
+        found: Observation,
+        change: Change,
+        now: float,
+        *,
+        rejudging: bool,
+    ) -> None:
         ledger = self.ledger
-        why = _why_dropped(found, rewritten or went_back, rejudging)
-        if found.new_run:
+        rewritten = change in _STARTS_OVER or (found.rewind is Rewind.EVERYTHING and not rejudging)
+        why = _why_dropped(change, found, rejudging)
+        if change is Change.NEW_RUN:
             ledger.forgotten_until = -1
             for entry in ledger.entries:
                 ledger.drop(entry, why, found.step, now)
-        elif went_back:
+        elif change is Change.RESUMED:
             ledger.forgotten_until = min(ledger.forgotten_until, found.step)
         first_new = ledger.next_id
         for entry in ledger.reconcile(incidents, now, exact=rewritten):
-            if entry.incident.is_open or rewritten or went_back:
+            if entry.incident.is_open or rewritten:
                 ledger.drop(entry, why, found.step, now)
+
+        relaunched = found.process not in (None, self.seen.process) and self.seen.process
         for entry in ledger.entries:
-            end_step = entry.incident.end_step
-            if rejudging and entry.id >= first_new and end_step is not None:
-                entry.done = end_step <= self.seen.step
-            elif went_back and entry.incident.is_open and entry.incident.fault.good_step:
-                entry.told.clear()  # the resume did not get behind the trouble: say so again
-        return history
+            incident = entry.incident
+            if incident.end_step is not None:
+                if rejudging and entry.id >= first_new:
+                    entry.done = incident.end_step <= self.seen.step
+            elif incident.cause == DEAD and (relaunched or change is Change.RESUMED):
+                entry.told.clear()  # the run is still dead, or dead again: that is news
+                entry.actions.pop("stop", None)
 
-    def _reset_gauges(self, found: Observation, now: float, went_back: bool) -> None:
-        self.packed_gauges = b""
-        if went_back:
-            self.last_save = None
-        for cause in ("throughput_drop", "memory_ceiling"):
-            if entry := self.ledger.open_for(cause):
-                self.ledger.drop(entry, _why_dropped(found, went_back, True), found.step, now)
+    def _drop_disabled(self, context: Context, now: float) -> None:
+        for entry in self.ledger.open_entries():
+            settings = getattr(context.rules, entry.incident.fault.rule, None)
+            if not entry.from_rows and isinstance(settings, RuleSettings) and not settings.enabled:
+                self.ledger.drop(entry, "the rule was turned off", self.seen.step, now)
+                if entry.incident.cause in _GAUGED:
+                    self._reset_gauges("the rules were changed", now)
 
-    def _new_saves(self, found: Observation) -> list[Checkpoint]:
-        after = self.last_save.step if self.last_save else -1
-        return [each for each in found.checkpoints if not each.kept and each.step > after]
+    def _reset_gauges(self, why: str, now: float) -> None:
+        self.packed_gauges, self.last_save = b"", None
+        for entry in filter(None, map(self.ledger.open_for, _GAUGED)):
+            self.ledger.drop(entry, why, self.seen.step, now)
 
-    def _feel_pulse(
+    def _follow_progress(
         self,
         found: Observation,
-        saves: list[Checkpoint],
+        change: Change,
         history: History,
+        context: Context,
         now: float,
-        moved: bool,
         as_it_happened: bool,
-    ) -> None:
-        pulse = self.pulse
-        if found.new_run or found.live_log != self.seen.live_log:
-            pulse.gaps = []
-        if found.process:  # the callback's signs of progress come far more often than its rows
-            if moved and as_it_happened and found.process == self.seen.process:
-                pulse.learn([now - pulse.progress_at])
-        elif found.live_log:
-            latest = (found.live_rows or found.rows)[-_ROWS_FOR_RHYTHM:]
-            clock = [row.seconds for row in latest if row.seconds is not None]
-            waited = [now - pulse.progress_at] if moved and as_it_happened else []
-            pulse.learn([later - earlier for earlier, later in pairwise(clock)] or waited)
+    ) -> Gauges:
+        pulse, before, moved = self.pulse, self.seen, change is not Change.NOTHING
+        after = self.last_save.step if self.last_save else -1
+        saves = [each for each in found.checkpoints if not each.kept and each.step > after]
+        gauges = self.gauges()
+        if history.clocked:
+            self.ledger.report("throughput_drop", None, now, found.step)
         else:
-            times = [each.written_at for each in (self.last_save, *saves) if each]
-            pulse.learn([later - earlier for earlier, later in pairwise(times)])
+            gauges.time_saves(saves, context, self.ledger, now)
+        self.packed_gauges = pack(gauges)
 
-        pulse.evaluation = 0.0 if found.process else history.longest_eval
-        pulse.least = stall.FLOOR
-        if not found.live_log and not pulse.gaps:
-            pulse.least = stall.UNKNOWN_RHYTHM
-        elif found.live_log and not found.process and not pulse.evaluation:
-            pulse.least = stall.UNSEEN_EVALUATION
+        # The time for which a run lay dormant is no part of its rhythm.
+        earlier = [self.last_save] if self.last_save and not self.dormant else []
+        waited = now - pulse.progress_at if moved and as_it_happened and not self.dormant else None
+        rhythm.learn(pulse, before, found, earlier + saves, waited, history.longest_eval)
+        self.last_save = saves[-1] if saves else self.last_save
 
-        def when(file_time: float | None) -> float:
+        def when(file_time: float) -> float:
             return now if as_it_happened else min(now, file_time or now)
 
         if moved or not pulse.progress_at:
-            pulse.progress_at = when(found.progress_at or found.activity_at)
-        if (found.activity_at or 0) > (self.seen.activity_at or 0):
-            pulse.activity_at = when(found.activity_at)
+            pulse.progress_at = when(found.progress_at or _last_write(found))
+        if _last_write(found) > _last_write(before):
+            pulse.activity_at = when(_last_write(found))
+        return gauges
 
-    def _note_problem(self, found: Observation, now: float) -> None:
+    def _note_problem(self, found: Observation, change: Change, now: float) -> None:
+        is_new = not self.seen.problem or found.saving != self.seen.saving
         if not found.problem:
             self.problem_since = None
-        elif self.problem_since is None or found.saving != self.seen.saving:
+        elif is_new or (self.problem_since is None and change is not Change.NOTHING):
             self.problem_since = now
 
     def _see_by_gauges(self, gauges: Gauges, context: Context, clocked: bool) -> None:
@@ -246,9 +247,15 @@ def _packed(history: History) -> bytes:
     return pack(structs.replace(history, book=book))
 
 
-def _why_dropped(found: Observation, resumed: bool, rejudging: bool) -> str:
-    if found.new_run:
+def _last_write(found: Observation) -> float:
+    return max(found.progress_at or 0.0, found.activity_at or 0.0)
+
+
+def _why_dropped(change: Change, found: Observation, rejudging: bool = False) -> str:
+    if change is Change.NEW_RUN:
         return "the folder now holds a new run"
-    if resumed:
+    if rejudging and change is not Change.RESUMED:
+        return "the rules were changed"
+    if change is Change.RESUMED or found.rewind is Rewind.EVERYTHING:
         return f"the run was resumed from an earlier point and is now at step {found.step}"
-    return "the rules were changed" if rejudging else "the checkpoint's fuller rows do not show it"
+    return "the checkpoint's fuller rows do not show it"

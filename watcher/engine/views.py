@@ -4,9 +4,8 @@ from watcher.engine.curves import Curve
 from watcher.engine.run import Run
 from watcher.incidents import last_good
 from watcher.incidents.ledger import Entry
-from watcher.incidents.wording import DIED
 from watcher.model.curve import STEP_RATE, Chart, Point, Span
-from watcher.model.incident import Incident, Severity
+from watcher.model.incident import DIED, Incident, Severity
 from watcher.model.observation import Checkpoint, Ending
 from watcher.model.status import IncidentRecord, Phase, RunDetail, RunStatus
 from watcher.model.text import number

@@ -28,6 +28,7 @@ class Entry(Struct, kw_only=True):
     reminders: int = 0
     routed: Severity | None = None  # its severity when routing last saw it open
     done: bool = False  # ended, and everyone who should know does
+    acted_as: list[str] = []  # the rules for which commands have been decided
     actions: dict[str, str] = {}  # each action that was started, and how it went
 
     def overlaps(self, other: Incident) -> bool:

@@ -4,7 +4,7 @@ from msgspec import Struct, structs
 
 from watcher.model.incident import Fault, Incident
 
-_DEAD = "non_finite"
+DEAD = "non_finite"  # the cause of a run whose weights are lost
 _SYMPTOMS_OF_DEATH = ("loss_spike", "loss_divergence", "eval_regression")
 
 
@@ -25,7 +25,7 @@ class Book(Struct):
                 self._release_held(step)
         elif incident:
             incident.fault = worse(incident.fault, fault)
-        elif fault.rule in _SYMPTOMS_OF_DEATH and self.open_for(_DEAD):
+        elif fault.rule in _SYMPTOMS_OF_DEATH and self.open_for(DEAD):
             self.held[cause] = fault
         else:
             self.incidents.append(Incident(cause, fault, step))

@@ -6,12 +6,15 @@ from fnmatch import fnmatchcase
 from msgspec import Struct
 
 from watcher.incidents.ledger import Entry, Ledger
-from watcher.model.incident import Severity
+from watcher.model.incident import DIED, Severity
 from watcher.model.message import Kind
 from watcher.model.status import Silence
 
-# A cause explains those of a higher rank that coincide with it, so those need no message.
-_RANK = {"non_finite": 0, "loss": 1, "eval_regression": 2}
+# What a cause explains needs no message of its own. Listed causes first, so they are routed first.
+_EXPLAINS = {
+    "non_finite": ("loss", "eval_regression", "stall", DIED),  # a dead run is bound to be killed
+    "loss": ("eval_regression",),
+}
 _EVERY_RULE = "*"
 
 
@@ -28,11 +31,14 @@ class Audience(Struct, frozen=True):
     recipients: Sequence[Recipient] = ()
     muted: Collection[str] = ()
     remind_after: float | None = None
+    dormant: bool = False  # of such a run they hear only recoveries, and that it cannot be read
 
     def hears(self, recipient: Recipient, rule: str) -> bool:
         return recipient == LOG or not (rule in self.muted or _EVERY_RULE in self.muted)
 
     def wanting(self, rule: str, severity: Severity) -> list[Recipient]:
+        if self.dormant and rule != "unreadable":
+            return []
         return [r for r in self.recipients if r.min_severity <= severity and self.hears(r, rule)]
 
     def of_finish(self) -> list[str]:
@@ -65,7 +71,7 @@ def route(ledger: Ledger, audience: Audience, now: float) -> list[Notice]:
     """What is due now. Marks it as told."""
     pending = [entry for entry in ledger.entries if not entry.done]
     notices: list[Notice] = []
-    for entry in sorted(pending, key=lambda each: _RANK.get(each.incident.cause, 0)):
+    for entry in sorted(pending, key=_precedence):
         if entry.incident.is_open:
             notices += _while_open(entry, ledger, audience, now)
         else:
@@ -131,8 +137,11 @@ def _explains(cause: Entry, effect: Entry) -> bool:
         return False
     if known == new:  # the log and a probe both saw it
         return cause.from_rows != effect.from_rows and cause.incident.is_open and not effect.told
-    ranked = known in _RANK and new in _RANK
-    return ranked and _RANK[known] < _RANK[new] and cause.overlaps(effect.incident)
+    return new in _EXPLAINS.get(known, ()) and cause.overlaps(effect.incident)
+
+
+def _precedence(entry: Entry) -> int:
+    return [*_EXPLAINS, entry.incident.cause].index(entry.incident.cause)
 
 
 def _fold_passed(notices: list[Notice]) -> list[Notice]:

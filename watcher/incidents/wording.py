@@ -7,12 +7,11 @@ from msgspec import Struct
 
 from watcher.incidents.routing import Notice
 from watcher.model.curve import Chart
-from watcher.model.incident import Fault, Incident, Severity
+from watcher.model.incident import DIED, Fault, Incident, Severity
 from watcher.model.message import Kind, Message
 from watcher.model.observation import Checkpoint, Ending
 from watcher.model.text import duration, number, printable, resume_argument, sparkline
 
-DIED = "died"  # the cause of a `stall` whose process is known to be gone
 _SPARKLINE_POINTS = 32
 _SPARKLINE_AFTER_ONSET = 12
 _LISTED_STEPS = 10

@@ -19,6 +19,7 @@ RULE_NAMES = (
     "unreadable",
     "finished",
 )
+DIED = "died"  # the cause of a `stall` whose process is known to be gone
 # What watcher reports about itself. These have no settings, but can be silenced.
 OWN_RULE_NAMES = ("action", "delivery", "internal_error", "keep_last_good", "state")
 

@@ -1,6 +1,6 @@
 """`stall`: no progress for much longer than this run's own rhythm."""
 
-from statistics import median_high
+from statistics import median_low
 
 from msgspec import Struct
 
@@ -20,6 +20,7 @@ NO_RHYTHM = (
     " set rules.stall.after, or add WatcherCallback"
 )
 _GAPS_KEPT = 9
+_COPIED = 1.0  # checkpoints closer together than this were copied, not trained
 
 
 class Pulse(Struct):
@@ -35,14 +36,18 @@ class Pulse(Struct):
     def alive_at(self) -> float:
         return max(self.progress_at, self.activity_at)
 
+    @property
+    def usual_gap(self) -> float:
+        """One long gap may be downtime; two in a row are a new rhythm."""
+        return max(median_low(self.gaps), min(self.gaps[-2:])) if self.gaps else 0.0
+
     def learn(self, gaps: list[float]) -> None:
-        self.gaps = (self.gaps + [gap for gap in gaps if gap > 0])[-_GAPS_KEPT:]
+        self.gaps = (self.gaps + [gap for gap in gaps if gap >= _COPIED])[-_GAPS_KEPT:]
 
     def limit(self, settings: StallSettings) -> float:
         if settings.after is not None:
             return settings.after
-        rhythm = MISSED_BEATS * median_high(self.gaps) if self.gaps else 0.0
-        return max(self.least, rhythm) + 2 * self.evaluation
+        return max(self.least, MISSED_BEATS * self.usual_gap) + 2 * self.evaluation
 
     def overdue(self, settings: StallSettings, now: float) -> float:
         """Seconds past the point at which this is a stall; negative before it."""
@@ -52,9 +57,9 @@ class Pulse(Struct):
 
 def stalled(pulse: Pulse, now: float, *, interrupted: bool, alive: bool | None) -> Fault:
     silence = now - pulse.progress_at
-    usual = median_high(pulse.gaps) if pulse.gaps else None
+    usual = pulse.usual_gap or None
     message = f"No progress for {duration(silence)}"
-    message += f"; there is usually some every {duration(max(usual, 1))}." if usual else "."
+    message += f"; there is usually some every {duration(usual)}." if usual else "."
     if interrupted:
         message += " The run was told to stop, saved, and has not been resumed."
         advice = "It was probably preempted: check the queue, or start it again."

@@ -12,6 +12,7 @@ from watchdog.observers.api import BaseObserver, ObservedWatch
 MAX_FOLDERS = 64  # each costs a thread; the rest are left to the sweep
 
 # Leaving out "modified" keeps the kernel quiet while gigabytes of weights are written.
+# The folder events let watchdog follow folders as they come and go.
 _WANTED: list[type[events.FileSystemEvent]] = [
     events.FileClosedEvent,
     events.FileCreatedEvent,
@@ -43,6 +44,9 @@ class FileEvents(events.FileSystemEventHandler):
 
     def follow(self, folders: Collection[str]) -> bool:
         """Watch just these, renewing any that was replaced. Returns whether one is new."""
+        parents = {os.path.dirname(path) for path in folders}
+        if len(folders) > MAX_FOLDERS and len(parents) == 1:  # as with `runs/*`
+            folders = parents
         wanted = {path: key for path in sorted(folders)[:MAX_FOLDERS] if (key := _identity(path))}
         emitters = self._observer.emitters if self._observer else set()
         alive = {emitter.watch for emitter in emitters if emitter.is_alive()}

@@ -1,6 +1,7 @@
 """The SQLite file, and carrying on when its disk is full or it is damaged."""
 
 import contextlib
+import glob
 import os
 import sqlite3
 import threading
@@ -36,6 +37,7 @@ PRAGMA user_version = {VERSION};
 COMMIT;
 """
 _WORTH_SALVAGING = ("outbox", "silences")
+_DAMAGED_KEPT = 4
 _BUSY_SECONDS = 5.0
 
 Statement = tuple[str, Sequence[object]]
@@ -55,16 +57,18 @@ class Database:
         self.losses: list[str] = []  # accounts of lost state, for the daemon to take and report
         self._resilient = resilient
         self._lock = threading.RLock()
-        self._in_use = False
         if not create and _is_absent(self.path):
             self._connection = _connect(":memory:")
             return
         try:
             self._connection = _connect(self.path, verify=resilient)
         except sqlite3.Error as error:
-            self._connection = _connect(":memory:")
-            self._recover(error)
-        self._in_use = True
+            holds_state = os.path.exists(self.path) and os.path.getsize(self.path) > 0
+            if not resilient or (holds_state and not _is_damage(error)):
+                raise StateError(f"cannot use {self.path}: {error}") from error
+            self._connection, self.unwritable = _connect(":memory:"), str(error)
+            if holds_state:
+                self._set_aside(error)
 
     def query(self, sql: str, *parameters: object) -> Rows:
         return self._attempt(lambda: self._connection.execute(sql, parameters).fetchall())
@@ -112,29 +116,35 @@ class Database:
 
     def _attempt(self, work: Callable[[], Rows]) -> Rows:
         with self._lock:
-            try:
-                return work()
-            except sqlite3.Error as error:
-                self._recover(error)
-                return work()
+            while True:
+                try:
+                    return work()
+                except sqlite3.Error as error:
+                    if not self._resilient or self.unwritable:
+                        raise StateError(f"cannot use {self.path}: {error}") from error
+                    self._move_to_memory(error)
 
-    def _recover(self, error: sqlite3.Error) -> None:
-        if not self._resilient:
-            raise StateError(f"cannot use {self.path}: {error}") from error
-        broken, self._connection = self._connection, _connect(":memory:")
-        self.unwritable = str(error)
+    def _move_to_memory(self, error: sqlite3.Error) -> None:
+        """Does nothing while another program has the file locked: that has to be waited out."""
+        memory, damage = _connect(":memory:"), error if _is_damage(error) else None
         try:
-            if _is_damage(error):
-                raise error
-            if self._in_use:
-                self._connection.deserialize(broken.serialize())
-                self._connection.executescript(_SCHEMA)
+            if not damage:
+                self._connection.execute("SELECT count(*) FROM meta").fetchall()
+                memory.deserialize(self._connection.serialize())
+                memory.executescript(_SCHEMA)
         except sqlite3.Error as cause:
-            self._connection = _connect(":memory:")
-            self._set_aside(cause)
-        broken.close()
+            memory.close()
+            if getattr(cause, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
+                return
+            memory, damage = _connect(":memory:"), cause
+        self._connection.close()
+        self._connection, self.unwritable = memory, str(error)
+        if damage:
+            self._set_aside(damage)
 
     def _set_aside(self, cause: sqlite3.Error) -> None:
+        for stale in sorted(glob.glob(f"{glob.escape(self.path)}.damaged-*"))[:-_DAMAGED_KEPT]:
+            _remove(stale)
         aside = f"{self.path}.damaged-{time.strftime('%Y%m%d-%H%M%S')}"
         for suffix in ("", "-journal"):
             with contextlib.suppress(OSError):

@@ -12,6 +12,7 @@ class RunRecord(Struct, kw_only=True):
     run: Run
     watch: str  # the watched path that it was found under
     found_as: str
+    inode: int = 0  # of the run's folder, to know it again after a rename
     cursor: bytes = b""
     judged_with: str = ""  # a fingerprint of the rules; under others the history is judged again
     missing_since: float | None = None

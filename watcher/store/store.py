@@ -27,6 +27,7 @@ from watcher.store.records import Changes, HealthReport, Memo, RunRecord
 
 T = TypeVar("T")
 
+_STUCK = "the daemon is stuck, or cannot write its state, so this may be out of date"
 INCIDENTS_KEPT = 10_000
 ORPHANED_MAIL_KEPT = 30 * 86400.0  # for a destination that has left the config
 
@@ -181,7 +182,7 @@ class Store:
         return structs.replace(
             report.health,
             running=running,
-            problems=["the daemon has stopped reporting"] if stuck else report.health.problems,
+            problems=[_STUCK] if stuck else report.health.problems,
             destinations=self.destinations([each.name for each in report.health.destinations]),
         )
 
