@@ -149,3 +149,17 @@ def test_the_recorded_runs_give_their_right_answers(tmp_path):
     assert found["spike", "loss_spike"]["end_step"] <= 250
     by_250 = check(runs / "diverge/checkpoint-250")[1]
     assert "critical" in [each["severity"] for each in by_250]
+
+
+def test_a_pipe_is_refused_by_name():
+    result = watcher("check", "/dev/stdin", input="[]")
+    assert (result.returncode, result.stderr) == (2, "error: /dev/stdin: not a regular file\n")
+
+
+def test_a_save_in_progress_is_a_note_unless_there_is_nothing_else(tmp_path):
+    save(tmp_path, 200).unlink()
+    alone = check(tmp_path)[0]
+    save(tmp_path, 100, at=1)
+    beside = check(tmp_path)[0]
+    assert (alone.returncode, alone.stderr.count("incomplete")) == (2, 1)
+    assert (beside.returncode, beside.stderr[:5]) == (0, "note:")

@@ -73,8 +73,11 @@ def test_reminders_come_at_doubling_intervals_and_only_for_critical_incidents():
 
 @pytest.mark.parametrize(
     ("glob", "muted"),
-    [("a[1]", True), ("sweep/*", True), ("/runs/*", True), ("*", True), ("weep/*", False)],
+    [
+        *((glob, True) for glob in ("a[1]", "sweep", "sweep/", "sweep/*", "/runs/*", "*")),
+        *((glob, False) for glob in ("weep/*", "swee", "/sweep", "a")),
+    ],
 )
-def test_a_silence_matches_the_path_or_its_end(glob, muted):
+def test_a_silence_matches_the_end_of_the_path_or_of_a_folder_above(glob, muted):
     silence = Silence(id=1, run_glob=glob, rule=None, until=1)
     assert bool(muted_rules([silence], "/runs/sweep/a[1]")) == muted

@@ -45,12 +45,14 @@ def run(args: argparse.Namespace) -> int:
     for files, under in _with_progress(targets):
         judged = judge(files, under, settings)
         seen = judged.seen
-        for note in [*seen.notes, *filter(None, [seen.problem if seen.saving else None])]:
+        has_history = bool(judged.settled or judged.live)
+        for note in seen.notes:
             _say(f"note: {note}" if judged.path in note else f"note: {judged.path}: {note}")
-        if seen.problem and not (seen.saving and judged.settled + judged.live):
-            _say(f"error: {seen.problem}")
-            failed = True
-            if not judged.settled + judged.live:
+        if seen.problem:
+            harmless = seen.saving and has_history  # a live run, caught in the middle of a save
+            _say(f"{'note' if harmless else 'error'}: {seen.problem}")
+            failed |= not harmless
+            if not has_history:
                 continue
         alarming |= any(each.fault.severity >= Severity.WARNING for each in judged.incidents)
         if args.format == "json":

@@ -84,7 +84,9 @@ def build_parser() -> argparse.ArgumentParser:
     add_format(check)
     check.add_argument("--html", metavar="FILE", help="also write a report with charts")
 
-    last_good = command("last-good", "print the checkpoint to resume from")
+    last_good = command(
+        "last-good", "print the checkpoint to resume from", config="take rules from it"
+    )
     last_good.add_argument("run", metavar="RUN")
 
     add_format(command("status", "show every run, worst first", needs_config=True))
@@ -95,7 +97,9 @@ def build_parser() -> argparse.ArgumentParser:
 
     silence = command("silence", "mute notifications for a while", needs_config=True)
     what = silence.add_mutually_exclusive_group(required=True)
-    what.add_argument("run_glob", nargs="?", metavar="RUN_GLOB", help="a run's path, or its end")
+    what.add_argument(
+        "run_glob", nargs="?", metavar="RUN_GLOB", help="the end of a run's or folder's path"
+    )
     what.add_argument("--list", action="store_true", help="list the silences in force")
     what.add_argument("--end", type=int, metavar="ID", help="end a silence now")
     silence.add_argument("--for", dest="duration", metavar="TIME", help="such as 2h or 1h30m")

@@ -58,7 +58,7 @@ def plain(message: Message) -> Letter:
     """Most important first, since a phone folds and a small service cuts the rest."""
     lines = [message.summary, message.sparkline]
     lines += [f"{label}: {text}" for label, text in details(message)]
-    lines.append(message.advice)
+    lines.append(message.advice and f"Try: {message.advice}")
     text = "\n".join(printable(line) for line in lines if line)
     title = printable(message.title)
     return Letter(title=title, text=text or title, tone=tone([message]))

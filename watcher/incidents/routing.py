@@ -55,16 +55,18 @@ class Notice(Struct):
 
 
 def muted_rules(silences: Sequence[Silence], *names: str) -> set[str]:
-    """A silence matches a whole path or any trailing part of it."""
     return {
         silence.rule or _EVERY_RULE
         for silence in silences
-        for glob in [silence.run_glob.rstrip("/")]
-        for name in names
-        if f"/{name}".endswith(f"/{glob}")
-        or fnmatchcase(name, glob)
-        or fnmatchcase(name, f"*/{glob}")
+        if any(_matches(silence.run_glob, name) for name in names)
     }
+
+
+def _matches(glob: str, path: str) -> bool:
+    """The end of the path or of a folder above it, so a folder's name covers the runs in it."""
+    # Padded so that only whole components match, and an absolute glob only at the start.
+    glob, path = f"/{glob.rstrip('/')}/", f"/{path}/"
+    return glob in path or fnmatchcase(path, f"*{glob}*")
 
 
 def route(ledger: Ledger, audience: Audience, now: float) -> list[Notice]:

@@ -199,6 +199,8 @@ def find_targets(path: str) -> list[RunFiles]:
     except (OSError, ValueError) as error:
         raise Unreadable(f"{path}: {cause(error)}") from None
     if not os.path.isdir(given):
+        if not os.path.isfile(given):
+            raise Unreadable(f"{path}: not a regular file")
         file = File(os.path.realpath(given), (status.st_mtime_ns, status.st_size, 0))
         lone = RunFiles(file.path, given, as_of=file.path)
         return [replace(lone, logs=(file,)) if _is_log(given) else replace(lone, states=(file,))]
