@@ -19,7 +19,7 @@ def test_a_message_holds_everything(post, slack, form):
         "loss █▅▃▂▁ 2.6 to 1.2",
         'Resume with: resume_from_checkpoint="/runs/llama/checkpoint-150"',
         "Host: node-7",
-        "Lower the learning rate.",
+        "Try: Lower the learning rate.",
     ]
     assert "apprise" not in json.dumps(message.raw).lower()
     assert [b"\x89PNG" in upload for upload in slack.uploads] == [True] * (form == "bot_url")
