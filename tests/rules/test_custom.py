@@ -198,3 +198,21 @@ def test_each_documented_recipe_tells_faulty_from_healthy(name):
     assert found(healthy, rules) == []
     (incident,) = found(faulty, rules)
     assert "{" not in incident.fault.message
+
+
+@pytest.mark.parametrize("explosion", [[50.0] * 3, [30.0, 900.0, 27_000.0]])
+def test_the_gradient_recipe_works_on_a_short_run(explosion):
+    rules = (documented_recipes()["gradient_explosion"],)
+    (incident,) = found(logged(grad_norm=noisy(1, 25, 0.2) + explosion), rules)
+    assert incident.step == 280
+
+
+def test_a_rule_is_blind_until_its_window_is_full():
+    rules = rule("mean(kl, 10) > 1")
+
+    def blind(count):
+        history = judge(logged(kl=[0.1] * count), custom_rules=rules)
+        return history.blind(Context(custom_rules=rules))
+
+    assert "`mean(kl, 10)` does not have enough rows" in blind(9)["mine"]
+    assert "mine" not in blind(10)

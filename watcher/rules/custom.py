@@ -190,13 +190,19 @@ class CustomRules(Rule):
             tracker = self.trackers.get(rule.name)
             if tracker is None or tracker.when != rule.when:
                 tracker = Tracker(rule.when)
-            missing = [key for key in tracker.condition().keys if key not in tracker.readings]
+            condition = tracker.condition()
+            missing = [key for key in condition.keys if key not in tracker.readings]
             if missing:
                 close = get_close_matches(missing[0], self.names - {missing[0]}, 1)
                 fix = f"did you mean `{close[0]}`" if close else "log it, or correct the key"
                 reasons[rule.name] = printable(
                     f"the run has not logged `{missing[0]}`; {fix} in this rule's `when`"
                     + "?" * bool(close)
+                )
+            elif unfilled := [w for w in condition.windows if w.label not in tracker.readings]:
+                reasons[rule.name] = printable(
+                    f"`{unfilled[-1].label}` does not have enough rows yet; "
+                    "wait, or shorten the window in this rule's `when`"
                 )
         return reasons
 
