@@ -2,7 +2,7 @@ import pytest
 
 from tests.support.scenario import eval_rows, incidents, judge, loss_rows, noisy
 from watcher.rules.base import Context
-from watcher.rules.eval_regression import direction
+from watcher.rules.eval_names import direction
 from watcher.settings import EvalSettings, Rules
 
 OVERFIT = [2.0, 1.3, 1.0, 1.12, 1.18, 1.3, 1.4, 1.5]
@@ -95,6 +95,9 @@ def test_the_config_gives_or_overrides_a_direction():
     [
         ("min", "loss wer cer per ppl accuracy_set_loss loss_per_token yahma/alpaca_loss"),
         ("max", "accuracy rouge-l rougeLsum rouge1 bleu-4 macro-avg-f1score rewards/accuracies"),
+        ("max", "top1 top-5 pass@1 pass_at_k win_rate hit_rate@10 hits@3 qwk rewards/margins"),
+        ("min", "lpips smape top5_error error_top5"),
+        ("off", "top1_prob rewards/rejected passages"),
         ("off", "gen_len num_tokens logps/chosen reward_std f1_threshold tokens_per_row power"),
     ],
 )
@@ -108,3 +111,39 @@ def test_blind_names_the_setting():
     assert "eval_wre" in blind(eval_rows(eval_wer=[1]), metrics={"eval_wre": "min"})
     assert blind(eval_rows(eval_wer=[1])) is None
     assert blind(loss_rows([1.0]), enabled=False) is None
+
+
+def test_a_metric_without_a_direction_is_named_beside_a_healthy_one():
+    rows = eval_rows(eval_loss=[1.0, 0.9], eval_score=[0.9, 0.1])
+    assert "{eval_score: max}" in blind(rows)
+    assert blind(rows, metrics={"eval_score": "max"}) is None
+    assert blind(rows, metrics={"eval_score": "off"}) is None
+
+
+def test_lengths_counts_and_diagnostics_are_no_blind_spot():
+    names = "loss gen_len num_tokens entropy logps/chosen rewards/rejected completions/mean_length"
+    assert blind(eval_rows(**{f"eval_{name}": [1.0] for name in names.split()})) is None
+
+
+def noisy_plateau(seed):
+    return [0.3, 0.4, 0.5, 0.6, *noisy(0.7, 56, 0.06, seed)]
+
+
+def test_a_noisy_plateau_does_not_flap_and_seldom_warns_once_its_noise_is_known():
+    runs = [opened(eval_rows(eval_f1=noisy_plateau(seed))) for seed in range(50)]
+    assert max(map(len, runs)) <= 1
+    assert sum(step > 2000 for steps in runs for step in steps) <= 2
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_fall_from_a_noisy_plateau_shows_and_stays_open(seed):
+    rows = eval_rows(eval_f1=noisy_plateau(seed) + noisy(0.45, 20, 0.1, seed))
+    _, _, step, end = incidents(rows)[-1]
+    assert 6000 < step <= 6500
+    assert end is None
+
+
+def test_a_metric_that_has_recovered_must_fall_further_to_be_news_again():
+    relapse = [1.0] * 60 + [1.13] * 3
+    assert opened(eval_rows(eval_loss=relapse * 2)) == [6300]
+    assert opened(eval_rows(eval_loss=relapse + [1.0] * 60 + [1.2] * 3)) == [6300, 12600]

@@ -184,3 +184,41 @@ def test_blind_until_a_loss_is_logged():
     assert "logging_steps" in blind["loss_divergence"]
     assert "loss_spike" not in blind
     assert "loss_divergence" not in judge(loss_rows(FLAT)).blind(Context())
+
+
+@pytest.mark.parametrize(
+    ("losses", "severity", "step"),
+    [
+        ([2.1, 1.7, 25, 24], "warning", 1500),
+        ([2.1, 1.7, 1.5, 7.1], "warning", 2000),
+        ([2.1, 1.7, 1.5, 7.1, 7.0, 7.0], "critical", 2000),
+        ([2.1, 1.7, 1.5, 1.4, 1.35, 1.32, 1.3, 2.8, 2.8, 2.8], "critical", 4000),
+    ],
+)
+def test_a_mean_over_500_steps_is_believed_at_once(losses, severity, step):
+    assert [each[1:3] for each in incidents(loss_rows(losses, every=500))] == [(severity, step)]
+    assert incidents(loss_rows(losses[: step // 500], every=1)) == []
+
+
+def test_two_high_rows_of_500_steps_are_still_a_spike():
+    rows = loss_rows([*FLAT, 5.0, 4.0, *FLAT], every=500)
+    assert [each[:2] for each in incidents(rows)] == [("loss_spike", "warning")]
+
+
+def test_an_easy_first_batch_is_not_a_mean():
+    rows = loss_rows([0.3, 1.1, 1.0, 0.9], every=500)
+    for row, step in zip(rows, (1, 500, 1000, 1500), strict=True):
+        row.step = step
+    assert incidents(rows) == []
+
+
+@pytest.mark.parametrize("row", [40, 41])
+def test_a_large_spike_on_a_smooth_curve_shows_where_two_epochs_meet(row):
+    rows = with_epochs(loss_rows([*noisy(1, row - 1, 0.005), 2.6]), 20)
+    assert incidents(rows) == [("loss_spike", "warning", 10 * row, None)]
+
+
+def test_a_rounding_error_below_zero_is_not_grpo():
+    rows = loss_rows([*FLAT, -1e-7, *FLAT, 2.5])
+    assert incidents(rows) == [("loss_spike", "warning", 820, None)]
+    assert "loss_spike" not in judge(rows).blind(Context())

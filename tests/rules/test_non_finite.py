@@ -169,3 +169,49 @@ def test_switched_off():
 def test_blind_until_a_loss_is_logged():
     assert "logging_steps" in judge().blind(Context())["non_finite"]
     assert "non_finite" not in judge(training(HEALTHY)).blind(Context())
+
+
+SETTLED = [0.9, 0.3, 0.05, *noisy(0.008, 40, 0.1)]
+
+
+@pytest.mark.parametrize("gradient", [0.0, 1.41, None])
+@pytest.mark.parametrize(
+    "losses",
+    [
+        pytest.param([*noisy(0.5, 40), 0.005, 0.5, 0.5], id="a dip shortly before"),
+        pytest.param([*noisy(0.5, 40), 0.005], id="a dip just before"),
+        pytest.param(SETTLED, id="a level that is low, but far from rounding to zero"),
+    ],
+)
+def test_a_loss_that_falls_to_zero_and_stays_has_not_converged(losses, gradient):
+    before = [(loss, None if gradient is None else 1.0) for loss in losses]
+    assert incidents(training(before + [(0.0, gradient)] * 50 + before[-1:], every=1)) == []
+    rows = training(before + [(0.0, gradient)] * 150, every=1)
+    assert incidents(rows) == [("non_finite", "critical", len(losses) + 101, None)]
+    assert only_fault(rows).good_step == len(losses)
+
+
+def test_a_converged_run_whose_gradient_vanishes_is_dead():
+    rows = training([(loss, 0.01) for loss in (0.9, 0.05, 0.0004, 0.0002)] + [(0.0, 0.0)] * 20)
+    assert incidents(rows) == [("non_finite", "critical", 150, None)]
+    assert only_fault(rows).good_step == 40
+
+
+@pytest.mark.parametrize(
+    "pairs",
+    [
+        pytest.param([(0.9, None), (0.004, None)], id="converged within a row"),
+        pytest.param([(0.9, 0.0), (0.05, 0.0), (0.0002, 0.0)], id="a norm that is always 0"),
+        pytest.param([(0.9, 1.0), (0.004, 0.3), (0.0, 0.0), (0.001, 0.2)], id="a hinge loss"),
+        pytest.param([(0.9, 1.0), *[(0.0001, 0.01)] * 9, (0.2, 3.0)], id="one last hard batch"),
+    ],
+)
+def test_zero_for_good_after_converging(pairs):
+    gradient = pairs[-1][1] and (0.0 if (0.0, 0.0) in pairs else 0.001)
+    found = incidents(training(pairs + [(0.0, gradient)] * 60))
+    assert [each for each in found if each[0] == "non_finite"] == []
+
+
+def test_a_rounding_error_below_zero_does_not_excuse_a_later_zero():
+    rows = training([*HEALTHY, (-1e-7, 1.0), *HEALTHY, (0.0, 0.0)])
+    assert incidents(rows) == [("non_finite", "critical", 620, None)]

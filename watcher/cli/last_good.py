@@ -12,6 +12,11 @@ from watcher.sources.errors import Unreadable
 
 
 def run(args: argparse.Namespace) -> int:
+    settings = None
+    if args.config:
+        from watcher.config.load import load_config
+
+        settings = load_config(args.config, secrets=False)
     try:
         targets = find_targets(args.run)
     except Unreadable as error:
@@ -21,8 +26,8 @@ def run(args: argparse.Namespace) -> int:
         return _refuse(
             f"{args.run} holds {len(targets)} runs; name one, such as {targets[0].run}", 2
         )
-    judged = judge((itself or targets)[0], args.run)
-    checkpoint = to_resume(judged.seen.checkpoints, judged.incidents)
+    judged = judge((itself or targets)[0], args.run, settings)
+    checkpoint = to_resume(judged.resumable, judged.incidents)
     if checkpoint is None and judged.seen.problem:
         return _refuse(judged.seen.problem, 1 if judged.seen.saving else 2)
     if checkpoint is None:

@@ -60,7 +60,7 @@ class Actions:
                 entry.acted_as.append(rule)
 
     def on_finish(self, run: Run, watch: Watch) -> list[str]:
-        good = last_good.to_resume(run.seen.checkpoints, run.incidents)
+        good = last_good.to_resume(run.resumable, run.incidents)
         finish = IncidentRecord(
             run=run.path,
             rule="finished",
@@ -120,7 +120,7 @@ class Actions:
             if good and good.kept:
                 entry.actions[_KEEP] = f"Kept the checkpoint of step {good.step} from rotation."
         newest = last_good.newest_sound(checkpoints, run.incidents)
-        proven = last_good.newest_sound(checkpoints, run.incidents, run.loss_step)
+        proven = last_good.newest_sound(run.resumable, run.incidents, run.loss_step)
         wanted = {each for each in (*(good for _, good in named), proven, newest) if each}
         loose = sorted((each for each in wanted if not each.kept), key=lambda each: each.step)
         protect = [each.path for each in wanted if each.kept]

@@ -199,7 +199,7 @@ class Runs:
         return wording.Subject(run.path, run.name, host, seen.step, seen.max_steps)
 
     def _word(self, run: Run, view: Callable[[], View], now: float, notice: Notice) -> Message:
-        incident, checkpoints = notice.entry.incident, run.seen.checkpoints
+        incident, checkpoints = notice.entry.incident, run.resumable
         if incident.fault.good_step is None:  # the weights are fine, so lose as little as can be
             resume = last_good.newest_sound(checkpoints, run.incidents)
         else:

@@ -13,6 +13,7 @@ from watcher.model.rows import Row
 from watcher.rules.base import Context, Rule
 from watcher.rules.custom import CustomRules
 from watcher.rules.eval_regression import EvalRegression
+from watcher.rules.loss import CAUSE as RISE
 from watcher.rules.loss import LossRise
 from watcher.rules.memory_ceiling import MemoryCeiling
 from watcher.rules.non_finite import NonFinite
@@ -49,7 +50,10 @@ class History(Struct):
         for rule in self.rules.all():
             verdicts += contained(rule, rows, context, self.failures)
         for verdict in sorted(verdicts, key=attrgetter("index")):
-            self.book.apply(verdict.cause, verdict.fault, rows[verdict.index].step)
+            step = rows[verdict.index].step
+            self.book.apply(verdict.cause, verdict.fault, step, verdict.sound_from)
+        if rise := self.book.open_for(RISE):
+            rise.sound_from = self.rules.loss.sound_from()
         self.curves.extend(rows, context.plotted, self.book.incidents)
         self._time(rows)
 
@@ -57,6 +61,12 @@ class History(Struct):
         self.clocked = self.clocked or any(row.seconds or row.rate for row in rows)
         evaluations = [row.eval_seconds for row in rows if row.eval_seconds]
         self.longest_eval = max([self.longest_eval, *filter(math.isfinite, evaluations)])
+
+    def doubted_after(self) -> int | None:
+        """The last good step, if the newest rows may be the start of a fault."""
+        pulse = self.rules.non_finite.pulse
+        steps = (pulse.good_step if pulse.in_doubt else None, self.rules.loss.doubted_after())
+        return min((step for step in steps if step is not None), default=None)
 
     def blind(self, context: Context) -> dict[str, str]:
         reasons = {}

@@ -1,11 +1,14 @@
 """All that is known about one run, and how an observation changes it."""
 
+from collections.abc import Sequence
+
 from msgspec import Struct, field, structs
 
 from watcher.engine import rhythm
 from watcher.engine.change import Change, Reach
 from watcher.engine.gauges import Gauges
 from watcher.engine.history import History
+from watcher.incidents.last_good import beyond_doubt
 from watcher.incidents.ledger import REMEMBERED, Entry, Ledger
 from watcher.incidents.lifecycle import DEAD
 from watcher.model.codec import pack, unpack
@@ -33,6 +36,7 @@ class Run(Struct, kw_only=True):
     live: bytes = b""  # the same with the live rows on top, if there are any
     packed_gauges: bytes = b""
     loss_step: int = 0  # of the latest loss; a checkpoint after it is only presumed healthy
+    doubted_after: int | None = None  # the rows since may be the start of a fault
     last_save: Checkpoint | None = None
     problem_since: float | None = None
     blind: dict[str, str] = {}
@@ -55,6 +59,11 @@ class Run(Struct, kw_only=True):
     @property
     def incidents(self) -> list[Incident]:
         return [entry.incident for entry in self.ledger.entries if not entry.dropped]
+
+    @property
+    def resumable(self) -> Sequence[Checkpoint]:
+        """The checkpoints among which to look for a good one."""
+        return beyond_doubt(self.seen.checkpoints, self.incidents, self.doubted_after)
 
     def history(self) -> History:
         return _history(self.live or self.settled)
@@ -96,6 +105,7 @@ class Run(Struct, kw_only=True):
 
         losses = history.curves.named.get("loss")
         self.loss_step = losses.recent[-1][0] if losses else 0
+        self.doubted_after = history.doubted_after()
         self.seen = structs.replace(found, rows=[], live_rows=[])
         if change is not Change.NOTHING:
             self.dormant = self.abandoned = False

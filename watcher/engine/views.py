@@ -9,7 +9,7 @@ from watcher.model.incident import DIED, Incident, Severity
 from watcher.model.observation import Checkpoint, Ending
 from watcher.model.status import IncidentRecord, Phase, RunDetail, RunStatus
 from watcher.model.text import number
-from watcher.rules.eval_regression import direction
+from watcher.rules.eval_names import direction
 from watcher.settings import EvalSettings
 
 _KIND_ORDER = ("loss", "eval", "speed", "memory", "other")
@@ -41,7 +41,7 @@ def run_record(run: Run, entry: Entry) -> IncidentRecord:
 
 
 def good_before(run: Run, incident: Incident) -> Checkpoint | None:
-    return last_good.before(incident, run.seen.checkpoints, run.incidents)
+    return last_good.before(incident, run.resumable, run.incidents)
 
 
 class View:

@@ -23,6 +23,16 @@ def newest_sound(
     return max(sound, key=lambda each: (each.step, each.kept), default=None)
 
 
+def beyond_doubt(
+    checkpoints: Sequence[Checkpoint], incidents: Sequence[Incident], doubted_after: int | None
+) -> Sequence[Checkpoint]:
+    """Leaves out those that the next rows may condemn, unless no other is sound."""
+    if doubted_after is None:
+        return checkpoints
+    earlier = [each for each in checkpoints if each.step <= doubted_after]
+    return earlier if newest_sound(earlier, incidents) else checkpoints
+
+
 def before(
     incident: Incident, checkpoints: Sequence[Checkpoint], incidents: Sequence[Incident]
 ) -> Checkpoint | None:
@@ -45,4 +55,5 @@ def to_resume(
 def _taints(incident: Incident, step: int) -> bool:
     good_step = incident.fault.good_step
     began = good_step is not None and step > good_step
-    return began and (incident.end_step is None or step < incident.end_step)
+    over_at = incident.sound_from or incident.end_step
+    return began and (over_at is None or step < over_at)

@@ -16,12 +16,14 @@ class Book(Struct):
         latest = next((each for each in reversed(self.incidents) if each.cause == cause), None)
         return latest if latest and latest.is_open else None
 
-    def apply(self, cause: str, fault: Fault | None, step: int) -> None:
+    def apply(
+        self, cause: str, fault: Fault | None, step: int, sound_from: int | None = None
+    ) -> None:
         incident = self.open_for(cause)
         if fault is None:
             self.held.pop(cause, None)
             if incident:
-                incident.end_step = step
+                incident.end_step, incident.sound_from = step, sound_from
                 self._release_held(step)
         elif incident:
             incident.fault = worse(incident.fault, fault)

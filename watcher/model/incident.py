@@ -62,6 +62,7 @@ class Verdict(Struct, frozen=True):
     index: int  # of the row, within the batch being judged
     cause: str  # `loss_spike` and `loss_divergence` share one, so the second is an escalation
     fault: Fault | None
+    sound_from: int | None = None  # with `None`: the trouble was over by this earlier step
 
 
 class Incident(Struct):
@@ -71,6 +72,7 @@ class Incident(Struct):
     end_step: int | None = None
     trace: list[Point] = []  # the metric around `step`
     traced: str = ""  # which metric that is
+    sound_from: int | None = None  # the weights are fine again, which can be well before the end
 
     @property
     def is_open(self) -> bool:

@@ -1,8 +1,6 @@
 """Evaluation metrics that have fallen behind their own best. Together they are one incident."""
 
-import re
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 from math import isfinite
 
 from msgspec import Struct, field
@@ -11,10 +9,12 @@ from watcher.model.incident import Fault, Severity, Verdict
 from watcher.model.rows import Row
 from watcher.model.text import number
 from watcher.rules.base import Context, Rule
+from watcher.rules.eval_names import direction, may_be_quality
 from watcher.settings import EvalSettings
 
 CAUSE = "eval_regression"
 MAX_METRICS = 48  # besides those named in the config
+MAX_UNJUDGED = 4  # names to list
 
 ERROR_TOLERANCE = 0.10  # of the best, where lower is better
 SCORE_TOLERANCE = 0.05  # of the best, where higher is better
@@ -22,37 +22,18 @@ SCORE_POINTS = 0.02  # and at least this much of a score's scale, 0..1 or 0..100
 WOBBLES = 1.2  # plus so many times the ground that it has lately lost and made up again
 MAX_WOBBLE = 0.25  # so that one freak evaluation cannot excuse the next
 WOBBLE_FADE = 0.95  # per evaluation
+# Or so many times the mean of that ground, about four sigmas: a plateau's best is a lucky one.
+SPREADS, MAX_NOISE = 7.0, 0.5
+FEW_EVALS, RECENT_EVALS = 6, 24  # that mean is over at least, and about at most, so many
+RELAPSE, MAX_RECOVERIES = 0.5, 4  # each recovery widens the tolerance by this share
 DISPUTED = 2.0  # times the tolerance, while another metric is at a new best
 PATIENCE = ((6.0, 1), (2.0, 2), (1.0, 3))  # beyond so many tolerances: so many evaluations
 
-_LOWER = "loss|wer|cer|per|ter|mer|der|eer|error|err|mse|rmse|mae|mape|perplexity|ppl|fid|bpb|bpc"
-_HIGHER = (
-    "acc|accuracy|accuracies|f1|f1score|fscore|precision|recall|auc|auroc|auprc|map|mrr|ndcg|iou"
-    "|miou|dice|bleu|sacrebleu|chrf|rougel?|rougelsum|meteor|cider|bertscore|exact|em|pearsonr?"
-    "|spearmanr?|matthews|mcc|correlation|kappa|r2|psnr|ssim|reward"
-)
-_NO_QUALITY = frozenset(("std", "threshold", "support", "number", "count", "weight", "scale"))
-_WORD = re.compile(r"[a-z0-9]+")
 _ADVICE = "Go back to the best checkpoint; then train for less, or lower the learning rate."
 _NO_EVALS = (
     "no evaluation has been logged; pass an eval_dataset, and set eval_strategy='steps' "
     "and eval_steps in TrainingArguments"
 )
-
-
-@lru_cache(maxsize=1024)
-def direction(name: str) -> str:
-    """Whether "min" or "max" is best, or "off" if the name does not say."""
-    # From the end, as the name of an eval set comes before that of the metric.
-    words = _WORD.findall(name.lower())
-    if not _NO_QUALITY.isdisjoint(words):
-        return "off"
-    for word in reversed(words):
-        if re.fullmatch(_LOWER, word) and (word != "per" or word == words[-1]):
-            return "min"
-        if re.fullmatch(f"({_HIGHER})[0-9]*", word):
-            return "max"
-    return "off"
 
 
 class Metric(Struct, array_like=True):
@@ -63,10 +44,14 @@ class Metric(Struct, array_like=True):
     wobble: float = 0.0  # the most that was lately made up in one evaluation, likewise
     behind: list[float] = []  # the latest evaluations, in tolerances
     regressed: bool = False
+    spread: float = 0.0  # the mean of what is made up: about half a sigma, and nothing in a trend
+    evals: int = 0  # that the mean is over
+    recoveries: int = 0
 
 
 class EvalRegression(Rule):
     metrics: dict[str, Metric] = field(default_factory=dict)
+    unjudged: list[str] = field(default_factory=list)  # may be quality, but in which direction?
     evaluated: bool = False
     is_open: bool = False
 
@@ -101,6 +86,11 @@ class EvalRegression(Rule):
                 CAUSE: f"{', '.join(missing)} has not been logged; "
                 "check the name in rules.eval_regression.metrics, and compute_metrics"
             }
+        if self.unjudged:
+            return {
+                CAUSE: f"no direction is known for {', '.join(self.unjudged)}; set max, min or off "
+                f"in rules.eval_regression.metrics, such as {{{self.unjudged[0]}: max}}"
+            }
         if not self.metrics:
             return {
                 CAUSE: "no finite eval metric has a known direction; "
@@ -113,6 +103,8 @@ class EvalRegression(Rule):
         readings = []
         for name, value in (row.evals or {}).items():
             goal = settings.metrics.get(name) or direction(name)
+            if goal == "off" and name not in settings.metrics:
+                self._note_unjudged(name)
             if goal == "off" or not isfinite(value):
                 continue
             metric = self.metrics.get(name)
@@ -124,6 +116,11 @@ class EvalRegression(Rule):
                 readings.append((name, metric, 1 if goal == "min" else -1, value))
         return readings
 
+    def _note_unjudged(self, name: str) -> None:
+        known = self.unjudged
+        if len(known) < MAX_UNJUDGED and name not in known and may_be_quality(name):
+            known.append(name)
+
 
 def _take(
     metric: Metric, sign: int, value: float, step: int, disputed: bool, settings: EvalSettings
@@ -131,13 +128,13 @@ def _take(
     metric.last_step = step
     scale = abs(metric.best) or 1.0
     gap = sign * (value - metric.best) / scale
-    made_up = 0.0 if metric.regressed else min(metric.gap - max(gap, 0.0), MAX_WOBBLE)
-    metric.gap, metric.wobble = max(gap, 0.0), max(metric.wobble * WOBBLE_FADE, made_up)
+    _note_noise(metric, max(gap, 0.0))
     tolerance = settings.tolerance or _tolerance(metric, sign, scale, disputed)
     metric.behind = [*metric.behind, gap / tolerance][-(settings.patience or PATIENCE[-1][1]) :]
     patience = ((1.0, settings.patience),) if settings.patience else PATIENCE
     if metric.regressed:
         metric.regressed = gap > tolerance / 2
+        metric.recoveries += not metric.regressed
     else:
         metric.regressed = any(
             len(metric.behind) >= count and min(metric.behind[-count:]) > times
@@ -147,12 +144,27 @@ def _take(
         metric.best, metric.best_step = value, step
 
 
+def _note_noise(metric: Metric, gap: float) -> None:
+    made_up = max(0.0, min(metric.gap - gap, MAX_WOBBLE))
+    metric.wobble = max(metric.wobble * WOBBLE_FADE, 0.0 if metric.regressed else made_up)
+    if metric.gap:
+        metric.evals = min(metric.evals + 1, RECENT_EVALS)
+        metric.spread += (made_up - metric.spread) / max(metric.evals, FEW_EVALS)
+    else:  # there was nothing to make up, as in a steady descent
+        metric.spread *= WOBBLE_FADE
+    metric.gap = gap
+
+
 def _tolerance(metric: Metric, sign: int, scale: float, disputed: bool) -> float:
     if sign > 0:
         least = ERROR_TOLERANCE
     else:
         least = max(SCORE_TOLERANCE, SCORE_POINTS * (100 if scale > 1 else 1) / scale)
-    return max(least * (DISPUTED if disputed else 1), least + WOBBLES * metric.wobble)
+    # A regression is often noisy itself, which must not pass for its recovery.
+    spread = 0.0 if metric.regressed else min(SPREADS * metric.spread, MAX_NOISE)
+    noise = max(WOBBLES * metric.wobble, spread)
+    widened = least * (1 + RELAPSE * min(metric.recoveries, MAX_RECOVERIES))
+    return max(least * (DISPUTED if disputed else 1), widened + noise)
 
 
 def _importance(reading: tuple[str, Metric, int, float]) -> tuple[bool, float]:

@@ -10,7 +10,7 @@ from watcher.model.rows import Row
 from watcher.rules.base import Context, Rule
 from watcher.rules.loss_baseline import LEVEL_ROWS, MIN_SPIKE, Baseline, median
 from watcher.rules.loss_episode import DIVERGENCE, SPIKE, Episode, unlog
-from watcher.rules.loss_kind import NO_LOSS, is_policy_row, near_zero
+from watcher.rules.loss_kind import NO_LOSS, is_policy_row, near_zero, rounding_error
 from watcher.settings import Rules
 
 CAUSE = "loss"
@@ -19,9 +19,10 @@ SCALE = {"low": 1.5, "normal": 1.0, "high": 0.7}  # of a margin, by sensitivity
 TOP_ROWS, OVER_TOP = 8, 0.35  # a spike also clears the latest rows by this much of its margin
 SHELF_ROWS, SHELF = 3, 0.7  # so many high rows together need only this much of it
 CLIMB_ROWS = 9  # most of these have to be high
-EPOCH_BUMP = log(2)  # allowed on top in the row that starts an epoch
+EPOCH_BUMP, EPOCH_MARGINS = log(2), 1.5  # the lesser is allowed on top where two epochs meet
 HABIT_ROWS, HABIT_HEIGHT = 100, log(2.7)  # mild rises that heal this close together are a habit
 BEYOND_DOUBT = log(20)  # less than this over the very first rows may be batch noise
+STEADY_STEPS = 200  # unless each row is a mean over this many steps
 POLICY_LEVEL = 3.0  # a policy loss means nothing until it is well above this
 
 _POLICY_BLIND = (
@@ -35,6 +36,7 @@ class LossRise(Rule):
     episode: Episode | None = None
     policy: bool = False
     least_level: float | None = None  # a lower level counts as this one; a logarithm
+    rounding: float = 0.0
     epoch: float | None = None  # of the previous row
     habit_until: int = 0  # a count of rows
 
@@ -54,7 +56,7 @@ class LossRise(Rule):
                 steps.append(row.step)
             else:
                 for fault in self._examine(row, loss, rules):
-                    yield Verdict(index, CAUSE, fault)
+                    yield Verdict(index, CAUSE, fault, self.sound_from())
                 low, high = self._ordinary_range(rules)
             self.epoch = row.epoch
             if len(logs) >= baseline.due:
@@ -72,6 +74,14 @@ class LossRise(Rule):
             return {}
         names = (SPIKE, DIVERGENCE)
         return {name: reason for name in names if getattr(context.rules, name).enabled}
+
+    def sound_from(self) -> int | None:
+        return self.episode.sound_from() if self.episode else None
+
+    def doubted_after(self) -> int | None:
+        """The last good step, while a rise is neither confirmed nor over."""
+        episode = self.episode
+        return episode.good_step if episode and not (episode.told or self.sound_from()) else None
 
     def _margins(self, rules: Rules) -> tuple[float, float, float]:
         """How far above normal one row, a shelf of rows and a climb may be."""
@@ -98,9 +108,10 @@ class LossRise(Rule):
     def _examine(self, row: Row, loss: float, rules: Rules) -> Iterator[Fault | None]:
         if self.least_level is None:
             self.least_level, self.policy = log(near_zero(loss)), is_policy_row(row.values)
-        if self.policy or -inf < loss < 0:
+            self.rounding = rounding_error(loss)
+        if self.policy or -inf < loss < -self.rounding:
             self.least_level, self.policy = log(POLICY_LEVEL), True
-        if not isfinite(loss) or (loss == 0 and not self.policy):
+        if not isfinite(loss) or (loss <= 0 and not self.policy):
             return  # `non_finite` speaks for these
         value = log(max(loss, 1.0) if self.policy else loss)
 
@@ -127,7 +138,7 @@ class LossRise(Rule):
         young = len(logs) < LEVEL_ROWS
         level = max(top if young else baseline.level, least)
         floor = max(baseline.floor, least)
-        bump = EPOCH_BUMP if self._starts_epoch(row) else 0.0
+        bump = min(EPOCH_BUMP, EPOCH_MARGINS * spike) if self._joins_epochs(row) else 0.0
 
         alone = value > max(level + spike + bump, top + OVER_TOP * spike)
         if alone or min(value, *logs[1 - SHELF_ROWS :]) > level + shelf:
@@ -141,6 +152,7 @@ class LossRise(Rule):
             base, good_step = max(normal, least), baseline.broad_floor_step
         else:
             return None
+        may_be_noise = young and baseline.steps_per_row() < STEADY_STEPS
         return Episode(
             rule=rule,
             loss=row.loss or 0.0,
@@ -150,11 +162,11 @@ class LossRise(Rule):
             good_step=good_step,
             last_high_step=row.step,
             latest=[logs[-1], value],
-            rows_to_confirm=2 if young and value < level + BEYOND_DOUBT else 0,
+            rows_to_confirm=2 if may_be_noise and value < level + BEYOND_DOUBT else 0,
         )
 
-    def _starts_epoch(self, row: Row) -> bool:
-        """That row can hold the last epoch's leftover batches, or the longest examples."""
+    def _joins_epochs(self, row: Row) -> bool:
+        """An epoch can end on its leftover batches, and begin with the longest examples."""
         before, now = self.epoch, row.epoch
         if before is None or now is None or not 0 < now - before < 0.25:
             return False  # with only a few rows to an epoch, too many rows would be excused
@@ -181,9 +193,9 @@ class LossRise(Rule):
             self._remember(step, value)
         if episode.has_healed(step):
             self._learn_from(episode)
-            self.episode = None
             if episode.told:
                 yield None
+            self.episode = None
         elif (
             episode.told is not Severity.CRITICAL
             and rules.loss_divergence.enabled

@@ -1,6 +1,6 @@
 """What is normal for a run's loss. Everything is a logarithm, so a difference is a ratio."""
 
-from math import inf, log
+from math import inf, log, sqrt
 from operator import sub
 
 from msgspec import Struct
@@ -10,6 +10,7 @@ LEVEL_ROWS = 5
 FLOOR_ROWS = 17  # the stretch that has to be low to set the best level
 SWAY_ROWS = 4
 YOUNG_ROWS, YOUNG_MARGIN = 12, log(4)  # an extra margin, gone once the noise can be measured
+NOISY_STEPS = 25  # a mean over more steps has less batch noise, and needs less of that margin
 SMALL_SAMPLE = 3.0  # noise measured on this many rows may be only half the truth
 HALF_LIFE = 400  # rows, of a precedent
 
@@ -78,6 +79,8 @@ class Baseline(Struct):
         if self.kept == WINDOW:
             self._refresh_drift(max(self.jitter, sway))
         doubt = YOUNG_MARGIN * max(0.0, 1 - self.count / YOUNG_ROWS)
+        if doubt:
+            doubt *= sqrt(NOISY_STEPS / max(NOISY_STEPS, self.steps_per_row()))
         swells = PRECEDENTS * self.swell
         self.spike_margin = doubt + max(
             MIN_SPIKE, SPIKE_SIGMAS * max(self.jitter, sway), PRECEDENTS * self.peak, swells
@@ -85,6 +88,10 @@ class Baseline(Struct):
         self.climb_margin = doubt + max(
             MIN_CLIMB, CLIMB_SIGMAS * min(self.jitter, self.floor_jitter), swells
         )
+
+    def steps_per_row(self) -> float:
+        """Zero until there are two rows: a log need not begin at the first step."""
+        return (self.steps[-1] - self.steps[0]) / max(1, len(self.steps) - 1)
 
     def normal(self) -> float:
         """The level, less any creep in the latest rows."""

@@ -14,6 +14,8 @@ STILL_UP = 0.6  # of the margin that began the episode
 # Both rows and steps, as a row can be one step or a thousand.
 LASTING_ROWS, LASTING_STEPS = 7, 20
 CALM_ROWS, CALM_STEPS = 8, 50
+SOUND_ROWS = 3  # calm ones, after which a spike's checkpoints are trusted again
+LONG_STEPS = 500  # up for this long, three high rows are enough
 BLOWN_UP = log(4)  # this high, the rows alone are enough
 
 _ADVICE = {
@@ -59,11 +61,16 @@ class Episode(Struct, kw_only=True):
     def has_healed(self, step: int) -> bool:
         return self.calm_rows >= CALM_ROWS and step - self.last_high_step >= CALM_STEPS
 
+    def sound_from(self) -> int | None:
+        """The first step after the rise, if the loss has been back for long enough to say."""
+        needed = CALM_ROWS if self.told is Severity.CRITICAL else SOUND_ROWS
+        return self.last_high_step + 1 if self.calm_rows >= needed else None
+
     def has_lasted(self, step: int, patience: float) -> bool:
-        return self.up_rows >= LASTING_ROWS * patience and (
-            step - self.up_since >= LASTING_STEPS * patience
-            or min(self.latest) > self.base + BLOWN_UP
-        )
+        steps, lowest = step - self.up_since, min(self.latest) - self.base
+        if self.up_rows >= LASTING_ROWS * patience:
+            return steps >= LASTING_STEPS * patience or lowest > BLOWN_UP
+        return steps >= LONG_STEPS * patience and lowest > self.margin
 
     def warning(self) -> Fault:
         what = "jumped to" if self.rule == SPIKE else "has climbed to"

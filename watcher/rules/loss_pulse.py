@@ -11,11 +11,14 @@ from msgspec import Struct
 from watcher.model.incident import Fault, Severity
 from watcher.model.rows import Row
 from watcher.model.text import number
-from watcher.rules.loss_kind import is_policy_row, near_zero
+from watcher.rules.loss_kind import is_policy_row, near_zero, rounding_error
 
 CONFIRMING_ROWS = 3
 MASKED_STEPS = 4  # this many fully masked batches in a row can be chance
-CONVERGED_ROWS = 20  # a zero is honest this soon after a loss near zero
+RECENT_ROWS = 20  # that show how low the loss was before it became zero
+CONVERGED_ROWS = 5  # so many of them near zero are its level, and no dip
+CLIFF = 0.002  # a loss that holds above this is too far from zero to be rounded to it
+EASY_STEPS = 100  # near zero, a stretch of easy batches can be this long
 OVERFLOW_ROWS, OVERFLOW_STEPS = 4, 40  # by then a loss scaler has halved its way down from 2**32
 
 _NAN_ADVICE = "Lower the learning rate, and use bf16 rather than fp16."
@@ -27,12 +30,17 @@ _ZERO_ADVICE = (
 
 class Pulse(Struct):
     converged_below: float = 0.0  # set by the first loss
+    rounding: float = 0.0  # likewise
     policy: bool = False  # zero is an ordinary loss for this run
     has_gradient: bool = False
     sound_step: int = 0  # the latest row with a credible loss and gradient
     earlier_step: int = 0  # the sound row before that
     nonzero_step: int = 0
-    rows_since_tiny: int = CONVERGED_ROWS
+    rows_since_tiny: int = RECENT_ROWS
+    recent: list[float] = []  # the latest losses, from one near zero on; a streak of zeros is one
+    tiny_steps: int = 0  # in a row, up to the latest loss that was not zero
+    had_gradient: bool = False  # at that loss; some set-ups always log a norm of 0
+    converged: bool = False  # which explains the present zeros
     zero_rows: int = 0  # in a row, up to now
     passing_zero_rows: int = 0  # the longest such streak that proved harmless
     bad_gradients: int = 0  # in a row, up to now
@@ -40,7 +48,7 @@ class Pulse(Struct):
 
     @property
     def zero_is_honest(self) -> bool:
-        return self.policy or self.rows_since_tiny < CONVERGED_ROWS
+        return self.policy or self.converged
 
     @property
     def in_doubt(self) -> bool:
@@ -54,16 +62,16 @@ class Pulse(Struct):
 
     def ordinary_above(self) -> float:
         """A row of finite numbers with a loss above this changes nothing but the steps."""
-        if self.zero_rows or self.bad_gradients or self.rows_since_tiny < CONVERGED_ROWS:
+        if self.zero_rows or self.bad_gradients or self.recent:
             return inf
         return self.converged_below or inf
 
     def take(self, row: Row, loss: float) -> Fault | None:
         """The fault, if this row shows training to be dead."""
         if not self.converged_below:
-            self.converged_below = near_zero(loss)
+            self.converged_below, self.rounding = near_zero(loss), rounding_error(loss)
             self.policy = is_policy_row(row.values)
-        self.policy = self.policy or -inf < loss < 0
+        self.policy = self.policy or -inf < loss < -self.rounding
         self._count_gradient(row)
         self._count_zero(row, loss)
         if fault := self._diagnose(row, loss):
@@ -84,12 +92,34 @@ class Pulse(Struct):
     def _count_zero(self, row: Row, loss: float) -> None:
         if loss == 0:
             self.zero_rows += 1
+            self.converged = self._has_converged(row)
             return
         if self.zero_rows <= MASKED_STEPS + 2 * self.passing_zero_rows:
             self.passing_zero_rows = max(self.passing_zero_rows, self.zero_rows)
+        self._note_level(row, abs(loss))
         self.zero_rows, self.nonzero_step = 0, row.step
-        tiny = abs(loss) <= self.converged_below
-        self.rows_since_tiny = 0 if tiny else min(self.rows_since_tiny + 1, CONVERGED_ROWS)
+
+    def _note_level(self, row: Row, size: float) -> None:
+        tiny = size <= self.converged_below
+        self.tiny_steps = self.tiny_steps + row.step - self.nonzero_step if tiny else 0
+        self.rows_since_tiny = 0 if tiny else min(self.rows_since_tiny + 1, RECENT_ROWS)
+        self.had_gradient = bool(row.grad_norm)
+        if self.rows_since_tiny == RECENT_ROWS:
+            self.recent.clear()
+        else:
+            self.recent += (0.0, size) if self.zero_rows else (size,)
+            del self.recent[:-RECENT_ROWS]
+
+    def _has_converged(self, row: Row) -> bool:
+        """Whether the loss came down to this zero, and did not fall to it at once."""
+        recent = self.recent
+        if len(recent) == RECENT_ROWS and min(recent) > CLIFF:
+            return False
+        # A loss that is rounded to zero still has a gradient. A hinge has none, but comes and goes.
+        if row.grad_norm == 0 and self.had_gradient and 0 not in recent:
+            return False
+        tiny_rows = sum(loss <= self.converged_below for loss in recent)
+        return self.tiny_steps > 1 or tiny_rows >= CONVERGED_ROWS
 
     def _diagnose(self, row: Row, loss: float) -> Fault | None:
         if not isfinite(loss):
@@ -114,7 +144,7 @@ class Pulse(Struct):
 
     def _zero_hides_nan(self, row: Row) -> bool:
         """One such step is a passing overflow. So are a few, where zero is the usual loss."""
-        if not self.zero_is_honest:
+        if not (self.policy or self.recent):
             return row.step - self.nonzero_step > 1
         scaler_has_settled = self.sound_step > 0
         lasted = row.step - self.sound_step > MASKED_STEPS
@@ -125,7 +155,9 @@ class Pulse(Struct):
             return False
         if not self.nonzero_step and (row.grad_norm or self.zero_rows < CONFIRMING_ROWS):
             return False  # zero from the start, yet with a gradient, is an objective like GRPO's
-        lasted = row.step - self.nonzero_step > MASKED_STEPS
+        if self.recent and self.zero_rows < CONFIRMING_ROWS:
+            return False
+        lasted = row.step - self.nonzero_step > (EASY_STEPS if self.recent else MASKED_STEPS)
         return lasted and self.zero_rows > 2 * self.passing_zero_rows
 
 
