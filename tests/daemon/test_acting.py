@@ -4,6 +4,8 @@ import json
 import shutil
 import time
 
+import pytest
+
 from tests.support.daemon import Daemon, recorder, titles, watcher
 from tests.support.runs import history, save
 from tests.support.waiting import wait_for
@@ -35,10 +37,11 @@ def test_no_command_runs_for_what_has_healed_or_for_a_nan_beside_healthy_trainin
     assert [json.loads(line)["rule"] for line in calls.read_text().splitlines()] == ["finished"]
 
 
-def test_a_command_that_fails_is_reported(tmp_path, mail):
-    command = {"run": ["false"], "rules": ["non_finite"]}
+@pytest.mark.parametrize("fault", [{"nan_at": 175}, {"max_steps": 200}])
+def test_a_command_that_fails_is_reported(tmp_path, mail, fault):
+    command = {"run": ["false"], "rules": ["non_finite", "finished"]}
     with Daemon(tmp_path, notify=mail.url, command=command) as daemon:
-        save(daemon.runs / "gpt", 200, nan_at=175)
+        save(daemon.runs / "gpt", 200, **fault)
         wait_for(lambda: len(mail.messages) == 2)
     assert titles(mail)[1] == "[warning] gpt: action failed"
 

@@ -15,6 +15,7 @@ _EXPLAINS = {
     "non_finite": ("loss", "eval_regression", "stall", DIED),  # a dead run is bound to be killed
     "loss": ("eval_regression",),
 }
+_ALWAYS_NEWS = ("unreadable", "action")  # these happen now, however old the run
 _EVERY_RULE = "*"
 
 
@@ -31,13 +32,13 @@ class Audience(Struct, frozen=True):
     recipients: Sequence[Recipient] = ()
     muted: Collection[str] = ()
     remind_after: float | None = None
-    dormant: bool = False  # of such a run they hear only recoveries, and that it cannot be read
+    dormant: bool = False  # of such a run they hear little but recoveries
 
     def hears(self, recipient: Recipient, rule: str) -> bool:
         return recipient == LOG or not (rule in self.muted or _EVERY_RULE in self.muted)
 
     def wanting(self, rule: str, severity: Severity) -> list[Recipient]:
-        if self.dormant and rule != "unreadable":
+        if self.dormant and rule not in _ALWAYS_NEWS:
             return []
         return [r for r in self.recipients if r.min_severity <= severity and self.hears(r, rule)]
 

@@ -1,1 +1,1 @@
-"""The vocabulary that every layer shares: data, and no I/O."""
+"""The vocabulary that every layer shares. Only `kept` touches files."""
