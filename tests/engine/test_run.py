@@ -31,6 +31,13 @@ def test_a_fault_that_returns_after_a_rollback_is_new():
     assert observe(run, 3, rows=SPIKE[30:]) == [(1, 410, True), (2, 410, False)]
 
 
+def test_a_resume_is_followed_though_the_file_clock_was_set_back():
+    run = Run(path="/gpt", name="gpt")
+    observe(run, 1000, rows=loss_rows(noisy(1.0, 200)))
+    observe(run, 10, rows=SPIKE[:30], rewind=Rewind.EVERYTHING)
+    assert observe(run, 20, rows=SPIKE[30:]) == [(1, 410, False)]
+
+
 def test_live_rows_that_come_again_in_a_checkpoint_count_once():
     run = Run(path="/gpt", name="gpt")
     observe(run, 1, rows=SPIKE[:30], live_rows=SPIKE[30:50])

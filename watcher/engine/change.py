@@ -35,9 +35,10 @@ class Reach(Struct):
             return Change.NEW_RUN
         if found.step > self.step:
             return Change.ADVANCED
-        if (found.progress_at or 0.0) <= self.written_at:
-            return Change.NOTHING
         has_news = bool(found.rows or found.live_rows) and not rejudging
+        stepping = has_news and found.step > before.step  # even if the file clock was set back
+        if (found.progress_at or 0.0) <= self.written_at and not stepping:
+            return Change.NOTHING
         if found.step < self.step:
             return Change.RESUMED if has_news or found.step != before.step else Change.NOTHING
         saved_anew = has_news and found.rewind is Rewind.EVERYTHING and not found.live_log
