@@ -24,7 +24,7 @@ class RuleSettings(Struct, frozen=True, kw_only=True):
     enabled: Annotated[bool, about("Whether the rule is on")] = True
 
 
-class LossSettings(RuleSettings, frozen=True, kw_only=True):
+class SensitivitySettings(RuleSettings, frozen=True, kw_only=True):
     sensitivity: Annotated[Sensitivity, about("Higher reports smaller changes")] = "normal"
 
 
@@ -44,10 +44,6 @@ class StallSettings(RuleSettings, frozen=True, kw_only=True):
     after: Annotated[
         Seconds | None, about("Time without progress; by default, from the run's own rhythm")
     ] = None
-
-
-class ThroughputSettings(RuleSettings, frozen=True, kw_only=True):
-    sensitivity: Annotated[Sensitivity, about("Higher reports smaller changes")] = "normal"
 
 
 class MemorySettings(RuleSettings, frozen=True, kw_only=True):
@@ -71,16 +67,16 @@ class Rules(Struct, frozen=True, kw_only=True):
     non_finite: Annotated[RuleSettings, about("A loss that is NaN, infinite or dead at zero")] = (
         RuleSettings()
     )
-    loss_spike: Annotated[LossSettings, about("A jump in the loss")] = LossSettings()
-    loss_divergence: Annotated[LossSettings, about("A loss that stays up or climbs")] = (
-        LossSettings()
+    loss_spike: Annotated[SensitivitySettings, about("A jump in the loss")] = SensitivitySettings()
+    loss_divergence: Annotated[SensitivitySettings, about("A loss that stays up or climbs")] = (
+        SensitivitySettings()
     )
     eval_regression: Annotated[EvalSettings, about("Eval metrics worse than their best")] = (
         EvalSettings()
     )
     stall: Annotated[StallSettings, about("A run that hangs or dies")] = StallSettings()
-    throughput_drop: Annotated[ThroughputSettings, about("A lasting slowdown")] = (
-        ThroughputSettings()
+    throughput_drop: Annotated[SensitivitySettings, about("A lasting slowdown")] = (
+        SensitivitySettings()
     )
     memory_ceiling: Annotated[MemorySettings, about("Memory near its capacity")] = MemorySettings()
     disk_space: Annotated[DiskSettings, about("No room for the next checkpoints")] = DiskSettings()

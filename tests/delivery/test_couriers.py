@@ -3,14 +3,11 @@ import time
 
 import pytest
 
+from tests.support.daemon import titles
 from tests.support.post import alert
 from tests.support.servers import MailServer
 from tests.support.waiting import wait_for
 from watcher.delivery import attempt
-
-
-def titles(server):
-    return [message.title for message in server.messages]
 
 
 def test_an_outage_loses_nothing_and_keeps_the_order(post, mail, quick_retries):

@@ -5,10 +5,10 @@ import pytest
 
 from tests.support.scenario import incidents, judge, loss_rows, noisy
 from watcher.rules.base import Context
-from watcher.settings import LossSettings, Rules
+from watcher.settings import Rules, SensitivitySettings
 
 FLAT = noisy(1.2, 40)
-OFF = LossSettings(enabled=False)
+OFF = SensitivitySettings(enabled=False)
 
 
 def times(factors, losses):
@@ -153,7 +153,7 @@ def test_grpo_shows_only_a_blow_up_and_says_so():
     ("sensitivity", "caught"), [("high", [1.3, 1.5, 2]), ("normal", [1.5, 2]), ("low", [2])]
 )
 def test_sensitivity_to_spikes(sensitivity, caught):
-    rules = Rules(loss_spike=LossSettings(sensitivity=sensitivity))
+    rules = Rules(loss_spike=SensitivitySettings(sensitivity=sensitivity))
     tried = [1.1, 1.3, 1.5, 2]
     assert [x for x in tried if incidents(loss_rows([1.0] * 40 + [x]), rules=rules)] == caught
 
@@ -161,7 +161,7 @@ def test_sensitivity_to_spikes(sensitivity, caught):
 def test_sensitivity_to_climbs():
     rows = loss_rows([1.0] * 40 + [1.005**n for n in range(200)])
     steps = [
-        incidents(rows, rules=Rules(loss_divergence=LossSettings(sensitivity=each)))[0][2]
+        incidents(rows, rules=Rules(loss_divergence=SensitivitySettings(sensitivity=each)))[0][2]
         for each in ("high", "normal", "low")
     ]
     assert steps == sorted(set(steps))

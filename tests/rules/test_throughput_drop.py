@@ -10,7 +10,7 @@ from watcher.model.curve import STEP_RATE
 from watcher.model.rows import Row
 from watcher.rules.base import Context
 from watcher.rules.throughput_drop import ThroughputDrop
-from watcher.settings import Rules, ThroughputSettings
+from watcher.settings import Rules, SensitivitySettings
 
 
 def timed(gaps, first_step=10, clock=float):
@@ -21,7 +21,7 @@ def timed(gaps, first_step=10, clock=float):
 
 
 def spans(*batches, **settings):
-    rules = Rules(throughput_drop=ThroughputSettings(**settings))
+    rules = Rules(throughput_drop=SensitivitySettings(**settings))
     return [(step, end) for _, _, step, end in incidents(*batches, rules=rules)]
 
 

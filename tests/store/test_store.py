@@ -59,7 +59,7 @@ def test_a_reader_leaves_a_damaged_database_to_the_daemon(tmp_path):
 
 def test_mail_and_silences_are_salvaged_from_a_damaged_database(tmp_path):
     with Store(tmp_path) as store:
-        store.enqueue("team", alert())
+        store.commit(Changes(messages=[("team", alert())]))
         store.add_silence("gpt", None, until=9)
         ((page,),) = store.database.query("SELECT rootpage FROM sqlite_master WHERE name = 'runs'")
         ((size,),) = store.database.query("PRAGMA page_size")

@@ -9,6 +9,7 @@ from watcher.model.incident import Severity
 from watcher.model.message import Kind, Message
 from watcher.model.secret import Secret
 from watcher.settings import Destination
+from watcher.store.records import Changes
 from watcher.store.store import Store
 
 CHART = Chart(
@@ -58,7 +59,7 @@ class Post:
 
     def put(self, *messages, to="team"):
         for message in messages:
-            self.store.enqueue(to, message)
+            self.store.commit(Changes(messages=[(to, message)]))
         for couriers in self._started:
             couriers.wake()
 

@@ -6,13 +6,13 @@ import os
 import sys
 from collections.abc import Iterable
 
-from watcher.cli.judging import judge
+from watcher.cli.judging import judge, settings_from
+from watcher.cli.stderr import say
 from watcher.engine.run import Run
 from watcher.engine.views import View, run_record
 from watcher.model import strict_json
 from watcher.model.incident import Severity
 from watcher.model.status import RunDetail
-from watcher.model.text import printable
 from watcher.sources.discovery import RunFiles, find_targets
 from watcher.sources.errors import Unreadable
 
@@ -33,11 +33,7 @@ Target = tuple[RunFiles, str]  # with the path that it was found under
 
 
 def run(args: argparse.Namespace) -> int:
-    settings = None
-    if args.config:
-        from watcher.config.load import load_config
-
-        settings = load_config(args.config, secrets=False)
+    settings = settings_from(args.config)
     gc.disable()  # rows make no cycles, and collecting among 100,000 of them is pure cost
     targets, failed = _find(args.paths)
     details: list[RunDetail] = []
@@ -47,10 +43,10 @@ def run(args: argparse.Namespace) -> int:
         seen = judged.seen
         has_history = bool(judged.settled or judged.live)
         for note in seen.notes:
-            _say(f"note: {note}" if judged.path in note else f"note: {judged.path}: {note}")
+            say(f"note: {note}" if judged.path in note else f"note: {judged.path}: {note}")
         if seen.problem:
             harmless = seen.saving and has_history  # a live run, caught in the middle of a save
-            _say(f"{'note' if harmless else 'error'}: {seen.problem}")
+            say(f"{'note' if harmless else 'error'}: {seen.problem}")
             failed |= not harmless
             if not has_history:
                 continue
@@ -77,7 +73,7 @@ def _find(paths: list[str]) -> tuple[list[Target], bool]:
             for files in find_targets(path):
                 targets.setdefault(files, os.path.abspath(path))
         except Unreadable as error:
-            _say(f"error: {error}")
+            say(f"error: {error}")
             failed = True
     return list(targets.items()), failed
 
@@ -107,10 +103,6 @@ def _write_html(path: str, details: list[RunDetail]) -> bool:
         with open(path, "w", encoding="utf-8", errors="backslashreplace") as file:
             file.write(render_report(details))
     except OSError as error:
-        _say(f"error: cannot write {path}: {error.strerror}")
+        say(f"error: cannot write {path}: {error.strerror}")
         return False
     return True
-
-
-def _say(text: str) -> None:
-    print(printable(text), file=sys.stderr)

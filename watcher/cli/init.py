@@ -3,12 +3,12 @@
 import argparse
 import os
 import shlex
-import sys
 from contextlib import ExitStack
 from pathlib import Path
 
 import yaml
 
+from watcher.cli.stderr import refuse
 from watcher.config.load import settings_for_folders
 from watcher.config.paths import absolute
 from watcher.model.text import printable
@@ -39,8 +39,7 @@ def run(args: argparse.Namespace) -> int:
         problem = f"cannot write {error.filename or config}: {error.strerror}"
         if isinstance(error, FileExistsError):
             problem = f"{error.filename} already exists; move it away, or choose another --config"
-        print(printable(problem), file=sys.stderr)
-        return 2
+        return refuse(problem)
     option = f"--config {shlex.quote(str(config))}"
     kept = f", and the addresses to {secrets}/ (only you can read them)" if destinations else ""
     for line in (

@@ -8,6 +8,14 @@ from watcher.sources.discovery import RunFiles
 from watcher.sources.run_reader import read_run
 
 
+def settings_from(config: str | None) -> Settings | None:
+    if not config:
+        return None
+    from watcher.config.load import load_config  # YAML is loaded only when needed
+
+    return load_config(config, secrets=False)
+
+
 def judge(files: RunFiles, under: str, settings: Settings | None = None) -> Run:
     context = Context()
     if settings:

@@ -5,12 +5,12 @@ import os
 import pwd
 import shlex
 import subprocess
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 import platformdirs
 
+from watcher.cli.stderr import refuse, say
 from watcher.config.load import Config, read_config
 from watcher.config.unit import (
     GENERATED,
@@ -35,8 +35,7 @@ def run(args: argparse.Namespace) -> int:
     steps = []
     if args.install:
         if problem := _install(unit, target):
-            _say(problem)
-            return 2
+            return refuse(problem)
         print(printable(f"Wrote {target}"))
     else:
         print(unit, end="")
@@ -46,10 +45,10 @@ def run(args: argparse.Namespace) -> int:
     if account and needs_state_dir and not (args.install and _make_as(account, state_dir)):
         steps.append(shlex.join(["sudo", "install", "-d", "-o", account.pw_name, state_dir]))
     for note in _notes(args.config, config, account):
-        _say(f"note: {note}")
-    _say("Next:")
+        say(f"note: {note}")
+    say("Next:")
     for step in (*steps, *_start_commands(args.system, replaces)):
-        _say(f"  {step}")
+        say(f"  {step}")
     return 0
 
 
@@ -100,7 +99,3 @@ def _start_commands(system: bool, replaces: bool) -> Iterator[str]:
         yield f"{systemctl} restart watcher"
     if not system:
         yield "loginctl enable-linger  # keeps it running after you log out"
-
-
-def _say(text: str) -> None:
-    print(printable(text), file=sys.stderr)

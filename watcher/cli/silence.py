@@ -5,6 +5,7 @@ import os
 import sys
 import time
 
+from watcher.cli.stderr import refuse
 from watcher.config import units
 from watcher.config.load import load_config
 from watcher.incidents.routing import muted_rules
@@ -28,15 +29,15 @@ def run(args: argparse.Namespace) -> int:
             return 0
         if args.end is not None:
             if args.end not in [each.id for each in silences]:
-                return _refuse(f"no silence {args.end} is in force; see `watcher silence --list`")
+                return refuse(f"no silence {args.end} is in force; see `watcher silence --list`")
             store.end_silence(args.end)
             print(f"Silence {args.end} has ended.")
             return 0
         seconds = units.duration(args.duration or "")
         if not seconds or not 0 < seconds <= _LONGEST:
-            return _refuse("--for takes a time of up to a year, such as 2h, 30m or 1h30m")
+            return refuse("--for takes a time of up to a year, such as 2h, 30m or 1h30m")
         if args.rule not in (None, *(known := _rule_names(settings))):
-            return _refuse(f"there is no rule {args.rule}; choose from {', '.join(known)}")
+            return refuse(f"there is no rule {args.rule}; choose from {', '.join(known)}")
         relative = args.run_glob == "." or args.run_glob.startswith(("./", "../"))
         run_glob = os.path.realpath(args.run_glob) if relative else args.run_glob
         silence = store.add_silence(run_glob, args.rule, now + seconds)
@@ -53,8 +54,3 @@ def _rule_names(settings: Settings) -> list[str]:
 
 def _describe(silence: Silence, now: float) -> str:
     return printable(f"Silence {silence.id}: {muting(silence, now)}")
-
-
-def _refuse(reason: str) -> int:
-    print(printable(reason), file=sys.stderr)
-    return 2

@@ -3,9 +3,9 @@
 import argparse
 import glob
 import shutil
-import sys
 from collections.abc import Iterator
 
+from watcher.cli.stderr import say
 from watcher.config.load import load_config
 from watcher.model.text import printable
 from watcher.settings import Settings
@@ -14,7 +14,7 @@ from watcher.settings import Settings
 def run(args: argparse.Namespace) -> int:
     settings = load_config(args.config)
     for note in dict.fromkeys(_notes(settings)):
-        print(printable(f"note: {note}"), file=sys.stderr)
+        say(f"note: {note}")
     print(printable(f"{args.config} is valid"))
     for watch in settings.watch:
         print(printable(f"  watch   {watch.path}"))

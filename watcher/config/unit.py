@@ -9,6 +9,7 @@ from jinja2 import StrictUndefined, Template
 
 from watcher.config.errors import ConfigError, Problem
 from watcher.config.load import Config
+from watcher.model.paths import fixed_part
 
 GENERATED = "# Written by `watcher service`. Make changes with `systemctl edit`, so that they last."
 _MANAGED_STATE = re.compile(r"/var/lib/([\w.-]+)", re.ASCII)  # systemd makes these itself
@@ -43,7 +44,7 @@ def generated_unit(path: str, config: Config, *, user: str | None) -> str:
         if not text.isprintable():
             raise ConfigError(path, [Problem(None, f"a unit cannot name {text}; rename it")])
     managed = managed_state_directory(settings.state_dir)
-    acted_on = [_fixed_part(w.path) for w in settings.watch if w.keep_last_good or w.stop]
+    acted_on = [_nameable_folder(w.path) for w in settings.watch if w.keep_last_good or w.stop]
     writable = ([] if managed else [settings.state_dir]) + [f"-{root}" for root in acted_on]
     return _render(
         generated=GENERATED,
@@ -67,11 +68,12 @@ def managed_state_directory(state_dir: str) -> str | None:
     return match[1] if match else None
 
 
-def _fixed_part(pattern: str) -> str:
+def _nameable_folder(pattern: str) -> str:
     """The deepest folder that holds every match and that a unit can name."""
-    while re.search(r"[*?\[]", pattern) or not pattern.isprintable():
-        pattern = os.path.dirname(pattern)
-    return pattern
+    folder = fixed_part(pattern)
+    while not folder.isprintable():
+        folder = os.path.dirname(folder)
+    return folder
 
 
 def _quote(word: str) -> str:

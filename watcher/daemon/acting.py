@@ -18,10 +18,9 @@ from watcher.engine.run import Run
 from watcher.engine.views import good_before, run_record
 from watcher.incidents import last_good
 from watcher.incidents.ledger import Entry
-from watcher.model.incident import Fault, Severity
+from watcher.model.incident import SIDE_CAUSE, Fault, Severity
 from watcher.model.observation import Checkpoint
 from watcher.model.status import IncidentRecord
-from watcher.rules.non_finite import SIDE_CAUSE
 from watcher.settings import Command, Settings, Watch
 
 _KEEP = "keep_last_good"

@@ -7,8 +7,8 @@ import structlog
 
 from watcher.daemon.concerns import Concerns
 from watcher.daemon.reports import Swept
-from watcher.daemon.territory import fixed_part, is_glob, is_under
 from watcher.engine import clock
+from watcher.model.paths import fixed_part, is_glob, is_under
 from watcher.rules import unreadable
 from watcher.settings import Watch
 from watcher.store.records import RunRecord

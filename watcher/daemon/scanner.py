@@ -11,13 +11,15 @@ import structlog
 from msgspec import Struct
 
 from watcher.daemon.reports import Inbox, Looked, Scanned, Swept
-from watcher.daemon.territory import fixed_part, is_under, watch_for
+from watcher.daemon.territory import watch_for
 from watcher.model.codec import pack, unpack
 from watcher.model.disk import Disk
 from watcher.model.observation import STATE_FILE, Observation
+from watcher.model.paths import fixed_part, is_under
 from watcher.settings import Watch
 from watcher.sources.discovery import Finder, RunFiles
 from watcher.sources.events import FileEvents
+from watcher.sources.files import status_of
 from watcher.sources.listing import CHECKPOINT, LOGS
 from watcher.sources.probes import Probes, disk_usage
 from watcher.sources.run_reader import Cursor, read_run
@@ -136,7 +138,7 @@ class Scanner(threading.Thread):
                 watch=self._watch.path,
                 began=began,
                 runs=frozenset(mine),
-                roots={root: at.st_dev for root in sweep.roots if (at := _status(root))},
+                roots={root: at.st_dev for root in sweep.roots if (at := status_of(root))},
                 lost=sweep.lost,
                 tidied=self._tidied(sweep.roots),
                 absent=not sweep.roots and _is_absent(self._watch.path),
@@ -148,12 +150,12 @@ class Scanner(threading.Thread):
     def _tidied(self, roots: list[str]) -> set[str]:
         """A root was deleted, not unmounted, if what lay above it is still on the same device."""
         gone = self._known_roots.copy().keys() - set(roots)
-        if not gone or not _status(fixed_part(self._watch.path)):
+        if not gone or not status_of(fixed_part(self._watch.path)):
             return set()
         return {
             root
             for root in gone
-            for above in [next(filter(None, map(_status, PurePath(root).parents)), None)]
+            for above in [next(filter(None, map(status_of, PurePath(root).parents)), None)]
             if above and above.st_dev == self._known_roots.get(root) and _is_absent(root)
         }
 
@@ -199,7 +201,7 @@ class Scanner(threading.Thread):
                 watch=self._watch.path,
                 path=path,
                 found_as=files.found_as,
-                inode=status.st_ino if (status := _status(path)) else 0,
+                inode=status.st_ino if (status := status_of(path)) else 0,
                 found=found,
                 cursor=packed,
                 from_start=cursor is None,
@@ -230,13 +232,6 @@ class Scanner(threading.Thread):
 def _run_folder(file: str) -> str:
     folder = os.path.dirname(file)
     return os.path.dirname(folder) if CHECKPOINT.fullmatch(os.path.basename(folder)) else folder
-
-
-def _status(path: str | PurePath) -> os.stat_result | None:
-    try:
-        return os.stat(path)
-    except OSError:
-        return None
 
 
 def _is_absent(path: str) -> bool:

@@ -166,6 +166,15 @@ class Service:
         plugin._send = checked_post
 
 
+def url_problem(url: str) -> str | None:
+    """Why Apprise cannot use this URL, in words that quote none of it."""
+    try:
+        Service(url)
+    except DeliveryError as error:
+        return str(error)
+    return None
+
+
 def _without_mentions(text: str) -> str:
     return re.sub(r"@(?=(everyone|here|channel|all)\b|[!&]?\d+>)", "@\N{ZERO WIDTH SPACE}", text)
 

@@ -8,12 +8,11 @@ from msgspec import Struct, field, structs
 
 from watcher.engine.curves import Curves
 from watcher.incidents.lifecycle import Book
-from watcher.model.incident import Verdict
+from watcher.model.incident import RISE, Verdict
 from watcher.model.rows import Row
 from watcher.rules.base import Context, Rule
 from watcher.rules.custom import CustomRules
 from watcher.rules.eval_regression import EvalRegression
-from watcher.rules.loss import CAUSE as RISE
 from watcher.rules.loss import LossRise
 from watcher.rules.memory_ceiling import MemoryCeiling
 from watcher.rules.non_finite import NonFinite

@@ -10,9 +10,8 @@ from watcher.engine.gauges import Gauges
 from watcher.engine.history import History
 from watcher.incidents.last_good import beyond_doubt
 from watcher.incidents.ledger import REMEMBERED, Entry, Ledger
-from watcher.incidents.lifecycle import DEAD
 from watcher.model.codec import pack, unpack
-from watcher.model.incident import DIED, Fault, Incident, Severity
+from watcher.model.incident import DEAD, DIED, Fault, Incident, Severity
 from watcher.model.observation import Checkpoint, Ending, Observation, Rewind
 from watcher.model.rows import Memory, Row
 from watcher.rules import stall
@@ -66,7 +65,8 @@ class Run(Struct, kw_only=True):
         return beyond_doubt(self.seen.checkpoints, self.incidents, self.doubted_after)
 
     def history(self) -> History:
-        return _history(self.live or self.settled)
+        packed = self.live or self.settled
+        return unpack(packed, History) if packed else History()
 
     def gauges(self) -> Gauges:
         return unpack(self.packed_gauges, Gauges) if self.packed_gauges else Gauges()
@@ -245,10 +245,6 @@ class Run(Struct, kw_only=True):
             self.blind.pop("throughput_drop", None)
         if "memory" in kinds and not gauges.memory.blind(context):
             self.blind.pop("memory_ceiling", None)
-
-
-def _history(packed: bytes) -> History:
-    return unpack(packed, History) if packed else History()
 
 
 def _packed(history: History) -> bytes:

@@ -2,9 +2,8 @@
 
 from msgspec import Struct, structs
 
-from watcher.model.incident import Fault, Incident
+from watcher.model.incident import DEAD, Fault, Incident
 
-DEAD = "non_finite"  # the cause of a run whose weights are lost
 _SYMPTOMS_OF_DEATH = ("loss_spike", "loss_divergence", "eval_regression")
 
 
@@ -33,9 +32,8 @@ class Book(Struct):
             self.incidents.append(Incident(cause, fault, step))
 
     def prune(self, keep: int) -> None:
-        self.incidents = [each for each in self.incidents[:-keep] if each.is_open] + self.incidents[
-            -keep:
-        ]
+        older, latest = self.incidents[:-keep], self.incidents[-keep:]
+        self.incidents = [each for each in older if each.is_open] + latest
 
     def _release_held(self, step: int) -> None:
         held, self.held = self.held, {}

@@ -6,14 +6,14 @@ from fnmatch import fnmatchcase
 from msgspec import Struct
 
 from watcher.incidents.ledger import Entry, Ledger
-from watcher.model.incident import DIED, Severity
+from watcher.model.incident import DEAD, DIED, RISE, Severity
 from watcher.model.message import Kind
 from watcher.model.status import Silence
 
 # What a cause explains needs no message of its own. Listed causes first, so they are routed first.
 _EXPLAINS = {
-    "non_finite": ("loss", "eval_regression", "stall", DIED),  # a dead run is bound to be killed
-    "loss": ("eval_regression",),
+    DEAD: (RISE, "eval_regression", "stall", DIED),  # a dead run is bound to be killed
+    RISE: ("eval_regression",),
 }
 _ALWAYS_NEWS = ("unreadable", "action")  # these happen now, however old the run
 _EVERY_RULE = "*"

@@ -19,7 +19,11 @@ RULE_NAMES = (
     "unreadable",
     "finished",
 )
-DIED = "died"  # the cause of a `stall` whose process is known to be gone
+# Causes that are more than a rule's name.
+DEAD = "non_finite"  # the weights are lost
+SIDE_CAUSE = "non_finite_aside"  # a NaN beside healthy training, which must mute no other rule
+RISE = "loss"  # `loss_spike` and `loss_divergence`
+DIED = "died"  # a `stall` whose process is known to be gone
 # What watcher reports about itself. These have no settings, but can be silenced.
 OWN_RULE_NAMES = ("action", "delivery", "internal_error", "keep_last_good", "state")
 

@@ -35,9 +35,7 @@ class Tracker(Struct):
     when: str
     readings: dict[str, float] = {}  # the latest value of each key and of each full window
     windows: dict[str, list[float]] = {}
-    arrived: dict[
-        int, set[str]
-    ] = {}  # by formula: its keys so far, where they come in several rows
+    arrived: dict[int, set[str]] = {}  # by formula: its keys so far, if they span rows
     holding: set[int] = set()  # the alternatives that were true when last judged
     streak: int = 0
     calm: int = 0

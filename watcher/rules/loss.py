@@ -5,7 +5,7 @@ from math import inf, isfinite, log
 
 from msgspec import field
 
-from watcher.model.incident import Fault, Severity, Verdict
+from watcher.model.incident import RISE, Fault, Severity, Verdict
 from watcher.model.rows import Row
 from watcher.rules.base import Context, Rule
 from watcher.rules.loss_baseline import LEVEL_ROWS, MIN_SPIKE, Baseline, median
@@ -13,7 +13,6 @@ from watcher.rules.loss_episode import DIVERGENCE, SPIKE, Episode, unlog
 from watcher.rules.loss_kind import NO_LOSS, is_policy_row, near_zero, rounding_error
 from watcher.settings import Rules
 
-CAUSE = "loss"
 SCALE = {"low": 1.5, "normal": 1.0, "high": 0.7}  # of a margin, by sensitivity
 
 TOP_ROWS, OVER_TOP = 8, 0.35  # a spike also clears the latest rows by this much of its margin
@@ -56,7 +55,7 @@ class LossRise(Rule):
                 steps.append(row.step)
             else:
                 for fault in self._examine(row, loss, rules):
-                    yield Verdict(index, CAUSE, fault, self.sound_from())
+                    yield Verdict(index, RISE, fault, self.sound_from())
                 low, high = self._ordinary_range(rules)
             self.epoch = row.epoch
             if len(logs) >= baseline.due:

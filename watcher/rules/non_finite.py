@@ -5,16 +5,14 @@ from math import inf, isfinite
 
 from msgspec import field
 
-from watcher.model.incident import Fault, Severity, Verdict
+from watcher.model.incident import DEAD, SIDE_CAUSE, Fault, Severity, Verdict
 from watcher.model.rows import Row
 from watcher.model.text import number
 from watcher.rules.base import Context, Rule
 from watcher.rules.loss_kind import NO_LOSS
 from watcher.rules.loss_pulse import CONFIRMING_ROWS, Pulse, death
 
-CAUSE = "non_finite"
-# A NaN beside healthy training is a cause of its own, so that it mutes no other rule.
-SIDE_CAUSE = "non_finite_aside"
+NAME = "non_finite"
 MAX_LOSSES = 32
 RELAPSE, MAX_PATIENCE = 4, 1000  # each recovery makes the next change of mind slower
 
@@ -55,7 +53,7 @@ class NonFinite(Rule):
 
     def blind(self, context: Context) -> dict[str, str]:
         seen = self.pulse.converged_below or self.finite_evals or self.side_open
-        return {CAUSE: NO_LOSS} if context.rules.non_finite.enabled and not seen else {}
+        return {NAME: NO_LOSS} if context.rules.non_finite.enabled and not seen else {}
 
     def _ordinary_above(self) -> float:
         return inf if self.dead or self.side_losses else self.pulse.ordinary_above()
@@ -75,10 +73,10 @@ class NonFinite(Rule):
 
         if fault and not self.dead:
             self.dead = True
-            yield Verdict(index, CAUSE, fault)
+            yield Verdict(index, DEAD, fault)
         elif self.dead and not (self.rows_to_recover or self.dead_evals):
             self.dead, self.patience = False, min(self.patience * RELAPSE, MAX_PATIENCE)
-            yield Verdict(index, CAUSE, None)
+            yield Verdict(index, DEAD, None)
         if not self.dead:
             yield from self._take_side_losses(index, row, sound)
 
@@ -135,7 +133,7 @@ def _is_loss(name: str) -> bool:
 
 def _side_fault(name: str, value: float) -> Fault:
     return Fault(
-        rule=CAUSE,
+        rule=NAME,
         severity=Severity.WARNING,
         message=f"{name} is {number(value)}, though the training loss shows no fault.",
         metric=name,

@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from watcher.model.observation import STATE_FILE
+from watcher.model.paths import is_glob
 from watcher.sources import snapshot
 from watcher.sources.errors import BadFile, Unreadable, cause
 from watcher.sources.files import parse_object, read_text
@@ -101,7 +102,7 @@ class Finder:
 
     def _expand(self, sweep: Sweep) -> list[str]:
         pattern = self._pattern
-        if not re.search(r"[*?[]", pattern) or os.path.lexists(pattern):
+        if not is_glob(pattern) or os.path.lexists(pattern):
             return [pattern]
         reason = "no folder matches"
         try:

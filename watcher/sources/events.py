@@ -9,6 +9,8 @@ from watchdog import events
 from watchdog.observers import Observer
 from watchdog.observers.api import BaseObserver, ObservedWatch
 
+from watcher.sources.files import status_of
+
 MAX_FOLDERS = 64  # each costs a thread; the rest are left to the sweep
 
 # Leaving out "modified" keeps the kernel quiet while gigabytes of weights are written.
@@ -78,8 +80,5 @@ class FileEvents(events.FileSystemEventHandler):
 
 
 def _identity(path: str) -> tuple[int, int] | None:
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    return status.st_dev, status.st_ino
+    status = status_of(path)
+    return (status.st_dev, status.st_ino) if status else None

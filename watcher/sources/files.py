@@ -5,6 +5,7 @@ import json
 import os
 import re
 import stat
+from pathlib import PurePath
 from typing import Any
 
 import jiter
@@ -16,6 +17,13 @@ MAX_NESTING = 200  # jiter's own limit
 TOO_DEEP = f"nested more than {MAX_NESTING} levels deep"
 _HEAD = 512
 _CONTROL = re.compile(r"[\x00-\x06]")
+
+
+def status_of(path: str | PurePath) -> os.stat_result | None:
+    try:
+        return os.stat(path)
+    except OSError:
+        return None
 
 
 def read_bytes(path: str, offset: int = 0, count: int | None = None) -> bytes:

@@ -7,6 +7,7 @@ import time
 from msgspec import Struct
 
 from watcher.model.observation import CALLBACK_LOG, KEPT_FOLDER, STATE_FILE
+from watcher.sources.files import status_of
 
 LOGS = (CALLBACK_LOG, "trainer_log.jsonl", "logging.jsonl")
 RESULTS = ("train_results.json", "all_results.json")
@@ -122,10 +123,7 @@ _NAMED = frozenset({STATE_FILE, KEPT_FOLDER, *LOGS, *RESULTS, *WEIGHTS})
 
 
 def _time(path: str) -> float:
-    try:
-        return os.stat(path).st_mtime
-    except OSError:
-        return 0.0
+    return status.st_mtime if (status := status_of(path)) else 0.0
 
 
 def _is_alias(link: str) -> bool:

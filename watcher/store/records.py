@@ -31,9 +31,7 @@ class Memo(Struct, kw_only=True):
     """What the daemon remembers besides its runs."""
 
     watching_since: dict[str, float] = {}  # by watched path
-    roots: dict[
-        str, dict[str, int]
-    ] = {}  # by watched path: each root that was seen, and its device
+    roots: dict[str, dict[str, int]] = {}  # by watched path: each root seen, and its device
     concerns: dict[str, Concern] = {}
 
 

@@ -93,9 +93,6 @@ class Store:
 
     # Outbox
 
-    def enqueue(self, destination: str, message: Message) -> None:
-        self.commit(Changes(messages=[(destination, message)]))
-
     def waiting(self, destination: str, limit: int) -> list[tuple[int, Message]]:
         rows = self.database.query(
             "SELECT id, message FROM outbox WHERE destination = ? ORDER BY id LIMIT ?",
