@@ -1,0 +1,58 @@
+"""Stored names are the format. A Python name may change only with `field(name="old")`."""
+
+import json
+from pathlib import Path
+
+import pytest
+from msgspec import inspect
+
+from watcher.engine.curves import Curves
+from watcher.incidents.lifecycle import Book
+from watcher.model.message import Message
+from watcher.model.status import IncidentRecord, RunStatus
+from watcher.store.records import HealthReport, Memo, RunRecord
+
+STORED = {
+    "run": RunRecord,
+    "memo": Memo,
+    "health": HealthReport,
+    "message": Message,
+    "incident": IncidentRecord,
+    "status": RunStatus,
+    "curves": Curves,
+    "book": Book,
+}
+RELEASED = sorted(Path(__file__).parent.glob("stored_names_*.json"))
+
+
+def names(kind, at):
+    """Each stored name below `at`, and whether a record must hold it."""
+    if isinstance(kind, inspect.StructType):
+        for field in kind.fields:
+            yield f"{at}.{field.encode_name}", field.required
+            yield from names(field.type, f"{at}.{field.encode_name}")
+    elif isinstance(kind, inspect.EnumType):
+        yield from ((f"{at}={each.value}", False) for each in kind.cls)
+    elif isinstance(kind, inspect.LiteralType):
+        yield from ((f"{at}={each}", False) for each in kind.values)
+    for part in ("type", "item_type", "value_type", "item_types", "types"):
+        inner = getattr(kind, part, ())
+        for each in inner if isinstance(inner, tuple) else [inner]:
+            yield from names(each, at)
+
+
+def todays_names():
+    return {
+        name: required
+        for root, kind in STORED.items()
+        for name, required in names(inspect.type_info(kind), root)
+    }
+
+
+@pytest.mark.parametrize("release", RELEASED, ids=lambda path: path.stem)
+def test_a_released_record_loses_no_name_and_needs_no_new_one(release):
+    released, today = set(json.loads(release.read_text())), todays_names()
+    assert released - today.keys() == set()
+    added = {name for name in today.keys() - released if name.rpartition(".")[0] in released}
+    added |= {name for name in today.keys() - released if name.count(".") == 1}
+    assert [name for name in added if today[name]] == []
