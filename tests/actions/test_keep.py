@@ -12,7 +12,7 @@ from watcher.actions.errors import ActionError, CheckpointGoneError
 from watcher.actions.keep import KEPT_PER_RUN, keep, release
 from watcher.model.kept import MANIFEST
 from watcher.model.observation import KEPT_FOLDER, STATE_FILE, Checkpoint
-from watcher.sources.kept import kept_checkpoints
+from watcher.sources.trainer.kept import kept_checkpoints
 
 FILES = ("model.safetensors", "global_step/shard \udcff.pt", STATE_FILE)
 LONG_AGO = 1_700_000_000

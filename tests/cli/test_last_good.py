@@ -83,6 +83,6 @@ def test_checkpoints_in_doubt_do_not_push_out_the_kept_one(tmp_path, mail):
         for step in (150, 155, 160, 165):
             save(run, step, rows=rows[: step // 5])
             wait_for((run / f"_watcher-kept/checkpoint-{step}").exists)
-            daemon.settle()
+            daemon.catch_up()
         shutil.rmtree(run / "checkpoint-150")
         assert last_good(run) == "150"

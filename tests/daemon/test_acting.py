@@ -18,7 +18,7 @@ def test_a_command_runs_once_for_an_incident_and_is_recorded(tmp_path, mail):
         wait_for(lambda: daemon.logged("action"))
         daemon.stop()
         save(daemon.runs / "gpt", 250, nan_at=175)
-        daemon.start().settle()
+        daemon.start().catch_up()
         with daemon.store() as store:
             assert store.incidents(1)[0].actions == [daemon.logged("action")[0]["outcome"]]
     assert [json.loads(line)["step"] for line in calls.read_text().splitlines()] == [175]
@@ -32,7 +32,7 @@ def test_no_command_runs_for_what_has_healed_or_for_a_nan_beside_healthy_trainin
     with Daemon(tmp_path, command=command) as daemon:
         save(daemon.runs / "gpt", 400, rows=rows, max_steps=400)
         wait_for(lambda: daemon.logged("action"))
-        daemon.settle()
+        daemon.catch_up()
     assert len(daemon.alerts()) == 3
     assert [json.loads(line)["rule"] for line in calls.read_text().splitlines()] == ["finished"]
 
@@ -60,7 +60,7 @@ def test_the_last_good_checkpoint_outlives_rotation_until_a_healthy_finish(tmp_p
         wait_for(lambda: daemon.logged("action"))
         save(run, 200, max_steps=300, nan_at=175)
         shutil.rmtree(run / "checkpoint-150")
-        daemon.settle()
+        daemon.catch_up()
         kept = watcher("last-good", run).stdout.strip()
         assert (run / kept / "model.safetensors").read_bytes() == b"weights of step 150"
         assert kept in mail.messages[0].text
@@ -80,11 +80,11 @@ def test_checkpoints_that_will_not_fit_are_one_alert_for_the_filesystem(tmp_path
             (tmp_path / name).rename(daemon.runs / name)
         wait_for(lambda: mail.messages)
         daemon.stop()
-        daemon.start().settle()
+        daemon.start().catch_up()
         daemon.runs.rename(tmp_path / "away")
         time.sleep(1)
         (tmp_path / "away").rename(daemon.runs)
-        daemon.settle()
+        daemon.catch_up()
         assert [title.split()[-1] for title in titles(mail)] == ["disk_space"]
         for name in "ab":
             save(daemon.runs / name, 150)

@@ -17,9 +17,9 @@ def test_one_fault_is_one_message_everywhere_and_a_restart_repeats_nothing(tmp_p
         for step in (150, 200, 250):
             save(daemon.runs / "gpt", step, nan_at=175)
             daemon.wait_for_step("gpt", step)
-        daemon.settle()
+        daemon.catch_up()
         daemon.stop()
-        daemon.start().settle()
+        daemon.start().catch_up()
     assert titles(mail) == titles(slack) == ["[critical] gpt: non_finite at step 175"]
     good = f'resume_from_checkpoint="{daemon.runs}/gpt/checkpoint-150"'
     assert good in slack.messages[0].text
@@ -34,7 +34,7 @@ def test_a_rollback_resolves_the_incident_and_the_run_can_finish(tmp_path, mail)
         for step in (200, 300):
             save(run, step, max_steps=300)
             daemon.wait_for_step("gpt", step)
-        daemon.settle()
+        daemon.catch_up()
     assert titles(mail) == [
         "[critical] gpt: non_finite at step 175",
         "[resolved] gpt: non_finite",
@@ -47,12 +47,12 @@ def test_a_resume_that_is_still_saving_does_not_finish_the_run_again(tmp_path, m
     with Daemon(tmp_path, notify=mail.url) as daemon:
         run = daemon.runs / "gpt"
         save(run, 300, max_steps=300)
-        daemon.settle()
+        daemon.catch_up()
         (run / "checkpoint-200").mkdir()
         (run / "checkpoint-200/model.safetensors").write_text("weights")
-        daemon.settle()
+        daemon.catch_up()
         (run / "checkpoint-200/trainer_state.json").touch()
-        daemon.settle()
+        daemon.catch_up()
     assert titles(mail) == ["gpt: finished"]
 
 
@@ -63,21 +63,21 @@ def test_at_the_first_start_only_a_live_run_that_is_broken_now_pages(tmp_path, m
     save(daemon.runs / "healed", 400, spike_at=175, at=now - 5)
     save(daemon.runs / "broken", 250, nan_at=175, at=now - 5)
     with daemon:
-        daemon.settle()
+        daemon.catch_up()
         assert titles(mail) == ["[critical] broken: non_finite at step 175"]
         save(daemon.runs / "long-dead", 300, nan_at=175)
-        daemon.settle()
+        daemon.catch_up()
     assert titles(mail)[1:] == ["[critical] long-dead: non_finite at step 175"]
 
 
 def test_what_happened_while_the_daemon_was_down_is_reported(tmp_path, mail):
     with Daemon(tmp_path, notify=mail.url) as daemon:
         save(daemon.runs / "known", 150)
-        daemon.settle()
+        daemon.catch_up()
         daemon.kill()
         save(daemon.runs / "known", 400, spike_at=175)
         save(daemon.runs / "new", 300, max_steps=300, nan_at=175)
-        daemon.start().settle()
+        daemon.start().catch_up()
     assert titles(mail) == [
         "[already resolved] known: loss_spike at step 175",
         "[critical] new: non_finite at step 175",
@@ -94,7 +94,7 @@ def test_a_stall_fires_from_the_clock_and_never_for_a_finished_or_deleted_run(tm
         save(daemon.runs / "hung", 100)
         wait_for(lambda: len(mail.messages) == 2)
         save(daemon.runs / "hung", 300, max_steps=300)
-        daemon.settle()
+        daemon.catch_up()
         assert daemon.status("deleted") is None
     assert titles(mail) == [
         "done: finished",
@@ -119,7 +119,7 @@ def test_each_destination_hears_what_it_asked_for(tmp_path, mail):
             for name in ("ours", "theirs/x"):
                 save(daemon.runs / name, 500, max_steps=500, spike_at=175, nan_at=450)
             wait_for(lambda: len(other.messages) >= 2)
-            daemon.settle()
+            daemon.catch_up()
     assert [title.split()[-1] for title in titles(mail)] == ["175", "450", "incident"]
     assert titles(pager) == ["[critical] ours: non_finite at step 450"]
     assert titles(other) == [
@@ -132,10 +132,10 @@ def test_a_reused_folder_is_a_new_run(tmp_path, mail):
     with Daemon(tmp_path, notify=mail.url) as daemon:
         run = daemon.runs / "gpt"
         save(run, 200, nan_at=175)
-        daemon.settle()
+        daemon.catch_up()
         shutil.rmtree(run)
         save(run, 200, nan_at=175, seed=1)
-        daemon.settle()
+        daemon.catch_up()
     alert = "[critical] gpt: non_finite at step 175"
     assert titles(mail) == [alert, "[resolved] gpt: non_finite", alert]
 
@@ -157,7 +157,7 @@ def test_a_write_in_progress_is_waited_out_but_a_file_that_stays_bad_is_reported
         wait_for(lambda: mail.messages)
         assert daemon.status("bad").step == 100
         files[1].write_text(text)
-        daemon.settle()
+        daemon.catch_up()
     assert titles(mail) == ["[warning] bad: unreadable at step 100", "[resolved] bad: unreadable"]
     assert "Traceback" not in daemon.log_file.read_text()
 
@@ -172,7 +172,7 @@ def test_a_sidecar_row_is_judged_once_though_the_checkpoint_repeats_it(tmp_path,
                 print(json.dumps(line), file=log, flush=True)
         wait_for(lambda: mail.messages)
         save(daemon.runs / "sft", 200, rows=rows)
-        daemon.settle()
+        daemon.catch_up()
     assert len(mail.messages) == 1
     assert "sft: non_finite" in titles(mail)[0]
 
@@ -180,9 +180,9 @@ def test_a_sidecar_row_is_judged_once_though_the_checkpoint_repeats_it(tmp_path,
 def test_odd_names_stay_text(tmp_path, mail, slack):
     with Daemon(tmp_path, notify=[mail.url, slack.url]) as daemon:
         save(daemon.runs / "<!channel> 模型 \udcff", 200, nan_at=175)
-        daemon.settle()
+        daemon.catch_up()
         daemon.stop()
-        daemon.start().settle()
+        daemon.start().catch_up()
     assert titles(mail) == ["[critical] <!channel> 模型 \\xff: non_finite at step 175"]
     assert "<!channel>" not in json.dumps(slack.messages[0].raw)
 
@@ -196,9 +196,9 @@ def test_a_silence_mutes_at_once_survives_a_restart_and_can_be_ended(tmp_path, m
         )
         for name in ("sweep/a", "other"):
             save(daemon.runs / name, 200, nan_at=175)
-        daemon.settle()
+        daemon.catch_up()
         daemon.stop()
-        daemon.start().settle()
+        daemon.start().catch_up()
         assert titles(mail) == ["[critical] other: non_finite at step 175"]
         assert "sweep/*" in watcher("silence", "--list", *config).stdout
         assert watcher("silence", "--end", "1", *config).returncode == 0

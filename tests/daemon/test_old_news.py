@@ -19,15 +19,15 @@ def test_a_half_written_or_touched_file_does_not_wake_an_old_broken_run(tmp_path
     run, long_ago = daemon.runs / "gpt", time.time() - 60 * 86400
     old = save(run, 250, nan_at=175, at=long_ago)
     with daemon:
-        daemon.settle()
+        daemon.catch_up()
         old.touch()
-        daemon.settle()
+        daemon.catch_up()
         (run / "checkpoint-200").mkdir()
         (run / "checkpoint-200/trainer_state.json").touch()
-        daemon.settle()
+        daemon.catch_up()
         save(run, 200)
         daemon.wait_for_step("gpt", 200)
-        daemon.settle()
+        daemon.catch_up()
     assert daemon.alerts() == []
     assert not (tmp_path / "calls").exists()
 
@@ -35,14 +35,14 @@ def test_a_half_written_or_touched_file_does_not_wake_an_old_broken_run(tmp_path
 def test_a_reload_neither_tells_nor_acts_on_a_run_that_is_over(tmp_path, mail):
     with Daemon(tmp_path) as daemon:
         save(daemon.runs / "gpt", 300, max_steps=300, nan_at=175)
-        daemon.settle()
+        daemon.catch_up()
         daemon.configure(
             notify=mail.url,
             command=recorder(tmp_path / "calls", "non_finite"),
             custom_rules={"name": "low", "when": "loss < 5"},
         )
         daemon.reload()
-        daemon.settle()
+        daemon.catch_up()
     assert (daemon.alerts(), mail.messages) == ([NAN, ENDED], [])
     assert not (tmp_path / "calls").exists()
 
@@ -55,7 +55,7 @@ def test_a_change_of_rules_does_not_heal_a_fault_whose_files_were_deleted(tmp_pa
         shutil.rmtree(file.parent)
         daemon.configure(rules={"memory_ceiling": {"limit": "80GiB"}})
         daemon.reload()
-        daemon.settle()
+        daemon.catch_up()
     assert daemon.alerts() == [NAN]
 
 
@@ -65,19 +65,19 @@ def test_turning_a_rule_off_ends_its_incident_and_says_why(tmp_path):
         wait_for(daemon.alerts)
         daemon.configure(rules={"stall": "off"})
         daemon.reload()
-        daemon.settle()
+        daemon.catch_up()
     assert "turned off" in daemon.logged("[resolved] gpt: stall")[0]["message"]
 
 
 def test_a_renamed_run_is_the_same_run(tmp_path):
     with Daemon(tmp_path) as daemon:
         save(daemon.runs / "gpt", 300, max_steps=300, nan_at=175)
-        daemon.settle()
+        daemon.catch_up()
         (daemon.runs / "gpt").rename(daemon.runs / "gpt.bak")
         daemon.wait_for_step("gpt.bak", 300)
         assert daemon.status("gpt") is None
         save(daemon.runs / "gpt", 200, nan_at=175)
-        daemon.settle()
+        daemon.catch_up()
     assert daemon.alerts() == [NAN, ENDED, NAN]
 
 
@@ -85,18 +85,18 @@ def test_killing_a_dead_run_is_not_a_second_alert(tmp_path):
     with Daemon(tmp_path, rules={"stall": {"after": "1s"}}) as daemon:
         save(daemon.runs / "gpt", 200, nan_at=175)
         wait_for(lambda: (status := daemon.status("gpt")) and status.state == "stalled")
-        daemon.settle()
+        daemon.catch_up()
     assert daemon.alerts() == [NAN]
 
 
 def test_the_same_nan_after_a_rollback_is_told_again(tmp_path):
     with Daemon(tmp_path) as daemon:
         save(daemon.runs / "gpt", 200, nan_at=175)
-        daemon.settle()
+        daemon.catch_up()
         rows = history(200, nan_at=175)
         rows[31]["loss"] *= 1.003
         save(daemon.runs / "gpt", 200, rows=rows)
-        daemon.settle()
+        daemon.catch_up()
     assert daemon.alerts() == [NAN, NAN]
 
 

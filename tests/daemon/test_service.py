@@ -28,15 +28,15 @@ def test_systemd_hears_ready_the_watchdog_and_stopping(tmp_path):
 def test_a_reload_applies_new_rules_repeats_nothing_and_survives_a_bad_config(tmp_path, mail):
     with Daemon(tmp_path, notify=mail.url) as daemon:
         save(daemon.runs / "gpt", 400, spike_at=175)
-        daemon.settle()
+        daemon.catch_up()
         daemon.config.write_text("watch: runs\nnotfy: x\n")
         assert "watcher.yaml:2" in daemon.reload()["problems"][0]
         save(daemon.runs / "dead", 200, nan_at=175)
-        daemon.settle()
+        daemon.catch_up()
         rule = {"name": "late", "when": "step > 390"}
         daemon.configure(notify=mail.url, custom_rules=[rule], rules={"non_finite": "off"})
         assert daemon.reload()["event"] == "reloaded"
-        daemon.settle()
+        daemon.catch_up()
     assert sorted(titles(mail)) == [
         "[already resolved] gpt: loss_spike at step 175",
         "[critical] dead: non_finite at step 175",
@@ -73,7 +73,7 @@ def test_the_page_shows_the_running_daemon(tmp_path):
 
 def test_without_http_no_web_or_picture_library_is_loaded(tmp_path):
     with Daemon(tmp_path, environment={"PYTHONPROFILEIMPORTTIME": "1"}) as daemon:
-        daemon.settle()
+        daemon.catch_up()
     loaded = {line.split("|")[-1].strip() for line in daemon.log_file.read_text().splitlines()}
     assert "watchdog" in loaded
     assert not loaded & {"flask", "waitress", "prometheus_client", "jinja2", "PIL"}
@@ -115,11 +115,11 @@ def test_two_daemons_on_one_folder_give_one_notification_and_one_recovery(tmp_pa
         with Daemon(tmp_path / "a", **config) as one, Daemon(tmp_path / "b", **config) as two:
             save(runs / "gpt", 250, nan_at=175)
             for daemon in (one, two):
-                daemon.settle(runs)
+                daemon.catch_up(runs)
             wait_for(lambda: manager.notifications)
             save(runs / "gpt", 200)
             for daemon in (one, two):
-                daemon.settle(runs)
+                daemon.catch_up(runs)
             wait_for(lambda: len(manager.notifications) >= 2 and not manager.active())
         assert [each["status"] for each in manager.notifications] == ["firing", "resolved"]
         (alert,) = manager.notifications[1]["alerts"]

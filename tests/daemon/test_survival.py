@@ -34,7 +34,7 @@ def test_thirty_failing_runs_are_all_reported_through_kills_and_an_outage(tmp_pa
         wait_for(lambda: all(daemon.status(name) for name in names))
         mail.up()
         slack.up()
-        daemon.settle()
+        daemon.catch_up()
     for server in (mail, slack):
         (digest,) = server.messages
         assert [digest.text.count(f"{name}: non_finite") for name in names] == [1] * 30
@@ -63,7 +63,7 @@ def test_a_destination_that_keeps_failing_is_reported_through_the_others(tmp_pat
 
 def test_a_root_that_appears_later_or_is_a_symlink_is_watched(tmp_path, mail):
     with Daemon(tmp_path, notify=mail.url, watch=["runs", "later"]) as daemon:
-        daemon.settle()
+        daemon.catch_up()
         save(tmp_path / "elsewhere/gpt", 200, nan_at=175)
         (tmp_path / "later").symlink_to("elsewhere")
         wait_for(lambda: mail.messages)
@@ -76,7 +76,7 @@ def test_a_run_that_two_watched_paths_reach_is_judged_once(tmp_path, mail):
         for step in (150, 200, 250):
             save(daemon.runs / "gpt", step, nan_at=175)
             daemon.wait_for_step("gpt", step)
-        daemon.settle()
+        daemon.catch_up()
     assert titles(mail) == [NAN]
 
 
@@ -140,7 +140,7 @@ def test_a_forbidden_root_and_a_new_forbidden_folder_are_reported(tmp_path):
     with Daemon(tmp_path, watch=["runs", "private"], rules=rules, prelude=DENY) as daemon:
         wait_for(daemon.alerts)
         (daemon.runs / "private-run").mkdir()
-        daemon.settle()
+        daemon.catch_up()
     assert daemon.alerts() == [
         f"[warning] {tmp_path}/private: unreadable",
         f"[warning] {daemon.runs}/private-run: unreadable",
@@ -169,7 +169,7 @@ def test_a_mount_that_hangs_holds_up_no_other_root(tmp_path, mail):
         flag.touch()
         wait_for(lambda: mail.messages)
         save(daemon.runs / "gpt", 200, nan_at=175)
-        daemon.settle()
+        daemon.catch_up()
         flag.unlink()
         wait_for(lambda: len(mail.messages) == 3)
         flag.touch()  # and it still stops when told to
@@ -182,11 +182,11 @@ def test_a_mount_that_hangs_holds_up_no_other_root(tmp_path, mail):
 
 def test_events_wake_the_sweep_even_after_the_root_is_replaced(tmp_path, mail):
     with Daemon(tmp_path, notify=mail.url, scan_interval="1h") as daemon:
-        daemon.settle()
+        daemon.catch_up()
         shutil.rmtree(daemon.runs)
         daemon.runs.mkdir()
         daemon.reload()
-        daemon.settle()
+        daemon.catch_up()
         save(daemon.runs / "gpt", 200, nan_at=175)
         wait_for(lambda: mail.messages)
     assert titles(mail) == [NAN]
@@ -200,7 +200,7 @@ Observer.schedule = refuse
 """
     with Daemon(tmp_path, notify=mail.url, prelude=prelude) as daemon:
         save(daemon.runs / "gpt", 200, nan_at=175)
-        daemon.settle()
+        daemon.catch_up()
     assert titles(mail) == [NAN]
     assert len(daemon.logged("no file events; changes show at each sweep")) == 1
 
@@ -208,7 +208,7 @@ Observer.schedule = refuse
 def test_an_overflow_of_the_event_queue_loses_nothing(tmp_path, mail):
     queue = int(Path("/proc/sys/fs/inotify/max_queued_events").read_text())
     with Daemon(tmp_path, notify=mail.url, scan_interval="1h") as daemon:
-        daemon.settle()
+        daemon.catch_up()
         daemon.process.send_signal(signal.SIGSTOP)
         for n in range(min(queue, 100_000) + 1):  # the kernel merges only equal neighbours
             (daemon.runs / f"noise-{n % 2}").write_bytes(b"")
@@ -237,7 +237,7 @@ time.time = lambda: true() + ({hours} * 3600 if os.path.exists({str(flag)!r}) el
         flag.touch()
         wait_for(lambda: mail.messages)
         save(daemon.runs / "fine", 150)
-        daemon.settle()
+        daemon.catch_up()
     assert titles(mail) == ["[critical] hung: stall at step 100"]
 
 
@@ -246,15 +246,15 @@ def test_a_full_state_disk_loses_no_alert_and_is_recovered_from(tmp_path, mail):
         resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
 
     with Daemon(tmp_path, notify=mail.url) as daemon:
-        daemon.settle()
+        daemon.catch_up()
         limit_files(0)
         save(daemon.runs / "gpt", 200, nan_at=175)
         wait_for(lambda: len(mail.messages) == 2)
         limit_files(resource.RLIM_INFINITY)
         wait_for(lambda: len(mail.messages) == 3)
-        daemon.settle()
+        daemon.catch_up()
         daemon.kill()
-        daemon.start().settle()
+        daemon.start().catch_up()
     host = os.uname().nodename
     assert sorted(titles(mail)) == [NAN, f"[resolved] {host}: state", f"[warning] {host}: state"]
 
@@ -262,7 +262,7 @@ def test_a_full_state_disk_loses_no_alert_and_is_recovered_from(tmp_path, mail):
 @pytest.mark.parametrize("running", [False, True])
 def test_a_damaged_database_is_set_aside_and_watching_goes_on(tmp_path, mail, running):
     with Daemon(tmp_path, notify=mail.url) as daemon:
-        daemon.settle()
+        daemon.catch_up()
         if not running:
             daemon.stop()
         with (daemon.state_dir / "state.db").open("r+b") as file:
@@ -271,7 +271,7 @@ def test_a_damaged_database_is_set_aside_and_watching_goes_on(tmp_path, mail, ru
             daemon.start()
         wait_for(lambda: mail.messages)
         save(daemon.runs / "gpt", 200, nan_at=175)
-        daemon.settle()
+        daemon.catch_up()
     assert "stored state was damaged" in titles(mail)[0]
     assert titles(mail)[1:] == [NAN]
     assert len(list(daemon.state_dir.glob("state.db.damaged-*"))) == 1
@@ -289,7 +289,7 @@ def test_a_locked_database_is_waited_out_and_never_replaced(tmp_path, mail):
             daemon.kill()
             assert "database is locked" in watcher("--config", daemon.config).stderr
         mail.up()
-        daemon.start().settle()
+        daemon.start().catch_up()
     assert titles(mail) == [NAN]
 
 
@@ -297,14 +297,14 @@ def test_a_failure_to_draw_does_not_cost_the_message(tmp_path, mail):
     prelude = "from watcher.engine.views import View; View.close_up = lambda *_: 1 / 0"
     with Daemon(tmp_path, notify=mail.url, prelude=prelude) as daemon:
         save(daemon.runs / "gpt", 200, nan_at=175)
-        daemon.settle()
+        daemon.catch_up()
     assert titles(mail) == [NAN]
 
 
 def test_a_command_that_cannot_be_recorded_is_not_run(tmp_path, mail):
     calls = tmp_path / "calls"
     with Daemon(tmp_path, notify=mail.url, command=recorder(calls, "non_finite")) as daemon:
-        daemon.settle()
+        daemon.catch_up()
         resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, (0, 0))
         save(daemon.runs / "gpt", 200, nan_at=175)
         wait_for(lambda: any("was not run" in message.text for message in mail.messages))
@@ -314,7 +314,7 @@ def test_a_command_that_cannot_be_recorded_is_not_run(tmp_path, mail):
 def test_a_stored_history_that_no_longer_opens_is_rebuilt_from_the_files(tmp_path, mail):
     with Daemon(tmp_path, notify=mail.url) as daemon:
         save(daemon.runs / "gpt", 200, nan_at=175)
-        daemon.settle()
+        daemon.catch_up()
         daemon.stop()
         with closing(sqlite3.connect(daemon.state_dir / "state.db")) as database, database:
             for path, record in database.execute("SELECT * FROM runs").fetchall():
@@ -324,7 +324,7 @@ def test_a_stored_history_that_no_longer_opens_is_rebuilt_from_the_files(tmp_pat
         daemon.start()
         save(daemon.runs / "gpt", 250, nan_at=175)
         daemon.wait_for_step("gpt", 250)
-        daemon.settle()
+        daemon.catch_up()
     assert titles(mail) == [NAN]
 
 
@@ -334,7 +334,7 @@ def test_a_rule_that_raises_is_reported_and_the_others_go_on(tmp_path, mail):
         for step in (150, 200):
             save(daemon.runs / "gpt", step, nan_at=175)
             daemon.wait_for_step("gpt", step)
-        daemon.settle()
+        daemon.catch_up()
     assert titles(mail) == ["[warning] gpt: internal_error at step 150", NAN]
     assert "ZeroDivisionError" in mail.messages[0].text
 
@@ -345,5 +345,5 @@ def test_a_fifo_and_a_symlink_loop_hang_nothing(tmp_path, mail):
         os.mkfifo(daemon.runs / "pipe/trainer_state.json")
         (daemon.runs / "loop").symlink_to(daemon.runs)
         save(daemon.runs / "gpt", 200, nan_at=175)
-        daemon.settle()
+        daemon.catch_up()
     assert titles(mail) == [NAN]

@@ -3,14 +3,14 @@ import logging
 
 import pytest
 
-from tests.support.post import Post
+from tests.support.outbox import Delivery
 from tests.support.servers import HttpRecorder
 from watcher.delivery import attempt
 
 
 @pytest.fixture
 def post(tmp_path):
-    post = Post(tmp_path / "state")
+    post = Delivery(tmp_path / "state")
     yield post
     post.close()
 

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.alertmanager import Alertmanager
-from tests.support.post import Post, alert
+from tests.support.outbox import Delivery, alert
 from tests.support.waiting import wait_for
 from watcher.delivery import alertmanager as channel
 from watcher.model.incident import Severity
@@ -19,7 +19,7 @@ def told(manager):
 
 
 def test_two_watchers_give_one_notification_and_one_recovery(post, manager, tmp_path):
-    other = Post(tmp_path / "other")
+    other = Delivery(tmp_path / "other")
     post.deliver(manager.url, alert(host="one"))
     wait_for(lambda: manager.notifications)
     other.deliver(manager.url, alert(host="two"))

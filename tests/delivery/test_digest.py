@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support.post import alert
+from tests.support.outbox import alert
 from watcher.delivery.digest import digest
 from watcher.delivery.layout import Room
 from watcher.model.message import Kind

@@ -3,7 +3,7 @@ import ssl
 import pytest
 import trustme
 
-from tests.support.post import CHART, alert
+from tests.support.outbox import CHART, alert
 from tests.support.servers import MailServer
 from tests.support.waiting import wait_for
 from watcher.charts import png

@@ -1,6 +1,6 @@
 from apprise.plugins.discord import NotifyDiscord
 
-from tests.support.post import CHART, alert
+from tests.support.outbox import CHART, alert
 
 
 def test_a_json_endpoint_gets_plain_text(post, web):

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.support.post import CHART, alert
+from tests.support.outbox import CHART, alert
 from tests.support.waiting import wait_for
 
 HOSTILE = "<!channel> <@U1> *a*_b_ & <b>"

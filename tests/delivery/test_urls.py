@@ -1,6 +1,6 @@
 import pytest
 
-from watcher.delivery.service import url_problem
+from watcher.delivery.apprise_url import url_problem
 
 
 @pytest.mark.parametrize(

@@ -98,7 +98,7 @@ def test_a_death_is_reported_at_once_and_ends_only_with_progress():
 @pytest.mark.parametrize(("alive", "dormant"), [(True, False), (None, True), (False, True)])
 def test_a_long_silent_run_is_old_news_unless_its_process_still_holds_the_gpus(alive, dormant):
     run, now = saved_at(0, live_log=True, process=Process("node", 42, "a"))
-    clock.meet(run, Rules(), now + DAY, now + DAY, alive)
+    clock.first_seen(run, Rules(), now + DAY, now + DAY, alive)
     assert run.dormant == dormant
 
 

@@ -66,11 +66,13 @@ def told(*batches):
     """As text, so that NaN equals NaN."""
     history = judge(*batches, **CONTEXT)
     assert not history.failures
-    return [repr((each.fault, each.step, each.end_step)) for each in history.book.incidents]
+    return [
+        repr((each.fault, each.step, each.end_step)) for each in history.row_incidents.incidents
+    ]
 
 
 def openings(rows):
-    return [(each.cause, each.step) for each in judge(rows, **CONTEXT).book.incidents]
+    return [(each.key, each.step) for each in judge(rows, **CONTEXT).row_incidents.incidents]
 
 
 @pytest.mark.parametrize("make", [history_of, awkward_history])

@@ -28,7 +28,7 @@ def rule(when, **options):
 def found(rows, rules):
     history = judge(rows, custom_rules=rules)
     assert not history.failures
-    return [each for each in history.book.incidents if each.cause == rules[0].name]
+    return [each for each in history.row_incidents.incidents if each.key == rules[0].name]
 
 
 def spans(rows, when, **options):
@@ -125,7 +125,7 @@ def test_a_key_that_never_appears_is_blind_with_a_suggestion():
 def test_editing_a_rule_ends_its_incident():
     history = judge(logged(kl=[20]), custom_rules=rule("kl > 10"))
     history.feed([Row(20, {"kl": 20})], Context(custom_rules=rule("kl > 50")))
-    assert [each.end_step for each in history.book.incidents] == [20]
+    assert [each.end_step for each in history.row_incidents.incidents] == [20]
 
 
 def test_two_rules_on_one_key_plot_it_once():
@@ -142,8 +142,8 @@ def test_batches_do_not_matter(size):
     whole = judge(rows, custom_rules=rules)
     cut = judge(*batches, custom_rules=rules)
     assert found(rows, rules)
-    assert [(each.step, each.end_step, each.fault) for each in cut.book.incidents] == [
-        (each.step, each.end_step, each.fault) for each in whole.book.incidents
+    assert [(each.step, each.end_step, each.fault) for each in cut.row_incidents.incidents] == [
+        (each.step, each.end_step, each.fault) for each in whole.row_incidents.incidents
     ]
 
 

@@ -21,7 +21,7 @@ def blind(rows, **settings):
 def test_overfitting_points_at_the_best_evaluation():
     rows = eval_rows(eval_loss=OVERFIT)
     assert incidents(rows) == [("eval_regression", "warning", 600, None)]
-    fault = judge(rows).book.incidents[0].fault
+    fault = judge(rows).row_incidents.incidents[0].fault
     assert fault.message == "eval_loss has worsened to 1.3 from its best of 1 at step 300."
     assert (fault.metric, fault.good_step) == ("eval_loss", 300)
 
@@ -60,7 +60,7 @@ def test_many_metrics_are_one_incident_that_ends_when_all_are_back():
         eval_wer=[20, 60, 60, 20, 19], eval_loss=[1, 2, 2, 2, 0.9], eval_f1=[0.9, 0.3, 0.9, 0.9, 1]
     )
     assert incidents(rows) == [("eval_regression", "warning", 200, 500)]
-    assert judge(rows).book.incidents[0].fault.message == (
+    assert judge(rows).row_incidents.incidents[0].fault.message == (
         "eval_loss has worsened to 2 from its best of 1 at step 100, and 2 more got worse too."
     )
 

@@ -21,7 +21,7 @@ def batch_noise(count, sigma, seed=0):
 
 
 def fault_of(losses, **rows):
-    (incident,) = judge(loss_rows(losses, **rows)).book.incidents
+    (incident,) = judge(loss_rows(losses, **rows)).row_incidents.incidents
     return incident.fault
 
 

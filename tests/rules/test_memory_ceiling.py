@@ -40,7 +40,7 @@ def line(start, end, count, noise=0.0):
 
 
 def test_nearly_full_is_a_warning_that_resolves():
-    (incident,) = judge(gpu([60, 78, 79] + [60] * 5)).book.incidents
+    (incident,) = judge(gpu([60, 78, 79] + [60] * 5)).row_incidents.incidents
     assert (incident.step, incident.end_step) == (20, 80)
     fault = incident.fault
     assert fault.message == "GPU memory is at 78.0 GiB, 97.5% of its 80.0 GiB capacity."
@@ -91,14 +91,14 @@ def test_blind_says_what_to_set():
 
 @pytest.mark.parametrize("noise", [0, 0.3, 1.5])
 def test_a_leak_is_reported_well_before_it_fills_the_pool(noise):
-    (incident,) = judge(gpu(line(30, 66, 700, noise)), max_steps=20_000).book.incidents
+    (incident,) = judge(gpu(line(30, 66, 700, noise)), max_steps=20_000).row_incidents.incidents
     assert incident.step < 6000
     assert "grown steadily" in incident.fault.message
 
 
 def test_a_leak_says_when_and_turns_critical_at_the_threshold():
     rows = gpu(line(30, 80, 500))
-    (early,) = judge(rows[:300], max_steps=9000).book.incidents
+    (early,) = judge(rows[:300], max_steps=9000).row_incidents.incidents
     assert early.fault.message.endswith("reaches 80.0 GiB near step 5010 of 9000.")
     assert incidents(rows, max_steps=9000) == [("memory_ceiling", "critical", early.step, None)]
 
@@ -134,7 +134,7 @@ def test_probe_readings_take_the_time_left_from_hourly_checkpoints():
 
 
 def test_a_host_with_no_run_is_warned_some_hours_ahead():
-    (incident,) = judge(probed(line(20, 70, 1000, 0.2))).book.incidents
+    (incident,) = judge(probed(line(20, 70, 1000, 0.2))).row_incidents.incidents
     assert "reaches 100.0 GiB in about 2h 5" in incident.fault.message
     assert spans(probed(line(20, 70, 60) + [70] * 500)) == []  # ten minutes of loading
 
@@ -151,7 +151,7 @@ def test_batches_do_not_matter(size):
     rows = gpu(line(30, 79, 150, 0.2) + [30] * 100)
     cut = judge(*[rows[at : at + size] for at in range(0, len(rows), size)], max_steps=3000)
     whole = judge(rows, max_steps=3000)
-    assert whole.book.incidents
+    assert whole.row_incidents.incidents
     assert cut.rules.memory_ceiling == whole.rules.memory_ceiling
     assert cut.book == whole.book
 

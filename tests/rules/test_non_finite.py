@@ -27,7 +27,7 @@ def evaluation(step, **values):
 
 
 def only_fault(*batches):
-    (incident,) = judge(*batches).book.incidents
+    (incident,) = judge(*batches).row_incidents.incidents
     return incident.fault
 
 
@@ -136,7 +136,7 @@ def test_an_eval_loss_that_never_worked_spares_the_weights_and_mutes_nothing():
         ("non_finite", "warning", 200, None),
         ("loss_spike", "warning", 310, None),
     ]
-    assert judge(*batches).book.incidents[0].fault.good_step is None
+    assert judge(*batches).row_incidents.incidents[0].fault.good_step is None
 
 
 def with_component(values):

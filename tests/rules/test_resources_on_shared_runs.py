@@ -10,7 +10,7 @@ from watcher.model.rows import GIB, Row
 from watcher.rules.base import Context
 from watcher.rules.throughput_drop import ThroughputDrop
 from watcher.settings import MemorySettings, Rules
-from watcher.sources.discovery import find_targets
+from watcher.sources.folders.discovery import find_targets
 from watcher.sources.run_reader import read_run
 
 SHARED = Path(__file__).parents[3] / "shared"

@@ -32,7 +32,7 @@ def from_checkpoints(gaps):
 
 def test_a_lasting_slowdown_is_one_warning_that_resolves():
     history = judge(timed([5] * 30 + [20] * 10 + [5] * 30))
-    (incident,) = history.book.incidents
+    (incident,) = history.row_incidents.incidents
     assert (incident.step, incident.end_step) == (330, 500)
     fault = incident.fault
     assert fault.message == "Speed is down 75% since step 300: 0.5 steps/s against a usual 2."
@@ -171,7 +171,7 @@ def test_batches_do_not_matter(size):
     rows = timed([gap * rng.uniform(0.9, 1.1) for gap in ([1.5] * 150 + [5] * 20) * 2])
     cut = judge(*[rows[start : start + size] for start in range(0, len(rows), size)])
     whole = judge(rows)
-    assert whole.book.incidents
+    assert whole.row_incidents.incidents
     assert cut.rules.throughput_drop == whole.rules.throughput_drop
     assert cut.book == whole.book
 

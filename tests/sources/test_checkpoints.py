@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.run_folders import T0, Follower, dump, history, put, read, save, state, steps
 from watcher.model.observation import Ending, Rewind
-from watcher.sources.discovery import find_targets
+from watcher.sources.folders.discovery import find_targets
 from watcher.sources.run_reader import read_run
 
 

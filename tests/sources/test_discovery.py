@@ -5,8 +5,8 @@ import pytest
 
 from tests.support.run_folders import T0, Follower, dump, history, put, read, save, state, steps
 from watcher.model.observation import KEPT_FOLDER, STOP_REQUEST
-from watcher.sources.discovery import Finder, find_targets
 from watcher.sources.errors import Unreadable
+from watcher.sources.folders.discovery import Finder, find_targets
 from watcher.sources.run_reader import read_run
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.post import alert
+from tests.support.outbox import alert
 from watcher.model.status import IncidentRecord
 from watcher.store import store as store_module
 from watcher.store.errors import StateError
@@ -29,7 +29,7 @@ def test_format_1_opens_whole(tmp_path):
         assert [each.rule for each in store.incidents(9)] == ["non_finite"]
         assert [each.step for each in store.runs()] == [200]
         assert len(store.detail("/data/runs/gpt").charts[0].points) == 40
-        assert list(store.memo().watching_since) == ["/data/runs"]
+        assert list(store.daemon_state().watching_since) == ["/data/runs"]
         assert [each.waiting for each in store.health().destinations] == [1]
 
 

@@ -7,21 +7,22 @@ import pytest
 from msgspec import inspect
 
 from watcher.engine.curves import Curves
-from watcher.incidents.lifecycle import Book
+from watcher.incidents.lifecycle import RowIncidents
 from watcher.model.message import Message
 from watcher.model.status import IncidentRecord, RunStatus
-from watcher.store.records import HealthReport, Memo, RunRecord
+from watcher.store.records import DaemonState, HealthReport, RunRecord
 
 STORED = {
     "run": RunRecord,
-    "memo": Memo,
+    "memo": DaemonState,
     "health": HealthReport,
     "message": Message,
     "incident": IncidentRecord,
     "status": RunStatus,
     "curves": Curves,
-    "book": Book,
+    "book": RowIncidents,
 }
+NEVER_STORED = ("rows", "live_rows")  # a stored observation has been emptied of them
 RELEASED = sorted(Path(__file__).parent.glob("stored_names_*.json"))
 
 
@@ -30,7 +31,8 @@ def names(kind, at):
     if isinstance(kind, inspect.StructType):
         for field in kind.fields:
             yield f"{at}.{field.encode_name}", field.required
-            yield from names(field.type, f"{at}.{field.encode_name}")
+            if field.encode_name not in NEVER_STORED:
+                yield from names(field.type, f"{at}.{field.encode_name}")
     elif isinstance(kind, inspect.EnumType):
         yield from ((f"{at}={each.value}", False) for each in kind.cls)
     elif isinstance(kind, inspect.LiteralType):

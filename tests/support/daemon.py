@@ -108,7 +108,7 @@ class Daemon:
     def wait_for_step(self, name, step):
         wait_for(lambda: (status := self.status(name)) and status.step == step)
 
-    def settle(self, root=None):
+    def catch_up(self, root=None):
         """Wait until all that is on disk is judged and delivered, so that silence means silence."""
         for _ in range(2):  # the second is seen only once the sweep that saw the first is over
             self._markers += 1

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from watcher.model.observation import Rewind
-from watcher.sources.discovery import Finder, find_targets
+from watcher.sources.folders.discovery import Finder, find_targets
 from watcher.sources.run_reader import Cursor, read_run
 
 T0 = 1_700_000_000

@@ -42,5 +42,5 @@ def incidents(*batches, **context):
     assert not history.failures
     return [
         (each.fault.rule, each.fault.severity.value, each.step, each.end_step)
-        for each in history.book.incidents
+        for each in history.row_incidents.incidents
     ]

@@ -38,7 +38,7 @@ class Scene:
     def expect(self, *expected):
         """Exactly these titles, less their steps, at each destination once all has been sent."""
         wait_for(lambda: len(self.mail.messages) >= len(expected), PATIENCE)
-        self.daemon.settle()
+        self.daemon.catch_up()
         assert titles(self.mail) == titles(self.slack)
         assert [title.partition(" at step ")[0] for title in titles(self.mail)] == list(expected)
 

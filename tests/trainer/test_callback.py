@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from tests.support.training import checkpoints, launch_of, read_log
 from watcher.actions.stop import request_stop
 from watcher.model.observation import CALLBACK_LOG, STOP_REQUEST
-from watcher.sources.probes import Probes
+from watcher.probes.host import Probes
 
 pytestmark = pytest.mark.trainer
 

@@ -28,7 +28,7 @@ from watcher.model.text import printable
 KEPT_PER_RUN = 2  # trouble can begin before the newest checkpoint and be noticed after it
 _STAGING = ".staging-"
 _ABANDONED_SECONDS = 600  # a younger staging folder may belong to a second watcher
-_SETTLE_SECONDS = 0.3  # other ranks and callbacks can add files just after the state file
+_LATE_FILE_SECONDS = 0.3  # other ranks and callbacks can add files just after the state file
 _ATTEMPTS = 5
 _NO_LINKS = "this filesystem has no hard links"
 _REASONS = {
@@ -100,7 +100,7 @@ def _mirror(checkpoint: Checkpoint, kept: int) -> None:
                 return
             _publish(source, kept, Manifest(checkpoint.step, checkpoint.written_at, files))
             age = time.time() - max(written for _, written in files.values()) / 1e9
-            time.sleep(min(_SETTLE_SECONDS, max(0.0, _SETTLE_SECONDS - age)))
+            time.sleep(min(_LATE_FILE_SECONDS, max(0.0, _LATE_FILE_SECONDS - age)))
 
 
 def _is_as_judged(checkpoint: Checkpoint, source: int, files: Listing) -> bool:

@@ -13,8 +13,8 @@ from watcher.engine.views import View, run_record
 from watcher.model import strict_json
 from watcher.model.incident import Severity
 from watcher.model.status import RunDetail
-from watcher.sources.discovery import RunFiles, find_targets
 from watcher.sources.errors import Unreadable
+from watcher.sources.folders.discovery import RunFiles, find_targets
 
 JSON_FIELDS = (
     "run",
@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> int:
     for files, under in _with_progress(targets):
         judged = judge(files, under, settings)
         seen = judged.seen
-        has_history = bool(judged.settled or judged.live)
+        has_history = bool(judged.saved_history or judged.live_history)
         for note in seen.notes:
             say(f"note: {note}" if judged.path in note else f"note: {judged.path}: {note}")
         if seen.problem:

@@ -9,7 +9,7 @@ from functools import partial
 from watcher.config.load import load_config, settings_for_folders
 from watcher.daemon import logs
 from watcher.daemon.loop import Daemon
-from watcher.daemon.services import ListenError
+from watcher.daemon.outputs import ListenError
 from watcher.model.message import Kind, Message
 from watcher.settings import Settings
 

@@ -1,10 +1,10 @@
 """Judges runs as they lie on disk: the daemon's engine with no clock, probe or memory."""
 
-from watcher.daemon.territory import name_of, watch_for
+from watcher.config.watch_paths import name_of, watch_for
 from watcher.engine.run import Run
 from watcher.rules.base import Context
 from watcher.settings import Settings
-from watcher.sources.discovery import RunFiles
+from watcher.sources.folders.discovery import RunFiles
 from watcher.sources.run_reader import read_run
 
 

@@ -7,8 +7,8 @@ import sys
 from watcher.cli.judging import judge, settings_from
 from watcher.cli.stderr import refuse
 from watcher.incidents.last_good import to_resume
-from watcher.sources.discovery import find_targets
 from watcher.sources.errors import Unreadable
+from watcher.sources.folders.discovery import find_targets
 
 
 def run(args: argparse.Namespace) -> int:

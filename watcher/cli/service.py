@@ -12,7 +12,7 @@ import platformdirs
 
 from watcher.cli.stderr import refuse, say
 from watcher.config.load import Config, read_config
-from watcher.config.unit import (
+from watcher.config.systemd_unit import (
     GENERATED,
     environment_file,
     generated_unit,

@@ -6,7 +6,7 @@ import sys
 import time
 
 from watcher.cli.stderr import refuse
-from watcher.config import units
+from watcher.config import quantities
 from watcher.config.load import load_config
 from watcher.incidents.routing import muted_rules
 from watcher.model.incident import OWN_RULE_NAMES, RULE_NAMES
@@ -33,7 +33,7 @@ def run(args: argparse.Namespace) -> int:
             store.end_silence(args.end)
             print(f"Silence {args.end} has ended.")
             return 0
-        seconds = units.duration(args.duration or "")
+        seconds = quantities.duration(args.duration or "")
         if not seconds or not 0 < seconds <= _LONGEST:
             return refuse("--for takes a time of up to a year, such as 2h, 30m or 1h30m")
         if args.rule not in (None, *(known := _rule_names(settings))):

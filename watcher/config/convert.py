@@ -8,7 +8,7 @@ from msgspec import Struct, inspect
 
 from watcher.config.document import Mapping, Node, Scalar, Sequence
 from watcher.config.errors import ConfigError, Problem
-from watcher.config.units import SWITCHES, UNITS
+from watcher.config.quantities import SWITCHES, UNITS
 from watcher.config.wording import closest, is_harmless, quoted, suggestion
 from watcher.model.secret import Secret
 

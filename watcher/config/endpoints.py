@@ -35,7 +35,7 @@ def _unused(stem: str, taken: Collection[str]) -> str:
 
 
 def notify_url_problem(url: str) -> str | None:
-    from watcher.delivery.service import url_problem  # only where something will be sent
+    from watcher.delivery.apprise_url import url_problem  # only where something will be sent
 
     return url_problem(url)
 

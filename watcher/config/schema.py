@@ -5,8 +5,8 @@ from typing import Any
 from msgspec import inspect
 
 from watcher.config.convert import EXTENSION_PREFIX, Marks, alternatives, choices
+from watcher.config.quantities import SWITCHES, UNITS
 from watcher.config.shape import ConfigFile
-from watcher.config.units import SWITCHES, UNITS
 
 Schema = dict[str, Any]
 

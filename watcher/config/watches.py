@@ -12,13 +12,13 @@ from watcher.config.endpoints import ALERTMANAGER
 from watcher.config.paths import absolute, watch_pattern
 from watcher.config.shape import CommandEntry, ConfigFile, Policy, WatchEntry
 from watcher.config.wording import quoted, suggestion
-from watcher.model.incident import DIED, OWN_RULE_NAMES, RISE, RULE_NAMES, SIDE_CAUSE
+from watcher.model.incident import DIED, OWN_RULE_NAMES, RISE, RULE_NAMES, SIDE_NAN
 from watcher.settings import Command, Destination, Watch
 
 S = TypeVar("S", bound=Struct)
 
-_CAUSES = (RISE, DIED, SIDE_CAUSE)  # incidents are tracked under these names too
-_RESERVED = (*RULE_NAMES, *OWN_RULE_NAMES, *_CAUSES)
+_KEYS = (RISE, DIED, SIDE_NAN)  # incidents are tracked under these names too
+_RESERVED = (*RULE_NAMES, *OWN_RULE_NAMES, *_KEYS)
 _RULE_NAME = re.compile(r"\w[\w.-]{0,63}")
 
 

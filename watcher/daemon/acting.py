@@ -18,7 +18,7 @@ from watcher.engine.run import Run
 from watcher.engine.views import good_before, run_record
 from watcher.incidents import last_good
 from watcher.incidents.ledger import Entry
-from watcher.model.incident import SIDE_CAUSE, Fault, Severity
+from watcher.model.incident import SIDE_NAN, Fault, Severity
 from watcher.model.observation import Checkpoint
 from watcher.model.status import IncidentRecord
 from watcher.settings import Command, Settings, Watch
@@ -180,7 +180,7 @@ def _refuse_unstored() -> str:
 
 def _actionable(run: Run) -> list[Entry]:
     """A NaN in one metric beside healthy training is no reason to end the job."""
-    return [entry for entry in run.ledger.open_entries() if entry.incident.cause != SIDE_CAUSE]
+    return [entry for entry in run.ledger.open_entries() if entry.incident.key != SIDE_NAN]
 
 
 def _work(jobs: SimpleQueue[Job]) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import structlog
 
-from watcher.daemon.concerns import DELIVERY, Concerns
+from watcher.daemon.host_incidents import DELIVERY, HostIncidents
 from watcher.daemon.reports import Inbox
 from watcher.model.disk import Disk
 from watcher.model.incident import Fault, Severity
@@ -13,11 +13,11 @@ from watcher.model.observation import Observation
 from watcher.model.rows import Memory, Row
 from watcher.model.status import DestinationHealth
 from watcher.model.text import duration
+from watcher.probes.host import Probes
 from watcher.rules import disk_space
 from watcher.rules.base import Context
 from watcher.rules.memory_ceiling import MemoryCeiling
 from watcher.settings import Rules, Watch
-from watcher.sources.probes import Probes
 from watcher.store.records import RunRecord
 
 FAILING_WARNING, FAILING_CRITICAL = 60.0, 15 * 60.0
@@ -52,22 +52,24 @@ class Prober(threading.Thread):
 
 
 class Host:
-    def __init__(self, name: str, concerns: Concerns) -> None:
+    def __init__(self, name: str, host_incidents: HostIncidents) -> None:
         self._name = name
-        self._concerns = concerns
+        self._host_incidents = host_incidents
         self._memory = MemoryCeiling()
-        self._unconfirmed = concerns.is_open(_MEMORY)  # opened before this start
+        self._unconfirmed = host_incidents.is_open(_MEMORY)  # opened before this start
 
-    def weigh(self, memory: tuple[Memory, ...], rules: Rules, now: float) -> None:
+    def observe_memory(self, memory: tuple[Memory, ...], rules: Rules, now: float) -> None:
         if not memory or not rules.memory_ceiling.enabled:
             self._memory = MemoryCeiling()
-            if self._concerns.is_open(_MEMORY):
-                self._concerns.drop(_MEMORY, "no watched run seems to train here any more", now)
+            if self._host_incidents.is_open(_MEMORY):
+                self._host_incidents.drop(
+                    _MEMORY, "no watched run seems to train here any more", now
+                )
             return
         row = Row(0, {}, seconds=now, memory=memory)
         faults = [each.fault for each in self._memory.judge([row], Context(rules=rules))]
         for fault in faults or ([None] if self._unconfirmed else []):
-            self._concerns.report(_MEMORY, self._name, fault, now)
+            self._host_incidents.report(_MEMORY, self._name, fault, now)
         self._unconfirmed = False
 
     def measure_disks(
@@ -75,7 +77,7 @@ class Host:
     ) -> None:
         """Until the picture is `complete`, an incident can open but not end."""
         mounts: dict[str, list[tuple[RunRecord, Watch, Disk]]] = {}
-        open_keys = self._concerns.keys(_DISK)
+        open_keys = self._host_incidents.keys(_DISK)
         for record, watch, disk in writers:
             # A stalled run will write nothing, unless the full disk is what stalled it.
             if _DISK + disk.mount in open_keys or not record.run.stalled:
@@ -88,12 +90,12 @@ class Host:
             free = min(disk.free for _, _, disk in sharing)
             fault = disk_space.judge(mount, free, demands, was_bad=_DISK + mount in open_keys)
             if fault or complete:
-                self._concerns.report(
+                self._host_incidents.report(
                     _DISK + mount, mount, fault, now, {w.path for _, w, _ in sharing}
                 )
         for key in open_keys:
             if complete and key.removeprefix(_DISK) not in mounts:
-                self._concerns.drop(key, "no unfinished run saves there any more", now)
+                self._host_incidents.drop(key, "no unfinished run saves there any more", now)
 
     def check_destinations(self, destinations: Mapping[str, DestinationHealth], now: float) -> None:
         for name, health in destinations.items():
@@ -107,10 +109,10 @@ class Host:
             )
             if failing >= FAILING_WARNING or health.failing_since is None:
                 bad = fault if health.failing_since else None
-                self._concerns.report(DELIVERY + name, f"{self._name} to {name}", bad, now)
-        for key in self._concerns.keys(DELIVERY):
+                self._host_incidents.report(DELIVERY + name, f"{self._name} to {name}", bad, now)
+        for key in self._host_incidents.keys(DELIVERY):
             if key.removeprefix(DELIVERY) not in destinations:
-                self._concerns.drop(key, "the destination has left the config", now)
+                self._host_incidents.drop(key, "the destination has left the config", now)
 
     def check_state(self, path: str, unwritable: str | None, now: float) -> list[str]:
         """Returns the problems."""
@@ -120,5 +122,5 @@ class Host:
             message=f"Cannot write {path}: {unwritable}. Watching and alerts go on from memory.",
             advice="Free some space there. Until then, a restart may repeat recent messages.",
         )
-        self._concerns.report("state", self._name, fault if unwritable else None, now)
+        self._host_incidents.report("state", self._name, fault if unwritable else None, now)
         return [fault.message] if unwritable else []

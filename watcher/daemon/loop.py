@@ -11,8 +11,8 @@ from msgspec import structs
 from watcher import __version__
 from watcher.config.errors import ConfigError
 from watcher.daemon import systemd
+from watcher.daemon.outputs import ListenError, Outputs
 from watcher.daemon.reports import Inbox, Order
-from watcher.daemon.services import ListenError, Services
 from watcher.daemon.supervisor import Supervisor
 from watcher.model.message import Message
 from watcher.settings import Settings
@@ -47,21 +47,21 @@ class Daemon:
         self._settings = settings = self._load()
         with Store(settings.state_dir) as store:
             self._supervisor = Supervisor(store, settings, self._inbox, self._show)
-            self._services = Services(store, self._supervisor.post.firing)
+            self._outputs = Outputs(store, self._supervisor.dispatcher.firing)
             try:
                 self._apply(settings, "started")
                 self._loop()
             finally:
                 systemd.notify("STOPPING=1")
                 self._supervisor.stop()
-                self._services.stop()
+                self._outputs.stop()
         log.info("stopped")
 
     def _apply(self, settings: Settings, event: str) -> None:
-        self._services.apply(settings)
+        self._outputs.apply(settings)
         self._settings = settings
         self._supervisor.start(settings, time.time())
-        self._supervisor.look_around(time.time())
+        self._supervisor.tick(time.time())
         self._commit()
         systemd.notify("READY=1")
         log.info(
@@ -79,7 +79,7 @@ class Daemon:
             order = self._take_reports(until=round_at)
             if time.monotonic() >= round_at:
                 round_at = time.monotonic() + period
-                self._supervisor.look_around(self._now())
+                self._supervisor.tick(self._now())
                 systemd.notify("WATCHDOG=1")
             self._commit()
             if order is Order.STOP:
@@ -108,13 +108,13 @@ class Daemon:
             log.warning("the clock jumped, or the machine slept", seconds=round(jump))
             self._supervisor.shift(jump)
         if monotonic - self._awake_at > _ROUND + _CLOCK_JUMP:
-            self._supervisor.excuse_scanners()
+            self._supervisor.discount_pause()
         self._awake_at = monotonic
         return now
 
     def _commit(self) -> None:
         if self._supervisor.commit():
-            self._services.new_mail()
+            self._outputs.new_messages()
 
     def _reload(self) -> None:
         try:

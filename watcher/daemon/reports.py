@@ -8,10 +8,10 @@ from msgspec import Struct
 
 from watcher.model.disk import Disk
 from watcher.model.observation import Observation, Process
-from watcher.sources.probes import Readings
+from watcher.probes.host import Readings
 
 
-class Looked(Struct, kw_only=True):
+class RunChanged(Struct, kw_only=True):
     """A run's files have changed."""
 
     watch: str
@@ -25,7 +25,7 @@ class Looked(Struct, kw_only=True):
     process_alive: bool | None
 
 
-class Swept(Struct, kw_only=True):
+class SweepDone(Struct, kw_only=True):
     """Every run under a watched path has been looked at, so its silence means something."""
 
     watch: str
@@ -42,7 +42,7 @@ class Swept(Struct, kw_only=True):
 class Scanned(Struct):
     """A scanner's report. `taken` lets it go on, and says whether the report still counts."""
 
-    report: Looked | Swept
+    report: RunChanged | SweepDone
     taken: Callable[[], bool]
 
 

@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 
 import structlog
 
-from watcher.daemon.concerns import Concerns
-from watcher.daemon.reports import Swept
+from watcher.daemon.host_incidents import HostIncidents
+from watcher.daemon.reports import SweepDone
 from watcher.engine import clock
 from watcher.model.paths import fixed_part, is_glob, is_under
 from watcher.rules import unreadable
@@ -40,7 +40,11 @@ class Root:
         return f"root {self.watch.path}\0"
 
     def swept(
-        self, report: Swept, records: Sequence[RunRecord], concerns: Concerns, now: float
+        self,
+        report: SweepDone,
+        records: Sequence[RunRecord],
+        host_incidents: HostIncidents,
+        now: float,
     ) -> None:
         """Work out which folders are lost, as opposed to never there or tidied away."""
         unseen = [r for r in records if r.run.path not in report.runs and r.missing_since is None]
@@ -60,24 +64,32 @@ class Root:
             if _holds(unseen, folder) or not (report.roots or report.absent):
                 lost.setdefault(folder, reason)
             elif folder not in self._logged:
-                self._mention(folder, reason, concerns, now, hides_runs=bool(report.roots))
+                self._mention(folder, reason, host_incidents, now, hides_runs=bool(report.roots))
         self._logged = set(report.lost)
         self.known.update({root: dev for root, dev in report.roots.items() if root not in lost})
         self.lost, self.swept_at = lost, now
 
     def _mention(
-        self, folder: str, reason: str, concerns: Concerns, now: float, *, hides_runs: bool
+        self,
+        folder: str,
+        reason: str,
+        host_incidents: HostIncidents,
+        now: float,
+        *,
+        hides_runs: bool,
     ) -> None:
         """A new closed folder may be a new run. One that was always there is `lost+found`."""
         log.warning("cannot watch this yet", path=folder, cause=reason)
         if hides_runs and self.swept_at and self.watch.rules.unreadable.enabled:
             summary = f"Cannot look into this new folder: {reason}. A run in it is not watched."
-            concerns.notify("unreadable", "unreadable", summary, now, folder, self.watch)
+            host_incidents.notify("unreadable", "unreadable", summary, now, folder, self.watch)
 
     def hides(self, record: RunRecord) -> bool:
         return any(_holds([record], folder) for folder in self.lost)
 
-    def judge(self, records: Collection[RunRecord], concerns: Concerns, now: float) -> None:
+    def judge(
+        self, records: Collection[RunRecord], host_incidents: HostIncidents, now: float
+    ) -> None:
         settings, monotonic = self.watch.rules.unreadable, time.monotonic()
         patience = settings.after or (HUNG_FOR if self.swept_at else FIRST_SWEEP_HUNG_FOR)
         troubles = self.lost
@@ -100,16 +112,16 @@ class Root:
             for folder, reason in _together(troubles, self.watch.path).items()
         }
         self.problems = [fault.message for fault in faults.values()]
-        reported = {key.removeprefix(self.prefix) for key in concerns.keys(self.prefix)}
+        reported = {key.removeprefix(self.prefix) for key in host_incidents.keys(self.prefix)}
         for folder in reported | faults.keys():
             fault = faults.get(folder) if settings.enabled else None
-            concerns.report(self.prefix + folder, folder, fault, now, [self.watch.path])
+            host_incidents.report(self.prefix + folder, folder, fault, now, [self.watch.path])
 
-    def forgive(self, records: Sequence[RunRecord], now: float) -> None:
+    def discount_outage(self, records: Sequence[RunRecord], now: float) -> None:
         """Storage that was away held up training too, so its runs get that time back."""
         if self._lost_at is not None and not self.lost:
             for record in records:
-                clock.excuse(record.run, time.monotonic() - self._lost_at, now)
+                clock.discount_outage(record.run, time.monotonic() - self._lost_at, now)
             self._lost_at = None
 
 

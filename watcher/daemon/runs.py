@@ -8,10 +8,10 @@ import structlog
 from msgspec import structs
 
 from watcher import __version__
+from watcher.config.watch_paths import name_of
 from watcher.daemon.acting import Actions
-from watcher.daemon.post import Post
-from watcher.daemon.reports import Acted, Looked, Swept
-from watcher.daemon.territory import name_of
+from watcher.daemon.dispatcher import Dispatcher
+from watcher.daemon.reports import Acted, RunChanged, SweepDone
 from watcher.engine import clock
 from watcher.engine.run import Run
 from watcher.engine.views import View, run_record
@@ -32,13 +32,13 @@ log = structlog.get_logger()
 
 
 class Runs:
-    def __init__(self, records: list[RunRecord], post: Post, actions: Actions) -> None:
+    def __init__(self, records: list[RunRecord], dispatcher: Dispatcher, actions: Actions) -> None:
         self.records = {record.run.path: record for record in records}
         self.active: dict[str, Observation] = {  # read by the threads that probe
             path: record.run.seen for path, record in self.records.items() if record.run.active
         }
         self._by_inode = {record.inode: path for path, record in self.records.items()}
-        self._post = post
+        self._dispatcher = dispatcher
         self._actions = actions
         self._blind_logged: dict[str, list[str]] = {}
 
@@ -50,7 +50,7 @@ class Runs:
             if record.watch in watches and record.judged_with == _fingerprint(watches[record.watch])
         }
 
-    def looked(self, report: Looked, watch: Watch, watching_since: float, now: float) -> None:
+    def looked(self, report: RunChanged, watch: Watch, watching_since: float, now: float) -> None:
         known = self.records.get(report.path) or self._renamed(report)
         record = known or RunRecord(run=Run(path=report.path, name=""), watch="", found_as="")
         self.records[report.path] = record
@@ -69,36 +69,36 @@ class Runs:
         )
         record.cursor, record.judged_with = report.cursor, _fingerprint(watch)
         if known is None:
-            clock.meet(run, watch.rules, watching_since, now, report.process_alive)
+            clock.first_seen(run, watch.rules, watching_since, now, report.process_alive)
         clock.tick(run, watch.rules, now)
         self._log_sight(run)
-        self._settle(record, watch, now, changed=True)
+        self._publish(record, watch, now, changed=True)
 
     def failed(self, path: str, watch: Watch, error: Exception, now: float) -> bool:
         """Start the run's history afresh. Returns whether it is worth reading again at once."""
         record = self.records[path]
         run, first_time = record.run, bool(record.judged_with)
-        run.settled = run.live = run.packed_gauges = record.cursor = b""
+        run.saved_history = run.live_history = run.packed_gauges = record.cursor = b""
         record.judged_with = ""
         if not first_time:
             run.report_failures({"the engine": f"{type(error).__name__}: {error}"}, now)
-            self._settle(record, watch, now, changed=True)
+            self._publish(record, watch, now, changed=True)
         return first_time
 
     def swept(
-        self, record: RunRecord, report: Swept, watch: Watch, began: float, now: float
+        self, record: RunRecord, report: SweepDone, watch: Watch, began: float, now: float
     ) -> None:
         run = record.run
         process, alive = report.alive.get(run.path, (None, None))
         alive = alive if process == run.seen.process else None
         changed = clock.tick(run, watch.rules, now, looked_at=began, process_alive=alive)
-        self._settle(record, watch, now, changed=changed)
+        self._publish(record, watch, now, changed=changed)
 
-    def weighed(
+    def observe_memory(
         self, record: RunRecord, watch: Watch, memory: tuple[Memory, ...], now: float
     ) -> None:
-        record.run.weigh(memory, _context(watch), now)
-        self._settle(record, watch, now, changed=True)
+        record.run.observe_memory(memory, _context(watch), now)
+        self._publish(record, watch, now, changed=True)
 
     def acted(self, record: RunRecord, watch: Watch, report: Acted, now: float) -> None:
         run = record.run
@@ -109,12 +109,12 @@ class Runs:
             message = wording.notice_message(
                 subject, "action", "action failed", report.outcome, now
             )
-            self._post.send(names, message)
-        self._settle(record, watch, now, changed=True)
+            self._dispatcher.send(names, message)
+        self._publish(record, watch, now, changed=True)
 
     def missing(self, record: RunRecord, now: float, *, root_lost: bool) -> bool:
         """A folder that is gone is not a stall. Returns whether the run is now forgotten."""
-        run, changes = record.run, self._post.changes
+        run, changes = record.run, self._dispatcher.changes
         self.active.pop(run.path, None)
         if root_lost:
             return False
@@ -122,27 +122,27 @@ class Runs:
             record.missing_since = now
             changes.runs.append(record)
             changes.statuses[run.path] = None
-            self._post.stop_firing(run.path)
+            self._dispatcher.stop_firing(run.path)
         if now - record.missing_since < MISSING_RUN_KEPT:
             return False
         for entry in run.ledger.open_entries():
             run.ledger.drop(entry, "the run's folder is gone", run.seen.step, now)
-        self._post.file(run.path, run.ledger, now, partial(run_record, run))
+        self._dispatcher.record_incidents(run.path, run.ledger, now, partial(run_record, run))
         self._forget(run.path)
         return True
 
     def shift(self, seconds: float) -> None:
         for record in self.records.values():
             clock.shift(record.run, seconds)
-        self._post.changes.runs += self.records.values()
+        self._dispatcher.changes.runs += self.records.values()
 
     def store_all(self) -> None:
         for path, record in self.records.items():
-            self._post.changes.runs.append(record)
+            self._dispatcher.changes.runs.append(record)
             if record.missing_since is None:
-                self._post.changes.statuses[path] = View(record.run).status()
+                self._dispatcher.changes.statuses[path] = View(record.run).status()
 
-    def _renamed(self, report: Looked) -> RunRecord | None:
+    def _renamed(self, report: RunChanged) -> RunRecord | None:
         """The record of this same folder under its old name, so that nothing is told twice."""
         record = self.records.get(self._by_inode.get(report.inode, ""))
         if not (record and report.inode and record.inode == report.inode):
@@ -159,12 +159,12 @@ class Runs:
         self.active.pop(path, None)
         self._blind_logged.pop(path, None)
         self._actions.forget(path)
-        self._post.stop_firing(path)
-        self._post.changes.forgotten.append(path)
-        self._post.changes.statuses[path] = None
+        self._dispatcher.stop_firing(path)
+        self._dispatcher.changes.forgotten.append(path)
+        self._dispatcher.changes.statuses[path] = None
 
-    def _settle(self, record: RunRecord, watch: Watch, now: float, *, changed: bool) -> None:
-        run, post = record.run, self._post
+    def _publish(self, record: RunRecord, watch: Watch, now: float, *, changed: bool) -> None:
+        run, dispatcher = record.run, self._dispatcher
         if not changed and not (run.active and run.ledger.open_entries()):
             return  # else a silence may have ended, or a reminder be due
         if run.active:
@@ -176,26 +176,30 @@ class Runs:
         audience = self._audience(record, watch, now)
         if changed:
             self._actions.consider(run, watch)
-            post.file(run.path, run.ledger, now, partial(run_record, run))
-        changed |= post.announce(run.ledger, audience, now, word)
+            dispatcher.record_incidents(run.path, run.ledger, now, partial(run_record, run))
+        changed |= dispatcher.announce(run.ledger, audience, now, word)
         if run.ended and not run.finish_told:
             run.finish_told = True
             self._announce_finish(run, view(), watch, audience, now)
         if changed:
             run.dormant = run.dormant or run.ended or run.abandoned
             run.ledger.prune()
-            post.keep_firing(run.path, [] if run.abandoned else run.ledger.open_entries(), word)
-            post.changes.runs.append(record)
-            post.changes.statuses[run.path] = view().status()
+            dispatcher.keep_firing(
+                run.path, [] if run.abandoned else run.ledger.open_entries(), word
+            )
+            dispatcher.changes.runs.append(record)
+            dispatcher.changes.statuses[run.path] = view().status()
 
     def _audience(self, record: RunRecord, watch: Watch, now: float) -> Audience:
         run = record.run
-        audience = self._post.audience(watch, (run.path, record.found_as), now, remind=run.active)
+        audience = self._dispatcher.audience(
+            watch, (run.path, record.found_as), now, remind=run.active
+        )
         return structs.replace(audience, dormant=run.dormant)
 
     def _subject(self, run: Run) -> wording.Subject:
         seen = run.seen
-        host = seen.process.host if seen.process else self._post.host
+        host = seen.process.host if seen.process else self._dispatcher.host
         return wording.Subject(run.path, run.name, host, seen.step, seen.max_steps)
 
     def _word(self, run: Run, view: Callable[[], View], now: float, notice: Notice) -> Message:
@@ -223,7 +227,7 @@ class Runs:
             self._subject(run), run.seen.ending, results, still_open, view.overview("loss"), now
         )
         if watch.rules.finished.enabled:
-            self._post.send(audience.of_finish(), message)
+            self._dispatcher.send(audience.of_finish(), message)
 
     def _log_sight(self, run: Run) -> None:
         logged = self._blind_logged.get(run.path)

@@ -10,18 +10,18 @@ from queue import Empty, SimpleQueue
 import structlog
 from msgspec import Struct
 
-from watcher.daemon.reports import Inbox, Looked, Scanned, Swept
-from watcher.daemon.territory import watch_for
+from watcher.config.watch_paths import watch_for
+from watcher.daemon.reports import Inbox, RunChanged, Scanned, SweepDone
 from watcher.model.codec import pack, unpack
 from watcher.model.disk import Disk
 from watcher.model.observation import STATE_FILE, Observation
 from watcher.model.paths import fixed_part, is_under
+from watcher.probes.host import Probes, disk_usage
 from watcher.settings import Watch
-from watcher.sources.discovery import Finder, RunFiles
-from watcher.sources.events import FileEvents
 from watcher.sources.files import status_of
-from watcher.sources.listing import CHECKPOINT, LOGS
-from watcher.sources.probes import Probes, disk_usage
+from watcher.sources.folders.discovery import Finder, RunFiles
+from watcher.sources.folders.events import FileEvents
+from watcher.sources.folders.listing import CHECKPOINT, LOGS
 from watcher.sources.run_reader import Cursor, read_run
 
 _REPORTS_AHEAD = 8  # bounds the rows in memory when the main loop is the slower
@@ -134,7 +134,7 @@ class Scanner(threading.Thread):
         for files in mine.values():
             self._read(files)
         self._report(
-            Swept(
+            SweepDone(
                 watch=self._watch.path,
                 began=began,
                 runs=frozenset(mine),
@@ -197,7 +197,7 @@ class Scanner(threading.Thread):
             wait = min(2 * retry[1], _LAST_RETRY) if retry and files == known else _FIRST_RETRY
             self._retries[path] = (time.monotonic() + wait, wait)
         self._report(
-            Looked(
+            RunChanged(
                 watch=self._watch.path,
                 path=path,
                 found_as=files.found_as,
@@ -218,7 +218,7 @@ class Scanner(threading.Thread):
         except (KeyError, ValueError):
             return None
 
-    def _report(self, report: Looked | Swept) -> None:
+    def _report(self, report: RunChanged | SweepDone) -> None:
         while not self._stopping.is_set():
             if self._room.acquire(timeout=1):
                 self._shared.inbox.put(Scanned(report, self._taken))
@@ -229,8 +229,8 @@ class Scanner(threading.Thread):
         return not self._stopping.is_set()
 
 
-def _run_folder(file: str) -> str:
-    folder = os.path.dirname(file)
+def _run_folder(record_incidents: str) -> str:
+    folder = os.path.dirname(record_incidents)
     return os.path.dirname(folder) if CHECKPOINT.fullmatch(os.path.basename(folder)) else folder
 
 

@@ -6,21 +6,21 @@ from contextlib import contextmanager
 
 import structlog
 
+from watcher.config.watch_paths import watch_for
 from watcher.daemon.acting import Actions
-from watcher.daemon.concerns import Concerns
+from watcher.daemon.dispatcher import Dispatcher
 from watcher.daemon.host import Host, Prober
-from watcher.daemon.post import Post
-from watcher.daemon.reports import Acted, Inbox, Looked, Scanned, Swept
+from watcher.daemon.host_incidents import HostIncidents
+from watcher.daemon.reports import Acted, Inbox, RunChanged, Scanned, SweepDone
 from watcher.daemon.roots import Root
 from watcher.daemon.runs import Runs
 from watcher.daemon.scanner import Scanner, Shared
-from watcher.daemon.territory import watch_for
 from watcher.model.disk import Disk
 from watcher.model.message import Message
 from watcher.model.observation import Rewind
 from watcher.model.status import Health
+from watcher.probes.host import Probes, Readings
 from watcher.settings import Settings, Watch
-from watcher.sources.probes import Probes, Readings
 from watcher.store.records import HealthReport, RunRecord
 from watcher.store.store import Store
 
@@ -37,15 +37,15 @@ class Supervisor:
     def __init__(
         self, store: Store, settings: Settings, inbox: Inbox, show: Callable[[Message], None] | None
     ) -> None:
-        self.post = Post(store, settings, show)
+        self.dispatcher = Dispatcher(store, settings, show)
         self._store = store
         self._inbox = inbox
         self._started_at = time.time()
-        self._memo = store.memo()
+        self._state = store.daemon_state()
         self._actions = Actions(inbox, settings)
-        self._runs = Runs(store.records(), self.post, self._actions)
-        self._concerns = Concerns(self._memo, self.post)
-        self._host = Host(self.post.host, self._concerns)
+        self._runs = Runs(store.records(), self.dispatcher, self._actions)
+        self._host_incidents = HostIncidents(self._state, self.dispatcher)
+        self._host = Host(self.dispatcher.host, self._host_incidents)
         self._watches: dict[str, Watch] = {}
         self._roots: dict[str, Root] = {}
         self._scanners: dict[str, Scanner] = {}
@@ -58,21 +58,21 @@ class Supervisor:
     def start(self, settings: Settings, now: float) -> None:
         """Scanners start from the committed cursors, so a reload is as safe as a restart."""
         self.stop()
-        memo, records = self._memo, self._runs.records
-        self.post.settings = self._actions.settings = settings
+        daemon_state, records = self._state, self._runs.records
+        self.dispatcher.settings = self._actions.settings = settings
         self._watches = watches = {watch.path: watch for watch in settings.watch}
-        memo.watching_since = {
-            path: memo.watching_since.get(path, now - _FILE_TIME_LAG) for path in watches
+        daemon_state.watching_since = {
+            path: daemon_state.watching_since.get(path, now - _FILE_TIME_LAG) for path in watches
         }
-        memo.roots = {path: memo.roots.get(path, {}) for path in watches}
-        self.post.changes.memo = memo
+        daemon_state.roots = {path: daemon_state.roots.get(path, {}) for path in watches}
+        self.dispatcher.changes.daemon_state = daemon_state
         self._roots = {
-            path: Root(watch, memo.roots[path], settings.scan_interval)
+            path: Root(watch, daemon_state.roots[path], settings.scan_interval)
             for path, watch in watches.items()
         }
-        for key in self._concerns.keys("root "):
+        for key in self._host_incidents.keys("root "):
             if not any(key.startswith(root.prefix) for root in self._roots.values()):
-                self._concerns.drop(key, "the path is no longer watched", now)
+                self._host_incidents.drop(key, "the path is no longer watched", now)
         claims = {
             path: record.watch
             for path, record in records.items()
@@ -86,7 +86,8 @@ class Supervisor:
             settings.watch, interval, self._inbox, Probes(), self._cursors, claims, active
         )
         self._scanners = {
-            path: Scanner(watch, memo.roots[path], shared) for path, watch in watches.items()
+            path: Scanner(watch, daemon_state.roots[path], shared)
+            for path, watch in watches.items()
         }
         self._prober = Prober(active, interval, self._inbox)
         for thread in (*self._scanners.values(), self._prober):
@@ -98,37 +99,39 @@ class Supervisor:
 
     def take(self, report: Scanned | Readings | Acted, now: float) -> None:
         if isinstance(report, Readings):
-            self._weighed(report, now)
+            self._observe_memory(report, now)
         elif isinstance(report, Acted):
             for record, watch in self._watched(report.path):
                 with self._contained(record.run.path, watch, now):
                     self._runs.acted(record, watch, report, now)
         elif report.taken():
             self._roots[report.report.watch].heard_at = time.monotonic()
-            if isinstance(report.report, Looked):
+            if isinstance(report.report, RunChanged):
                 self._looked(report.report, now)
             else:
                 self._swept(report.report, now)
 
     def shift(self, seconds: float) -> None:
         self._runs.shift(seconds)
-        self._concerns.shift(seconds)
+        self._host_incidents.shift(seconds)
         self._last = {}
 
-    def excuse_scanners(self) -> None:
+    def discount_pause(self) -> None:
         """The whole process was held up, so a scanner's silence says nothing of its mount."""
         for root in self._roots.values():
             root.heard_at = time.monotonic()
 
-    def look_around(self, now: float) -> None:
+    def tick(self, now: float) -> None:
         """The checks that go by the clock, about once a second."""
-        database, settings = self._store.database, self.post.settings
+        database, settings = self._store.database, self.dispatcher.settings
         if database.unwritable and self._due("disk", _RETRY_DISK_EVERY):
             database.return_to_disk()
         while database.losses:
-            self._concerns.notify("state", "stored state was damaged", database.losses.pop(), now)
+            self._host_incidents.notify(
+                "state", "stored state was damaged", database.losses.pop(), now
+            )
             self._runs.store_all()
-            self.post.changes.memo = self._memo
+            self.dispatcher.changes.daemon_state = self._state
         names = [each.name for each in settings.destinations]
         if self._due("tidy", _TIDY_EVERY):
             self._store.tidy(names, now)
@@ -136,34 +139,34 @@ class Supervisor:
                 if record.watch not in self._watches:
                     self._runs.missing(record, now, root_lost=False)
         for root in self._roots.values():
-            root.judge(self._runs.records.values(), self._concerns, now)
+            root.judge(self._runs.records.values(), self._host_incidents, now)
         destinations = self._store.destinations(names)
         self._host.check_destinations({each.name: each for each in destinations}, now)
         state_problem = self._host.check_state(database.path, database.unwritable, now)
-        self._concerns.settle(self._watches, now)
+        self._host_incidents.publish(self._watches, now)
 
         sweeps = [root.swept_at for root in self._roots.values()]
         health = Health(
             running=True,
-            host=self.post.host,
+            host=self.dispatcher.host,
             started_at=self._started_at,
             swept_at=None if None in sweeps else min(filter(None, sweeps), default=now),
             problems=[*(p for root in self._roots.values() for p in root.problems), *state_problem],
             destinations=destinations,
-            incidents=self._concerns.open_incidents(),
+            incidents=self._host_incidents.open_incidents(),
         )
         gist = (health.swept_at is None, health.problems, len(health.incidents))
         if self._due("health", _HEALTH_EVERY) or gist != self._health:
             self._health = gist
-            self.post.changes.health = HealthReport(health, now + _STUCK_AFTER)
+            self.dispatcher.changes.health = HealthReport(health, now + _STUCK_AFTER)
 
     def commit(self) -> bool:
         """Returns whether there is new mail."""
-        new_mail = self.post.commit()
+        new_messages = self.dispatcher.commit()
         self._actions.launch(stored=not self._store.database.unwritable)
-        return new_mail
+        return new_messages
 
-    def _looked(self, report: Looked, now: float) -> None:
+    def _looked(self, report: RunChanged, now: float) -> None:
         watch = self._watches[report.watch]
         whole = report.from_start or report.found.rewind is Rewind.EVERYTHING
         if not whole and report.path not in self._runs.records:  # its record went with a rename
@@ -171,16 +174,16 @@ class Supervisor:
             self._scanners[watch.path].read_again(report.path)
             return
         with self._contained(report.path, watch, now):
-            self._runs.looked(report, watch, self._memo.watching_since[watch.path], now)
+            self._runs.looked(report, watch, self._state.watching_since[watch.path], now)
 
-    def _swept(self, report: Swept, now: float) -> None:
+    def _swept(self, report: SweepDone, now: float) -> None:
         watch, root = self._watches[report.watch], self._roots[report.watch]
         records = [each for each in self._runs.records.values() if each.watch == watch.path]
         known = dict(root.known)
-        root.swept(report, records, self._concerns, now)
-        root.forgive(records, now)
+        root.swept(report, records, self._host_incidents, now)
+        root.discount_outage(records, now)
         if root.known != known:
-            self.post.changes.memo = self._memo
+            self.dispatcher.changes.daemon_state = self._state
         began = now - (time.monotonic() - report.began)
         for record in records:
             path = record.run.path
@@ -204,13 +207,13 @@ class Supervisor:
         complete = all(each.swept_at and not each.lost for each in self._roots.values())
         self._host.measure_disks(writers, now, complete=complete)
 
-    def _weighed(self, readings: Readings, now: float) -> None:
+    def _observe_memory(self, readings: Readings, now: float) -> None:
         for path, memory in readings.by_run.items():
             for record, watch in self._watched(path):
                 with self._contained(path, watch, now):
-                    self._runs.weighed(record, watch, memory, now)
+                    self._runs.observe_memory(record, watch, memory, now)
         if all(root.swept_at for root in self._roots.values()):
-            self._host.weigh(readings.host, self.post.settings.rules, now)
+            self._host.observe_memory(readings.host, self.dispatcher.settings.rules, now)
 
     def _watched(self, path: str) -> list[tuple[RunRecord, Watch]]:
         record = self._runs.records.get(path)

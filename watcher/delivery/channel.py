@@ -1,4 +1,4 @@
-"""What a courier needs of a destination, whatever its kind."""
+"""What a sender needs of a destination, whatever its kind."""
 
 from collections.abc import Callable, Sequence
 from typing import Protocol

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from watcher.delivery.layout import Letter, Room, tone
+from watcher.delivery.layout import RenderedMessage, Room, tone
 from watcher.model.message import Kind, Message
 from watcher.model.text import printable
 
@@ -14,7 +14,7 @@ _TITLE_LENGTH = 200
 
 
 class Digest(Struct, frozen=True):
-    letter: Letter
+    letter: RenderedMessage
     entries: list[list[str]]  # the lines for each message that it covers, title first
 
 
@@ -33,7 +33,7 @@ def digest(messages: Sequence[Message], room: Room) -> Digest:
     count = max(count, 1)
     entries, covered = entries[:count], messages[:count]
     text = "\n".join(_text(entry) for entry in [*entries, footer])
-    letter = Letter(title=_title(covered, title_length), text=text, tone=tone(covered))
+    letter = RenderedMessage(title=_title(covered, title_length), text=text, tone=tone(covered))
     return Digest(letter, entries)
 
 

@@ -22,7 +22,7 @@ class Room(Struct, frozen=True):
     lines: int = 0  # 0: any number
 
 
-class Letter(Struct, frozen=True, kw_only=True):
+class RenderedMessage(Struct, frozen=True, kw_only=True):
     title: str
     text: str
     tone: Tone
@@ -54,21 +54,21 @@ def details(message: Message) -> list[tuple[str, str]]:
     return [*message.facts, ("Host", message.host)]
 
 
-def plain(message: Message) -> Letter:
+def plain(message: Message) -> RenderedMessage:
     """Most important first, since a phone folds and a small service cuts the rest."""
     lines = [message.summary, message.sparkline]
     lines += [f"{label}: {text}" for label, text in details(message)]
     lines.append(message.advice and f"Try: {message.advice}")
     text = "\n".join(printable(line) for line in lines if line)
     title = printable(message.title)
-    return Letter(title=title, text=text or title, tone=tone([message]))
+    return RenderedMessage(title=title, text=text or title, tone=tone([message]))
 
 
-def stand_ins(message: Message) -> list[Letter]:
+def stand_ins(message: Message) -> list[RenderedMessage]:
     """Ever less of a message that was refused, down to one that holds nothing of the user's."""
     text = "This destination refused the full message. `watcher incidents` has the details."
     title = message.title.encode("ascii", "backslashreplace").decode()
     return [
-        Letter(title=printable(each), text=text, tone=tone([message]))
+        RenderedMessage(title=printable(each), text=text, tone=tone([message]))
         for each in (title[:200], "watcher has a message that it could not send")
     ]

@@ -7,7 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from msgspec import structs
 
 from watcher.delivery.digest import Digest
-from watcher.delivery.layout import PICTURE_NAME, Letter, details, plain, tone
+from watcher.delivery.layout import PICTURE_NAME, RenderedMessage, details, plain, tone
 from watcher.model.message import Message
 from watcher.model.text import printable
 
@@ -27,7 +27,7 @@ def template() -> Template:
     return environment.get_template("mail.html")
 
 
-def message_mail(message: Message, picture: bytes) -> Letter:
+def message_mail(message: Message, picture: bytes) -> RenderedMessage:
     letter = plain(message)
     page = template().render(
         title=letter.title,
@@ -39,7 +39,7 @@ def message_mail(message: Message, picture: bytes) -> Letter:
     return structs.replace(letter, html=page, picture=picture)
 
 
-def digest_mail(digest: Digest, messages: Sequence[Message]) -> Letter:
+def digest_mail(digest: Digest, messages: Sequence[Message]) -> RenderedMessage:
     page = template().render(
         title=digest.letter.title,
         colour=_COLOURS[digest.letter.tone],

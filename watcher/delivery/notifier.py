@@ -5,17 +5,17 @@ from contextlib import suppress
 
 import structlog
 
+from watcher.delivery.apprise_url import AppriseUrl, Receipts
 from watcher.delivery.digest import digest
 from watcher.delivery.failure import DeliveryError, from_exception
-from watcher.delivery.layout import Letter, identity, plain, stand_ins
-from watcher.delivery.service import Receipts, Service
+from watcher.delivery.layout import RenderedMessage, identity, plain, stand_ins
 from watcher.model.curve import Chart
 from watcher.model.message import Message
 from watcher.settings import Destination
 
 _MOST_SENT_SINGLY = 5
 
-_Forms = Iterator[tuple[Sequence[Message], Letter]]
+_Forms = Iterator[tuple[Sequence[Message], RenderedMessage]]
 
 log = structlog.get_logger()
 
@@ -42,7 +42,7 @@ class Notifier:
         return None
 
     def warm_up(self) -> None:
-        service = Service(self._destination.url.reveal())
+        service = AppriseUrl(self._destination.url.reveal())
         if service.takes_html:
             from watcher.delivery.mail import template
 
@@ -56,7 +56,7 @@ class Notifier:
             waiting, as_digest = parcel.messages, len(parcel.messages) > 1
         else:
             parcel, as_digest = _Parcel(), len(waiting) > _MOST_SENT_SINGLY
-        service = Service(self._destination.url.reveal(), parcel.receipts)
+        service = AppriseUrl(self._destination.url.reveal(), parcel.receipts)
         try:
             self._send_first_accepted(service, parcel, self._forms(service, waiting, as_digest))
         except DeliveryError as error:
@@ -71,7 +71,7 @@ class Notifier:
         if service.takes_uploads and len(parcel.messages) == 1:
             self._upload(service, waiting[0].chart)
 
-    def _send_first_accepted(self, service: Service, parcel: _Parcel, forms: _Forms) -> None:
+    def _send_first_accepted(self, service: AppriseUrl, parcel: _Parcel, forms: _Forms) -> None:
         """If even the last form is refused, the fault is the destination's: the message stays."""
         refusals = []
         for messages, letter in forms:
@@ -88,7 +88,7 @@ class Notifier:
                 return
         raise refusals[0]
 
-    def _forms(self, service: Service, waiting: Sequence[Message], as_digest: bool) -> _Forms:
+    def _forms(self, service: AppriseUrl, waiting: Sequence[Message], as_digest: bool) -> _Forms:
         """Richest first, each with the messages that it covers."""
         first = waiting[0]
         if as_digest:
@@ -108,7 +108,7 @@ class Notifier:
         for letter in stand_ins(first):
             yield [first], letter
 
-    def _upload(self, service: Service, chart: Chart | None) -> None:
+    def _upload(self, service: AppriseUrl, chart: Chart | None) -> None:
         try:
             if picture := self._picture(chart):
                 service.upload(picture)
@@ -130,7 +130,7 @@ class Notifier:
         log.warning(event, destination=self._destination.name, error=str(from_exception(error)))
 
 
-def _digests(service: Service, waiting: Sequence[Message]) -> _Forms:
+def _digests(service: AppriseUrl, waiting: Sequence[Message]) -> _Forms:
     made = digest(waiting, service.room)
     covered = waiting[: len(made.entries)]
     if len(covered) == 1:

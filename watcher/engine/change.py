@@ -14,7 +14,7 @@ class Change(Enum):
     NEW_RUN = "new run"
 
 
-class Reach(Struct):
+class HighWaterMark(Struct):
     """How far the present history has come, even if the files that showed it are gone."""
 
     step: int = 0

@@ -23,8 +23,8 @@ def tick(
     Silence counts only up to `looked_at`, when a sweep last made sure of it. Without that, a stall
     can end but not begin.
     """
-    pulse, ledger = run.pulse, run.ledger
-    overdue = pulse.overdue(rules.stall, looked_at or pulse.progress_at)
+    timer, ledger = run.timer, run.ledger
+    overdue = timer.overdue(rules.stall, looked_at or timer.progress_at)
     was_abandoned = run.abandoned
     if looked_at:
         run.abandoned = overdue > ABANDONED
@@ -34,27 +34,27 @@ def tick(
     stalled = run.stalled
     if run.ended or not rules.stall.enabled:
         pass
-    elif stalled and pulse.progress_at <= stalled.opened_at:
+    elif stalled and timer.progress_at <= stalled.opened_at:
         # Only progress ends it, and that a hung process has since died is no news.
-        faults[stalled.incident.cause] = stalled.incident.fault
+        faults[stalled.incident.key] = stalled.incident.fault
     elif run.seen.process and process_alive is False and not interrupted:
         faults[DIED] = stall.died(run.seen.process)
     elif overdue > 0:
-        faults["stall"] = stall.stalled(pulse, now, interrupted=interrupted, alive=process_alive)
+        faults["stall"] = stall.stalled(timer, now, interrupted=interrupted, alive=process_alive)
     faults["unreadable"] = _bad_file(run, rules, now)
 
-    news = [ledger.report(cause, fault, now, run.seen.step) for cause, fault in faults.items()]
+    news = [ledger.report(key, fault, now, run.seen.step) for key, fault in faults.items()]
     return any(news) or run.abandoned != was_abandoned
 
 
-def meet(
+def first_seen(
     run: Run, rules: Rules, watching_since: float, now: float, process_alive: bool | None
 ) -> None:
     """On first sight: what was over before watching began is nobody's news."""
-    if run.pulse.alive_at >= watching_since:
+    if run.timer.alive_at >= watching_since:
         return
     gone = process_alive is False or run.seen.ending is Ending.INTERRUPTED
-    long_dead = not process_alive and run.pulse.overdue(rules.stall, now) > LONG_DEAD
+    long_dead = not process_alive and run.timer.overdue(rules.stall, now) > LONG_DEAD
     run.dormant = run.ended or gone or long_dead
     if run.dormant:
         run.problem_since = None
@@ -64,24 +64,24 @@ def meet(
 
 def shift(run: Run, seconds: float) -> None:
     """The clock jumped or the machine slept: that time does not count against the run."""
-    run.pulse.progress_at += seconds
-    run.pulse.activity_at += seconds
+    run.timer.progress_at += seconds
+    run.timer.activity_at += seconds
     if run.problem_since is not None:
         run.problem_since += seconds
     run.ledger.shift(seconds)
 
 
-def excuse(run: Run, seconds: float, now: float) -> None:
+def discount_outage(run: Run, seconds: float, now: float) -> None:
     """The run's storage was away for so long. That time does not count towards a new stall."""
     if not run.stalled:
-        run.pulse.progress_at = min(now, run.pulse.progress_at + seconds)
+        run.timer.progress_at = min(now, run.timer.progress_at + seconds)
 
 
 def _bad_file(run: Run, rules: Rules, now: float) -> Fault | None:
     seen = run.seen
     if not (rules.unreadable.enabled and seen.problem and run.problem_since is not None):
         return None
-    since = max(run.problem_since, run.pulse.activity_at) if seen.saving else run.problem_since
+    since = max(run.problem_since, run.timer.activity_at) if seen.saving else run.problem_since
     waiting = now - since < unreadable.patience(rules.unreadable, saving=seen.saving)
     if waiting and not run.ledger.open_for("unreadable"):
         return None

@@ -28,7 +28,7 @@ class Gauges(Struct):
         rows = [Row(save.step, {}, seconds=save.written_at) for save in saves]
         self._feed(self.saves, rows, context, ledger, now)
 
-    def weigh(self, reading: Row, context: Context, ledger: Ledger, now: float) -> None:
+    def observe_memory(self, reading: Row, context: Context, ledger: Ledger, now: float) -> None:
         self._feed(self.memory, [reading], context, ledger, now)
 
     def _feed(
@@ -36,5 +36,5 @@ class Gauges(Struct):
     ) -> None:
         context.plotted = {}
         for verdict in contained(rule, rows, context, self.failures):
-            ledger.report(verdict.cause, verdict.fault, now, rows[verdict.index].step)
+            ledger.report(verdict.key, verdict.fault, now, rows[verdict.index].step)
         self.curves.extend((), context.plotted, ())

@@ -7,7 +7,7 @@ from operator import attrgetter
 from msgspec import Struct, field, structs
 
 from watcher.engine.curves import Curves
-from watcher.incidents.lifecycle import Book
+from watcher.incidents.lifecycle import RowIncidents
 from watcher.model.incident import RISE, Verdict
 from watcher.model.rows import Row
 from watcher.rules.base import Context, Rule
@@ -37,7 +37,7 @@ class History(Struct):
     """Everything that follows from the rows so far, so it can always be rebuilt from them."""
 
     rules: RowRules = field(default_factory=RowRules)
-    book: Book = field(default_factory=Book)
+    row_incidents: RowIncidents = field(name="book", default_factory=RowIncidents)
     curves: Curves = field(default_factory=Curves)
     failures: dict[str, str] = {}  # rule: what it raised
     longest_eval: float = 0.0
@@ -50,10 +50,10 @@ class History(Struct):
             verdicts += contained(rule, rows, context, self.failures)
         for verdict in sorted(verdicts, key=attrgetter("index")):
             step = rows[verdict.index].step
-            self.book.apply(verdict.cause, verdict.fault, step, verdict.sound_from)
-        if rise := self.book.open_for(RISE):
+            self.row_incidents.apply(verdict.key, verdict.fault, step, verdict.sound_from)
+        if rise := self.row_incidents.open_for(RISE):
             rise.sound_from = self.rules.loss.sound_from()
-        self.curves.extend(rows, context.plotted, self.book.incidents)
+        self.curves.extend(rows, context.plotted, self.row_incidents.incidents)
         self._time(rows)
 
     def _time(self, rows: Sequence[Row]) -> None:
@@ -63,8 +63,8 @@ class History(Struct):
 
     def doubted_after(self) -> int | None:
         """The last good step, if the newest rows may be the start of a fault."""
-        pulse = self.rules.non_finite.pulse
-        steps = (pulse.good_step if pulse.in_doubt else None, self.rules.loss.doubted_after())
+        detector = self.rules.non_finite.detector
+        steps = (detector.good_step if detector.in_doubt else None, self.rules.loss.doubted_after())
         return min((step for step in steps if step is not None), default=None)
 
     def blind(self, context: Context) -> dict[str, str]:

@@ -10,7 +10,7 @@ _LATEST_ROWS = 10
 
 
 def learn(
-    pulse: stall.Pulse,
+    timer: stall.ProgressTimer,
     before: Observation,
     found: Observation,
     saves: Sequence[Checkpoint],
@@ -19,22 +19,22 @@ def learn(
 ) -> None:
     """`saves` are consecutive. `waited` is how long this progress took, if that was watched."""
     if found.new_run or found.live_log != before.live_log:
-        pulse.gaps = []
+        timer.gaps = []
     watched = [] if waited is None else [waited]
     if found.process:  # the callback's signs of progress come far more often than its rows
-        pulse.learn(watched if found.process == before.process else [])
+        timer.learn(watched if found.process == before.process else [])
     elif found.live_log:
         latest = (found.live_rows or found.rows)[-_LATEST_ROWS:]
-        pulse.learn(_gaps([row.seconds for row in latest if row.seconds is not None]) or watched)
+        timer.learn(_gaps([row.seconds for row in latest if row.seconds is not None]) or watched)
     else:
-        pulse.learn(_gaps([save.written_at for save in saves]))
+        timer.learn(_gaps([save.written_at for save in saves]))
 
-    pulse.evaluation = 0.0 if found.process else longest_eval
-    pulse.least = stall.FLOOR
-    if not found.live_log and not pulse.gaps:
-        pulse.least = stall.UNKNOWN_RHYTHM
-    elif found.live_log and not found.process and not pulse.evaluation:
-        pulse.least = stall.UNSEEN_EVALUATION
+    timer.evaluation = 0.0 if found.process else longest_eval
+    timer.least = stall.FLOOR
+    if not found.live_log and not timer.gaps:
+        timer.least = stall.UNKNOWN_RHYTHM
+    elif found.live_log and not found.process and not timer.evaluation:
+        timer.least = stall.UNSEEN_EVALUATION
 
 
 def _gaps(times: list[float]) -> list[float]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct, field, structs
 
 from watcher.engine import rhythm
-from watcher.engine.change import Change, Reach
+from watcher.engine.change import Change, HighWaterMark
 from watcher.engine.gauges import Gauges
 from watcher.engine.history import History
 from watcher.incidents.last_good import beyond_doubt
@@ -28,11 +28,12 @@ class Run(Struct, kw_only=True):
     path: str
     name: str
     seen: Observation = field(default_factory=Observation)  # the latest, without its rows
-    reach: Reach = field(default_factory=Reach)
+    high_water: HighWaterMark = field(name="reach", default_factory=HighWaterMark)
     ledger: Ledger = field(default_factory=Ledger)
-    pulse: stall.Pulse = field(default_factory=stall.Pulse)
-    settled: bytes = b""  # the History up to the newest checkpoint
-    live: bytes = b""  # the same with the live rows on top, if there are any
+    timer: stall.ProgressTimer = field(name="pulse", default_factory=stall.ProgressTimer)
+    # The History up to the newest checkpoint, and the same with the live rows on top, if any.
+    saved_history: bytes = field(name="settled", default=b"")
+    live_history: bytes = field(name="live", default=b"")
     packed_gauges: bytes = b""
     loss_step: int = 0  # of the latest loss; a checkpoint after it is only presumed healthy
     doubted_after: int | None = None  # the rows since may be the start of a fault
@@ -65,7 +66,7 @@ class Run(Struct, kw_only=True):
         return beyond_doubt(self.seen.checkpoints, self.incidents, self.doubted_after)
 
     def history(self) -> History:
-        packed = self.live or self.settled
+        packed = self.live_history or self.saved_history
         return unpack(packed, History) if packed else History()
 
     def gauges(self) -> Gauges:
@@ -89,7 +90,7 @@ class Run(Struct, kw_only=True):
         """
         context.max_steps = found.max_steps
         before = self.seen
-        change = self.reach.follow(before, found, rejudging=rejudging, returned=returned)
+        change = self.high_water.follow(before, found, rejudging=rejudging, returned=returned)
         if change is Change.NOTHING and self.ended:  # what showed the end may be tidied away
             found = structs.replace(found, ending=before.ending)
         if rejudging:
@@ -98,8 +99,10 @@ class Run(Struct, kw_only=True):
             self._reset_gauges(_why_dropped(change, found), now)
 
         history = self._judge_rows(found, context)
-        if found.step >= self.reach.step:  # else files were deleted, which heals nothing
-            self._reconcile(history.book.incidents, found, change, now, rejudging=rejudging)
+        if found.step >= self.high_water.step:  # else files were deleted, which heals nothing
+            self._reconcile(
+                history.row_incidents.incidents, found, change, now, rejudging=rejudging
+            )
         gauges = self._follow_progress(found, change, history, context, now, as_it_happened)
         self._note_problem(found, change, now)
 
@@ -113,7 +116,7 @@ class Run(Struct, kw_only=True):
             self.finish_told = False
         self.blind = history.blind(context)
         self._see_by_gauges(gauges, context, history.clocked)
-        guessing = self.pulse.least == stall.UNKNOWN_RHYTHM and context.rules.stall.after is None
+        guessing = self.timer.least == stall.UNKNOWN_RHYTHM and context.rules.stall.after is None
         if guessing and context.rules.stall.enabled and found.checkpoints and not self.ended:
             self.blind["stall"] = stall.NO_RHYTHM
         self.report_failures(history.failures | gauges.failures, now)
@@ -129,27 +132,29 @@ class Run(Struct, kw_only=True):
         )
         self.ledger.report(fault.rule, fault if failures else None, now, self.seen.step)
 
-    def weigh(self, memory: tuple[Memory, ...], context: Context, now: float) -> None:
+    def observe_memory(self, memory: tuple[Memory, ...], context: Context, now: float) -> None:
         """Take in what the probes attribute to this run."""
         context.max_steps = self.seen.max_steps
         gauges = self.gauges()
-        gauges.weigh(Row(self.seen.step, {}, seconds=now, memory=memory), context, self.ledger, now)
+        gauges.observe_memory(
+            Row(self.seen.step, {}, seconds=now, memory=memory), context, self.ledger, now
+        )
         self.packed_gauges = pack(gauges)
         self._see_by_gauges(gauges, context, clocked=True)
 
     def _judge_rows(self, found: Observation, context: Context) -> History:
         """The result holds every incident, even if they are too many to be stored."""
         if found.rewind is Rewind.EVERYTHING or found.new_run:
-            self.settled = b""
+            self.saved_history = b""
         if found.rewind is not Rewind.NOTHING or found.rows or found.new_run:
-            self.live = b""
+            self.live_history = b""
         history = self.history()
         if found.rows:
             history.feed(found.rows, context)
-            self.settled = _packed(history)
+            self.saved_history = _packed(history)
         if found.live_rows:
             history.feed(found.live_rows, context)
-            self.live = _packed(history)
+            self.live_history = _packed(history)
         return history
 
     def _reconcile(
@@ -181,7 +186,7 @@ class Run(Struct, kw_only=True):
             if incident.end_step is not None:
                 if rejudging and entry.id >= first_new:
                     entry.done = incident.end_step <= self.seen.step
-            elif incident.cause == DEAD and (relaunched or change is Change.RESUMED):
+            elif incident.key == DEAD and (relaunched or change is Change.RESUMED):
                 entry.told.clear()  # the run is still dead, or dead again: that is news
                 entry.actions.pop("stop", None)
 
@@ -190,7 +195,7 @@ class Run(Struct, kw_only=True):
             settings = getattr(context.rules, entry.incident.fault.rule, None)
             if not entry.from_rows and isinstance(settings, RuleSettings) and not settings.enabled:
                 self.ledger.drop(entry, "the rule was turned off", self.seen.step, now)
-                if entry.incident.cause in _GAUGED:
+                if entry.incident.key in _GAUGED:
                     self._reset_gauges("the rules were changed", now)
 
     def _reset_gauges(self, why: str, now: float) -> None:
@@ -207,7 +212,7 @@ class Run(Struct, kw_only=True):
         now: float,
         as_it_happened: bool,
     ) -> Gauges:
-        pulse, before, moved = self.pulse, self.seen, change is not Change.NOTHING
+        timer, before, moved = self.timer, self.seen, change is not Change.NOTHING
         after = self.last_save.step if self.last_save else -1
         saves = [each for each in found.checkpoints if not each.kept and each.step > after]
         gauges = self.gauges()
@@ -219,17 +224,17 @@ class Run(Struct, kw_only=True):
 
         # The time for which a run lay dormant is no part of its rhythm.
         earlier = [self.last_save] if self.last_save and not self.dormant else []
-        waited = now - pulse.progress_at if moved and as_it_happened and not self.dormant else None
-        rhythm.learn(pulse, before, found, earlier + saves, waited, history.longest_eval)
+        waited = now - timer.progress_at if moved and as_it_happened and not self.dormant else None
+        rhythm.learn(timer, before, found, earlier + saves, waited, history.longest_eval)
         self.last_save = saves[-1] if saves else self.last_save
 
         def when(file_time: float) -> float:
             return now if as_it_happened else min(now, file_time or now)
 
-        if moved or not pulse.progress_at:
-            pulse.progress_at = when(found.progress_at or _last_write(found))
+        if moved or not timer.progress_at:
+            timer.progress_at = when(found.progress_at or _last_write(found))
         if _last_write(found) > _last_write(before):
-            pulse.activity_at = when(_last_write(found))
+            timer.activity_at = when(_last_write(found))
         return gauges
 
     def _note_problem(self, found: Observation, change: Change, now: float) -> None:
@@ -248,9 +253,9 @@ class Run(Struct, kw_only=True):
 
 
 def _packed(history: History) -> bytes:
-    book = structs.replace(history.book)
-    book.prune(REMEMBERED)
-    return pack(structs.replace(history, book=book))
+    row_incidents = structs.replace(history.row_incidents)
+    row_incidents.prune(REMEMBERED)
+    return pack(structs.replace(history, row_incidents=row_incidents))
 
 
 def _last_write(found: Observation) -> float:

@@ -51,7 +51,9 @@ class View:
         self.run = run
         history = run.history()
         self.curves: dict[str, Curve] = {**run.gauges().curves.named, **history.curves.named}
-        self._traces = {(each.cause, each.step): each.trace for each in history.book.incidents}
+        self._traces = {
+            (each.key, each.step): each.trace for each in history.row_incidents.incidents
+        }
 
     def status(self) -> RunStatus:
         run, seen = self.run, self.run.seen
@@ -70,7 +72,7 @@ class View:
             seconds_left=steps_left / rate if rate and steps_left > 0 else None,
             loss=losses[-1] if losses else None,
             recent_loss=losses,
-            alive_at=run.pulse.alive_at or None,
+            alive_at=run.timer.alive_at or None,
             incidents=[run_record(run, entry) for entry in run.ledger.open_entries()],
             blind=run.blind,
         )
@@ -113,7 +115,7 @@ class View:
 
     def close_up(self, incident: Incident) -> Chart | None:
         metric = incident.fault.metric or ""
-        points = self._traces.get((incident.cause, incident.step))
+        points = self._traces.get((incident.key, incident.step))
         if not points:
             metric = self._chart_of(incident)
             curve = self.curves.get(metric)
@@ -165,5 +167,5 @@ class View:
         if run.abandoned:
             return "abandoned"
         if run.stalled:
-            return "died" if run.stalled.incident.cause == DIED else "stalled"
+            return "died" if run.stalled.incident.key == DIED else "stalled"
         return "interrupted" if run.seen.ending else "running"

@@ -43,16 +43,16 @@ class Ledger(Struct):
     def open_entries(self) -> list[Entry]:
         return [entry for entry in self.entries if entry.incident.is_open]
 
-    def open_for(self, cause: str) -> Entry | None:
+    def open_for(self, key: str) -> Entry | None:
         reported = (entry for entry in self.open_entries() if not entry.from_rows)
-        return next((entry for entry in reported if entry.incident.cause == cause), None)
+        return next((entry for entry in reported if entry.incident.key == key), None)
 
-    def report(self, cause: str, fault: Fault | None, now: float, step: int = 0) -> bool:
+    def report(self, key: str, fault: Fault | None, now: float, step: int = 0) -> bool:
         """Take a verdict that cannot be rebuilt from rows. Returns whether it is news."""
-        entry = self.open_for(cause)
+        entry = self.open_for(key)
         if entry is None:
             if fault:
-                self._add(Incident(cause, fault, step), now, from_rows=False)
+                self._add(Incident(key, fault, step), now, from_rows=False)
             return fault is not None
         if fault is None:
             entry.incident.end_step, entry.ended_at = step, now
@@ -73,11 +73,11 @@ class Ledger(Struct):
         Unless `exact`, an incident that overlaps a known one of the same cause is that one.
         """
         known = {
-            (entry.incident.cause, entry.incident.step): entry
+            (entry.incident.key, entry.incident.step): entry
             for entry in self.entries
             if entry.from_rows and not entry.dropped
         }
-        pairs = [(each, known.pop((each.cause, each.step), None)) for each in incidents]
+        pairs = [(each, known.pop((each.key, each.step), None)) for each in incidents]
         for incident, entry in pairs:
             if entry is None and not exact:
                 entry = _pop_overlapping(known, incident)
@@ -124,6 +124,6 @@ def _end(incident: Incident) -> float:
 
 def _pop_overlapping(known: dict[tuple[str, int], Entry], incident: Incident) -> Entry | None:
     for key, entry in known.items():
-        if entry.incident.cause == incident.cause and entry.overlaps(incident):
+        if entry.incident.key == incident.key and entry.overlaps(incident):
             return known.pop(key)
     return None

@@ -7,29 +7,29 @@ from watcher.model.incident import DEAD, Fault, Incident
 _SYMPTOMS_OF_DEATH = ("loss_spike", "loss_divergence", "eval_regression")
 
 
-class Book(Struct):
+class RowIncidents(Struct):
     incidents: list[Incident] = []  # in the order they opened
     held: dict[str, Fault] = {}  # by cause: what would be open if the run were not dead
 
-    def open_for(self, cause: str) -> Incident | None:
-        latest = next((each for each in reversed(self.incidents) if each.cause == cause), None)
+    def open_for(self, key: str) -> Incident | None:
+        latest = next((each for each in reversed(self.incidents) if each.key == key), None)
         return latest if latest and latest.is_open else None
 
     def apply(
-        self, cause: str, fault: Fault | None, step: int, sound_from: int | None = None
+        self, key: str, fault: Fault | None, step: int, sound_from: int | None = None
     ) -> None:
-        incident = self.open_for(cause)
+        incident = self.open_for(key)
         if fault is None:
-            self.held.pop(cause, None)
+            self.held.pop(key, None)
             if incident:
                 incident.end_step, incident.sound_from = step, sound_from
                 self._release_held(step)
         elif incident:
             incident.fault = worse(incident.fault, fault)
         elif fault.rule in _SYMPTOMS_OF_DEATH and self.open_for(DEAD):
-            self.held[cause] = fault
+            self.held[key] = fault
         else:
-            self.incidents.append(Incident(cause, fault, step))
+            self.incidents.append(Incident(key, fault, step))
 
     def prune(self, keep: int) -> None:
         older, latest = self.incidents[:-keep], self.incidents[-keep:]
@@ -37,8 +37,8 @@ class Book(Struct):
 
     def _release_held(self, step: int) -> None:
         held, self.held = self.held, {}
-        for cause, fault in held.items():
-            self.apply(cause, fault, step)
+        for key, fault in held.items():
+            self.apply(key, fault, step)
 
 
 def worse(earlier: Fault, later: Fault) -> Fault:

@@ -132,19 +132,19 @@ def _unexplained(entry: Entry, ledger: Ledger, audience: Audience) -> list[Recip
     return [r for r in audience.wanting(fault.rule, fault.severity) if r.name not in informed]
 
 
-def _explains(cause: Entry, effect: Entry) -> bool:
-    known, new = cause.incident.cause, effect.incident.cause
-    if cause.dropped or cause.incident.fault.severity < effect.incident.fault.severity:
+def _explains(key: Entry, effect: Entry) -> bool:
+    known, new = key.incident.key, effect.incident.key
+    if key.dropped or key.incident.fault.severity < effect.incident.fault.severity:
         return False
-    if effect.incident.is_open and not cause.incident.is_open:
+    if effect.incident.is_open and not key.incident.is_open:
         return False
     if known == new:  # the log and a probe both saw it
-        return cause.from_rows != effect.from_rows and cause.incident.is_open and not effect.told
-    return new in _EXPLAINS.get(known, ()) and cause.overlaps(effect.incident)
+        return key.from_rows != effect.from_rows and key.incident.is_open and not effect.told
+    return new in _EXPLAINS.get(known, ()) and key.overlaps(effect.incident)
 
 
 def _precedence(entry: Entry) -> int:
-    return [*_EXPLAINS, entry.incident.cause].index(entry.incident.cause)
+    return [*_EXPLAINS, entry.incident.key].index(entry.incident.key)
 
 
 def _fold_passed(notices: list[Notice]) -> list[Notice]:

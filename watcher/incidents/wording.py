@@ -141,7 +141,7 @@ def _title(notice: Notice, subject: Subject, rule: str) -> str:
     what = f"{subject.name}: {rule}"
     if notice.kind is Kind.RESOLVED:
         return f"[resolved] {what}"
-    if incident.cause == DIED:
+    if incident.key == DIED:
         what += ", process died"
     if subject.step is not None:
         what += f" {'since' if notice.kind is Kind.ESCALATED else 'at'} step {incident.step}"

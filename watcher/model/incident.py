@@ -3,7 +3,7 @@
 from enum import Enum
 from functools import total_ordering
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from watcher.model.curve import Point
 
@@ -19,9 +19,9 @@ RULE_NAMES = (
     "unreadable",
     "finished",
 )
-# Causes that are more than a rule's name.
+# Incident keys that are more than a rule's name.
 DEAD = "non_finite"  # the weights are lost
-SIDE_CAUSE = "non_finite_aside"  # a NaN beside healthy training, which must mute no other rule
+SIDE_NAN = "non_finite_aside"  # a NaN beside healthy training, which must mute no other rule
 RISE = "loss"  # `loss_spike` and `loss_divergence`
 DIED = "died"  # a `stall` whose process is known to be gone
 # What watcher reports about itself. These have no settings, but can be silenced.
@@ -57,20 +57,20 @@ class Fault(Struct, frozen=True, kw_only=True):
 
 
 class Verdict(Struct, frozen=True):
-    """A change of mind about one cause. Unknown is the absence of a verdict.
+    """A change of mind about one incident key. Unknown is the absence of a verdict.
 
-    A fault opens an incident, or updates the one that is open for the same cause; the incident
+    A fault opens an incident, or updates the one that is open for the same key; the incident
     keeps its first step and its highest severity. `None` means fine again, and resolves it.
     """
 
     index: int  # of the row, within the batch being judged
-    cause: str  # `loss_spike` and `loss_divergence` share one, so the second is an escalation
+    key: str  # `loss_spike` and `loss_divergence` share one, so the second is an escalation
     fault: Fault | None
     sound_from: int | None = None  # with `None`: the trouble was over by this earlier step
 
 
 class Incident(Struct):
-    cause: str
+    key: str = field(name="cause")
     fault: Fault
     step: int
     end_step: int | None = None

@@ -5,12 +5,12 @@ from math import inf, isfinite
 
 from msgspec import field
 
-from watcher.model.incident import DEAD, SIDE_CAUSE, Fault, Severity, Verdict
+from watcher.model.incident import DEAD, SIDE_NAN, Fault, Severity, Verdict
 from watcher.model.rows import Row
 from watcher.model.text import number
 from watcher.rules.base import Context, Rule
+from watcher.rules.dead_loss import CONFIRMING_ROWS, DeadLossDetector, death
 from watcher.rules.loss_kind import NO_LOSS
-from watcher.rules.loss_pulse import CONFIRMING_ROWS, Pulse, death
 
 NAME = "non_finite"
 MAX_LOSSES = 32
@@ -20,7 +20,7 @@ _SIDE_ADVICE = "Look for examples whose labels are all masked or cut off, and fo
 
 
 class NonFinite(Rule):
-    pulse: Pulse = field(default_factory=Pulse)
+    detector: DeadLossDetector = field(default_factory=DeadLossDetector)
     dead: bool = False
     rows_to_recover: int = 0
     patience: int = CONFIRMING_ROWS
@@ -34,7 +34,7 @@ class NonFinite(Rule):
     def judge(self, rows: Sequence[Row], context: Context) -> Iterator[Verdict]:
         if not context.rules.non_finite.enabled:
             return
-        pulse = self.pulse
+        detector = self.detector
         ordinary = self._ordinary_above()
         for index, row in enumerate(rows):
             loss = row.loss
@@ -44,25 +44,25 @@ class NonFinite(Rule):
                 and row.evals is None
                 and isfinite(sum(row.values.values(), row.grad_norm or 0.0))
             ):
-                pulse.earlier_step = pulse.sound_step
-                pulse.sound_step = pulse.nonzero_step = row.step
-                pulse.has_gradient = row.grad_norm is not None
+                detector.earlier_step = detector.sound_step
+                detector.sound_step = detector.nonzero_step = row.step
+                detector.has_gradient = row.grad_norm is not None
             else:
                 yield from self._examine(index, row)
                 ordinary = self._ordinary_above()
 
     def blind(self, context: Context) -> dict[str, str]:
-        seen = self.pulse.converged_below or self.finite_evals or self.side_open
+        seen = self.detector.converged_below or self.finite_evals or self.side_open
         return {NAME: NO_LOSS} if context.rules.non_finite.enabled and not seen else {}
 
     def _ordinary_above(self) -> float:
-        return inf if self.dead or self.side_losses else self.pulse.ordinary_above()
+        return inf if self.dead or self.side_losses else self.detector.ordinary_above()
 
     def _examine(self, index: int, row: Row) -> Iterator[Verdict]:
         fault, sound = None, False
         if row.loss is not None:
-            fault = self.pulse.take(row, row.loss)
-            sound = not fault and self.pulse.sound_step == row.step
+            fault = self.detector.take(row, row.loss)
+            sound = not fault and self.detector.sound_step == row.step
             if fault:
                 self.rows_to_recover = self.patience
             elif sound and self.rows_to_recover:
@@ -91,12 +91,12 @@ class NonFinite(Rule):
                     self.finite_evals[name] = step
                 if name in self.dead_evals:
                     self.dead_evals.remove(name)
-            elif name in self.finite_evals or (self.pulse.in_doubt and not self.side_open):
+            elif name in self.finite_evals or (self.detector.in_doubt and not self.side_open):
                 if name not in self.dead_evals and len(self.dead_evals) < MAX_LOSSES:
                     self.dead_evals.append(name)
                 good_step = self.finite_evals.get(name, 0)
-                if self.pulse.in_doubt:
-                    good_step = max(good_step, self.pulse.good_step)
+                if self.detector.in_doubt:
+                    good_step = max(good_step, self.detector.good_step)
                 fault = fault or death(f"{name} is {number(value)}.", value, good_step, name)
         return fault
 
@@ -118,12 +118,12 @@ class NonFinite(Rule):
         if self.side_open and not known:
             self.side_open = False
             self.side_patience = min(self.side_patience * RELAPSE, MAX_PATIENCE)
-            yield Verdict(index, SIDE_CAUSE, None)
+            yield Verdict(index, SIDE_NAN, None)
         elif not self.side_open:
             for name, count in known.items():
                 if count >= self.side_patience and name in row.values:
                     self.side_open = True
-                    yield Verdict(index, SIDE_CAUSE, _side_fault(name, row.values[name]))
+                    yield Verdict(index, SIDE_NAN, _side_fault(name, row.values[name]))
                     break
 
 

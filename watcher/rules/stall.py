@@ -23,7 +23,7 @@ _GAPS_KEPT = 9
 _COPIED = 1.0  # checkpoints closer together than this were copied, not trained
 
 
-class Pulse(Struct):
+class ProgressTimer(Struct):
     """When a run last moved, by the daemon's clock, and how often it usually does."""
 
     progress_at: float = 0.0
@@ -55,9 +55,9 @@ class Pulse(Struct):
         return now - alive_at - self.limit(settings)
 
 
-def stalled(pulse: Pulse, now: float, *, interrupted: bool, alive: bool | None) -> Fault:
-    silence = now - pulse.progress_at
-    usual = pulse.usual_gap or None
+def stalled(timer: ProgressTimer, now: float, *, interrupted: bool, alive: bool | None) -> Fault:
+    silence = now - timer.progress_at
+    usual = timer.usual_gap or None
     message = f"No progress for {duration(silence)}"
     message += f"; there is usually some every {duration(usual)}." if usual else "."
     if interrupted:

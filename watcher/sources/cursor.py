@@ -2,9 +2,9 @@
 
 from msgspec import Struct
 
-from watcher.sources.live_log import Tail
-from watcher.sources.saves import Known, Save
-from watcher.sources.snapshot import Stamp
+from watcher.sources.folders.snapshot import Stamp
+from watcher.sources.logs.live_log import LogCursor
+from watcher.sources.trainer.saves import Known, Save
 
 
 class Following(Struct):
@@ -12,8 +12,8 @@ class Following(Struct):
 
     name: str
     stamp: Stamp
-    tail: Tail
-    settled: Tail  # lines before this were given as `rows`; those after it as `live_rows`
+    tail: LogCursor
+    merged_until: LogCursor  # lines before this were given as `rows`; those after it as `live_rows`
     has_live_rows: bool = False
     awaited: list[str] = []
     agreeing_launch: int = 0

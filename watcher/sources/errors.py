@@ -9,6 +9,6 @@ class BadFile(Exception):
     """A file's content cannot be used. The message is the cause alone."""
 
 
-def cause(error: Exception) -> str:
+def reason_of(error: Exception) -> str:
     text = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
     return text[:1].lower() + text[1:]

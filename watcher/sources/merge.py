@@ -9,9 +9,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from watcher.model.rows import Row
-from watcher.sources.live_log import Record, Tail
-from watcher.sources.saves import CLOSE_SECONDS, Save, same_loss
+from watcher.sources.logs.live_log import LogCursor, Record
 from watcher.sources.steps import is_summary
+from watcher.sources.trainer.saves import CLOSE_SECONDS, Save, same_loss
 
 # A log that agrees with a checkpoint and runs ahead of it, yet is this much older, is from an
 # earlier run with the same seed.
@@ -21,7 +21,7 @@ _RERUN_SECONDS = 600.0
 class Merged(Struct):
     rows: list[Row]
     live_rows: list[Row]
-    settled: Tail | None  # after the last line that `rows` accounts for
+    merged_until: LogCursor | None  # after the last line that `rows` accounts for
     awaited: list[str]  # kinds of row at the checkpoint's step that the log has yet to show
     agreeing: set[int]  # launches whose losses the checkpoint confirms
     conflicting: set[int]  # and those that it contradicts
@@ -56,7 +56,7 @@ def merge(saved: Sequence[Row], records: Sequence[Record], step: int) -> Merged:
     rows: list[Row] = []
     done = 0
 
-    def settle(before_step: int, through: int) -> None:
+    def take_log_rows(before_step: int, through: int) -> None:
         nonlocal done
         while done < len(records) and (done <= through or records[done].row.step < before_step):
             if done not in matched:
@@ -65,7 +65,7 @@ def merge(saved: Sequence[Row], records: Sequence[Record], step: int) -> Merged:
 
     awaited = []
     for row, twin in zip(saved, twins, strict=True):
-        settle(row.step, twin)
+        take_log_rows(row.step, twin)
         if twin >= 0:
             rows.append(_joined(row, records[twin].row))
             continue
@@ -73,14 +73,14 @@ def merge(saved: Sequence[Row], records: Sequence[Record], step: int) -> Merged:
         rows.append(replace(row, seconds=None) if row.step in timed else row)
         if row.step == step:
             awaited.append(kind(row))
-    settle(step, -1)
+    take_log_rows(step, -1)
     live_rows = [record.row for record in records[done:]]
-    settled = records[done - 1].after if done else None
-    return Merged(rows, live_rows, settled, sorted(set(awaited)), agreeing, conflicting)
+    merged_until = records[done - 1].after if done else None
+    return Merged(rows, live_rows, merged_until, sorted(set(awaited)), agreeing, conflicting)
 
 
 def outdated(
-    save: Save, tail: Tail, logged_at: float, *, agrees: bool, conflicts: bool
+    save: Save, tail: LogCursor, logged_at: float, *, agrees: bool, conflicts: bool
 ) -> Outdated | None:
     """Which of the two, if either, the other has left behind. The flags are of the last launch."""
     log_is_newer = logged_at > save.written_at or (logged_at == save.written_at and tail.launch > 1)

@@ -8,12 +8,12 @@ from watcher.model.observation import CALLBACK_LOG, Observation, Rewind
 from watcher.model.rows import Row
 from watcher.model.text import printable
 from watcher.sources.cursor import Cursor, Following
-from watcher.sources.errors import BadFile, cause
-from watcher.sources.live_log import Rewritten, Scan, Tail
+from watcher.sources.describe_run import describe
+from watcher.sources.errors import BadFile, reason_of
+from watcher.sources.folders.snapshot import File, RunFiles
+from watcher.sources.logs.live_log import LogCursor, Rewritten, Scan
 from watcher.sources.merge import Merged, Outdated, kind, merge, outdated
-from watcher.sources.saves import Loaded, Save, Saves, key_of, same_loss
-from watcher.sources.snapshot import File, RunFiles
-from watcher.sources.standing import describe
+from watcher.sources.trainer.saves import Loaded, Save, Saves, key_of, same_loss
 
 __all__ = ["Cursor", "read_run"]
 
@@ -61,7 +61,7 @@ class _Reading:
 
     def start_over(self) -> Observation:
         cursor, files = self.cursor, self.files
-        scan = self._scan(Tail())
+        scan = self._scan(LogCursor())
         candidates = [file for file in files.states if files.as_of in (None, file.path)]
         loaded, merged, verdict = None, None, None
         while loaded := self.saves.newest(candidates, candidates):
@@ -75,11 +75,11 @@ class _Reading:
         seen = Observation(rewind=Rewind.EVERYTHING, rows=loaded.rows if loaded else [])
         cursor.save, cursor.log = loaded.save if loaded else None, None
         if scan and self.log:
-            cursor.log = Following(_name(self.log), self.log.stamp, scan.tail, Tail())
+            cursor.log = Following(_name(self.log), self.log.stamp, scan.tail, LogCursor())
             if loaded and verdict is Outdated.LOG:
                 cursor.log.dismissed = True
             else:
-                _settle(
+                _adopt(
                     cursor.log, merged if loaded and merged else merge([], scan.records, 0), seen
                 )
         self._recognise(seen)
@@ -106,7 +106,7 @@ class _Reading:
         following, before, log = self.cursor.log, self.cursor.save, self.log
         seen = Observation(rows=rows or [])
         if following is None:
-            return None if self._scan(Tail()) else seen
+            return None if self._scan(LogCursor()) else seen
         if log is None or _name(log) != following.name:
             return None
         if following.dismissed:
@@ -125,7 +125,7 @@ class _Reading:
         if rows is None and not restarted:
             following.has_live_rows = following.has_live_rows or bool(seen.live_rows)
             return seen
-        scan = self._scan(following.settled, following.tail.offset)
+        scan = self._scan(following.merged_until, following.tail.offset)
         if scan is None:
             return None
         merged = merge(seen.rows, scan.records, save.step if save else 0)
@@ -136,17 +136,17 @@ class _Reading:
         if save and before and save.step == before.step:
             merged.awaited = sorted({*merged.awaited, *following.awaited})
         seen.rewind = Rewind.LIVE_ROWS if following.has_live_rows else Rewind.NOTHING
-        _settle(following, merged, seen)
+        _adopt(following, merged, seen)
         return seen
 
-    def _scan(self, tail: Tail, until: int | None = None) -> Scan | None:
+    def _scan(self, tail: LogCursor, until: int | None = None) -> Scan | None:
         if self.log is None:
             return None
         try:
             return Scan(self.log.path, tail, until=until, any_rows=bool(self.files.as_of))
         except (BadFile, OSError) as error:
             if os.path.lexists(self.log.path):
-                self.log_fault = cause(error)
+                self.log_fault = reason_of(error)
         return None
 
     def _recognise(self, seen: Observation) -> None:
@@ -193,14 +193,16 @@ def _changes_the_past(scan: Scan, save: Save | None, following: Following) -> bo
     )
 
 
-def _outdated(save: Save, tail: Tail, log: File, merged: Merged, agreed: int) -> Outdated | None:
+def _outdated(
+    save: Save, tail: LogCursor, log: File, merged: Merged, agreed: int
+) -> Outdated | None:
     agrees = tail.launch in (*merged.agreeing, agreed)
     conflicts = tail.launch in merged.conflicting
     return outdated(save, tail, log.written_at, agrees=agrees, conflicts=conflicts)
 
 
-def _settle(following: Following, merged: Merged, seen: Observation) -> None:
+def _adopt(following: Following, merged: Merged, seen: Observation) -> None:
     seen.rows, seen.live_rows = merged.rows, merged.live_rows
-    following.settled = merged.settled or following.settled
+    following.merged_until = merged.merged_until or following.merged_until
     following.has_live_rows, following.awaited = bool(merged.live_rows), merged.awaited
     following.agreeing_launch = max([following.agreeing_launch, *merged.agreeing])

@@ -18,7 +18,7 @@ class RunRecord(Struct, kw_only=True):
     missing_since: float | None = None
 
 
-class Concern(Struct):
+class HostSubject(Struct):
     """Something other than a run that can have incidents: a root, a filesystem, the host."""
 
     path: str
@@ -27,12 +27,12 @@ class Concern(Struct):
     ledger: Ledger = field(default_factory=Ledger)
 
 
-class Memo(Struct, kw_only=True):
+class DaemonState(Struct, kw_only=True):
     """What the daemon remembers besides its runs."""
 
     watching_since: dict[str, float] = {}  # by watched path
     roots: dict[str, dict[str, int]] = {}  # by watched path: each root seen, and its device
-    concerns: dict[str, Concern] = {}
+    host_subjects: dict[str, HostSubject] = field(name="concerns", default_factory=dict)
 
 
 class HealthReport(Struct):
@@ -46,5 +46,5 @@ class Changes(Struct, kw_only=True):
     forgotten: list[str] = []
     incidents: dict[str, IncidentRecord] = {}  # by a key that is the same at each update
     messages: list[tuple[str, Message]] = []  # with their destination
-    memo: Memo | None = None
+    daemon_state: DaemonState | None = None
     health: HealthReport | None = None

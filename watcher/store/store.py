@@ -23,7 +23,7 @@ from watcher.model.text import printable
 from watcher.store import lock
 from watcher.store.database import Database, Rows, Statement
 from watcher.store.errors import StateError
-from watcher.store.records import Changes, HealthReport, Memo, RunRecord
+from watcher.store.records import Changes, DaemonState, HealthReport, RunRecord
 
 T = TypeVar("T")
 
@@ -69,8 +69,8 @@ class Store:
     def records(self) -> list[RunRecord]:
         return _readable(self.database.query("SELECT record FROM runs"), RunRecord)
 
-    def memo(self) -> Memo:
-        return self._meta("memo", Memo) or Memo()
+    def daemon_state(self) -> DaemonState:
+        return self._meta("memo", DaemonState) or DaemonState()
 
     def commit(self, changes: Changes) -> None:
         """Cursors, incidents and mail go in together, so a crash loses or repeats none of them."""
@@ -214,6 +214,6 @@ def _statements(changes: Changes) -> Iterator[Statement]:
         yield upsert, [os.fsencode(key), pack(incident)]
     for destination, message in changes.messages:
         yield "INSERT INTO outbox VALUES (NULL, ?, ?, ?)", [destination, time.time(), pack(message)]
-    for key, value in (("memo", changes.memo), ("health", changes.health)):
+    for key, value in (("memo", changes.daemon_state), ("health", changes.health)):
         if value is not None:
             yield "REPLACE INTO meta VALUES (?, ?)", [key, pack(value)]

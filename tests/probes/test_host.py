@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from tests.support.waiting import wait_for
 from watcher.model.observation import Checkpoint, Process
 from watcher.model.rows import GIB, Memory
-from watcher.sources.probes import Probes, Readings, disk_usage
+from watcher.probes.host import Probes, Readings, disk_usage
 
 HOST = socket.gethostname()
 BOOTED_AT = 1_700_000_000

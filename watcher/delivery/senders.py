@@ -19,32 +19,32 @@ _BATCH = 500
 log = structlog.get_logger()
 
 
-class Couriers:
+class Senders:
     def __init__(self, destinations: Sequence[Destination], outbox: Outbox, firing: Firing) -> None:
-        self._couriers = [_Courier(destination, outbox, firing) for destination in destinations]
+        self._senders = [_Sender(destination, outbox, firing) for destination in destinations]
 
     def start(self) -> None:
-        for courier in self._couriers:
-            courier.start()
+        for sender in self._senders:
+            sender.start()
 
     def wake(self) -> None:
         """There is new mail. Never blocks."""
-        for courier in self._couriers:
-            courier.woken.set()
+        for sender in self._senders:
+            sender.woken.set()
 
     def stop(self, timeout: float) -> None:
         """Start no new attempt, and wait this long for those in flight. The rest stays queued."""
         deadline = time.monotonic() + timeout
-        for courier in self._couriers:
-            courier.stopping.set()
-            courier.woken.set()
-        for courier in self._couriers:
-            if courier.is_alive():
-                courier.join(max(0.0, deadline - time.monotonic()))
+        for sender in self._senders:
+            sender.stopping.set()
+            sender.woken.set()
+        for sender in self._senders:
+            if sender.is_alive():
+                sender.join(max(0.0, deadline - time.monotonic()))
 
 
 class _Lane:
-    """What outlives a reload, so that a new courier does not repeat the old one's last message."""
+    """What outlives a reload, so that a new sender does not repeat the old one's last message."""
 
     def __init__(self) -> None:
         self.turn = threading.Lock()
@@ -54,9 +54,9 @@ class _Lane:
 _lanes: dict[str, _Lane] = {}
 
 
-class _Courier(threading.Thread):
+class _Sender(threading.Thread):
     def __init__(self, destination: Destination, outbox: Outbox, firing: Firing) -> None:
-        super().__init__(name=f"courier {destination.name}", daemon=True)
+        super().__init__(name=f"sender {destination.name}", daemon=True)
         self.woken = threading.Event()
         self.stopping = threading.Event()
         self._destination = destination

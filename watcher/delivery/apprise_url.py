@@ -18,7 +18,7 @@ from apprise.plugins import N_MGR, url_to_dict
 from apprise.plugins.slack import CHANNEL_RE
 
 from watcher.delivery.failure import DeliveryError, from_exception, from_status, mute_library_logs
-from watcher.delivery.layout import PICTURE_NAME, Letter, Room
+from watcher.delivery.layout import PICTURE_NAME, RenderedMessage, Room
 
 _SLACK_TEXT_BYTES = 7500  # well below Apprise's limit, lest Slack cut the end off a digest
 _READ_TIMEOUT = 15.0  # Apprise's 4 s would repeat each message to a server that is merely slow
@@ -82,7 +82,7 @@ class Receipts:
         plugin.recall = lambda key, default=None, *_, **__: self.notes.get(key, default)
 
 
-class Service:
+class AppriseUrl:
     """Cheap to make, and made afresh for each attempt. Raises DeliveryError for a bad URL."""
 
     def __init__(self, url: str, receipts: Receipts | None = None) -> None:
@@ -106,7 +106,7 @@ class Service:
         body = min(plugin.body_maxlen, _SLACK_TEXT_BYTES) if self._is_slack else plugin.body_maxlen
         return Room(title=plugin.title_maxlen, body=body, lines=plugin.body_max_line_count)
 
-    def send(self, letter: Letter) -> None:
+    def send(self, letter: RenderedMessage) -> None:
         title, body = letter.title, letter.html or letter.text
         if type(self._plugin).__name__ in _PINGS_FROM_PLAIN_TEXT:
             title, body = _without_mentions(title), _without_mentions(body)
@@ -169,7 +169,7 @@ class Service:
 def url_problem(url: str) -> str | None:
     """Why Apprise cannot use this URL, in words that quote none of it."""
     try:
-        Service(url)
+        AppriseUrl(url)
     except DeliveryError as error:
         return str(error)
     return None

@@ -31,7 +31,7 @@ class Rewritten(Exception):
     """The log no longer starts with what was read from it."""
 
 
-class Tail(Struct, gc=False):
+class LogCursor(Struct, gc=False):
     """All that the lines up to an offset say, apart from their rows."""
 
     offset: int = 0
@@ -61,13 +61,15 @@ class Tail(Struct, gc=False):
 
 class Record(Struct, gc=False):
     row: Row
-    after: Tail
+    after: LogCursor
 
 
 class Scan:
     """Reads on from a tail. Raises Rewritten, BadFile or OSError."""
 
-    def __init__(self, path: str, tail: Tail, *, until: int | None = None, any_rows: bool = False):
+    def __init__(
+        self, path: str, tail: LogCursor, *, until: int | None = None, any_rows: bool = False
+    ):
         self.tail = tail = replace(tail)
         self.records: list[Record] = []  # without those that a later launch did again
         self.cut: int | None = None  # rows past this step, read earlier, no longer hold

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Protocol
 
-from watcher.delivery.couriers import Couriers
+from watcher.delivery.senders import Senders
 from watcher.model.message import Message
 from watcher.settings import Http, Settings
 from watcher.store.store import Store
@@ -19,12 +19,12 @@ class _Stoppable(Protocol):
     def stop(self) -> None: ...
 
 
-class Services:
+class Outputs:
     def __init__(self, store: Store, firing: Callable[[str], list[Message]]) -> None:
         self._store = store
         self._firing = firing
         self._settings = Settings(watch=(), state_dir="")
-        self._couriers = Couriers((), store, firing)
+        self._senders = Senders((), store, firing)
         self._pinger: _Stoppable | None = None
         self._server: _Stoppable | None = None
 
@@ -36,9 +36,9 @@ class Services:
             except ListenError:
                 self._serve(self._settings.http)
                 raise
-        self._couriers.stop(0)
-        self._couriers = Couriers(settings.destinations, self._store, self._firing)
-        self._couriers.start()
+        self._senders.stop(0)
+        self._senders = Senders(settings.destinations, self._store, self._firing)
+        self._senders.start()
         if self._pinger:
             self._pinger.stop()
             self._pinger = None
@@ -49,13 +49,13 @@ class Services:
             pinger.start()
         self._settings = settings
 
-    def new_mail(self) -> None:
-        self._couriers.wake()
+    def new_messages(self) -> None:
+        self._senders.wake()
 
     def stop(self) -> None:
         for service in filter(None, (self._pinger, self._server)):
             service.stop()
-        self._couriers.stop(_LAST_MESSAGES)
+        self._senders.stop(_LAST_MESSAGES)
 
     def _healthy(self) -> bool:
         health = self._store.health()

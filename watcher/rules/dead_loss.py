@@ -28,7 +28,7 @@ _ZERO_ADVICE = (
 )
 
 
-class Pulse(Struct):
+class DeadLossDetector(Struct):
     converged_below: float = 0.0  # set by the first loss
     rounding: float = 0.0  # likewise
     policy: bool = False  # zero is an ordinary loss for this run

@@ -8,8 +8,8 @@ from typing import Any
 from watcher.model.observation import Ending
 from watcher.sources.errors import BadFile
 from watcher.sources.files import parse_object, read_bytes
-from watcher.sources.listing import RESULTS
-from watcher.sources.snapshot import RunFiles
+from watcher.sources.folders.listing import RESULTS
+from watcher.sources.folders.snapshot import RunFiles
 from watcher.sources.values import number
 
 _SMALL_FILE = 1 << 20

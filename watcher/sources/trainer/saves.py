@@ -12,12 +12,12 @@ from msgspec.structs import replace
 from watcher.model.observation import STATE_FILE, Checkpoint, Ending
 from watcher.model.rows import Row
 from watcher.sources.dialects import LAST_STEPS, Translator, step_of
-from watcher.sources.endings import ending_of_state
-from watcher.sources.errors import BadFile, cause
-from watcher.sources.kept import kept_checkpoints
-from watcher.sources.snapshot import UNNUMBERED, File, RunFiles, stamp_of
-from watcher.sources.state_file import Fingerprint, StateFile, open_state
+from watcher.sources.errors import BadFile, reason_of
+from watcher.sources.folders.snapshot import UNNUMBERED, File, RunFiles, stamp_of
 from watcher.sources.steps import Cadence, Trail
+from watcher.sources.trainer.endings import ending_of_state
+from watcher.sources.trainer.kept import kept_checkpoints
+from watcher.sources.trainer.state_file import Fingerprint, StateFile, open_state
 from watcher.sources.values import number, numbers_of, whole
 
 # Files written closer together than this may have been copied, in any order. No relaunch is as
@@ -105,7 +105,7 @@ class Saves:
                 try:
                     return _load(best, state, earlier)
                 except BadFile as error:
-                    self.known[key_of(best)] = Known(key_of(best), fault=cause(error))
+                    self.known[key_of(best)] = Known(key_of(best), fault=reason_of(error))
         return None
 
     def forget_verdicts(self) -> None:
@@ -134,7 +134,7 @@ class Saves:
                 try:
                     self.known[key] = _verdict(file, other, last_step, present(), losses)
                 except BadFile as error:
-                    self.known[key] = Known(key, fault=cause(error))
+                    self.known[key] = Known(key, fault=reason_of(error))
         self.known = {key: self.known[key] for key in map(key_of, files) if key in self.known}
 
     def checkpoints(self) -> list[Checkpoint]:
@@ -167,11 +167,11 @@ class Saves:
                 _raise_if_unlistable(file.path)
             return open_state(file.path)
         except BadFile as error:
-            self.known[key] = Known(key, fault=cause(error))
+            self.known[key] = Known(key, fault=reason_of(error))
         except OSError as error:
             rotated_away = isinstance(error, FileNotFoundError) and not os.path.lexists(file.path)
             if not rotated_away or file.path == self._files.as_of:
-                self._failures[key] = cause(error)
+                self._failures[key] = reason_of(error)
         return None
 
     def _climb(

@@ -18,7 +18,7 @@ from watcher.store.store import Store
 log = structlog.get_logger()
 
 
-class Post:
+class Dispatcher:
     def __init__(
         self, store: Store, settings: Settings, show: Callable[[Message], None] | None
     ) -> None:
@@ -29,7 +29,7 @@ class Post:
         self._show = show
         self._silences: list[Silence] | None = None
         self._shown: list[Message] = []
-        self._firing: dict[str, list[tuple[str, Message]]] = {}  # by subject; couriers read it
+        self._firing: dict[str, list[tuple[str, Message]]] = {}  # by subject; senders read it
 
     def audience(
         self, watch: Watch | None, names: Sequence[str], now: float, *, remind: bool = True
@@ -62,13 +62,13 @@ class Post:
         if LOG.name in recipients:
             self._shown.append(message)
 
-    def file(
+    def record_incidents(
         self, subject: str, ledger: Ledger, now: float, record: Callable[[Entry], IncidentRecord]
     ) -> None:
         """Put the incidents that may have changed into the history."""
         for entry in ledger.entries:
             if not entry.done or entry.ended_at == now:
-                key = f"{subject}\0{entry.id}\0{entry.incident.cause}"
+                key = f"{subject}\0{entry.id}\0{entry.incident.key}"
                 self.changes.incidents[key] = record(entry)
 
     def keep_firing(

@@ -4,10 +4,10 @@ import os
 
 from watcher.model.observation import STATE_FILE, Ending, Observation
 from watcher.sources.cursor import Cursor
-from watcher.sources.endings import after_return, hinted_ending
-from watcher.sources.live_log import CALLBACK_FORMAT, Tail
-from watcher.sources.saves import CLOSE_SECONDS, Save, Saves
-from watcher.sources.snapshot import File, RunFiles, Unfinished
+from watcher.sources.folders.snapshot import File, RunFiles, Unfinished
+from watcher.sources.logs.live_log import CALLBACK_FORMAT, LogCursor
+from watcher.sources.trainer.endings import after_return, hinted_ending
+from watcher.sources.trainer.saves import CLOSE_SECONDS, Save, Saves
 
 
 def describe(
@@ -54,7 +54,7 @@ def describe(
         seen.ending = hinted_ending(files, seen.progress_at, save.last_epoch if save else None)
 
 
-def _current_tail(cursor: Cursor) -> Tail | None:
+def _current_tail(cursor: Cursor) -> LogCursor | None:
     """The log's word, unless the run has gone on without it."""
     log, save = cursor.log, cursor.save
     if log is None or log.dismissed or not log.tail.launch or log.tail.newer_format:
@@ -64,7 +64,7 @@ def _current_tail(cursor: Cursor) -> Tail | None:
     return log.tail
 
 
-def _ending(save: Save | None, tail: Tail | None) -> Ending | None:
+def _ending(save: Save | None, tail: LogCursor | None) -> Ending | None:
     saved = save.ending if save else None
     if tail is None:
         return saved

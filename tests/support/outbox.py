@@ -3,7 +3,7 @@
 import time
 
 from tests.support.waiting import wait_for
-from watcher.delivery.couriers import Couriers
+from watcher.delivery.senders import Senders
 from watcher.model.curve import Chart, Span
 from watcher.model.incident import Severity
 from watcher.model.message import Kind, Message
@@ -40,7 +40,7 @@ def alert(name="llama", rule="non_finite", **changes):
     return Message(**fields | changes)
 
 
-class Post:
+class Delivery:
     def __init__(self, state_dir):
         self.store = Store(str(state_dir))
         self.firing = []
@@ -52,23 +52,23 @@ class Post:
             Destination(name=name, url=Secret(url), alertmanager=url.startswith("http://"))
             for name, url in urls.items()
         ]
-        couriers = Couriers(destinations, outbox or self.store, lambda _: list(self.firing))
-        self._started.append(couriers)
-        couriers.start()
-        return couriers
+        senders = Senders(destinations, outbox or self.store, lambda _: list(self.firing))
+        self._started.append(senders)
+        senders.start()
+        return senders
 
     def put(self, *messages, to="team"):
         for message in messages:
             self.store.commit(Changes(messages=[(to, message)]))
-        for couriers in self._started:
-            couriers.wake()
+        for senders in self._started:
+            senders.wake()
 
     def deliver(self, url, *messages):
         """Queue all of them first, and return when the courier is done."""
         self.put(*messages)
-        couriers = self.start(team=url)
+        senders = self.start(team=url)
         self.wait_until_empty()
-        couriers.stop(60)
+        senders.stop(60)
 
     def health(self, name="team"):
         return self.store.destinations([name])[0]
@@ -80,6 +80,6 @@ class Post:
         return wait_for(lambda: self.health(name).error)
 
     def close(self):
-        for couriers in self._started:
-            couriers.stop(2)
+        for senders in self._started:
+            senders.stop(2)
         self.store.close()

@@ -4,7 +4,7 @@ import time
 import pytest
 
 from tests.support.daemon import titles
-from tests.support.post import alert
+from tests.support.outbox import alert
 from tests.support.servers import MailServer
 from tests.support.waiting import wait_for
 from watcher.delivery import attempt

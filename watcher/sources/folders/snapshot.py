@@ -6,7 +6,7 @@ from contextlib import suppress
 from msgspec import Struct
 
 from watcher.model.observation import KEPT_FOLDER, STATE_FILE
-from watcher.sources.listing import CHECKPOINT, LOGS, RESULTS, WEIGHTS, Listing
+from watcher.sources.folders.listing import CHECKPOINT, LOGS, RESULTS, WEIGHTS, Listing
 
 INCOMPLETE_MARK = "checkpoint-is-incomplete.txt"
 UNNUMBERED = 2**62  # sorts after every numbered checkpoint

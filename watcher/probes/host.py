@@ -15,8 +15,8 @@ from watcher.model.disk import Disk
 from watcher.model.kept import list_files
 from watcher.model.observation import Checkpoint, Process
 from watcher.model.rows import Memory
-from watcher.sources.gpus import Gpu, Gpus, GpusUnavailableError
-from watcher.sources.procfs import ProcFs
+from watcher.probes.gpus import Gpu, Gpus, GpusUnavailableError
+from watcher.probes.procfs import ProcFs
 
 _PATIENCE_SECONDS = 1.0
 _SEARCH_EVERY_SECONDS = 60.0

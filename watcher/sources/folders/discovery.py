@@ -10,11 +10,11 @@ from msgspec.structs import replace
 
 from watcher.model.observation import STATE_FILE
 from watcher.model.paths import is_glob
-from watcher.sources import snapshot
-from watcher.sources.errors import BadFile, Unreadable, cause
+from watcher.sources.errors import BadFile, Unreadable, reason_of
 from watcher.sources.files import parse_object, read_text
-from watcher.sources.listing import CHECKPOINT, HUB_CHECKPOINT, SKIPPED, Listing, Listings
-from watcher.sources.snapshot import File, RunFiles, Stamp, stamp_of
+from watcher.sources.folders import snapshot
+from watcher.sources.folders.listing import CHECKPOINT, HUB_CHECKPOINT, SKIPPED, Listing, Listings
+from watcher.sources.folders.snapshot import File, RunFiles, Stamp, stamp_of
 
 __all__ = ["Finder", "RunFiles", "Sweep", "find_targets"]
 
@@ -59,7 +59,7 @@ class Finder:
             try:
                 self._listings.of(root)
             except OSError as error:
-                sweep.lost[path] = cause(error)
+                sweep.lost[path] = reason_of(error)
                 continue
             if root not in routes:
                 routes[root] = found_as
@@ -108,7 +108,7 @@ class Finder:
         try:
             matches = [path for path in Path("/").glob(pattern.lstrip("/")) if os.path.isdir(path)]
         except (OSError, ValueError) as error:
-            matches, reason = [], cause(error)
+            matches, reason = [], reason_of(error)
         if not matches:
             sweep.lost[pattern] = reason
         return sorted(str(path) for path in matches if path.name not in SKIPPED)
@@ -134,7 +134,7 @@ class Finder:
             except (FileNotFoundError, NotADirectoryError):
                 continue  # removed since its parent was listed
             except OSError as error:
-                sweep.lost[folder] = cause(error)
+                sweep.lost[folder] = reason_of(error)
                 continue
             if listing.folders or listing.links:
                 at, via = folder.rstrip("/"), found_as.rstrip("/")
@@ -198,7 +198,7 @@ def find_targets(path: str) -> list[RunFiles]:
     try:
         status = os.stat(given)
     except (OSError, ValueError) as error:
-        raise Unreadable(f"{path}: {cause(error)}") from None
+        raise Unreadable(f"{path}: {reason_of(error)}") from None
     if not os.path.isdir(given):
         if not os.path.isfile(given):
             raise Unreadable(f"{path}: not a regular file")

@@ -34,7 +34,7 @@ _STATIC = re.compile(
 _EVENTS = "events.out.tfevents"
 _MAX_SIGNS = 32
 # File times are coarse, so a folder can change again without its time moving.
-_SETTLING_SECONDS = 2.0
+_STABLE_AFTER_SECONDS = 2.0
 _SURELY_OLD_SECONDS = 3600.0
 
 
@@ -42,7 +42,7 @@ class Listing(Struct, gc=False):
     version: tuple[int, int, int]
     changed_at: float
     first_seen: float
-    settled: bool
+    stable: bool
     folders: tuple[str, ...]
     links: tuple[str, ...]  # may lead to folders, now or later
     checkpoints: tuple[str, ...]
@@ -67,7 +67,7 @@ class Listings:
         listing = self._current.get(folder) or self._earlier.get(folder)
         if listing is None or listing.version != version:
             listing = _list(folder, version, time.monotonic())
-        elif not listing.settled:
+        elif not listing.stable:
             listing = _list(folder, version, listing.first_seen)
         self._current[folder] = listing
         return listing
@@ -75,8 +75,8 @@ class Listings:
 
 def _list(folder: str, version: tuple[int, int, int], first_seen: float) -> Listing:
     changed_at = version[0] / 1e9
-    settled = (
-        time.monotonic() - first_seen > _SETTLING_SECONDS
+    stable = (
+        time.monotonic() - first_seen > _STABLE_AFTER_SECONDS
         or time.time() - version[1] / 1e9 > _SURELY_OLD_SECONDS
     )
     folders, links, checkpoints, named, files = [], [], [], [], []
@@ -109,7 +109,7 @@ def _list(folder: str, version: tuple[int, int, int], first_seen: float) -> List
         version,
         changed_at,
         first_seen,
-        settled,
+        stable,
         folders=tuple(sorted(folders)),
         links=tuple(sorted(name for name in links if not _is_alias(f"{folder}/{name}"))),
         checkpoints=tuple(sorted(checkpoints)),

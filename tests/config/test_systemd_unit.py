@@ -8,7 +8,7 @@ import pytest
 from tests.support.config import REPOSITORY, write
 from watcher.config.errors import ConfigError
 from watcher.config.load import read_config
-from watcher.config.unit import generated_unit, shipped_unit
+from watcher.config.systemd_unit import generated_unit, shipped_unit
 
 needs_systemd = pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd")
 SHIPPED = {"watcher.service": True, "watcher-user.service": False}

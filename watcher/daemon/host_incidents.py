@@ -1,0 +1,115 @@
+"""Incidents that are about a root, a filesystem or the host, and so are one alert for many runs."""
+
+from collections.abc import Collection
+from functools import partial
+
+from msgspec import structs
+
+from watcher.daemon.dispatcher import Dispatcher
+from watcher.engine.views import record
+from watcher.incidents import wording
+from watcher.incidents.routing import Notice
+from watcher.model.incident import Fault, Severity
+from watcher.model.message import Message
+from watcher.model.status import IncidentRecord
+from watcher.settings import Watch
+from watcher.store.records import DaemonState, HostSubject
+
+DELIVERY = "delivery "  # followed by a destination's name, it is that destination's key
+
+
+class HostIncidents:
+    def __init__(self, daemon_state: DaemonState, dispatcher: Dispatcher) -> None:
+        self._state = daemon_state
+        self._dispatcher = dispatcher
+        self._changed = set(daemon_state.host_subjects)
+
+    def keys(self, prefix: str) -> list[str]:
+        return [
+            key for key in self._state.host_subjects if key.startswith(prefix) and self.is_open(key)
+        ]
+
+    def is_open(self, key: str) -> bool:
+        return key in self._state.host_subjects and bool(
+            self._state.host_subjects[key].ledger.open_entries()
+        )
+
+    def report(
+        self, key: str, path: str, fault: Fault | None, now: float, watches: Collection[str] = ()
+    ) -> None:
+        """`watches` narrows who hears of it to their destinations."""
+        if fault and key not in self._state.host_subjects:
+            self._state.host_subjects[key] = HostSubject(path, now)
+        shared = self._state.host_subjects.get(key)
+        if shared and shared.ledger.report(key, fault, now):
+            self._changed.add(key)
+        if shared and fault:
+            shared.watches = sorted(watches)
+
+    def drop(self, key: str, why: str, now: float) -> None:
+        ledger = self._state.host_subjects[key].ledger
+        for entry in ledger.open_entries():
+            ledger.drop(entry, why, 0, now)
+        self._changed.add(key)
+
+    def notify(
+        self,
+        rule: str,
+        headline: str,
+        summary: str,
+        now: float,
+        path: str | None = None,
+        watch: Watch | None = None,
+    ) -> None:
+        """A one-off about a path, or else about watcher itself."""
+        dispatcher = self._dispatcher
+        path = path or dispatcher.host
+        wanting = dispatcher.audience(watch, [path], now).wanting(rule, Severity.WARNING)
+        subject = wording.Subject(path, path, dispatcher.host)
+        message = wording.notice_message(subject, rule, headline, summary, now)
+        dispatcher.send([each.name for each in wanting], message)
+
+    def open_incidents(self) -> list[IncidentRecord]:
+        subjects = self._state.host_subjects.values()
+        return [
+            record(each.path, entry) for each in subjects for entry in each.ledger.open_entries()
+        ]
+
+    def shift(self, seconds: float) -> None:
+        for shared in self._state.host_subjects.values():
+            shared.ledger.shift(seconds)
+
+    def publish(self, watches: dict[str, Watch], now: float) -> None:
+        dispatcher = self._dispatcher
+        for key, shared in list(self._state.host_subjects.items()):
+            subject = wording.Subject(shared.path, shared.path, dispatcher.host)
+            word = partial(_word, subject, now)
+            audience = dispatcher.audience(_union(shared.watches, watches), [shared.path], now)
+            others = [each for each in audience.recipients if DELIVERY + each.name != key]
+            if key in self._changed:
+                dispatcher.record_incidents(
+                    f"{key}\0{shared.since}",
+                    shared.ledger,
+                    now,
+                    partial(record, shared.path),
+                )
+            told = dispatcher.announce(
+                shared.ledger, structs.replace(audience, recipients=others), now, word
+            )
+            if told or key in self._changed:
+                dispatcher.keep_firing(key, shared.ledger.open_entries(), word)
+                dispatcher.changes.daemon_state = self._state
+            if not shared.ledger.open_entries():
+                del self._state.host_subjects[key]
+        self._changed.clear()
+
+
+def _word(subject: wording.Subject, now: float, notice: Notice) -> Message:
+    return wording.incident_message(notice, subject, now)
+
+
+def _union(paths: list[str], watches: dict[str, Watch]) -> Watch | None:
+    chosen = [watches[path].notify if path in watches else None for path in paths]
+    if not chosen or None in chosen:
+        return None
+    return Watch(path="", notify=tuple(name for names in chosen for name in names or ()))

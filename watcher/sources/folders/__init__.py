@@ -1,0 +1,1 @@
+"""Finds runs, lists their files and follows file events. Nothing here parses a file."""

@@ -1,0 +1,1 @@
+"""Logs that grow between checkpoints: one tailer, and one parser for each format."""

@@ -1,0 +1,1 @@
+"""Trainer's state files, its checkpoints and its endings."""
