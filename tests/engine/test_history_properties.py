@@ -100,7 +100,7 @@ def test_later_rows_never_move_an_opening(seed):
 
 
 def test_the_histories_exercise_every_rule():
-    books = [judge(history_of(seed), **CONTEXT).book for seed in SEEDS]
+    books = [judge(history_of(seed), **CONTEXT).row_incidents for seed in SEEDS]
     assert {each.fault.rule for book in books for each in book.incidents} == {
         "non_finite",
         "loss_spike",
