@@ -18,6 +18,10 @@ watch:
   #:   keep_last_good: true         # these three replace the top-level values
   #:   stop: [non_finite, exploding]
   #:   command: off
+  #:   logs: ["metrics.jsonl"]      # for other trainers: more logs, as globs inside a run
+  #:   checkpoints: "step_{step}"   # how its checkpoints are named
+  #:   keys: {loss: "lm loss"}      # what it calls the things that rules know
+  #:   job_logs: ["../logs/*.out"]  # the job's output, if it is not found by itself
 
 # Incidents and unsent messages; best on a local disk.
 # Default: $STATE_DIRECTORY, else ~/.local/state/watcher.
@@ -50,7 +54,7 @@ rules:
     #: patience: 3                  # bad evaluations; default: fewer for a larger regression
     #: metrics: {eval_wer: min, eval_score: max, eval_gen_len: off}  # default: by name
   stall:
-    #: after: 30 min                # default: from the run's own rhythm
+    #: after: 30 min                # default: from the run's own pace
   throughput_drop:
     sensitivity: normal
   memory_ceiling:
@@ -77,12 +81,15 @@ stop: false                         # needs the callback; true means [non_finite
 #:   run: [/usr/local/bin/requeue, --hold]  # the program and its arguments; no shell
 #:   rules: [non_finite, stall]
 #:   timeout: 60s                   # the default
+#:   causes: [preempted, crash]     # of a stall; default: any
+#:   max_attempts: 3                # for each run; default: no limit
 
 # The status page, /metrics, /healthz and /api/v1/runs. Off unless set.
 #: http:
 #:   listen: "127.0.0.1:9477"       # the default
 #:   token: ${HTTP_TOKEN}           # or `token_file: PATH`; required off loopback
 #:   allowed_hosts: [watcher.example.org]  # names besides this machine's own, for a proxy
+#:   url: https://watcher.example.org      # for links in alerts; default: from `listen`
 
 # A dead man's switch, pinged only while sweeps and delivery are healthy. Off unless set.
 #: heartbeat:

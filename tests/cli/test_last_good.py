@@ -86,3 +86,23 @@ def test_checkpoints_in_doubt_do_not_push_out_the_kept_one(tmp_path, mail):
             daemon.catch_up()
         shutil.rmtree(run / "checkpoint-150")
         assert last_good(run) == "150"
+
+
+def test_a_critical_custom_rule_condemns_later_checkpoints_for_every_command(tmp_path):
+    def rows(step):
+        return [row | {"kl": 50 if row["step"] >= 175 else 1} for row in history(step)]
+
+    rule = {"name": "kl_too_high", "when": "kl > 10", "severity": "critical"}
+    with Daemon(tmp_path, custom_rules=[rule], keep_last_good=True) as daemon:
+        run = daemon.runs / "grpo"
+        kept = run / "_watcher-kept/checkpoint-150"
+        save(run, 150, rows=rows(150))
+        wait_for(kept.exists)
+        for step in (200, 250, 300):
+            save(run, step, rows=rows(step), max_steps=300)
+            daemon.wait_for_step("grpo", step)
+        shutil.rmtree(run / "checkpoint-150")
+        daemon.catch_up()
+    assert kept.exists()
+    assert last_good(run, "--config", daemon.config) == "150"
+    assert str(kept) in watcher("check", run, "--config", daemon.config, "--format", "json").stdout

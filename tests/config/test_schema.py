@@ -22,6 +22,7 @@ from watcher.cli import schema
 from watcher.config.convert import alternatives
 from watcher.config.schema import json_schema
 from watcher.config.shape import ConfigFile
+from watcher.rules.catalog import BY_NAME
 
 EXAMPLE = (REPOSITORY / "config.example.yaml").read_text()
 
@@ -68,7 +69,7 @@ def test_the_example_and_the_reference_name_every_key():
     reference = (REPOSITORY / "docs/configuration.md").read_text()
     assert {"token_file", "patience", "timeout"} <= KEYS
     assert {key for key in KEYS if not re.search(rf"\b{key}:", EXAMPLE)} == set()
-    assert {key for key in KEYS if f"`{key}`" not in reference} == set()
+    assert {key for key in KEYS - BY_NAME.keys() if f"`{key}`" not in reference} == set()
 
 
 @pytest.mark.parametrize("page", ["configuration.md", "deployment.md"])

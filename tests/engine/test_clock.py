@@ -7,7 +7,8 @@ from watcher.engine.run import Run
 from watcher.model.observation import Checkpoint, Ending, Observation, Process
 from watcher.model.rows import Row
 from watcher.rules.base import Context
-from watcher.settings import Rules, StallSettings
+from watcher.rules.stall_timer import StallSettings
+from watcher.settings import Rules
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
 START = 1_000_000

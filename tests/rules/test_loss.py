@@ -5,7 +5,8 @@ import pytest
 
 from tests.support.scenario import incidents, judge, loss_rows, noisy
 from watcher.rules.base import Context
-from watcher.settings import Rules, SensitivitySettings
+from watcher.rules.settings import SensitivitySettings
+from watcher.settings import Rules
 
 FLAT = noisy(1.2, 40)
 OFF = SensitivitySettings(enabled=False)

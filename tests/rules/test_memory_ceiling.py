@@ -8,7 +8,8 @@ import pytest
 from tests.support.scenario import incidents, judge, noisy
 from watcher.model.rows import GIB, Memory, Row
 from watcher.rules.base import Context
-from watcher.settings import MemorySettings, Rules
+from watcher.rules.memory_ceiling import MemorySettings
+from watcher.settings import Rules
 
 
 def gpu(gibs, capacity=80):
@@ -152,10 +153,10 @@ def test_batches_do_not_matter(size):
     cut = judge(*[rows[at : at + size] for at in range(0, len(rows), size)], max_steps=3000)
     whole = judge(rows, max_steps=3000)
     assert whole.row_incidents.incidents
-    assert cut.rules.memory_ceiling == whole.rules.memory_ceiling
-    assert cut.book == whole.book
+    assert cut.rules.MemoryCeiling == whole.rules.MemoryCeiling
+    assert cut.row_incidents == whole.row_incidents
 
 
 def test_state_is_bounded():
-    rule = judge(gpu(noisy(50, 40_000))).rules.memory_ceiling
+    rule = judge(gpu(noisy(50, 40_000))).rules.MemoryCeiling
     assert len(msgspec.msgpack.encode(rule)) < 6000

@@ -5,7 +5,8 @@ import pytest
 from tests.support.scenario import incidents, judge, noisy
 from watcher.model.rows import Row
 from watcher.rules.base import Context
-from watcher.settings import Rules, RuleSettings
+from watcher.rules.settings import RuleSettings
+from watcher.settings import Rules
 
 HEALTHY = [(loss, 1.0) for loss in noisy(1.2, 30)]
 

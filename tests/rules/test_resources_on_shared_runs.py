@@ -8,8 +8,9 @@ import pytest
 from tests.support.scenario import incidents, judge
 from watcher.model.rows import GIB, Row
 from watcher.rules.base import Context
+from watcher.rules.memory_ceiling import MemorySettings
 from watcher.rules.throughput_drop import ThroughputDrop
-from watcher.settings import MemorySettings, Rules
+from watcher.settings import Rules
 from watcher.sources.folders.discovery import find_targets
 from watcher.sources.run_reader import read_run
 

@@ -9,8 +9,9 @@ from tests.support.scenario import incidents, judge
 from watcher.model.curve import STEP_RATE
 from watcher.model.rows import Row
 from watcher.rules.base import Context
+from watcher.rules.settings import SensitivitySettings
 from watcher.rules.throughput_drop import ThroughputDrop
-from watcher.settings import Rules, SensitivitySettings
+from watcher.settings import Rules
 
 
 def timed(gaps, first_step=10, clock=float):
@@ -172,10 +173,10 @@ def test_batches_do_not_matter(size):
     cut = judge(*[rows[start : start + size] for start in range(0, len(rows), size)])
     whole = judge(rows)
     assert whole.row_incidents.incidents
-    assert cut.rules.throughput_drop == whole.rules.throughput_drop
-    assert cut.book == whole.book
+    assert cut.rules.ThroughputDrop == whole.rules.ThroughputDrop
+    assert cut.row_incidents == whole.row_incidents
 
 
 def test_state_is_bounded():
-    rule = judge(timed([3] * 10_000 + [9] * 10_000)).rules.throughput_drop
+    rule = judge(timed([3] * 10_000 + [9] * 10_000)).rules.ThroughputDrop
     assert len(msgspec.msgpack.encode(rule)) < 4000

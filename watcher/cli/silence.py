@@ -9,9 +9,10 @@ from watcher.cli.stderr import refuse
 from watcher.config import quantities
 from watcher.config.load import load_config
 from watcher.incidents.routing import muted_rules
-from watcher.model.incident import OWN_RULE_NAMES, RULE_NAMES
+from watcher.model.incident import OWN_RULE_NAMES
 from watcher.model.status import Silence
 from watcher.model.text import printable
+from watcher.rules.catalog import BY_NAME
 from watcher.settings import Settings
 from watcher.store.store import Store
 from watcher.web.wording import muting
@@ -49,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _rule_names(settings: Settings) -> list[str]:
     custom = [rule.name for each in settings.watch for rule in each.custom_rules]
-    return list(dict.fromkeys([*RULE_NAMES, *custom, *OWN_RULE_NAMES]))
+    return list(dict.fromkeys([*BY_NAME, *custom, *OWN_RULE_NAMES]))
 
 
 def _describe(silence: Silence, now: float) -> str:

@@ -93,8 +93,14 @@ class Endpoints:
         if token is None and not _is_loopback(host) and not self._has_failed(("http",), "token"):
             fix = "set `token` or `token_file`, or listen on 127.0.0.1"
             self._report(("http", "listen"), f"other machines can reach this address; {fix}")
+        if entry.url and not _is_web_url(entry.url):
+            self._report(
+                ("http", "url"), "not a web address; write https://HOST or http://HOST:PORT"
+            )
         port = int(match["port"])
-        return Http(host=host, port=port, token=token, allowed_hosts=entry.allowed_hosts)
+        return Http(
+            host=host, port=port, token=token, allowed_hosts=entry.allowed_hosts, url=entry.url
+        )
 
     def _web_url(self, entry: UrlEntry, where: Where) -> Secret:
         url = self._url(entry, where)

@@ -13,6 +13,7 @@ from watcher.config.paths import absolute, default_state_dir, watch_pattern
 from watcher.config.shape import ConfigFile
 from watcher.config.watches import Watches
 from watcher.model.secret import Secret
+from watcher.rules.catalog import without_replaced
 from watcher.settings import Destination, Settings, Watch
 
 
@@ -46,7 +47,7 @@ def read_config(path: str, *, secrets: bool) -> Config:
         scan_interval=file.scan_interval,
         remind_after=file.remind_after,
         destinations=destinations,
-        rules=file.rules,
+        rules=without_replaced(file.rules, file.custom_rules),
         custom_rules=file.custom_rules,
         http=endpoints.http(file.http) if file.http else None,
         heartbeat=endpoints.heartbeat(file.heartbeat) if file.heartbeat else None,

@@ -8,8 +8,10 @@ from typing import Annotated, ClassVar
 from msgspec import Meta, Struct
 
 from watcher.model.incident import Severity
+from watcher.model.job import Cause
 from watcher.model.secret import Secret
-from watcher.settings import CustomRule, Rules, Seconds, about
+from watcher.rules.catalog import Rules
+from watcher.rules.settings import Count, CustomRule, Seconds, about
 
 DEFAULT_LISTEN = "127.0.0.1:9477"
 
@@ -41,6 +43,7 @@ class HttpEntry(Struct, frozen=True, kw_only=True):
     token: Annotated[Secret | None, about("Required of every request; needed off loopback")] = None
     token_file: Annotated[DaemonText | None, about("A file that holds the token")] = None
     allowed_hosts: Annotated[tuple[str, ...], about("More host names to answer to")] = ()
+    url: Annotated[str | None, about("Where people reach the page, for links in alerts")] = None
 
 
 class CommandEntry(Struct, frozen=True, kw_only=True):
@@ -50,6 +53,10 @@ class CommandEntry(Struct, frozen=True, kw_only=True):
     run: Annotated[tuple[DaemonText, ...], about("The program and its arguments; no shell")]
     rules: Annotated[tuple[str, ...], about("The rules whose incidents run it")]
     timeout: Annotated[Seconds, about("The program is killed after this long")] = 60.0
+    causes: Annotated[
+        tuple[Cause, ...] | None, about("Run it for a stall only if that has one of these causes")
+    ] = None
+    max_attempts: Annotated[Count | None, about("How often it may run for one run")] = None
 
 
 class Policy(Struct, frozen=True, kw_only=True):
@@ -75,6 +82,16 @@ class WatchEntry(Policy, frozen=True, kw_only=True):
     notify: Annotated[
         tuple[str, ...] | None, OR_OFF, about("Names of destinations; by default, all")
     ] = None
+    logs: Annotated[tuple[str, ...], about("More logs to follow, as globs inside a run")] = ()
+    checkpoints: Annotated[str | None, about("How checkpoints are named, such as step_{step}")] = (
+        None
+    )
+    keys: Annotated[
+        dict[str, str], about("What this trainer calls the things that rules know")
+    ] = {}
+    job_logs: Annotated[
+        tuple[str, ...], about("Where the job's output is, as globs from a run's folder")
+    ] = ()
 
 
 class ConfigFile(Policy, frozen=True, kw_only=True):

@@ -12,13 +12,16 @@ from watcher.config.endpoints import ALERTMANAGER
 from watcher.config.paths import absolute, watch_pattern
 from watcher.config.shape import CommandEntry, ConfigFile, Policy, WatchEntry
 from watcher.config.wording import quoted, suggestion
-from watcher.model.incident import DIED, OWN_RULE_NAMES, RISE, RULE_NAMES, SIDE_NAN
-from watcher.settings import Command, Destination, Watch
+from watcher.model.incident import OWN_RULE_NAMES
+from watcher.rules.catalog import BY_NAME, CATALOG, without_replaced
+from watcher.settings import Command, Destination, RunLayout, Watch
 
 S = TypeVar("S", bound=Struct)
 
-_KEYS = (RISE, DIED, SIDE_NAN)  # incidents are tracked under these names too
-_RESERVED = (*RULE_NAMES, *OWN_RULE_NAMES, *_KEYS)
+_RESERVED = (
+    *OWN_RULE_NAMES,
+    *(name for s in CATALOG if not s.replaceable for name in (s.name, *s.keys, *s.minor_keys)),
+)
 _RULE_NAME = re.compile(r"\w[\w.-]{0,63}")
 
 
@@ -58,14 +61,33 @@ class Watches:
         if entry.path.startswith("~") and os.path.expanduser(entry.path) == entry.path:
             self._report((*where, "path"), "`~` names no user here; write ~/NAME or a full path")
         stop = giver("stop").stop
+        custom_rules = self._top.custom_rules + entry.custom_rules
+        rules = self._merge(self._top.rules, entry.rules, (*where, "rules"))
         return Watch(
             path=watch_pattern(entry.path, self._base),
             notify=None if entry.notify is None else self._route(entry.notify, (*where, "notify")),
-            rules=self._merge(self._top.rules, entry.rules, (*where, "rules")),
-            custom_rules=self._top.custom_rules + entry.custom_rules,
+            rules=without_replaced(rules, custom_rules),
+            custom_rules=custom_rules,
             keep_last_good=giver("keep_last_good").keep_last_good,
             stop=("non_finite",) if stop is True else stop or (),
             command=tuple(self._command(command) for command in giver("command").command),
+            layout=self._layout(entry, where),
+        )
+
+    def _layout(self, entry: WatchEntry, where: Where) -> RunLayout:
+        for index, glob in enumerate(entry.logs):
+            if os.path.isabs(glob) or ".." in glob.split("/") or not glob.strip():
+                fix = "write a glob inside a run, such as metrics.jsonl or logs/*.csv"
+                self._report((*where, "logs", index), fix)
+        if entry.checkpoints is not None and entry.checkpoints.count("{step}") != 1:
+            fix = 'put {step} once where the name has its step, as in "step_{step}"'
+            self._report((*where, "checkpoints"), fix)
+        job_logs = tuple(map(os.path.expanduser, entry.job_logs))
+        return RunLayout(
+            logs=entry.logs,
+            checkpoints=entry.checkpoints,
+            keys=tuple(entry.keys.items()),
+            job_logs=job_logs,
         )
 
     def _merge(self, base: S, over: S, where: Where) -> S:
@@ -85,7 +107,13 @@ class Watches:
 
     def _command(self, entry: CommandEntry) -> Command:
         program = [absolute(name, self._base) if "/" in name else name for name in entry.run[:1]]
-        return Command(run=(*program, *entry.run[1:]), rules=entry.rules, timeout=entry.timeout)
+        return Command(
+            run=(*program, *entry.run[1:]),
+            rules=entry.rules,
+            timeout=entry.timeout,
+            causes=entry.causes,
+            max_attempts=entry.max_attempts,
+        )
 
     def _check_custom_rules(
         self, policy: Policy, where: Where, inherited: dict[str, int]
@@ -109,7 +137,7 @@ class Watches:
         return lines
 
     def _check_actions(self, policy: Policy, where: Where, custom: Collection[str]) -> None:
-        known = [*RULE_NAMES, *filter(_RULE_NAME.fullmatch, custom)]
+        known = [*BY_NAME, *filter(_RULE_NAME.fullmatch, custom)]
         if isinstance(policy.stop, tuple):
             faults = [name for name in known if name != "finished"]
             self._check_names(policy.stop, faults, (*where, "stop"), "rule to stop on")

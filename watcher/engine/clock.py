@@ -1,13 +1,12 @@
 """What the passing of time does to a run. `check` has no clock, so it never comes here."""
 
 from watcher.engine.run import Run
-from watcher.model.incident import DIED, Fault
+from watcher.model.incident import Fault
 from watcher.model.observation import Ending
 from watcher.rules import stall, unreadable
+from watcher.rules.stall import DIED
+from watcher.rules.stall_timer import ABANDONED, LONG_DEAD
 from watcher.settings import Rules
-
-LONG_DEAD = 3600.0  # past its stall limit, for a run that stopped before watching began
-ABANDONED = 3 * 86400.0
 
 
 def tick(
@@ -24,7 +23,7 @@ def tick(
     can end but not begin.
     """
     timer, ledger = run.timer, run.ledger
-    overdue = timer.overdue(rules.stall, looked_at or timer.progress_at)
+    overdue = timer.overdue(stall.RULE.of(rules), looked_at or timer.progress_at)
     was_abandoned = run.abandoned
     if looked_at:
         run.abandoned = overdue > ABANDONED
@@ -32,7 +31,7 @@ def tick(
     faults: dict[str, Fault | None] = {DIED: None, "stall": None}
     interrupted = run.seen.ending is Ending.INTERRUPTED
     stalled = run.stalled
-    if run.ended or not rules.stall.enabled:
+    if run.ended or not stall.RULE.of(rules).enabled:
         pass
     elif stalled and timer.progress_at <= stalled.opened_at:
         # Only progress ends it, and that a hung process has since died is no news.
@@ -54,7 +53,7 @@ def first_seen(
     if run.timer.alive_at >= watching_since:
         return
     gone = process_alive is False or run.seen.ending is Ending.INTERRUPTED
-    long_dead = not process_alive and run.timer.overdue(rules.stall, now) > LONG_DEAD
+    long_dead = not process_alive and run.timer.overdue(stall.RULE.of(rules), now) > LONG_DEAD
     run.dormant = run.ended or gone or long_dead
     if run.dormant:
         run.problem_since = None
@@ -64,8 +63,7 @@ def first_seen(
 
 def shift(run: Run, seconds: float) -> None:
     """The clock jumped or the machine slept: that time does not count against the run."""
-    run.timer.progress_at += seconds
-    run.timer.activity_at += seconds
+    run.timer.shift(seconds)
     if run.problem_since is not None:
         run.problem_since += seconds
     run.ledger.shift(seconds)
@@ -74,15 +72,15 @@ def shift(run: Run, seconds: float) -> None:
 def discount_outage(run: Run, seconds: float, now: float) -> None:
     """The run's storage was away for so long. That time does not count towards a new stall."""
     if not run.stalled:
-        run.timer.progress_at = min(now, run.timer.progress_at + seconds)
+        run.timer.discount(seconds, now)
 
 
 def _bad_file(run: Run, rules: Rules, now: float) -> Fault | None:
     seen = run.seen
-    if not (rules.unreadable.enabled and seen.problem and run.problem_since is not None):
+    if not (unreadable.RULE.of(rules).enabled and seen.problem and run.problem_since is not None):
         return None
     since = max(run.problem_since, run.timer.activity_at) if seen.saving else run.problem_since
-    waiting = now - since < unreadable.patience(rules.unreadable, saving=seen.saving)
+    waiting = now - since < unreadable.patience(unreadable.RULE.of(rules), saving=seen.saving)
     if waiting and not run.ledger.open_for("unreadable"):
         return None
     return unreadable.bad_file(seen.problem, saving=seen.saving)

@@ -9,9 +9,12 @@ from watcher.engine.history import contained
 from watcher.incidents.ledger import Ledger
 from watcher.model.observation import Checkpoint
 from watcher.model.rows import Row
+from watcher.rules import memory_ceiling, throughput_drop
 from watcher.rules.base import Context, Rule
 from watcher.rules.memory_ceiling import MemoryCeiling
 from watcher.rules.throughput_drop import ThroughputDrop
+
+GAUGED = (throughput_drop.RULE.name, memory_ceiling.RULE.name)
 
 
 class Gauges(Struct):

@@ -3,42 +3,37 @@
 import math
 from collections.abc import Sequence
 from operator import attrgetter
+from typing import TYPE_CHECKING
 
-from msgspec import Struct, field, structs
+from msgspec import Struct, defstruct, field, structs
 
 from watcher.engine.curves import Curves
 from watcher.incidents.lifecycle import RowIncidents
-from watcher.model.incident import RISE, Verdict
+from watcher.model.incident import Verdict
 from watcher.model.rows import Row
 from watcher.rules.base import Context, Rule
+from watcher.rules.catalog import CATALOG, spec_of
 from watcher.rules.custom import CustomRules
-from watcher.rules.eval_regression import EvalRegression
-from watcher.rules.loss import LossRise
-from watcher.rules.memory_ceiling import MemoryCeiling
-from watcher.rules.non_finite import NonFinite
-from watcher.rules.throughput_drop import ThroughputDrop
+
+_JUDGES = {rule.__name__: rule for rule in (*(s.judge for s in CATALOG), CustomRules) if rule}
+
+if TYPE_CHECKING:
+    RowRules = Struct
+else:
+    RowRules = defstruct(
+        "RowRules", [(name, rule, field(default_factory=rule)) for name, rule in _JUDGES.items()]
+    )
 
 
-class RowRules(Struct):
-    """In order of precedence where several speak about one row."""
-
-    non_finite: NonFinite = field(default_factory=NonFinite)
-    loss: LossRise = field(default_factory=LossRise)
-    eval_regression: EvalRegression = field(default_factory=EvalRegression)
-    throughput_drop: ThroughputDrop = field(default_factory=ThroughputDrop)
-    memory_ceiling: MemoryCeiling = field(default_factory=MemoryCeiling)
-    custom_rules: CustomRules = field(default_factory=CustomRules)
-
-    def all(self) -> tuple[Rule, ...]:
-        return structs.astuple(self)
+class Findings(Struct):
+    row_incidents: RowIncidents = field(name="book", default_factory=RowIncidents)
+    curves: Curves = field(default_factory=Curves)
 
 
-class History(Struct):
+class History(Findings):
     """Everything that follows from the rows so far, so it can always be rebuilt from them."""
 
     rules: RowRules = field(default_factory=RowRules)
-    row_incidents: RowIncidents = field(name="book", default_factory=RowIncidents)
-    curves: Curves = field(default_factory=Curves)
     failures: dict[str, str] = {}  # rule: what it raised
     longest_eval: float = 0.0
     clocked: bool = False  # rows tell the time or the speed
@@ -46,13 +41,14 @@ class History(Struct):
     def feed(self, rows: Sequence[Row], context: Context) -> None:
         context.plotted = {}
         verdicts: list[Verdict] = []
-        for rule in self.rules.all():
+        for rule in structs.astuple(self.rules):
             verdicts += contained(rule, rows, context, self.failures)
         for verdict in sorted(verdicts, key=attrgetter("index")):
             step = rows[verdict.index].step
             self.row_incidents.apply(verdict.key, verdict.fault, step, verdict.sound_from)
-        if rise := self.row_incidents.open_for(RISE):
-            rise.sound_from = self.rules.loss.sound_from()
+        for incident in self.row_incidents.open():
+            if judge := spec_of(incident.fault.rule).judge:
+                incident.sound_from = getattr(self.rules, judge.__name__).sound_from()
         self.curves.extend(rows, context.plotted, self.row_incidents.incidents)
         self._time(rows)
 
@@ -63,13 +59,12 @@ class History(Struct):
 
     def doubted_after(self) -> int | None:
         """The last good step, if the newest rows may be the start of a fault."""
-        detector = self.rules.non_finite.detector
-        steps = (detector.good_step if detector.in_doubt else None, self.rules.loss.doubted_after())
+        steps = [rule.doubted_after() for rule in structs.astuple(self.rules)]
         return min((step for step in steps if step is not None), default=None)
 
     def blind(self, context: Context) -> dict[str, str]:
         reasons = {}
-        for rule in self.rules.all():
+        for rule in structs.astuple(self.rules):
             reasons.update(rule.blind(context))
         return reasons
 

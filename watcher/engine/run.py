@@ -4,22 +4,19 @@ from collections.abc import Sequence
 
 from msgspec import Struct, field, structs
 
-from watcher.engine import rhythm
-from watcher.engine.change import Change, HighWaterMark
-from watcher.engine.gauges import Gauges
-from watcher.engine.history import History
+from watcher.engine.change import Change, HighWaterMark, Move
+from watcher.engine.gauges import GAUGED, Gauges
+from watcher.engine.history import Findings, History
 from watcher.incidents.last_good import beyond_doubt
 from watcher.incidents.ledger import REMEMBERED, Entry, Ledger
 from watcher.model.codec import pack, unpack
-from watcher.model.incident import DEAD, DIED, Fault, Incident, Severity
+from watcher.model.incident import Fault, Incident, Severity
 from watcher.model.observation import Checkpoint, Ending, Observation, Rewind
 from watcher.model.rows import Memory, Row
 from watcher.rules import stall
 from watcher.rules.base import Context
-from watcher.settings import RuleSettings
-
-_STARTS_OVER = (Change.RESUMED, Change.NEW_RUN)
-_GAUGED = ("throughput_drop", "memory_ceiling")
+from watcher.rules.catalog import is_fatal, spec_of
+from watcher.rules.stall_timer import ProgressTimer
 
 
 class Run(Struct, kw_only=True):
@@ -30,7 +27,7 @@ class Run(Struct, kw_only=True):
     seen: Observation = field(default_factory=Observation)  # the latest, without its rows
     high_water: HighWaterMark = field(name="reach", default_factory=HighWaterMark)
     ledger: Ledger = field(default_factory=Ledger)
-    timer: stall.ProgressTimer = field(name="pulse", default_factory=stall.ProgressTimer)
+    timer: ProgressTimer = field(name="pulse", default_factory=ProgressTimer)
     # The History up to the newest checkpoint, and the same with the live rows on top, if any.
     saved_history: bytes = field(name="settled", default=b"")
     live_history: bytes = field(name="live", default=b"")
@@ -54,7 +51,7 @@ class Run(Struct, kw_only=True):
 
     @property
     def stalled(self) -> Entry | None:
-        return self.ledger.open_for(DIED) or self.ledger.open_for("stall")
+        return self.ledger.open_for(stall.DIED) or self.ledger.open_for(stall.RULE.name)
 
     @property
     def incidents(self) -> list[Incident]:
@@ -69,8 +66,16 @@ class Run(Struct, kw_only=True):
         packed = self.live_history or self.saved_history
         return unpack(packed, History) if packed else History()
 
+    def findings(self) -> Findings:
+        """The history without the rules' own memory, so it opens whichever release stored it."""
+        packed = self.live_history or self.saved_history
+        return unpack(packed, Findings) if packed else Findings()
+
     def gauges(self) -> Gauges:
-        return unpack(self.packed_gauges, Gauges) if self.packed_gauges else Gauges()
+        try:
+            return unpack(self.packed_gauges, Gauges) if self.packed_gauges else Gauges()
+        except ValueError:  # another release's rules remembered other things
+            return Gauges(curves=unpack(self.packed_gauges, Findings).curves)
 
     def observe(
         self,
@@ -91,12 +96,12 @@ class Run(Struct, kw_only=True):
         context.max_steps = found.max_steps
         before = self.seen
         change = self.high_water.follow(before, found, rejudging=rejudging, returned=returned)
-        if change is Change.NOTHING and self.ended:  # what showed the end may be tidied away
+        if not change.moved and self.ended:  # what showed the end may be tidied away
             found = structs.replace(found, ending=before.ending)
         if rejudging:
             self._drop_disabled(context, now)
-        if change in _STARTS_OVER:
-            self._reset_gauges(_why_dropped(change, found), now)
+        if change.starts_over:
+            self._reset_gauges(change.why, now)
 
         history = self._judge_rows(found, context)
         if found.step >= self.high_water.step:  # else files were deleted, which heals nothing
@@ -110,15 +115,15 @@ class Run(Struct, kw_only=True):
         self.loss_step = losses.recent[-1][0] if losses else 0
         self.doubted_after = history.doubted_after()
         self.seen = structs.replace(found, rows=[], live_rows=[])
-        if change is not Change.NOTHING:
+        if change.moved:
             self.dormant = self.abandoned = False
-        if change in _STARTS_OVER or (found.step > before.step and not self.ended):
+        if change.starts_over or (found.step > before.step and not self.ended):
             self.finish_told = False
         self.blind = history.blind(context)
         self._see_by_gauges(gauges, context, history.clocked)
-        guessing = self.timer.least == stall.UNKNOWN_RHYTHM and context.rules.stall.after is None
-        if guessing and context.rules.stall.enabled and found.checkpoints and not self.ended:
-            self.blind["stall"] = stall.NO_RHYTHM
+        guessing = self.timer.blind(stall.RULE.of(context.rules))
+        if guessing and found.checkpoints and not self.ended:
+            self.blind[stall.RULE.name] = guessing
         self.report_failures(history.failures | gauges.failures, now)
 
     def report_failures(self, failures: dict[str, str], now: float) -> None:
@@ -167,40 +172,38 @@ class Run(Struct, kw_only=True):
         rejudging: bool,
     ) -> None:
         ledger = self.ledger
-        rewritten = change in _STARTS_OVER or (found.rewind is Rewind.EVERYTHING and not rejudging)
-        why = _why_dropped(change, found, rejudging)
-        if change is Change.NEW_RUN:
+        rewritten, why = change.rewritten, change.why
+        if change.move is Move.NEW_RUN:
             ledger.forgotten_until = -1
             for entry in ledger.entries:
                 ledger.drop(entry, why, found.step, now)
-        elif change is Change.RESUMED:
+        elif change.move is Move.RESUMED:
             ledger.forgotten_until = min(ledger.forgotten_until, found.step)
         first_new = ledger.next_id
         for entry in ledger.reconcile(incidents, now, exact=rewritten):
             if entry.incident.is_open or rewritten:
                 ledger.drop(entry, why, found.step, now)
 
-        relaunched = found.process not in (None, self.seen.process) and self.seen.process
         for entry in ledger.entries:
             incident = entry.incident
             if incident.end_step is not None:
                 if rejudging and entry.id >= first_new:
                     entry.done = incident.end_step <= self.seen.step
-            elif incident.key == DEAD and (relaunched or change is Change.RESUMED):
+            elif change.relaunched and is_fatal(incident):
                 entry.told.clear()  # the run is still dead, or dead again: that is news
                 entry.actions.pop("stop", None)
 
     def _drop_disabled(self, context: Context, now: float) -> None:
         for entry in self.ledger.open_entries():
-            settings = getattr(context.rules, entry.incident.fault.rule, None)
-            if not entry.from_rows and isinstance(settings, RuleSettings) and not settings.enabled:
+            settings = spec_of(entry.incident.fault.rule).of(context.rules)
+            if not entry.from_rows and not settings.enabled:
                 self.ledger.drop(entry, "the rule was turned off", self.seen.step, now)
-                if entry.incident.key in _GAUGED:
+                if entry.incident.key in GAUGED:
                     self._reset_gauges("the rules were changed", now)
 
     def _reset_gauges(self, why: str, now: float) -> None:
         self.packed_gauges, self.last_save = b"", None
-        for entry in filter(None, map(self.ledger.open_for, _GAUGED)):
+        for entry in filter(None, map(self.ledger.open_for, GAUGED)):
             self.ledger.drop(entry, why, self.seen.step, now)
 
     def _follow_progress(
@@ -212,7 +215,7 @@ class Run(Struct, kw_only=True):
         now: float,
         as_it_happened: bool,
     ) -> Gauges:
-        timer, before, moved = self.timer, self.seen, change is not Change.NOTHING
+        timer, before, moved = self.timer, self.seen, change.moved
         after = self.last_save.step if self.last_save else -1
         saves = [each for each in found.checkpoints if not each.kept and each.step > after]
         gauges = self.gauges()
@@ -222,26 +225,20 @@ class Run(Struct, kw_only=True):
             gauges.time_saves(saves, context, self.ledger, now)
         self.packed_gauges = pack(gauges)
 
-        # The time for which a run lay dormant is no part of its rhythm.
+        # The time for which a run lay dormant is no part of its pace.
         earlier = [self.last_save] if self.last_save and not self.dormant else []
         waited = now - timer.progress_at if moved and as_it_happened and not self.dormant else None
-        rhythm.learn(timer, before, found, earlier + saves, waited, history.longest_eval)
+        timer.learn_pace(before, found, earlier + saves, waited, history.longest_eval)
         self.last_save = saves[-1] if saves else self.last_save
 
-        def when(file_time: float) -> float:
-            return now if as_it_happened else min(now, file_time or now)
-
-        if moved or not timer.progress_at:
-            timer.progress_at = when(found.progress_at or _last_write(found))
-        if _last_write(found) > _last_write(before):
-            timer.activity_at = when(_last_write(found))
+        timer.restart(before, found, now, moved=moved, watched=as_it_happened)
         return gauges
 
     def _note_problem(self, found: Observation, change: Change, now: float) -> None:
         is_new = not self.seen.problem or found.saving != self.seen.saving
         if not found.problem:
             self.problem_since = None
-        elif is_new or (self.problem_since is None and change is not Change.NOTHING):
+        elif is_new or (self.problem_since is None and change.moved):
             self.problem_since = now
 
     def _see_by_gauges(self, gauges: Gauges, context: Context, clocked: bool) -> None:
@@ -256,17 +253,3 @@ def _packed(history: History) -> bytes:
     row_incidents = structs.replace(history.row_incidents)
     row_incidents.prune(REMEMBERED)
     return pack(structs.replace(history, row_incidents=row_incidents))
-
-
-def _last_write(found: Observation) -> float:
-    return max(found.progress_at or 0.0, found.activity_at or 0.0)
-
-
-def _why_dropped(change: Change, found: Observation, rejudging: bool = False) -> str:
-    if change is Change.NEW_RUN:
-        return "the folder now holds a new run"
-    if rejudging and change is not Change.RESUMED:
-        return "the rules were changed"
-    if change is Change.RESUMED or found.rewind is Rewind.EVERYTHING:
-        return f"the run was resumed from an earlier point and is now at step {found.step}"
-    return "the checkpoint's fuller rows do not show it"

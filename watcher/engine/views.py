@@ -5,12 +5,14 @@ from watcher.engine.run import Run
 from watcher.incidents import last_good
 from watcher.incidents.ledger import Entry
 from watcher.model.curve import STEP_RATE, Chart, Point, Span
-from watcher.model.incident import DIED, Incident, Severity
+from watcher.model.incident import Incident, Severity
 from watcher.model.observation import Checkpoint, Ending
 from watcher.model.status import IncidentRecord, Phase, RunDetail, RunStatus
 from watcher.model.text import number
+from watcher.rules.catalog import spec_of
 from watcher.rules.eval_names import direction
-from watcher.settings import EvalSettings
+from watcher.rules.eval_regression import EvalSettings
+from watcher.rules.stall import DIED
 
 _KIND_ORDER = ("loss", "eval", "speed", "memory", "other")
 _SPARKLINE_POINTS = 48
@@ -33,6 +35,8 @@ def record(path: str, entry: Entry, checkpoint: Checkpoint | None = None) -> Inc
         opened_at=entry.opened_at or None,
         ended_at=entry.ended_at or None,
         actions=list(entry.actions.values()),
+        cause=fault.cause,
+        evidence=fault.evidence,
     )
 
 
@@ -49,7 +53,7 @@ class View:
 
     def __init__(self, run: Run) -> None:
         self.run = run
-        history = run.history()
+        history = run.findings()
         self.curves: dict[str, Curve] = {**run.gauges().curves.named, **history.curves.named}
         self._traces = {
             (each.key, each.step): each.trace for each in history.row_incidents.incidents
@@ -133,7 +137,7 @@ class View:
 
     def _chart_of(self, incident: Incident) -> str:
         metric = incident.fault.metric or ""
-        return metric if metric in self.curves else "loss"
+        return metric if metric in self.curves else spec_of(incident.fault.rule).curve
 
     def _chart(
         self, metric: str, points: list[Point], marked: list[Incident], focus: Incident | None

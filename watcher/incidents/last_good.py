@@ -4,15 +4,21 @@ from collections.abc import Sequence
 
 from watcher.model.incident import Incident
 from watcher.model.observation import Checkpoint
+from watcher.rules.base import Harm
+from watcher.rules.catalog import harm
 
 DAMAGING = ("non_finite", "loss_spike", "loss_divergence")
+
+
+def worth_going_back(incident: Incident) -> bool:
+    return harm(incident.fault) is not Harm.NONE
 
 
 def newest_sound(
     checkpoints: Sequence[Checkpoint], incidents: Sequence[Incident], until: int | None = None
 ) -> Checkpoint | None:
     """The newest checkpoint that was not saved while the weights were in trouble."""
-    damaging = [each for each in incidents if each.fault.rule in DAMAGING]
+    damaging = [each for each in incidents if harm(each.fault) is Harm.RUINED]
     sound = [
         checkpoint
         for checkpoint in checkpoints
@@ -47,7 +53,7 @@ def to_resume(
 ) -> Checkpoint | None:
     """For the run as it is now: the best after an eval regression, else the newest sound one."""
     for incident in incidents:
-        if incident.is_open and incident.fault.rule == "eval_regression":
+        if incident.is_open and harm(incident.fault) is Harm.WORSE:
             return before(incident, checkpoints, incidents) or newest_sound(checkpoints, incidents)
     return newest_sound(checkpoints, incidents)
 

@@ -2,14 +2,16 @@
 
 from msgspec import Struct, structs
 
-from watcher.model.incident import DEAD, Fault, Incident
-
-_SYMPTOMS_OF_DEATH = ("loss_spike", "loss_divergence", "eval_regression")
+from watcher.model.incident import Fault, Incident
+from watcher.rules.catalog import explains, is_fatal
 
 
 class RowIncidents(Struct):
     incidents: list[Incident] = []  # in the order they opened
-    held: dict[str, Fault] = {}  # by cause: what would be open if the run were not dead
+    held: dict[str, Fault] = {}  # by key: what would be open if the run were not dead
+
+    def open(self) -> list[Incident]:
+        return [each for each in self.incidents if each.is_open]
 
     def open_for(self, key: str) -> Incident | None:
         latest = next((each for each in reversed(self.incidents) if each.key == key), None)
@@ -26,7 +28,7 @@ class RowIncidents(Struct):
                 self._release_held(step)
         elif incident:
             incident.fault = worse(incident.fault, fault)
-        elif fault.rule in _SYMPTOMS_OF_DEATH and self.open_for(DEAD):
+        elif any(is_fatal(each) and explains(each, fault) for each in self.open()):
             self.held[key] = fault
         else:
             self.incidents.append(Incident(key, fault, step))

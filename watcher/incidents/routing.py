@@ -6,16 +6,11 @@ from fnmatch import fnmatchcase
 from msgspec import Struct
 
 from watcher.incidents.ledger import Entry, Ledger
-from watcher.model.incident import DEAD, DIED, RISE, Severity
+from watcher.model.incident import Severity
 from watcher.model.message import Kind
 from watcher.model.status import Silence
+from watcher.rules import catalog
 
-# What a cause explains needs no message of its own. Listed causes first, so they are routed first.
-_EXPLAINS = {
-    DEAD: (RISE, "eval_regression", "stall", DIED),  # a dead run is bound to be killed
-    RISE: ("eval_regression",),
-}
-_ALWAYS_NEWS = ("unreadable", "action")  # these happen now, however old the run
 _EVERY_RULE = "*"
 
 
@@ -38,7 +33,7 @@ class Audience(Struct, frozen=True):
         return recipient == LOG or not (rule in self.muted or _EVERY_RULE in self.muted)
 
     def wanting(self, rule: str, severity: Severity) -> list[Recipient]:
-        if self.dormant and rule not in _ALWAYS_NEWS:
+        if self.dormant and not (catalog.spec_of(rule).always_news or rule == "action"):
             return []
         return [r for r in self.recipients if r.min_severity <= severity and self.hears(r, rule)]
 
@@ -132,19 +127,21 @@ def _unexplained(entry: Entry, ledger: Ledger, audience: Audience) -> list[Recip
     return [r for r in audience.wanting(fault.rule, fault.severity) if r.name not in informed]
 
 
-def _explains(key: Entry, effect: Entry) -> bool:
-    known, new = key.incident.key, effect.incident.key
-    if key.dropped or key.incident.fault.severity < effect.incident.fault.severity:
+def _explains(known: Entry, effect: Entry) -> bool:
+    if known.dropped or known.incident.fault.severity < effect.incident.fault.severity:
         return False
-    if effect.incident.is_open and not key.incident.is_open:
+    if effect.incident.is_open and not known.incident.is_open:
         return False
-    if known == new:  # the log and a probe both saw it
-        return key.from_rows != effect.from_rows and key.incident.is_open and not effect.told
-    return new in _EXPLAINS.get(known, ()) and key.overlaps(effect.incident)
+    if known.incident.key == effect.incident.key:  # the log and a probe both saw it
+        return known.from_rows != effect.from_rows and known.incident.is_open and not effect.told
+    return known.overlaps(effect.incident) and catalog.explains(
+        known.incident, effect.incident.fault
+    )
 
 
 def _precedence(entry: Entry) -> int:
-    return [*_EXPLAINS, entry.incident.key].index(entry.incident.key)
+    """What explains others is routed first."""
+    return catalog.precedence(entry.incident.fault.rule)
 
 
 def _fold_passed(notices: list[Notice]) -> list[Notice]:

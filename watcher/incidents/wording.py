@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from watcher.incidents.routing import Notice
 from watcher.model.curve import Chart
-from watcher.model.incident import DIED, Fault, Incident, Severity
+from watcher.model.incident import Fault, Incident, Severity
 from watcher.model.message import Kind, Message
 from watcher.model.observation import Checkpoint, Ending
 from watcher.model.text import duration, number, printable, resume_argument, sparkline
@@ -141,8 +141,8 @@ def _title(notice: Notice, subject: Subject, rule: str) -> str:
     what = f"{subject.name}: {rule}"
     if notice.kind is Kind.RESOLVED:
         return f"[resolved] {what}"
-    if incident.key == DIED:
-        what += ", process died"
+    if incident.fault.headline:
+        what += f", {incident.fault.headline}"
     if subject.step is not None:
         what += f" {'since' if notice.kind is Kind.ESCALATED else 'at'} step {incident.step}"
     tag = {

@@ -6,24 +6,8 @@ from functools import total_ordering
 from msgspec import Struct, field
 
 from watcher.model.curve import Point
+from watcher.model.job import Cause
 
-RULE_NAMES = (
-    "non_finite",
-    "loss_spike",
-    "loss_divergence",
-    "eval_regression",
-    "stall",
-    "throughput_drop",
-    "memory_ceiling",
-    "disk_space",
-    "unreadable",
-    "finished",
-)
-# Incident keys that are more than a rule's name.
-DEAD = "non_finite"  # the weights are lost
-SIDE_NAN = "non_finite_aside"  # a NaN beside healthy training, which must mute no other rule
-RISE = "loss"  # `loss_spike` and `loss_divergence`
-DIED = "died"  # a `stall` whose process is known to be gone
 # What watcher reports about itself. These have no settings, but can be silenced.
 OWN_RULE_NAMES = ("action", "delivery", "internal_error", "keep_last_good", "state")
 
@@ -54,6 +38,9 @@ class Fault(Struct, frozen=True, kw_only=True):
     good_step: int | None = None  # last step before the trouble began; None: weights are unharmed
     onset_step: int | None = None  # when trouble that leaves the weights unharmed began
     advice: str = ""  # what to try
+    headline: str = ""  # a few plain words for the title, where the rule's name says too little
+    cause: Cause | None = None  # of a `stall`
+    evidence: str | None = None
 
 
 class Verdict(Struct, frozen=True):
@@ -81,3 +68,6 @@ class Incident(Struct):
     @property
     def is_open(self) -> bool:
         return self.end_step is None
+
+
+SIDE_NAN = "non_finite_aside"

@@ -4,6 +4,7 @@ from enum import Enum
 
 from msgspec import Struct
 
+from watcher.model.job import Failure
 from watcher.model.rows import Row
 
 STATE_FILE = "trainer_state.json"
@@ -67,6 +68,7 @@ class Observation(Struct, kw_only=True):
     activity_at: float | None = None  # newest time of any other file in the run
     live_log: bool = False  # rows arrive between checkpoints
     process: Process | None = None
+    failure: Failure | None = None  # of the latest launch, where the run's own logs record one
     problem: str | None = None  # why the newest state cannot be read; names the file
     saving: bool = False  # the problem is only a checkpoint that has no state file yet
     notes: list[str] = []  # harmless oddities, such as skipped text around the JSON

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from watcher.model.curve import Chart
 from watcher.model.incident import Severity
+from watcher.model.job import Cause
 from watcher.model.observation import Checkpoint
 
 Phase = Literal[
@@ -27,6 +28,8 @@ class IncidentRecord(Struct, frozen=True, kw_only=True):
     opened_at: float | None = None  # when the daemon saw it; `check` has no clock
     ended_at: float | None = None
     actions: list[str] = []  # what watcher did about it
+    cause: Cause | None = None  # of a `stall`
+    evidence: str | None = None
 
 
 class RunStatus(Struct, frozen=True, kw_only=True):

@@ -1,19 +1,23 @@
 """What a rule is."""
 
 from collections.abc import Iterable, Sequence
+from enum import Enum
+from typing import Generic, TypeVar
 
 from msgspec import Struct
 
 from watcher.model.curve import CurveKind, Point
 from watcher.model.incident import Verdict
 from watcher.model.rows import Row
-from watcher.settings import CustomRule, Rules
+from watcher.rules.settings import CustomRule, RuleSet, RuleSettings
+
+S = TypeVar("S", bound=RuleSettings, covariant=True)
 
 
 class Context(Struct, kw_only=True):
     """What a rule may know besides the rows."""
 
-    rules: Rules = Rules()
+    rules: RuleSet = RuleSet()
     custom_rules: tuple[CustomRule, ...] = ()
     max_steps: int | None = None
     plotted: dict[str, tuple[CurveKind, list[Point]]] = {}
@@ -37,3 +41,41 @@ class Rule(Struct):
     def blind(self, context: Context) -> dict[str, str]:
         """For each enabled rule name that cannot judge this run: why, and the setting to change."""
         return {}
+
+    def doubted_after(self) -> int | None:
+        """The last good step, while the newest rows may be the start of harm to the weights."""
+        return None
+
+    def sound_from(self) -> int | None:
+        """The step from which the weights are fine again, though its incident is still open."""
+        return None
+
+
+class Harm(Enum):
+    """What a rule's fault does to the weights saved after its `good_step`."""
+
+    NONE = "none"
+    WORSE = "worse"  # usable, but the checkpoint from before is the one to go back to
+    RUINED = "ruined"  # never resume from them
+
+
+class RuleSpec(Struct, Generic[S], frozen=True, kw_only=True):
+    """All that the rest of watcher knows about a rule."""
+
+    name: str
+    about: str
+    defaults: S
+    judge: type[Rule] | None = None  # for a rule that judges rows; two names may share one
+    harm: Harm = Harm.NONE
+    # An incident that an open one explains needs no message. Either side may declare it.
+    explains: tuple[str, ...] = ()
+    explained_by: tuple[str, ...] = ()
+    fatal: bool = False  # no row means anything now, so what it explains opens no incident
+    curve: str = "loss"  # shown where the fault's own metric has no curve
+    keys: tuple[str, ...] = ()  # of its incidents, besides its name
+    minor_keys: tuple[str, ...] = ()  # of incidents that explain nothing and start no action
+    always_news: bool = False  # it happens now, however old the run
+    replaceable: bool = False  # older configs may have a custom rule of this name, which wins
+
+    def of(self, rules: RuleSet) -> S:
+        return getattr(rules, self.name, self.defaults)

@@ -21,7 +21,7 @@ from watcher.rules.expression import (
     compile_condition,
     is_eval,
 )
-from watcher.settings import CustomRule
+from watcher.rules.settings import CustomRule
 
 CALM_ROWS, CALM_EVALS, MAX_CALM = 5, 2, 100  # false judgements in a row that resolve an incident
 SAMPLED_ROWS, MAX_NAMES = 20, 200  # for suggesting a key

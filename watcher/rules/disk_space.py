@@ -1,14 +1,25 @@
 """`disk_space`: the next checkpoints will not fit."""
 
 from collections.abc import Sequence
+from typing import Annotated
 
 from msgspec import Struct
 
 from watcher.model.incident import Fault, Severity
 from watcher.model.text import size
+from watcher.rules.base import RuleSpec
+from watcher.rules.settings import (
+    Count,
+    RuleSettings,
+    about,
+)
 
 _RECOVERY_MARGIN = 1.5  # free space swings by a checkpoint at each rotation
 _NAMED_RUNS = 5
+
+
+class DiskSettings(RuleSettings, frozen=True, kw_only=True):
+    checkpoints: Annotated[Count, about("How many more checkpoints must fit")] = 2
 
 
 class Demand(Struct, frozen=True):
@@ -37,3 +48,8 @@ def judge(mount: str, free: int, demands: Sequence[Demand], *, was_bad: bool) ->
         normal=float(needed),
         advice="Free some space before the next save, or lower `save_total_limit`.",
     )
+
+
+RULE = RuleSpec(
+    name="disk_space", about="No room for the next checkpoints", defaults=DiskSettings()
+)

@@ -2,15 +2,21 @@
 
 from collections.abc import Iterator, Sequence
 from math import isfinite
+from typing import Annotated, Literal
 
 from msgspec import Struct, field
 
 from watcher.model.incident import Fault, Severity, Verdict
 from watcher.model.rows import Row
 from watcher.model.text import number
-from watcher.rules.base import Context, Rule
+from watcher.rules.base import Context, Harm, Rule, RuleSpec
 from watcher.rules.eval_names import direction, may_be_quality
-from watcher.settings import EvalSettings
+from watcher.rules.settings import (
+    Count,
+    Fraction,
+    RuleSettings,
+    about,
+)
 
 CAUSE = "eval_regression"
 MAX_METRICS = 48  # besides those named in the config
@@ -36,6 +42,18 @@ _NO_EVALS = (
 )
 
 
+class EvalSettings(RuleSettings, frozen=True, kw_only=True):
+    tolerance: Annotated[
+        Fraction | None, about("How far from its best a metric may be; by default, from its noise")
+    ] = None
+    patience: Annotated[
+        Count | None, about("Bad evaluations in a row; by default, fewer for a larger regression")
+    ] = None
+    metrics: Annotated[
+        dict[str, Literal["min", "max", "off"]], about("The good direction, where a name hides it")
+    ] = field(default_factory=dict)
+
+
 class Metric(Struct, array_like=True):
     best: float
     best_step: int
@@ -56,7 +74,7 @@ class EvalRegression(Rule):
     is_open: bool = False
 
     def judge(self, rows: Sequence[Row], context: Context) -> Iterator[Verdict]:
-        settings = context.rules.eval_regression
+        settings = RULE.of(context.rules)
         if not settings.enabled:
             return
         for index, row in [(index, row) for index, row in enumerate(rows) if row.evals]:
@@ -75,7 +93,7 @@ class EvalRegression(Rule):
                 yield Verdict(index, CAUSE, None)
 
     def blind(self, context: Context) -> dict[str, str]:
-        settings = context.rules.eval_regression
+        settings = RULE.of(context.rules)
         if not settings.enabled:
             return {}
         if not self.evaluated:
@@ -187,3 +205,12 @@ def _fault(name: str, metric: Metric, value: float, others: int) -> Fault:
         good_step=metric.best_step,
         advice=_ADVICE,
     )
+
+
+RULE = RuleSpec(
+    name="eval_regression",
+    about="Eval metrics worse than their best",
+    defaults=EvalSettings(),
+    judge=EvalRegression,
+    harm=Harm.WORSE,
+)

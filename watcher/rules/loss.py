@@ -4,15 +4,20 @@ from collections.abc import Iterator, Sequence
 from math import inf, isfinite, log
 
 from msgspec import field
+from msgspec.structs import replace
 
-from watcher.model.incident import RISE, Fault, Severity, Verdict
+from watcher.model.incident import Fault, Severity, Verdict
 from watcher.model.rows import Row
-from watcher.rules.base import Context, Rule
+from watcher.rules.base import Context, Harm, Rule, RuleSpec
 from watcher.rules.loss_baseline import LEVEL_ROWS, MIN_SPIKE, Baseline, median
 from watcher.rules.loss_episode import DIVERGENCE, SPIKE, Episode, unlog
 from watcher.rules.loss_kind import NO_LOSS, is_policy_row, near_zero, rounding_error
-from watcher.settings import Rules
+from watcher.rules.settings import (
+    RuleSet,
+    SensitivitySettings,
+)
 
+RISE = "loss"  # the one incident key of both rules, so that the second is an escalation
 SCALE = {"low": 1.5, "normal": 1.0, "high": 0.7}  # of a margin, by sensitivity
 
 TOP_ROWS, OVER_TOP = 8, 0.35  # a spike also clears the latest rows by this much of its margin
@@ -41,7 +46,7 @@ class LossRise(Rule):
 
     def judge(self, rows: Sequence[Row], context: Context) -> Iterator[Verdict]:
         rules = context.rules
-        if not (rules.loss_spike.enabled or rules.loss_divergence.enabled):
+        if not (SPIKE_RULE.of(rules).enabled or DIVERGENCE_RULE.of(rules).enabled):
             return
         baseline = self.baseline
         logs, steps = baseline.logs, baseline.steps
@@ -71,8 +76,7 @@ class LossRise(Rule):
             reason = "the loss has only been zero or not finite; check that labels are not masked"
         else:
             return {}
-        names = (SPIKE, DIVERGENCE)
-        return {name: reason for name in names if getattr(context.rules, name).enabled}
+        return {name: reason for name, spec in _SPECS.items() if spec.of(context.rules).enabled}
 
     def sound_from(self) -> int | None:
         return self.episode.sound_from() if self.episode else None
@@ -82,20 +86,20 @@ class LossRise(Rule):
         episode = self.episode
         return episode.good_step if episode and not (episode.told or self.sound_from()) else None
 
-    def _margins(self, rules: Rules) -> tuple[float, float, float]:
+    def _margins(self, rules: RuleSet) -> tuple[float, float, float]:
         """How far above normal one row, a shelf of rows and a climb may be."""
-        spike = self.baseline.spike_margin * SCALE[rules.loss_spike.sensitivity]
+        spike = self.baseline.spike_margin * SCALE[SPIKE_RULE.of(rules).sensitivity]
         shelf = max(SHELF * spike, min(spike, MIN_SPIKE))
-        climb = self.baseline.climb_margin * SCALE[rules.loss_divergence.sensitivity]
-        return spike, shelf, climb if rules.loss_divergence.enabled else inf
+        climb = self.baseline.climb_margin * SCALE[DIVERGENCE_RULE.of(rules).sensitivity]
+        return spike, shelf, climb if DIVERGENCE_RULE.of(rules).enabled else inf
 
-    def _has_drifted(self, least: float, rules: Rules) -> bool:
-        baseline, settings = self.baseline, rules.loss_divergence
+    def _has_drifted(self, least: float, rules: RuleSet) -> bool:
+        baseline, settings = self.baseline, DIVERGENCE_RULE.of(rules)
         below_least = max(0.0, least - baseline.broad_floor)
         margin = baseline.drift_margin * SCALE[settings.sensitivity]
         return settings.enabled and baseline.drift > below_least + margin
 
-    def _ordinary_range(self, rules: Rules) -> tuple[float, float]:
+    def _ordinary_range(self, rules: RuleSet) -> tuple[float, float]:
         """A loss within this needs only to be remembered."""
         least = self.least_level
         if self.episode or least is None or self._has_drifted(least, rules):
@@ -104,7 +108,7 @@ class LossRise(Rule):
         level, floor = max(self.baseline.level, least), max(self.baseline.floor, least)
         return float(self.policy), unlog(min(level + shelf, floor + climb))
 
-    def _examine(self, row: Row, loss: float, rules: Rules) -> Iterator[Fault | None]:
+    def _examine(self, row: Row, loss: float, rules: RuleSet) -> Iterator[Fault | None]:
         if self.least_level is None:
             self.least_level, self.policy = log(near_zero(loss)), is_policy_row(row.values)
             self.rounding = rounding_error(loss)
@@ -128,7 +132,7 @@ class LossRise(Rule):
         self.baseline.logs.append(value)
         self.baseline.steps.append(step)
 
-    def _find_rise(self, row: Row, value: float, least: float, rules: Rules) -> Episode | None:
+    def _find_rise(self, row: Row, value: float, least: float, rules: RuleSet) -> Episode | None:
         baseline, logs = self.baseline, self.baseline.logs
         if not baseline.count:
             return None
@@ -171,13 +175,13 @@ class LossRise(Rule):
             return False  # with only a few rows to an epoch, too many rows would be excused
         return before % 1 == 0 or now // 1 > before // 1
 
-    def _announce(self, episode: Episode, rules: Rules) -> Iterator[Fault]:
-        if not (episode.told or episode.rows_to_confirm) and getattr(rules, episode.rule).enabled:
+    def _announce(self, episode: Episode, rules: RuleSet) -> Iterator[Fault]:
+        if not (episode.told or episode.rows_to_confirm) and _SPECS[episode.rule].of(rules).enabled:
             episode.told = Severity.WARNING
             yield episode.warning()
 
     def _follow(
-        self, episode: Episode, step: int, value: float, rules: Rules
+        self, episode: Episode, step: int, value: float, rules: RuleSet
     ) -> Iterator[Fault | None]:
         if episode.rows_to_confirm:
             if value < episode.base + episode.margin:
@@ -197,8 +201,8 @@ class LossRise(Rule):
             self.episode = None
         elif (
             episode.told is not Severity.CRITICAL
-            and rules.loss_divergence.enabled
-            and episode.has_lasted(step, SCALE[rules.loss_divergence.sensitivity])
+            and DIVERGENCE_RULE.of(rules).enabled
+            and episode.has_lasted(step, SCALE[DIVERGENCE_RULE.of(rules).sensitivity])
         ):
             episode.told = Severity.CRITICAL
             yield episode.critical()
@@ -209,3 +213,16 @@ class LossRise(Rule):
             if self.baseline.count < self.habit_until:
                 self.baseline.get_used_to(healed.height, healed.was_up)
             self.habit_until = self.baseline.count + HABIT_ROWS
+
+
+SPIKE_RULE = RuleSpec(
+    name=SPIKE,
+    about="A jump in the loss",
+    defaults=SensitivitySettings(),
+    judge=LossRise,
+    harm=Harm.RUINED,
+    explains=("eval_regression",),
+    keys=(RISE,),
+)
+DIVERGENCE_RULE = replace(SPIKE_RULE, name=DIVERGENCE, about="A loss that stays up or climbs")
+_SPECS = {SPIKE: SPIKE_RULE, DIVERGENCE: DIVERGENCE_RULE}

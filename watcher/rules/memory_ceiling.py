@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from typing import Annotated
 
 from msgspec import Struct, field
 
@@ -9,8 +10,14 @@ from watcher.model.curve import Point
 from watcher.model.incident import Fault, Severity, Verdict
 from watcher.model.rows import GIB, Memory, Row
 from watcher.model.text import duration, printable, size
-from watcher.rules.base import Context, Rule
+from watcher.rules.base import Context, Rule, RuleSpec
 from watcher.rules.growth import FINEST, STRETCHES, Stretch, Trend, will_reach
+from watcher.rules.settings import (
+    Bytes,
+    Fraction,
+    RuleSettings,
+    about,
+)
 
 NAME = "memory_ceiling"
 MAX_POOLS = 64
@@ -29,6 +36,13 @@ _LEAK_ADVICE = (
     "Look for tensors or batches kept from step to step, such as a loss stored without .item()."
     " A restart from a checkpoint frees the memory meanwhile."
 )
+
+
+class MemorySettings(RuleSettings, frozen=True, kw_only=True):
+    limit: Annotated[
+        Bytes | None, about("Accelerator memory; by default, the logged or probed capacity")
+    ] = None
+    threshold: Annotated[Fraction, about("The share of the capacity that alerts")] = 0.95
 
 
 class Pool(Struct):
@@ -81,7 +95,7 @@ class MemoryCeiling(Rule):
     last_move: tuple[int, float] | None = None
 
     def judge(self, rows: Sequence[Row], context: Context) -> Iterable[Verdict]:
-        settings = context.rules.memory_ceiling
+        settings = RULE.of(context.rules)
         curves: dict[str, list[Point]] = {}
         verdicts = []
         for index, row in enumerate(rows):
@@ -132,7 +146,7 @@ class MemoryCeiling(Rule):
         return verdicts
 
     def blind(self, context: Context) -> dict[str, str]:
-        settings, pools = context.rules.memory_ceiling, self.pools.values()
+        settings, pools = RULE.of(context.rules), self.pools.values()
         if not settings.enabled:
             return {}
         if any(pool.accelerator and not pool.has_capacity for pool in pools):
@@ -247,3 +261,8 @@ def _full(reading: Memory, ceiling: float, leaking: bool) -> Fault:
         normal=ceiling / GIB,
         advice=_LEAK_ADVICE if leaking else _FULL_ADVICE[reading.accelerator],
     )
+
+
+RULE = RuleSpec(
+    name=NAME, about="Memory near its capacity", defaults=MemorySettings(), judge=MemoryCeiling
+)

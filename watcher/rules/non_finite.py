@@ -5,14 +5,18 @@ from math import inf, isfinite
 
 from msgspec import field
 
-from watcher.model.incident import DEAD, SIDE_NAN, Fault, Severity, Verdict
+from watcher.model.incident import Fault, Severity, Verdict
 from watcher.model.rows import Row
 from watcher.model.text import number
-from watcher.rules.base import Context, Rule
+from watcher.rules.base import Context, Harm, Rule, RuleSpec
 from watcher.rules.dead_loss import CONFIRMING_ROWS, DeadLossDetector, death
 from watcher.rules.loss_kind import NO_LOSS
+from watcher.rules.settings import (
+    RuleSettings,
+)
 
 NAME = "non_finite"
+SIDE_NAN = "non_finite_aside"  # the incident key of a NaN beside healthy training
 MAX_LOSSES = 32
 RELAPSE, MAX_PATIENCE = 4, 1000  # each recovery makes the next change of mind slower
 
@@ -32,7 +36,7 @@ class NonFinite(Rule):
     side_patience: int = CONFIRMING_ROWS
 
     def judge(self, rows: Sequence[Row], context: Context) -> Iterator[Verdict]:
-        if not context.rules.non_finite.enabled:
+        if not RULE.of(context.rules).enabled:
             return
         detector = self.detector
         ordinary = self._ordinary_above()
@@ -53,7 +57,10 @@ class NonFinite(Rule):
 
     def blind(self, context: Context) -> dict[str, str]:
         seen = self.detector.converged_below or self.finite_evals or self.side_open
-        return {NAME: NO_LOSS} if context.rules.non_finite.enabled and not seen else {}
+        return {NAME: NO_LOSS} if RULE.of(context.rules).enabled and not seen else {}
+
+    def doubted_after(self) -> int | None:
+        return self.detector.good_step if self.detector.in_doubt else None
 
     def _ordinary_above(self) -> float:
         return inf if self.dead or self.side_losses else self.detector.ordinary_above()
@@ -73,10 +80,10 @@ class NonFinite(Rule):
 
         if fault and not self.dead:
             self.dead = True
-            yield Verdict(index, DEAD, fault)
+            yield Verdict(index, NAME, fault)
         elif self.dead and not (self.rows_to_recover or self.dead_evals):
             self.dead, self.patience = False, min(self.patience * RELAPSE, MAX_PATIENCE)
-            yield Verdict(index, DEAD, None)
+            yield Verdict(index, NAME, None)
         if not self.dead:
             yield from self._take_side_losses(index, row, sound)
 
@@ -140,3 +147,16 @@ def _side_fault(name: str, value: float) -> Fault:
         value=value,
         advice=_SIDE_ADVICE,
     )
+
+
+RULE = RuleSpec(
+    name=NAME,
+    about="A loss that is NaN, infinite or dead at zero",
+    defaults=RuleSettings(),
+    judge=NonFinite,
+    harm=Harm.RUINED,
+    # A dead run is bound to be killed.
+    explains=("loss_spike", "loss_divergence", "eval_regression", "stall"),
+    fatal=True,
+    minor_keys=(SIDE_NAN,),
+)

@@ -13,7 +13,10 @@ from watcher.model.curve import STEP_RATE, Point
 from watcher.model.incident import Fault, Severity, Verdict
 from watcher.model.rows import Row
 from watcher.model.text import duration, number
-from watcher.rules.base import Context, Rule
+from watcher.rules.base import Context, Rule, RuleSpec
+from watcher.rules.settings import (
+    SensitivitySettings,
+)
 
 NAME = "throughput_drop"
 LOGGED_RATE = "logged speed"  # the curve of `Row.rate`, whose unit is unknown
@@ -93,7 +96,7 @@ class ThroughputDrop(Rule):
     relapse_calm: float = 0.0
 
     def judge(self, rows: Sequence[Row], context: Context) -> Iterable[Verdict]:
-        settings = context.rules.throughput_drop
+        settings = RULE.of(context.rules)
         slow_below = SLOW_BELOW[settings.sensitivity] ** (2 if self.coarse else 1)
         verdicts = []
         points: dict[str, list[Point]] = {STEP_RATE: [], LOGGED_RATE: []}
@@ -107,7 +110,7 @@ class ThroughputDrop(Rule):
         return verdicts
 
     def blind(self, context: Context) -> dict[str, str]:
-        if self.measured or not context.rules.throughput_drop.enabled:
+        if self.measured or not RULE.of(context.rules).enabled:
             return {}
         return {
             NAME: "the run logs no time or speed; set include_num_input_tokens_seen=True in"
@@ -255,3 +258,8 @@ def _recent_speed(slowdown: Slowdown) -> float:
 
 def _pace(speed: float) -> str:
     return f"{1 / speed:.1f}s" if speed > 1 / 60 else duration(1 / speed)
+
+
+RULE = RuleSpec(
+    name=NAME, about="A lasting slowdown", defaults=SensitivitySettings(), judge=ThroughputDrop
+)

@@ -1,10 +1,19 @@
 """`unreadable`: watcher cannot see a run or a root, so its silence would mean nothing."""
 
+from typing import Annotated
+
 from watcher.model.incident import Fault, Severity
-from watcher.settings import UnreadableSettings
+from watcher.rules.base import RuleSpec
+from watcher.rules.settings import RuleSettings, Seconds, about
 
 WRITING_A_FILE = 30.0
 SAVING_A_CHECKPOINT = 10 * 60.0  # since any of its files last grew
+
+
+class UnreadableSettings(RuleSettings, frozen=True, kw_only=True):
+    after: Annotated[
+        Seconds | None, about("How long a file may stay bad; by default, enough for a slow write")
+    ] = None
 
 
 def patience(settings: UnreadableSettings, *, saving: bool) -> float:
@@ -36,3 +45,11 @@ def lost_root(path: str, reason: str, running: int) -> Fault:
 
 def _sentence(text: str) -> str:
     return text.rstrip(".") + "."
+
+
+RULE = RuleSpec(
+    name="unreadable",
+    about="State that cannot be read",
+    defaults=UnreadableSettings(),
+    always_news=True,
+)

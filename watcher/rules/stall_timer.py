@@ -1,0 +1,123 @@
+"""The stall timer: when a run last moved, how often it usually does, and when it is overdue."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from statistics import median_low
+from typing import Annotated
+
+from msgspec import Struct
+
+from watcher.model.observation import Checkpoint, Observation
+from watcher.model.text import duration
+from watcher.rules.settings import RuleSettings, Seconds, about
+
+FLOOR = 15 * 60.0
+MISSED_GAPS = 3
+UNSEEN_EVALUATION = 3600.0  # a sidecar log is silent during one, however long it turns out to be
+UNKNOWN_PACE = 12 * 3600.0
+# A hung job can go on writing logs, so other files put a stall off, but not for ever.
+LONGEST_POSTPONEMENT = 6 * 3600.0
+LONG_DEAD = 3600.0  # overdue, for a run that stopped before watching began
+ABANDONED = 3 * 86400.0  # overdue
+_GAPS_KEPT = 9
+_LATEST_ROWS = 10
+_COPIED = 1.0  # checkpoints closer together than this were copied, not trained
+
+
+class StallSettings(RuleSettings, frozen=True, kw_only=True):
+    after: Annotated[
+        Seconds | None, about("Time without progress; by default, from the run's own pace")
+    ] = None
+
+
+class ProgressTimer(Struct):
+    """Its times are the daemon's, so a file server's clock does not matter."""
+
+    progress_at: float = 0.0
+    activity_at: float = 0.0
+    gaps: list[float] = []
+    evaluation: float = 0.0  # the longest so far
+    least: float = FLOOR
+
+    @property
+    def alive_at(self) -> float:
+        return max(self.progress_at, self.activity_at)
+
+    @property
+    def usual_gap(self) -> float:
+        """One long gap may be downtime; two in a row are a new pace."""
+        return max(median_low(self.gaps), min(self.gaps[-2:])) if self.gaps else 0.0
+
+    def limit(self, settings: StallSettings) -> float:
+        if settings.after is not None:
+            return settings.after
+        return max(self.least, MISSED_GAPS * self.usual_gap) + 2 * self.evaluation
+
+    def overdue(self, settings: StallSettings, now: float) -> float:
+        """Seconds past the point at which this is a stall; negative before it."""
+        alive_at = min(self.alive_at, self.progress_at + LONGEST_POSTPONEMENT)
+        return now - alive_at - self.limit(settings)
+
+    def blind(self, settings: StallSettings) -> str | None:
+        if not settings.enabled or settings.after is not None or self.least != UNKNOWN_PACE:
+            return None
+        return (
+            f"one checkpoint gives no pace, so a stall counts only after {duration(UNKNOWN_PACE)};"
+            " set rules.stall.after, or add WatcherCallback"
+        )
+
+    def learn_pace(
+        self,
+        before: Observation,
+        found: Observation,
+        saves: Sequence[Checkpoint],
+        waited: float | None,
+        longest_eval: float,
+    ) -> None:
+        """`saves` are consecutive. `waited` is how long this progress took, if that was watched."""
+        if found.new_run or found.live_log != before.live_log:
+            self.gaps = []
+        watched = [] if waited is None else [waited]
+        if found.process:  # the callback's signs of progress come far more often than its rows
+            gaps = watched if found.process == before.process else []
+        elif found.live_log:
+            latest = (found.live_rows or found.rows)[-_LATEST_ROWS:]
+            gaps = _gaps([row.seconds for row in latest if row.seconds is not None]) or watched
+        else:
+            gaps = _gaps([save.written_at for save in saves])
+        self.gaps = (self.gaps + [gap for gap in gaps if gap >= _COPIED])[-_GAPS_KEPT:]
+
+        self.evaluation = 0.0 if found.process else longest_eval
+        self.least = FLOOR
+        if not found.live_log and not self.gaps:
+            self.least = UNKNOWN_PACE
+        elif found.live_log and not found.process and not self.evaluation:
+            self.least = UNSEEN_EVALUATION
+
+    def restart(
+        self, before: Observation, found: Observation, now: float, *, moved: bool, watched: bool
+    ) -> None:
+        """`watched`: the run was under watch, so a change is from now whatever its files say."""
+
+        def when(file_time: float) -> float:
+            return now if watched else min(now, file_time or now)
+
+        if moved or not self.progress_at:
+            self.progress_at = when(found.progress_at or _last_write(found))
+        if _last_write(found) > _last_write(before):
+            self.activity_at = when(_last_write(found))
+
+    def shift(self, seconds: float) -> None:
+        self.progress_at += seconds
+        self.activity_at += seconds
+
+    def discount(self, seconds: float, now: float) -> None:
+        self.progress_at = min(now, self.progress_at + seconds)
+
+
+def _gaps(times: list[float]) -> list[float]:
+    return [later - earlier for earlier, later in pairwise(times)]
+
+
+def _last_write(found: Observation) -> float:
+    return max(found.progress_at or 0.0, found.activity_at or 0.0)
