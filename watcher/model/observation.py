@@ -39,6 +39,13 @@ class Process(Struct, frozen=True):
     pid_namespace: str | None = None  # a pid means nothing outside its own
 
 
+class Schedule(Struct, frozen=True):
+    """What the run's arguments say of its saves. `None` is unknown."""
+
+    save_strategy: str | None = None  # "no", "steps", "epoch" or "best"
+    save_total_limit: int | None = None
+
+
 class Rewind(Enum):
     """How much of what was read before no longer holds."""
 
@@ -62,6 +69,9 @@ class Observation(Struct, kw_only=True):
     step: int = 0
     max_steps: int | None = None
     ending: Ending | None = None
+    end_unclear: str | None = None  # why these files would show no end even if there were one
+    schedule: Schedule = Schedule()
+    trained_for: float | None = None  # seconds, where the files tell
     checkpoints: list[Checkpoint] = []  # by step; without those of an abandoned attempt
     best_checkpoint: str | None = None  # the Trainer's own choice, if it is on disk
     progress_at: float | None = None  # file time of the newest state file or live log
