@@ -194,12 +194,56 @@ def test_a_resume_without_the_callback_forgets_its_process(tmp_path):
     assert (seen.process, seen.live_log, seen.rows[0].seconds) == (None, False, 100)
 
 
-def test_the_callback_log_is_preferred(tmp_path):
+def test_the_callback_log_leads_while_it_is_written(tmp_path):
+    follower = Follower(tmp_path)
     callback(tmp_path, event("start", 0, 0), *map(logged, history(50)))
     sidecar(tmp_path, history(50), at=501)
-    assert read(tmp_path).process is not None
+    assert follower.look().process is not None
     sidecar(tmp_path, history(100, first=60))
-    assert (read(tmp_path).process, read(tmp_path).step) == (None, 100)
+    for seen in (follower.look(), read(tmp_path)):
+        assert (seen.process, seen.step) == (None, 100)
+
+
+@pytest.mark.parametrize("sidecar_first", [False, True])
+def test_a_sidecar_adds_its_fields_to_the_callbacks_rows(tmp_path, sidecar_first):
+    def with_tokens(row):
+        line = factory_line(row) | {"total_tokens": row["step"] * 7}
+        append(tmp_path / "trainer_log.jsonl", [line], row["step"] * 10)
+
+    follower, rows = Follower(tmp_path), history(60)
+    callback(tmp_path, event("start", 0, 0))
+    writers = [lambda row: callback(tmp_path, logged(row)), with_tokens]
+    for row in rows:
+        for write in writers[::-1] if sidecar_first else writers:
+            write(row)
+            follower.look()
+        if row["step"] == 40:
+            save(tmp_path, history(40))
+    for given in (follower.history, read(tmp_path).rows + read(tmp_path).live_rows):
+        assert [row.loss for row in given if row.loss] == [row["loss"] for row in rows]
+        assert [row.tokens for row in given if row.tokens] == [row["step"] * 7 for row in rows]
+    assert [(row.tokens, row.grad_norm) for row in follower.rows] == [
+        (step * 7, 0.5) for step in (10, 20, 30, 40)
+    ]
+
+
+def test_a_log_keyed_by_step_is_read(tmp_path):
+    append(tmp_path / "trainer_log.jsonl", history(30), 1)
+    assert steps(read(tmp_path).live_rows) == [10, 20, 30]
+
+
+@pytest.mark.parametrize("key", ["train/loss", "train_loss"])
+def test_a_loss_by_another_name_is_the_loss_and_no_ending(tmp_path, key):
+    lines = [{"step": 1, key: 2.0}, {"step": 2, key: math.nan}]
+    seen = read(append(tmp_path / "metrics.jsonl", lines, 1))
+    assert ([repr(row.loss) for row in seen.live_rows], seen.ending) == (["2.0", "nan"], None)
+
+
+def test_an_average_beside_the_loss_is_no_loss_and_no_ending(tmp_path):
+    lines = [{"step": 1, "loss": 2.0}, {"step": 1, "train_loss": 3.0, "val_loss": 4.0}]
+    seen = read(append(tmp_path / "metrics.jsonl", lines, 1))
+    assert ([row.loss for row in seen.live_rows], seen.ending) == ([2.0, None], None)
+    assert seen.live_rows[1].evals == {"val_loss": 4.0}
 
 
 def test_another_programs_log_is_not_a_history(tmp_path):

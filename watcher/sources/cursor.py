@@ -1,28 +1,30 @@
 """Where the reading of a run stands. It is stored, so it holds no rows and no paths."""
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from watcher.sources.folders.snapshot import Stamp
-from watcher.sources.logs.live_log import LogCursor
+from watcher.sources.logs.cursor import LogCursor
 from watcher.sources.trainer.saves import Known, Save
 
 
 class Following(Struct):
-    """The live log in use."""
+    """One of the run's logs."""
 
     name: str
-    stamp: Stamp
-    tail: LogCursor
-    merged_until: LogCursor  # lines before this were given as `rows`; those after it as `live_rows`
-    has_live_rows: bool = False
-    awaited: list[str] = []
-    agreeing_launch: int = 0
-    dismissed: bool = False  # left by an earlier run
+    stamp: Stamp | None = None  # of the file, once it has been read to its end
+    tail: LogCursor = field(default_factory=LogCursor)
+    # Lines before this were given as `rows`; those after it as `live_rows`.
+    merged_until: LogCursor = field(default_factory=LogCursor)
 
 
-class Cursor(Struct):
+class Cursor(Struct, forbid_unknown_fields=True):
     save: Save | None = None
     known: list[Known] = []
-    log: Following | None = None
+    logs: list[Following] = []  # the first leads: it says how the run stands
+    dismissed: bool = False  # the logs were left by an earlier run
+    has_live_rows: bool = False
+    awaited: list[str] = []  # kinds of row at the checkpoint's step that the log has yet to show
+    agreeing_launch: int = 0
+    given: dict[str, int] = {}  # with several logs: the last step at which each key was given
     first_loss: tuple[int, float] | None = None  # tells one run from the next
     has_losses: bool = False  # in the present history; `first_loss` may be of the one before

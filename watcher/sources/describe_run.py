@@ -1,11 +1,12 @@
 """Fills in how a run stands now: its step, its ending, its signs of life and its problems."""
 
-import os
-
 from watcher.model.observation import STATE_FILE, Ending, Observation
 from watcher.sources.cursor import Cursor
 from watcher.sources.folders.snapshot import File, RunFiles, Unfinished
-from watcher.sources.logs.live_log import CALLBACK_FORMAT, LogCursor
+from watcher.sources.logs.callback_log import CALLBACK_FORMAT
+from watcher.sources.logs.cursor import LogCursor
+from watcher.sources.logs.tailer import Log
+from watcher.sources.relaunch import current_tail, trained_on
 from watcher.sources.trainer.endings import after_return, hinted_ending
 from watcher.sources.trainer.saves import CLOSE_SECONDS, Save, Saves
 
@@ -15,10 +16,12 @@ def describe(
     files: RunFiles,
     cursor: Cursor,
     saves: Saves,
-    log: File | None,
-    log_fault: str | None,
+    logs: dict[str, Log],
+    log_faults: dict[str, str],
 ) -> None:
-    save, tail = cursor.save, _current_tail(cursor)
+    save, tail = cursor.save, current_tail(cursor)
+    lead = cursor.logs[0].name if cursor.logs else ""
+    log = logs[lead].file if lead else None
     times = [file.written_at for file in files.states if files.as_of in (None, file.path)]
     if save:
         times.append(save.written_at)
@@ -29,7 +32,7 @@ def describe(
         times.append(log.written_at)
         saved_at = max(saved_at, log.written_at - tail.elapsed if tail.elapsed is not None else 0)
         seen.step, seen.max_steps = max(seen.step, tail.step), tail.max_steps or seen.max_steps
-        seen.live_log, seen.process = True, tail.process
+        seen.live_log, seen.process, seen.failure = True, tail.process, tail.failure
     seen.checkpoints = saves.checkpoints()
     best = [each.path for each in seen.checkpoints if save and each.step == save.best_step]
     seen.best_checkpoint = best[-1] if best else None
@@ -39,7 +42,8 @@ def describe(
             seen.problem = seen.problem or f"{file.path}: {fault}"
         else:
             seen.notes.append(f"skipped {file.path}: {fault}")
-    if log and (fault_of_log := log_fault or _log_trouble(seen, files, cursor, log)):
+    seen.notes += [f"skipped {name}: {why}" for name, why in log_faults.items() if name != lead]
+    if log and (fault_of_log := log_faults.get(lead) or _log_trouble(seen, files, cursor, log)):
         seen.problem = seen.problem or f"{log.path}: {fault_of_log}"
         times = times or [log.written_at]
     unfinished = _being_saved(files, saved_at, save)
@@ -54,24 +58,12 @@ def describe(
         seen.ending = hinted_ending(files, seen.progress_at, save.last_epoch if save else None)
 
 
-def _current_tail(cursor: Cursor) -> LogCursor | None:
-    """The log's word, unless the run has gone on without it."""
-    log, save = cursor.log, cursor.save
-    if log is None or log.dismissed or not log.tail.launch or log.tail.newer_format:
-        return None
-    if save and log.tail.step < (save.step if log.tail.ended else save.loss_step):
-        return None
-    return log.tail
-
-
 def _ending(save: Save | None, tail: LogCursor | None) -> Ending | None:
     saved = save.ending if save else None
     if tail is None:
         return saved
-    if save and tail.step > save.step:
+    if save and trained_on(save, tail):
         saved = None
-    if save and tail.resumed_from is not None and tail.resumed_from >= save.step:
-        saved = None  # how the launch before this one ended
     if tail.ended and saved is not Ending.INTERRUPTED:
         return after_return(tail.step, tail.max_steps or (save.max_steps if save else None))
     return saved
@@ -97,10 +89,8 @@ def _being_saved(files: RunFiles, after: float, save: Save | None) -> Unfinished
 
 def _log_trouble(seen: Observation, files: RunFiles, cursor: Cursor, log: File) -> str | None:
     """Why the log is of no use, if the run depends on it. Lesser oddities become notes."""
-    if cursor.log is None:
-        return None
-    tail, name = cursor.log.tail, os.path.basename(log.path)
-    if cursor.log.dismissed:
+    tail, name = cursor.logs[0].tail, cursor.logs[0].name
+    if cursor.dismissed:
         seen.notes.append(f"ignored {name}, which an earlier run left")
     elif tail.newer_format:
         return f"written in a format newer than {CALLBACK_FORMAT}; upgrade watcher"

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from watcher.model.rows import GIB, Memory, Row
 from watcher.sources.errors import BadFile
-from watcher.sources.steps import Cadence, Trail, guess_step, is_summary
+from watcher.sources.steps import Cadence, Trail, guess_step
 from watcher.sources.values import SMALL, numbers_of, whole
 
 MAX_KEYS = 10_000
@@ -20,6 +20,14 @@ _MAX_PLANS = 1024
 
 STEPS = ("step", "global_step", "current_steps")
 LAST_STEPS = ("max_steps", "total_steps")
+# The training loss. A history keeps to the earliest of these that it has shown.
+LOSSES = ("loss", "train/loss", "train_loss")
+# Beside one of these, `train_loss` is the average that Trainer logs when it is done.
+SUMMARY_KEYS = ("train_runtime", "train_samples_per_second", "total_flos")
+GRAD_NORMS = ("grad_norm", "train/grad_norm")
+EPOCHS = ("epoch", "train/epoch")
+EVALS = re.compile(r"^(eval|val|valid|validation)[_/]")
+_TRAINERS_EVALS = re.compile(r"^eval_")
 # Seconds since the launch, from the logged figure and the step.
 CLOCKS: dict[str, Callable[[float, int], float]] = {
     "train_runtime": lambda seconds, step: seconds,  # transformers
@@ -62,10 +70,13 @@ _NOT_QUALITY = re.compile(
 _NUMBER_TYPES = frozenset({int, float})
 
 
-class _Plan(Struct, gc=False):
+class Plan(Struct, gc=False):
     """Where rows with one set of keys keep each figure."""
 
-    plain: bool  # nothing but a loss, a gradient norm and an epoch to pick up
+    plain: bool  # nothing to pick up but `loss`, `grad_norm` and `epoch`
+    loss: str | None
+    grad_norm: str | None
+    epoch: str | None
     evals: tuple[str, ...]
     eval_times: tuple[str, ...]
     clocks: tuple[str, ...]
@@ -78,10 +89,14 @@ class _Plan(Struct, gc=False):
 class Translator:
     """Translates one history in order. `trail` carries over from one read to the next."""
 
-    def __init__(self, trail: Trail, cadence: Cadence | None = None) -> None:
+    def __init__(
+        self, trail: Trail, cadence: Cadence | None = None, *, any_trainer: bool = False
+    ) -> None:
+        """Without `any_trainer` the rows are Trainer's, whose own names are the vocabulary."""
         self.trail = trail
+        self._any_trainer = any_trainer
         self._cadence = cadence or Cadence()
-        self._plans: dict[tuple[str, ...], _Plan] = {}
+        self._plans: dict[tuple[str, ...], Plan] = {}
         self._keys: set[str] = set()
 
     def rows(self, entries: Iterable[Any]) -> list[Row]:
@@ -119,22 +134,51 @@ class Translator:
 
     def row(self, step: int, values: dict[str, float], nested: dict[str, float]) -> Row:
         values["step"] = step
-        shape = tuple(values)
-        plan = self._plans.get(shape)
-        if plan is None or nested:
-            self._keys.update(shape, nested)
-            if len(self._keys) > MAX_KEYS:
-                raise BadFile(f"more than the limit of {MAX_KEYS:,} different keys")
-        if plan is None:
-            if len(self._plans) == _MAX_PLANS:
-                self._plans.clear()
-            plan = self._plans[shape] = _plan(values)
+        plan = self.plan(values)
+        if nested:
+            self._count(nested)
         row = self._row(step, values, plan)
         values.update(nested)
         return row
 
-    def _row(self, step: int, values: dict[str, float], plan: _Plan) -> Row:
-        row = Row(step, values, values.get("loss"), values.get("grad_norm"), values.get("epoch"))
+    def plan(self, values: Mapping[str, float]) -> Plan:
+        shape = tuple(values)
+        plan = self._plans.get(shape)
+        if plan is None:
+            self._count(shape)
+            loss = self._loss_key(values)
+            if len(self._plans) == _MAX_PLANS:
+                self._plans.clear()
+            evals = EVALS if self._any_trainer else _TRAINERS_EVALS
+            plan = self._plans[shape] = _plan(values, loss, evals)
+        return plan
+
+    def _count(self, keys: Iterable[str]) -> None:
+        self._keys.update(keys)
+        if len(self._keys) > MAX_KEYS:
+            raise BadFile(f"more than the limit of {MAX_KEYS:,} different keys")
+
+    def _loss_key(self, values: Mapping[str, float]) -> str | None:
+        if not self._any_trainer:
+            return "loss" if "loss" in values else None
+        for name in LOSSES:
+            if name in values and not (name == "train_loss" and _any_of(SUMMARY_KEYS, values)):
+                if name != self.trail.loss_key:
+                    self.trail.loss_key = name
+                    self._plans.clear()
+                return name
+            if name == self.trail.loss_key:
+                break
+        return None
+
+    def _row(self, step: int, values: dict[str, float], plan: Plan) -> Row:
+        row = Row(
+            step,
+            values,
+            values[plan.loss] if plan.loss else None,
+            values[plan.grad_norm] if plan.grad_norm else None,
+            values[plan.epoch] if plan.epoch else None,
+        )
         if plan.evals:
             row.evals = {name: values[name] for name in plan.evals}
         if plan.eval_times:
@@ -168,22 +212,29 @@ def step_of(values: Mapping[str, float], names: Iterable[str] = STEPS) -> int | 
     return None
 
 
-def _plan(values: Mapping[str, float]) -> _Plan:
+def _any_of(names: Iterable[str], values: Mapping[str, float]) -> str | None:
+    return next((name for name in names if name in values), None)
+
+
+def _plan(values: Mapping[str, float], loss: str | None, evals: re.Pattern[str]) -> Plan:
     def present(names: Iterable[str]) -> tuple[str, ...]:
         return tuple(name for name in names if name in values)
 
-    of_eval = [name for name in values if name.startswith("eval_")]
-    timed = not is_summary(values)  # its runtime includes loading the best model
+    of_eval = [name for name in values if evals.search(name)]
+    # A summary's runtime includes loading the best model.
+    timed = bool(loss) or "train_loss" not in values or "learning_rate" in values
+    grad_norm, epoch = _any_of(GRAD_NORMS, values), _any_of(EPOCHS, values)
     figures = (
         tuple(name for name in of_eval if not _NOT_QUALITY.search(name)),
-        tuple(name for name in of_eval if name.endswith("_runtime")),
+        tuple(name for name in of_eval if name.endswith(("_runtime", "/runtime"))),
         present(CLOCKS) if timed else (),
-        next(iter(present(TOKENS)), None) if timed else None,
-        next(iter(present(RATES)), None) if timed and not of_eval else None,
+        _any_of(TOKENS, values) if timed else None,
+        _any_of(RATES, values) if timed and not of_eval else None,
         present(MEMORY_USED),
-        next(iter(present(MEMORY_CAPACITY)), None),
+        _any_of(MEMORY_CAPACITY, values),
     )
-    return _Plan(not any(figures), *figures)
+    plain = not any(figures) and {loss, grad_norm, epoch} <= {None, "loss", "grad_norm", "epoch"}
+    return Plan(plain, loss, grad_norm, epoch, *figures)
 
 
 def _positive(value: float) -> float | None:

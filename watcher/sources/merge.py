@@ -3,19 +3,14 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from enum import Enum
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from watcher.model.rows import Row
-from watcher.sources.logs.live_log import LogCursor, Record
+from watcher.sources.logs.cursor import LogCursor, Record
 from watcher.sources.steps import is_summary
-from watcher.sources.trainer.saves import CLOSE_SECONDS, Save, same_loss
-
-# A log that agrees with a checkpoint and runs ahead of it, yet is this much older, is from an
-# earlier run with the same seed.
-_RERUN_SECONDS = 600.0
+from watcher.sources.trainer.saves import same_loss
 
 
 class Merged(Struct):
@@ -27,17 +22,12 @@ class Merged(Struct):
     conflicting: set[int]  # and those that it contradicts
 
 
-class Outdated(Enum):
-    SAVE = "the checkpoint is from an attempt that the log has replaced"
-    LOG = "the log is from an earlier run"
-
-
 def kind(row: Row) -> str:
     if row.loss is not None:
         return "train"
     if row.evals or row.eval_seconds:
         return "eval"
-    if is_summary(row.values):
+    if is_summary(row):
         return "summary"
     return "other" if row.values else "tick"
 
@@ -67,7 +57,7 @@ def merge(saved: Sequence[Row], records: Sequence[Record], step: int) -> Merged:
     for row, twin in zip(saved, twins, strict=True):
         take_log_rows(row.step, twin)
         if twin >= 0:
-            rows.append(_joined(row, records[twin].row))
+            rows.append(joined(row, records[twin].row))
             continue
         # Its own clock is not the log's.
         rows.append(replace(row, seconds=None) if row.step in timed else row)
@@ -77,26 +67,6 @@ def merge(saved: Sequence[Row], records: Sequence[Record], step: int) -> Merged:
     live_rows = [record.row for record in records[done:]]
     merged_until = records[done - 1].after if done else None
     return Merged(rows, live_rows, merged_until, sorted(set(awaited)), agreeing, conflicting)
-
-
-def outdated(
-    save: Save, tail: LogCursor, logged_at: float, *, agrees: bool, conflicts: bool
-) -> Outdated | None:
-    """Which of the two, if either, the other has left behind. The flags are of the last launch."""
-    log_is_newer = logged_at > save.written_at or (logged_at == save.written_at and tail.launch > 1)
-    if conflicts:
-        return Outdated.SAVE if log_is_newer else Outdated.LOG
-    if log_is_newer:
-        # Both times are the file system's, so the training host's clock may be off.
-        launched_later = tail.elapsed is not None and logged_at - tail.elapsed > save.written_at
-        behind = tail.step < (save.loss_step if agrees else save.step)
-        if behind and (launched_later or tail.reached > tail.step):
-            return Outdated.SAVE
-    elif tail.step > save.step:
-        allowed = _RERUN_SECONDS if agrees and not tail.ended else CLOSE_SECONDS
-        if save.written_at - logged_at > allowed:
-            return Outdated.LOG
-    return None
 
 
 def _compare(
@@ -134,7 +104,7 @@ def _take_twin(row: Row, candidates: list[int], records: Sequence[Record]) -> in
     return -1
 
 
-def _joined(saved: Row, logged: Row) -> Row:
+def joined(saved: Row, logged: Row) -> Row:
     """The checkpoint's figures are the more exact; the log has the clock and the memory."""
     row = replace(saved, values=logged.values | saved.values)
     if logged.evals:

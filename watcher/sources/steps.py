@@ -9,9 +9,9 @@ from watcher.model.rows import Row
 from watcher.sources.values import MAX_STEP, number, whole
 
 
-def is_summary(values: Mapping[str, float]) -> bool:
+def is_summary(row: Row) -> bool:
     """Whether this is the row that Trainer logs when `train()` returns."""
-    return "train_loss" in values and "loss" not in values and "learning_rate" not in values
+    return row.loss is None and "train_loss" in row.values and "learning_rate" not in row.values
 
 
 class Cadence(Struct, frozen=True):
@@ -40,6 +40,7 @@ class Trail(Struct):
     gap: int = 0  # between the last two training rows
     summary_step: int | None = None  # unless training went on after it
     clock: str = ""
+    loss_key: str = ""
 
     def follow(self, rows: Sequence[Row]) -> None:
         if not rows:
@@ -52,7 +53,7 @@ class Trail(Struct):
                 steps.append(row.step)
                 if len(steps) == 2:
                     break
-            elif not steps and summary_step is None and is_summary(row.values):
+            elif not steps and summary_step is None and is_summary(row):
                 summary_step = row.step
         if steps or summary_step is not None:
             self.summary_step = summary_step

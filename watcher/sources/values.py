@@ -36,6 +36,12 @@ def whole(value: Any) -> int | None:
     return round(found) if found is not None and 0 <= found < MAX_STEP else None
 
 
+def amount(value: Any) -> float | None:
+    """A time or a size."""
+    found = number(value)
+    return float(found) if found is not None and 0 <= found < 1e18 else None
+
+
 def duration(text: str) -> float | None:
     """Seconds in `1 day, 2:03:04` or `1d 2h 3m 4s`."""
     match = _CLOCK.fullmatch(text.strip()) or _UNITS.fullmatch(text.strip())

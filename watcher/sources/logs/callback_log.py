@@ -1,0 +1,81 @@
+"""Parses the log that `WatcherCallback` writes."""
+
+from typing import Any
+
+from watcher.model.observation import Process
+from watcher.model.rows import Memory, Row
+from watcher.model.text import printable
+from watcher.sources.logs.parser import LineParser
+from watcher.sources.steps import is_summary
+from watcher.sources.values import amount, numbers_of, whole
+
+CALLBACK_FORMAT = 1
+# A sign of progress becomes a row only where the run logs more rarely than this.
+TICK_SECONDS = 30.0
+
+
+class CallbackParser(LineParser):
+    def row(self, entry: dict[str, Any]) -> Row | None:
+        cursor, event = self.cursor, entry.get("event")
+        if (whole(entry.get("v")) or 0) > CALLBACK_FORMAT:
+            cursor.newer_format = True
+            return None
+        step, time = whole(entry.get("step")), amount(entry.get("time"))
+        launch = _text(entry.get("launch"))
+        if step is None or time is None or event not in ("start", "log", "alive", "end"):
+            cursor.foreign += 1
+            return None
+        if event == "start":
+            self._begin(entry, launch, time, step)
+            self.relaunch(step or -1)
+        elif cursor.process is None or launch != cursor.process.launch:
+            if launch == cursor.previous_launch and cursor.process:
+                return None  # a last word from the launch that was replaced
+            self._begin(entry, launch, time, step)  # its start line is lost
+            self.relaunch(step - 1)
+        cursor.step = step = max(step, cursor.step)
+        cursor.max_steps = whole(entry.get("max_steps")) or cursor.max_steps
+        cursor.elapsed = elapsed = max(0.0, time - cursor.began_at)
+        cursor.ended = cursor.ended or event == "end"
+        if event == "log" and isinstance(logs := entry.get("logs"), dict):
+            row = self.translator.row(step, *numbers_of(logs))
+            row.memory = _with_memory(_readings(entry.get("memory")), row.memory)
+        elif entry.get("phase") == "train" and elapsed - cursor.row_elapsed >= TICK_SECONDS:
+            row = Row(step, {})
+        else:
+            return None
+        row.seconds = None if cursor.ended or is_summary(row) else elapsed
+        cursor.row_elapsed = elapsed
+        return row
+
+    def _begin(self, entry: dict[str, Any], launch: str, time: float, step: int) -> None:
+        cursor = self.cursor
+        cursor.previous_launch = cursor.process.launch if cursor.process else ""
+        cursor.process = Process(
+            _text(entry.get("host")),
+            whole(entry.get("pid")) or 0,
+            launch,
+            amount(entry.get("started_at")),
+            _text(entry.get("pid_namespace")) or None,
+        )
+        cursor.began_at, cursor.resumed_from = time, step
+        cursor.newer_format, cursor.by_trainer = False, True
+
+
+def _text(value: Any) -> str:
+    return printable(str(value)[:255]) if isinstance(value, str | int) else ""
+
+
+def _readings(pools: Any) -> tuple[Memory, ...]:
+    return tuple(
+        Memory(name, used, amount(pool.get("capacity")) or None, bool(pool.get("accelerator")))
+        for pool in (pools if isinstance(pools, list) else [])
+        if isinstance(pool, dict)
+        and (name := _text(pool.get("pool")))
+        and (used := amount(pool.get("used")))
+    )
+
+
+def _with_memory(first: tuple[Memory, ...], second: tuple[Memory, ...]) -> tuple[Memory, ...]:
+    pools = {reading.pool for reading in first}
+    return first + tuple(reading for reading in second if reading.pool not in pools)
