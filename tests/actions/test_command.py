@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from tests.support.waiting import wait_for
 from watcher.actions.command import run_command
 from watcher.actions.errors import ActionError
+from watcher.model.action import RunCommand
 from watcher.model.incident import Severity
 from watcher.model.status import IncidentRecord
 from watcher.settings import Command
@@ -26,6 +27,15 @@ INCIDENT = IncidentRecord(
     message="It is NaN.\nReally.",
     last_good_checkpoint=None,
 )
+ACTION = RunCommand(
+    run=INCIDENT.run,
+    watch="/runs",
+    name="",
+    command="",
+    incident=INCIDENT,
+    incident_id="ab-1",
+    attempt=2,
+)
 RECORD = """
 import json, os, sys
 json.dump([sys.argv[2:], dict(os.environ), sys.stdin.read()], open(sys.argv[1], "w"))
@@ -36,9 +46,9 @@ def command(*words, timeout=60):
     return Command(run=tuple(map(str, words)), rules=("non_finite",), timeout=timeout)
 
 
-def record(tmp_path, *arguments, incident=INCIDENT, hidden=()):
+def record(tmp_path, *arguments, hidden=()):
     seen = tmp_path / "seen"
-    run_command(command(sys.executable, "-c", RECORD, seen, *arguments), incident, hidden)
+    run_command(command(sys.executable, "-c", RECORD, seen, *arguments), ACTION, hidden)
     return json.loads(seen.read_text())
 
 
@@ -53,6 +63,8 @@ def test_the_program_gets_its_arguments_as_typed_and_the_incident_twice(tmp_path
     arguments, environment, stdin = record(tmp_path, "$WATCHER_RUN", "*; b")
     assert arguments == ["$WATCHER_RUN", "*; b"]
     assert {name: value for name, value in environment.items() if name.startswith("WATCHER_")} == {
+        "WATCHER_INCIDENT_ID": "ab-1",
+        "WATCHER_ATTEMPT": "2",
         "WATCHER_RUN": INCIDENT.run,
         "WATCHER_RULE": "non_finite",
         "WATCHER_SEVERITY": "critical",
@@ -92,7 +104,7 @@ def test_secrets_and_the_service_manager_stay_behind(tmp_path, monkeypatch):
 def test_a_failure_quotes_the_last_line_without_secrets():
     script = "seq 100000; printf 'bad token hunter2hunter2\\033\\n' >&2; exit 3"
     with pytest.raises(ActionError) as failure:
-        run_command(command("sh", "-c", script), INCIDENT, ["hunter2hunter2"])
+        run_command(command("sh", "-c", script), ACTION, ["hunter2hunter2"])
     assert str(failure.value) == "sh exited with status 3: bad token <secret>\\x1b"
 
 
@@ -106,19 +118,19 @@ def test_a_failure_quotes_the_last_line_without_secrets():
 )
 def test_other_failures_name_their_cause(words, reason):
     with pytest.raises(ActionError, match=reason):
-        run_command(command(*words), INCIDENT)
+        run_command(command(*words), ACTION)
 
 
 def test_the_time_limit_kills_children_too(tmp_path):
     script = 'trap "" TERM; sleep 600 & echo $! > "$0"; wait'
     with pytest.raises(ActionError, match="time limit of 2s"):
-        run_command(command("sh", "-c", script, tmp_path / "pid", timeout=2), INCIDENT)
+        run_command(command("sh", "-c", script, tmp_path / "pid", timeout=2), ACTION)
     wait_for(lambda: is_gone(int((tmp_path / "pid").read_text())))
 
 
 def test_a_job_left_in_the_background_is_neither_awaited_nor_killed(tmp_path):
     outcome = run_command(
-        command("sh", "-c", 'sleep 600 & echo $! > "$0"', tmp_path / "pid"), INCIDENT
+        command("sh", "-c", 'sleep 600 & echo $! > "$0"', tmp_path / "pid"), ACTION
     )
     pid = int((tmp_path / "pid").read_text())
     assert not is_gone(pid)
@@ -127,5 +139,5 @@ def test_a_job_left_in_the_background_is_neither_awaited_nor_killed(tmp_path):
 
 
 def test_a_program_may_ignore_a_huge_incident():
-    huge = replace(INCIDENT, message="x" * 1_000_000)
+    huge = replace(ACTION, incident=replace(INCIDENT, message="x" * 1_000_000))
     assert run_command(command("true"), huge) == "true exited with status 0"

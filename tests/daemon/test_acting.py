@@ -22,7 +22,7 @@ def test_a_command_runs_once_for_an_incident_and_is_recorded(tmp_path, mail):
         with daemon.store() as store:
             assert store.incidents(1)[0].actions == [daemon.logged("action")[0]["outcome"]]
     assert [json.loads(line)["step"] for line in calls.read_text().splitlines()] == [175]
-    assert "Started the command" in mail.messages[0].text
+    assert "Queued the command" in mail.messages[0].text
 
 
 def test_no_command_runs_for_what_has_healed_or_for_a_nan_beside_healthy_training(tmp_path):

@@ -15,6 +15,10 @@ import pytest
 from tests.support.daemon import Daemon, recorder, titles, watcher
 from tests.support.runs import save
 from tests.support.waiting import wait_for
+from watcher.daemon.host import FAILING_WARNING
+from watcher.model.codec import pack
+from watcher.store.records import Changes
+from watcher.store.store import Store
 
 NAN = "[critical] gpt: non_finite at step 175"
 
@@ -50,14 +54,16 @@ def test_a_hanging_destination_delays_no_other(tmp_path, mail, slack):
 
 def test_a_destination_that_keeps_failing_is_reported_through_the_others(tmp_path, mail, slack):
     slack.down()
-    prelude = "import watcher.daemon.host as host; host.FAILING_WARNING = 1"
-    with Daemon(tmp_path, notify={"slack": slack.url, "mail": mail.url}, prelude=prelude) as daemon:
-        save(daemon.runs / "gpt", 200, nan_at=175)
+    with Store(tmp_path / "state") as store:  # an outage that began before this start
+        store.mark_failed("slack", "refused", time.time() - FAILING_WARNING)
+    save(tmp_path / "runs/gpt", 200, nan_at=175)
+    with Daemon(tmp_path, notify={"slack": slack.url, "mail": mail.url}):
         wait_for(lambda: len(mail.messages) == 2)
         slack.up()
         wait_for(lambda: len(mail.messages) == 3)
-    assert [title.split()[0] for title in titles(mail)] == ["[critical]", "[warning]", "[resolved]"]
-    assert "Messages to slack have failed" in mail.messages[1].text
+    assert sorted(each.split()[0] for each in titles(mail)[:2]) == ["[critical]", "[warning]"]
+    assert titles(mail)[2].startswith("[resolved]")
+    assert any("Messages to slack have failed" in each.text for each in mail.messages)
     assert titles(slack) == [NAN]
 
 
@@ -87,16 +93,17 @@ def test_a_lost_root_is_one_alert_not_a_stall_for_each_run(tmp_path, mail, loss)
         for name in "abc":
             save(daemon.runs / name, 100)
         daemon.wait_for_step("c", 100)
-        daemon.runs.rename(tmp_path / "away")
+        if loss == "deleted":
+            shutil.rmtree(daemon.runs)
+        else:
+            daemon.runs.rename(tmp_path / "away")
         if loss == "unreadable":  # permissions do not stop root, but a loop does
             daemon.runs.symlink_to(daemon.runs)
         wait_for(lambda: mail.messages)
         time.sleep(6)
         assert titles(mail) == [f"[critical] {daemon.runs}: unreadable"]
         daemon.runs.unlink(missing_ok=True)
-        if loss == "deleted":
-            shutil.rmtree(tmp_path / "away")
-        else:
+        if loss != "deleted":
             (tmp_path / "away").rename(daemon.runs)
         save(daemon.runs / "gpt", 200, nan_at=175)
         wait_for(lambda: len(mail.messages) >= 3)
@@ -181,13 +188,17 @@ def test_a_mount_that_hangs_holds_up_no_other_root(tmp_path, mail):
 
 
 def test_events_wake_the_sweep_even_after_the_root_is_replaced(tmp_path, mail):
-    with Daemon(tmp_path, notify=mail.url, scan_interval="1h") as daemon:
-        daemon.catch_up()
-        shutil.rmtree(daemon.runs)
-        daemon.runs.mkdir()
-        daemon.reload()
-        daemon.catch_up()
-        save(daemon.runs / "gpt", 200, nan_at=175)
+    root = tmp_path / "disk/runs"
+    root.mkdir(parents=True)
+    with Daemon(tmp_path, notify=mail.url, watch=str(root), scan_interval="1h") as daemon:
+        daemon.catch_up(root)
+        root.parent.rename(tmp_path / "old")
+        save(root / "first", 100)
+        save(tmp_path / "old/runs/stray", 100)  # the old watch wakes the sweep that must renew it
+        daemon.wait_for_step("first", 100)
+        time.sleep(1)  # for the sweeps that are already due
+        daemon.catch_up(root)
+        save(root / "gpt", 200, nan_at=175)
         wait_for(lambda: mail.messages)
     assert titles(mail) == [NAN]
 
@@ -279,13 +290,13 @@ def test_a_damaged_database_is_set_aside_and_watching_goes_on(tmp_path, mail, ru
 
 def test_a_locked_database_is_waited_out_and_never_replaced(tmp_path, mail):
     mail.down()
-    prelude = "import watcher.store.database as database; database._BUSY_SECONDS = 0.2"
-    with Daemon(tmp_path, notify=mail.url, prelude=prelude) as daemon:
+    with Daemon(tmp_path, notify=mail.url) as daemon:
         save(daemon.runs / "gpt", 200, nan_at=175)
         wait_for(daemon.alerts)
         with closing(sqlite3.connect(daemon.state_dir / "state.db", isolation_level=None)) as other:
             other.execute("BEGIN EXCLUSIVE")
-            time.sleep(3)
+            time.sleep(12)  # SQLite gives up twice, after five seconds each time
+            assert daemon.process.poll() is None
             daemon.kill()
             assert "database is locked" in watcher("--config", daemon.config).stderr
         mail.up()
@@ -316,11 +327,11 @@ def test_a_stored_history_that_no_longer_opens_is_rebuilt_from_the_files(tmp_pat
         save(daemon.runs / "gpt", 200, nan_at=175)
         daemon.catch_up()
         daemon.stop()
-        with closing(sqlite3.connect(daemon.state_dir / "state.db")) as database, database:
-            for path, record in database.execute("SELECT * FROM runs").fetchall():
-                assert b"\xa5rules\x86" in record
-                broken = record.replace(b"\xa5rules\x86", b"\xa5rules\x96")
-                database.execute("UPDATE runs SET record = ? WHERE path = ?", (broken, path))
+        with Store(daemon.state_dir) as store:
+            records = store.records()
+            for record in records:
+                record.run.saved_history = pack(["of another shape"])
+            store.commit(Changes(runs=records))
         daemon.start()
         save(daemon.runs / "gpt", 250, nan_at=175)
         daemon.wait_for_step("gpt", 250)
@@ -337,6 +348,46 @@ def test_a_rule_that_raises_is_reported_and_the_others_go_on(tmp_path, mail):
         daemon.catch_up()
     assert titles(mail) == ["[warning] gpt: internal_error at step 150", NAN]
     assert "ZeroDivisionError" in mail.messages[0].text
+
+
+BROKEN_ROUTING = """
+import os, watcher.incidents.ledger as ledger
+prune = ledger.Ledger.prune
+ledger.Ledger.prune = lambda self: 1 / 0 if os.path.exists({flag!r}) else prune(self)
+"""
+
+
+def test_a_run_that_cannot_be_published_is_reported_once_and_is_unhealthy(tmp_path, mail):
+    flag = tmp_path / "broken"
+    flag.touch()
+    with Daemon(tmp_path, notify=mail.url, prelude=BROKEN_ROUTING.format(flag=str(flag))) as daemon:
+        save(daemon.runs / "gpt", 100)
+        wait_for(lambda: mail.messages)
+        with daemon.store() as store:
+            assert "ZeroDivisionError" in store.health().problems[0]
+        assert daemon.log_file.read_text().count("Traceback") == 1
+        flag.unlink()
+        save(daemon.runs / "gpt", 200, nan_at=175)
+        wait_for(lambda: len(mail.messages) == 3)
+    subject = f"{daemon.runs}/gpt: internal_error"
+    assert sorted(titles(mail)) == [NAN, f"[resolved] {subject}", f"[warning] {subject}"]
+
+
+def test_a_rule_that_raises_about_the_host_is_reported_and_watching_goes_on(tmp_path, mail):
+    prelude = """
+from watcher.rules.memory_ceiling import MemoryCeiling
+judge = MemoryCeiling.judge
+MemoryCeiling.judge = lambda self, rows, c: judge(self, rows, c) if rows[0].step else 1 / 0
+from watcher.probes.host import Probes, Readings
+from watcher.model.rows import Memory
+full = (Memory(pool="host RAM", used=9, capacity=10, accelerator=False),)
+Probes.read = lambda *_: Readings(host=full, by_run={}, blind=None)
+"""
+    with Daemon(tmp_path, notify=mail.url, prelude=prelude) as daemon:
+        wait_for(lambda: mail.messages)
+        save(daemon.runs / "gpt", 200, nan_at=175)
+        daemon.catch_up()
+    assert titles(mail) == [f"[warning] memory on {os.uname().nodename}: internal_error", NAN]
 
 
 def test_a_fifo_and_a_symlink_loop_hang_nothing(tmp_path, mail):

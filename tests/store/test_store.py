@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.outbox import alert
+from watcher.model.action import Release
 from watcher.model.status import IncidentRecord
 from watcher.store import store as store_module
 from watcher.store.errors import StateError
@@ -33,9 +34,23 @@ def test_format_1_opens_whole(tmp_path):
         assert [each.waiting for each in store.health().destinations] == [1]
 
 
+def test_the_daemon_migrates_format_1_and_a_reader_leaves_it_alone(tmp_path):
+    shutil.copy(FORMAT_1, tmp_path / "state.db")
+    with Store(tmp_path, "reader") as reader:
+        assert len(reader.runs()) == 1
+    assert (tmp_path / "state.db").read_bytes() == FORMAT_1.read_bytes()
+    action = Release(run="/gpt", watch="/", name="keep_last_good")
+    with Store(tmp_path) as store:
+        store.commit(Changes(actions=[action]))
+        assert store.database.query("PRAGMA user_version") == [(2,)]
+    with Store(tmp_path) as store:
+        assert [each[1:] for each in store.actions(after=0)] == [(action, False)]
+        assert (len(store.waiting("team", 9)), store.acknowledgements()) == (1, [])
+
+
 def test_a_newer_format_is_refused_and_left_as_it_is(tmp_path):
     with closing(sqlite3.connect(tmp_path / "state.db")) as database:
-        database.execute("PRAGMA user_version = 2")
+        database.execute("PRAGMA user_version = 99")
     before = (tmp_path / "state.db").read_bytes()
     with pytest.raises(StateError, match="from a newer watcher"):
         Store(tmp_path)

@@ -9,8 +9,10 @@ from contextlib import suppress
 from typing import IO
 from urllib.parse import unquote
 
+from msgspec import structs
+
 from watcher.actions.errors import ActionError
-from watcher.model.status import IncidentRecord
+from watcher.model.action import RunCommand
 from watcher.model.strict_json import dumps
 from watcher.model.text import duration, number, printable
 from watcher.settings import Command
@@ -22,8 +24,10 @@ _LONGEST_VALUE = 16_000  # the kernel refuses to start a program with a huge var
 _TAIL_BYTES = 4096
 _QUOTED_CHARACTERS = 200
 
+_outputs: set[IO[bytes]] = set()  # pipes that a program, or what it left running, still holds
 
-def run_command(command: Command, incident: IncidentRecord, hidden: Collection[str] = ()) -> str:
+
+def run_command(command: Command, action: RunCommand, hidden: Collection[str] = ()) -> str:
     """Blocks until the program ends. Its arguments are never quoted back: they may be secret."""
     program = printable(os.path.basename(command.run[0]))
     secrets = {form for secret in hidden if secret for form in (secret, unquote(secret))}
@@ -33,14 +37,15 @@ def run_command(command: Command, incident: IncidentRecord, hidden: Collection[s
         for name, value in os.environ.items()
         if name not in withheld and not name.startswith(_SERVICE_ONLY)
     }
-    document = (dumps(incident) + "\n").encode()
+    extra = {"incident_id": action.incident_id, "attempt": action.attempt}
+    document = (dumps(structs.asdict(action.incident) | extra) + "\n").encode()
     try:
         child = subprocess.Popen(
             command.run,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            env=inherited | _variables(incident),
+            env=inherited | _variables(action),
             start_new_session=True,
         )
     except (OSError, ValueError) as error:
@@ -69,6 +74,16 @@ def run_command(command: Command, incident: IncidentRecord, hidden: Collection[s
     raise ActionError(f"{program} {ending}" + (f": {said}" if said else ""))
 
 
+def outlive_watcher() -> None:
+    """Leave a reader on each open pipe, or the next line written to it would kill the writer."""
+    for pipe in _outputs.copy():
+        with suppress(OSError, ValueError):
+            nowhere = subprocess.DEVNULL
+            subprocess.Popen(
+                ["cat"], stdin=pipe, stdout=nowhere, stderr=nowhere, start_new_session=True
+            )
+
+
 def _leaks(name: str, value: str, secrets: set[str]) -> bool:
     if name in _NEVER_SECRET or not value:
         return False
@@ -80,9 +95,12 @@ def _leaks(name: str, value: str, secrets: set[str]) -> bool:
     )
 
 
-def _variables(incident: IncidentRecord) -> dict[str, str]:
+def _variables(action: RunCommand) -> dict[str, str]:
     """Paths are exact, so that a script can open them; other text is one printable line."""
+    incident = action.incident
     variables = {
+        "WATCHER_INCIDENT_ID": action.incident_id,
+        "WATCHER_ATTEMPT": str(action.attempt),
         "WATCHER_RUN": incident.run,
         "WATCHER_RULE": printable(incident.rule),
         "WATCHER_SEVERITY": str(incident.severity),
@@ -101,9 +119,11 @@ def _feed(pipe: IO[bytes], document: bytes) -> None:
 
 
 def _drain(pipe: IO[bytes], tail: bytearray) -> None:
+    _outputs.add(pipe)
     with pipe:
         while chunk := os.read(pipe.fileno(), 65536):
             tail[:] = (tail + chunk)[-_TAIL_BYTES:]
+        _outputs.discard(pipe)
 
 
 def _last_line(output: bytes, secrets: set[str]) -> str:

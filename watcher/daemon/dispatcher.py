@@ -95,16 +95,16 @@ class Dispatcher:
         return [message for each in lists for name, message in each if name == destination]
 
     def commit(self) -> bool:
-        """Returns whether there is new mail."""
+        """Returns whether there are new messages."""
         changes, self.changes, self._silences = self.changes, Changes(), None
         if any(structs.astuple(changes)):
             self._store.commit(changes)
         shown, self._shown = self._shown, []
         for message in shown:
-            self._tell_the_log(message)
+            self._log(message)
         return bool(changes.messages)
 
-    def _tell_the_log(self, message: Message) -> None:
+    def _log(self, message: Message) -> None:
         good = message.kind is Kind.RESOLVED or message.severity is Severity.INFO
         (log.info if good else log.warning)(
             message.title,

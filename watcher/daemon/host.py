@@ -1,7 +1,7 @@
 """Watches what many runs share: memory, disks, the destinations and watcher's own state."""
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 import structlog
 
@@ -14,7 +14,7 @@ from watcher.model.rows import Memory, Row
 from watcher.model.status import DestinationHealth
 from watcher.model.text import duration
 from watcher.probes.host import Probes
-from watcher.rules import disk_space
+from watcher.rules import disk_space, memory_ceiling
 from watcher.rules.base import Context
 from watcher.rules.memory_ceiling import MemoryCeiling
 from watcher.settings import Rules, Watch
@@ -59,7 +59,7 @@ class Host:
         self._unconfirmed = host_incidents.is_open(_MEMORY)  # opened before this start
 
     def observe_memory(self, memory: tuple[Memory, ...], rules: Rules, now: float) -> None:
-        if not memory or not rules.memory_ceiling.enabled:
+        if not memory or not memory_ceiling.RULE.of(rules).enabled:
             self._memory = MemoryCeiling()
             if self._host_incidents.is_open(_MEMORY):
                 self._host_incidents.drop(
@@ -84,7 +84,9 @@ class Host:
                 mounts.setdefault(disk.mount, []).append((record, watch, disk))
         for mount, sharing in mounts.items():
             demands = [
-                disk_space.Demand(r.run.name, d.checkpoint_bytes, w.rules.disk_space.checkpoints)
+                disk_space.Demand(
+                    r.run.name, d.checkpoint_bytes, disk_space.RULE.of(w.rules).checkpoints
+                )
                 for r, w, d in sharing
             ]
             free = min(disk.free for _, _, disk in sharing)
@@ -97,7 +99,10 @@ class Host:
             if complete and key.removeprefix(_DISK) not in mounts:
                 self._host_incidents.drop(key, "no unfinished run saves there any more", now)
 
-    def check_destinations(self, destinations: Mapping[str, DestinationHealth], now: float) -> None:
+    def check_destinations(
+        self, destinations: Mapping[str, DestinationHealth], tried: Container[str], now: float
+    ) -> None:
+        """One that was failing before a restart is not reported until it has been `tried` again."""
         for name, health in destinations.items():
             failing = now - (health.failing_since or now)
             fault = Fault(
@@ -107,7 +112,7 @@ class Host:
                 f" ({health.waiting} waiting).",
                 advice="They are kept and retried. `watcher test-notify` tries each destination.",
             )
-            if failing >= FAILING_WARNING or health.failing_since is None:
+            if (failing >= FAILING_WARNING and name in tried) or health.failing_since is None:
                 bad = fault if health.failing_since else None
                 self._host_incidents.report(DELIVERY + name, f"{self._name} to {name}", bad, now)
         for key in self._host_incidents.keys(DELIVERY):

@@ -40,11 +40,11 @@ class HostIncidents:
         """`watches` narrows who hears of it to their destinations."""
         if fault and key not in self._state.host_subjects:
             self._state.host_subjects[key] = HostSubject(path, now)
-        shared = self._state.host_subjects.get(key)
-        if shared and shared.ledger.report(key, fault, now):
+        stored = self._state.host_subjects.get(key)
+        if stored and stored.ledger.report(key, fault, now):
             self._changed.add(key)
-        if shared and fault:
-            shared.watches = sorted(watches)
+        if stored and fault:
+            stored.watches = sorted(watches)
 
     def drop(self, key: str, why: str, now: float) -> None:
         ledger = self._state.host_subjects[key].ledger
@@ -76,30 +76,30 @@ class HostIncidents:
         ]
 
     def shift(self, seconds: float) -> None:
-        for shared in self._state.host_subjects.values():
-            shared.ledger.shift(seconds)
+        for stored in self._state.host_subjects.values():
+            stored.ledger.shift(seconds)
 
     def publish(self, watches: dict[str, Watch], now: float) -> None:
         dispatcher = self._dispatcher
-        for key, shared in list(self._state.host_subjects.items()):
-            subject = wording.Subject(shared.path, shared.path, dispatcher.host)
+        for key, stored in list(self._state.host_subjects.items()):
+            subject = wording.Subject(stored.path, stored.path, dispatcher.host)
             word = partial(_word, subject, now)
-            audience = dispatcher.audience(_union(shared.watches, watches), [shared.path], now)
+            audience = dispatcher.audience(_union(stored.watches, watches), [stored.path], now)
             others = [each for each in audience.recipients if DELIVERY + each.name != key]
             if key in self._changed:
                 dispatcher.record_incidents(
-                    f"{key}\0{shared.since}",
-                    shared.ledger,
+                    f"{key}\0{stored.since}",
+                    stored.ledger,
                     now,
-                    partial(record, shared.path),
+                    partial(record, stored.path),
                 )
             told = dispatcher.announce(
-                shared.ledger, structs.replace(audience, recipients=others), now, word
+                stored.ledger, structs.replace(audience, recipients=others), now, word
             )
             if told or key in self._changed:
-                dispatcher.keep_firing(key, shared.ledger.open_entries(), word)
+                dispatcher.keep_firing(key, stored.ledger.open_entries(), word)
                 dispatcher.changes.daemon_state = self._state
-            if not shared.ledger.open_entries():
+            if not stored.ledger.open_entries():
                 del self._state.host_subjects[key]
         self._changed.clear()
 

@@ -12,13 +12,13 @@ from watcher import __version__
 from watcher.config.errors import ConfigError
 from watcher.daemon import systemd
 from watcher.daemon.outputs import ListenError, Outputs
-from watcher.daemon.reports import Inbox, Order
+from watcher.daemon.reports import Inbox, Request
 from watcher.daemon.supervisor import Supervisor
 from watcher.model.message import Message
 from watcher.settings import Settings
 from watcher.store.store import Store
 
-_ROUND = 1.0
+_TICK = 1.0
 _BATCH_SECONDS = 0.2  # reports that are already waiting share one commit
 _CLOCK_JUMP = 2.0
 
@@ -36,14 +36,14 @@ class Daemon:
 
     def stop(self) -> None:
         """Safe from any thread."""
-        self._inbox.put(Order.STOP)
+        self._inbox.put(Request.STOP)
 
     def run(self, *, reload_on_hangup: bool = True) -> None:
         """Until stopped. Raises ConfigError, StateError or ListenError if it cannot start."""
         signal.signal(signal.SIGTERM, lambda *_: self.stop())
         signal.signal(signal.SIGINT, lambda *_: self.stop())
         if reload_on_hangup:
-            signal.signal(signal.SIGHUP, lambda *_: self._inbox.put(Order.RELOAD))
+            signal.signal(signal.SIGHUP, lambda *_: self._inbox.put(Request.RELOAD))
         self._settings = settings = self._load()
         with Store(settings.state_dir) as store:
             self._supervisor = Supervisor(store, settings, self._inbox, self._show)
@@ -54,6 +54,7 @@ class Daemon:
             finally:
                 systemd.notify("STOPPING=1")
                 self._supervisor.stop()
+                self._commit()
                 self._outputs.stop()
         log.info("stopped")
 
@@ -72,26 +73,26 @@ class Daemon:
         )
 
     def _loop(self) -> None:
-        period = min(_ROUND, systemd.watchdog_period() or _ROUND)
+        period = min(_TICK, systemd.watchdog_period() or _TICK)
         self._offset, self._awake_at = time.time() - time.monotonic(), time.monotonic()
-        round_at = 0.0
+        tick_at = 0.0
         while True:
-            order = self._take_reports(until=round_at)
-            if time.monotonic() >= round_at:
-                round_at = time.monotonic() + period
+            request = self._take_reports(until=tick_at)
+            if time.monotonic() >= tick_at:
+                tick_at = time.monotonic() + period
                 self._supervisor.tick(self._now())
                 systemd.notify("WATCHDOG=1")
             self._commit()
-            if order is Order.STOP:
+            if request is Request.STOP:
                 return
-            if order is Order.RELOAD:
+            if request is Request.RELOAD:
                 self._reload()
 
-    def _take_reports(self, until: float) -> Order | None:
+    def _take_reports(self, until: float) -> Request | None:
         try:
             report = self._inbox.get(timeout=max(0.0, until - time.monotonic()))
             deadline = time.monotonic() + _BATCH_SECONDS
-            while not isinstance(report, Order):
+            while not isinstance(report, Request):
                 self._supervisor.take(report, self._now())
                 if time.monotonic() > deadline:
                     return None
@@ -107,7 +108,7 @@ class Daemon:
         if abs(jump) > _CLOCK_JUMP:
             log.warning("the clock jumped, or the machine slept", seconds=round(jump))
             self._supervisor.shift(jump)
-        if monotonic - self._awake_at > _ROUND + _CLOCK_JUMP:
+        if monotonic - self._awake_at > _TICK + _CLOCK_JUMP:
             self._supervisor.discount_pause()
         self._awake_at = monotonic
         return now

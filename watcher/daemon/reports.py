@@ -6,6 +6,7 @@ from queue import SimpleQueue
 
 from msgspec import Struct
 
+from watcher.model.action import Outcome
 from watcher.model.disk import Disk
 from watcher.model.observation import Observation, Process
 from watcher.probes.host import Readings
@@ -39,24 +40,16 @@ class SweepDone(Struct, kw_only=True):
     disks: dict[str, Disk]
 
 
-class Scanned(Struct):
+class ScanReport(Struct):
     """A scanner's report. `taken` lets it go on, and says whether the report still counts."""
 
     report: RunChanged | SweepDone
     taken: Callable[[], bool]
 
 
-class Acted(Struct, kw_only=True):
-    path: str
-    entry: int | None
-    action: str
-    outcome: str
-    failed: bool = False
-
-
-class Order(Enum):
+class Request(Enum):
     STOP = "stop"
     RELOAD = "reload"
 
 
-Inbox = SimpleQueue[Scanned | Readings | Acted | Order]
+Inbox = SimpleQueue[ScanReport | Readings | Outcome | Request]

@@ -36,7 +36,7 @@ class Root:
 
     @property
     def prefix(self) -> str:
-        """Of the keys of its concerns."""
+        """Of the keys of its incidents."""
         return f"root {self.watch.path}\0"
 
     def swept(
@@ -64,12 +64,14 @@ class Root:
             if _holds(unseen, folder) or not (report.roots or report.absent):
                 lost.setdefault(folder, reason)
             elif folder not in self._logged:
-                self._mention(folder, reason, host_incidents, now, hides_runs=bool(report.roots))
+                self._report_unreadable(
+                    folder, reason, host_incidents, now, hides_runs=bool(report.roots)
+                )
         self._logged = set(report.lost)
         self.known.update({root: dev for root, dev in report.roots.items() if root not in lost})
         self.lost, self.swept_at = lost, now
 
-    def _mention(
+    def _report_unreadable(
         self,
         folder: str,
         reason: str,
@@ -80,7 +82,7 @@ class Root:
     ) -> None:
         """A new closed folder may be a new run. One that was always there is `lost+found`."""
         log.warning("cannot watch this yet", path=folder, cause=reason)
-        if hides_runs and self.swept_at and self.watch.rules.unreadable.enabled:
+        if hides_runs and self.swept_at and unreadable.RULE.of(self.watch.rules).enabled:
             summary = f"Cannot look into this new folder: {reason}. A run in it is not watched."
             host_incidents.notify("unreadable", "unreadable", summary, now, folder, self.watch)
 
@@ -90,7 +92,7 @@ class Root:
     def judge(
         self, records: Collection[RunRecord], host_incidents: HostIncidents, now: float
     ) -> None:
-        settings, monotonic = self.watch.rules.unreadable, time.monotonic()
+        settings, monotonic = unreadable.RULE.of(self.watch.rules), time.monotonic()
         patience = settings.after or (HUNG_FOR if self.swept_at else FIRST_SWEEP_HUNG_FOR)
         troubles = self.lost
         if hung := monotonic - self.heard_at - self._interval > patience:
@@ -109,7 +111,7 @@ class Root:
             folder: unreadable.lost_root(
                 folder, reason, sum(hung or _holds([each], folder) for each in mine)
             )
-            for folder, reason in _together(troubles, self.watch.path).items()
+            for folder, reason in _merged(troubles, self.watch.path).items()
         }
         self.problems = [fault.message for fault in faults.values()]
         reported = {key.removeprefix(self.prefix) for key in host_incidents.keys(self.prefix)}
@@ -125,7 +127,7 @@ class Root:
             self._lost_at = None
 
 
-def _together(lost: dict[str, str], pattern: str) -> dict[str, str]:
+def _merged(lost: dict[str, str], pattern: str) -> dict[str, str]:
     """When the storage under a glob goes, all its matches are one loss."""
     return {fixed_part(pattern): next(iter(lost.values()))} if len(lost) > 1 else lost
 

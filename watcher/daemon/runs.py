@@ -1,4 +1,4 @@
-"""The main loop's care of runs: judge what the scanners found, act, tell, and store."""
+"""For each run: judge what the scanners found, act, tell, and store."""
 
 import hashlib
 from collections.abc import Callable
@@ -9,22 +9,24 @@ from msgspec import structs
 
 from watcher import __version__
 from watcher.config.watch_paths import name_of
-from watcher.daemon.acting import Actions
 from watcher.daemon.dispatcher import Dispatcher
-from watcher.daemon.reports import Acted, RunChanged, SweepDone
-from watcher.engine import clock
+from watcher.daemon.reports import RunChanged, SweepDone
+from watcher.engine import actions, clock
 from watcher.engine.run import Run
 from watcher.engine.views import View, run_record
 from watcher.incidents import last_good, wording
 from watcher.incidents.routing import Audience, Notice
+from watcher.model.action import Outcome
 from watcher.model.codec import pack
 from watcher.model.incident import Severity
 from watcher.model.message import Message
 from watcher.model.observation import Observation
 from watcher.model.rows import Memory
+from watcher.rules import eval_regression, finished
 from watcher.rules.base import Context
 from watcher.settings import Watch
-from watcher.store.records import RunRecord
+from watcher.store.records import Acknowledgement, RunRecord
+from watcher.store.recovery import mark_known_incidents
 
 MISSING_RUN_KEPT = 7 * 86400.0  # so that a folder that comes back repeats no message
 
@@ -32,15 +34,16 @@ log = structlog.get_logger()
 
 
 class Runs:
-    def __init__(self, records: list[RunRecord], dispatcher: Dispatcher, actions: Actions) -> None:
+    def __init__(self, records: list[RunRecord], dispatcher: Dispatcher) -> None:
         self.records = {record.run.path: record for record in records}
         self.active: dict[str, Observation] = {  # read by the threads that probe
             path: record.run.seen for path, record in self.records.items() if record.run.active
         }
         self._by_inode = {record.inode: path for path, record in self.records.items()}
         self._dispatcher = dispatcher
-        self._actions = actions
         self._blind_logged: dict[str, list[str]] = {}
+        for record in records:
+            record.actions.keeping = None  # a restart may follow a fix, so try again
 
     def cursors(self, watches: dict[str, Watch]) -> dict[str, bytes]:
         """A run with no cursor is read from its start, and so judged by today's rules."""
@@ -50,42 +53,43 @@ class Runs:
             if record.watch in watches and record.judged_with == _fingerprint(watches[record.watch])
         }
 
-    def looked(self, report: RunChanged, watch: Watch, watching_since: float, now: float) -> None:
+    def observe(self, report: RunChanged, watch: Watch, watching_since: float, now: float) -> None:
         known = self.records.get(report.path) or self._renamed(report)
         record = known or RunRecord(run=Run(path=report.path, name=""), watch="", found_as="")
         self.records[report.path] = record
-        returned = record.missing_since is not None
+        is_new, returned = not record.watch, record.missing_since is not None
         record.inode, self._by_inode[report.inode] = report.inode, report.path
         run, found = record.run, report.found
         record.watch, record.found_as, record.missing_since = watch.path, report.found_as, None
         run.name = name_of(report.found_as, watch.path)
+        if report.as_it_happened and found.step != run.seen.step:
+            record.known = []
+        actions.before_observing(run, found, record.actions)
         run.observe(
             found,
             _context(watch),
             now,
             as_it_happened=report.as_it_happened,
-            rejudging=known is not None and report.from_start,
+            rejudging=not is_new and report.from_start,
             returned=returned,
         )
         record.cursor, record.judged_with = report.cursor, _fingerprint(watch)
-        if known is None:
+        if is_new:
             clock.first_seen(run, watch.rules, watching_since, now, report.process_alive)
         clock.tick(run, watch.rules, now)
-        self._log_sight(run)
+        self._log_blind_rules(run)
         self._publish(record, watch, now, changed=True)
 
-    def failed(self, path: str, watch: Watch, error: Exception, now: float) -> bool:
-        """Start the run's history afresh. Returns whether it is worth reading again at once."""
-        record = self.records[path]
-        run, first_time = record.run, bool(record.judged_with)
-        run.saved_history = run.live_history = run.packed_gauges = record.cursor = b""
-        record.judged_with = ""
-        if not first_time:
-            run.report_failures({"the engine": f"{type(error).__name__}: {error}"}, now)
-            self._publish(record, watch, now, changed=True)
-        return first_time
+    def has_history(self, path: str) -> bool:
+        return path in self.records and bool(self.records[path].judged_with)
 
-    def swept(
+    def drop_history(self, path: str) -> None:
+        if record := self.records.get(path):
+            run = record.run
+            run.saved_history = run.live_history = run.packed_gauges = record.cursor = b""
+            record.judged_with = ""
+
+    def tick(
         self, record: RunRecord, report: SweepDone, watch: Watch, began: float, now: float
     ) -> None:
         run = record.run
@@ -100,16 +104,22 @@ class Runs:
         record.run.observe_memory(memory, _context(watch), now)
         self._publish(record, watch, now, changed=True)
 
-    def acted(self, record: RunRecord, watch: Watch, report: Acted, now: float) -> None:
+    def acted(self, record: RunRecord, watch: Watch, outcome: Outcome, now: float) -> None:
         run = record.run
-        if self._actions.note(run, report, now):
+        if actions.note(run, outcome, now):
             audience = self._audience(record, watch, now)
             names = [each.name for each in audience.wanting("action", Severity.WARNING)]
             subject = self._subject(run)
-            message = wording.notice_message(
-                subject, "action", "action failed", report.outcome, now
-            )
+            message = wording.notice_message(subject, "action", "action failed", outcome.text, now)
             self._dispatcher.send(names, message)
+        self._publish(record, watch, now, changed=True)
+
+    def acknowledge(
+        self, record: RunRecord, watch: Watch, request: Acknowledgement, now: float
+    ) -> None:
+        for entry in record.run.ledger.open_entries():
+            if entry.id == request.incident:
+                entry.actions["ack"] = "Dismissed." if request.dismiss else "Acknowledged."
         self._publish(record, watch, now, changed=True)
 
     def missing(self, record: RunRecord, now: float, *, root_lost: bool) -> bool:
@@ -158,7 +168,6 @@ class Runs:
         self._by_inode.pop(self.records.pop(path).inode, None)
         self.active.pop(path, None)
         self._blind_logged.pop(path, None)
-        self._actions.forget(path)
         self._dispatcher.stop_firing(path)
         self._dispatcher.changes.forgotten.append(path)
         self._dispatcher.changes.statuses[path] = None
@@ -175,12 +184,14 @@ class Runs:
         word = partial(self._word, run, view, now)
         audience = self._audience(record, watch, now)
         if changed:
-            self._actions.consider(run, watch)
+            if record.known:
+                mark_known_incidents(record, audience, now)
+            dispatcher.changes.actions += actions.decide(run, watch, record.actions, now)
             dispatcher.record_incidents(run.path, run.ledger, now, partial(run_record, run))
         changed |= dispatcher.announce(run.ledger, audience, now, word)
         if run.ended and not run.finish_told:
             run.finish_told = True
-            self._announce_finish(run, view(), watch, audience, now)
+            self._announce_finish(record, view(), watch, audience, now)
         if changed:
             run.dormant = run.dormant or run.ended or run.abandoned
             run.ledger.prune()
@@ -216,20 +227,23 @@ class Runs:
             return word(None)
 
     def _announce_finish(
-        self, run: Run, view: View, watch: Watch, audience: Audience, now: float
+        self, record: RunRecord, view: View, watch: Watch, audience: Audience, now: float
     ) -> None:
+        run = record.run
         if run.dormant or run.seen.ending is None:
             return
-        results = view.results(watch.rules.eval_regression)
-        results += [("Action", text) for text in self._actions.on_finish(run, watch)]
+        results = view.results(eval_regression.RULE.of(watch.rules))
+        texts, due = actions.on_finish(run, watch, record.actions)
+        self._dispatcher.changes.actions += due
+        results += [("Action", text) for text in texts]
         still_open = [entry.incident for entry in run.ledger.open_entries()]
         message = wording.finish_message(
             self._subject(run), run.seen.ending, results, still_open, view.overview("loss"), now
         )
-        if watch.rules.finished.enabled:
+        if finished.RULE.of(watch.rules).enabled:
             self._dispatcher.send(audience.of_finish(), message)
 
-    def _log_sight(self, run: Run) -> None:
+    def _log_blind_rules(self, run: Run) -> None:
         logged = self._blind_logged.get(run.path)
         if run.active and logged != list(run.blind):
             self._blind_logged[run.path] = list(run.blind)

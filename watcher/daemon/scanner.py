@@ -11,12 +11,13 @@ import structlog
 from msgspec import Struct
 
 from watcher.config.watch_paths import watch_for
-from watcher.daemon.reports import Inbox, RunChanged, Scanned, SweepDone
+from watcher.daemon.reports import Inbox, RunChanged, ScanReport, SweepDone
 from watcher.model.codec import pack, unpack
 from watcher.model.disk import Disk
 from watcher.model.observation import STATE_FILE, Observation
 from watcher.model.paths import fixed_part, is_under
 from watcher.probes.host import Probes, disk_usage
+from watcher.rules import disk_space
 from watcher.settings import Watch
 from watcher.sources.files import status_of
 from watcher.sources.folders.discovery import Finder, RunFiles
@@ -32,7 +33,7 @@ _EVENT_SPACING = 0.05  # a log that gains a line every millisecond is read in ba
 log = structlog.get_logger()
 
 
-class Shared(Struct):
+class ScanContext(Struct):
     """What the scanners of one config have in common. Single dict operations need no lock."""
 
     watches: Sequence[Watch]
@@ -45,7 +46,7 @@ class Shared(Struct):
 
 
 class Scanner(threading.Thread):
-    def __init__(self, watch: Watch, known_roots: dict[str, int], shared: Shared) -> None:
+    def __init__(self, watch: Watch, known_roots: dict[str, int], shared: ScanContext) -> None:
         """The main loop keeps `known_roots`, with their devices, up to date."""
         super().__init__(name="scanner", daemon=True)
         self._watch = watch
@@ -59,6 +60,7 @@ class Scanner(threading.Thread):
         self._seen: dict[str, RunFiles] = {}
         self._foreign: set[str] = set()
         self._retries: dict[str, tuple[float, float]] = {}  # run: when, and the wait before that
+        self._rereads: SimpleQueue[str] = SimpleQueue()
         self._sweep_at = 0.0
         self._earliest_sweep = 0.0
 
@@ -67,7 +69,8 @@ class Scanner(threading.Thread):
         self._wakes.put(None)
 
     def read_again(self, path: str) -> None:
-        self._retries[path] = (0.0, _LAST_RETRY)
+        """Drop the run's cursor, and read it from its start if it is there. From any thread."""
+        self._rereads.put(path)
         self._wakes.put(os.path.join(path, STATE_FILE))
 
     def run(self) -> None:
@@ -75,7 +78,7 @@ class Scanner(threading.Thread):
             try:
                 if time.monotonic() >= self._sweep_at:
                     self._sweep()
-                self._attend_to(self._wait())
+                self._read_changed(self._wait())
             except Exception:  # if it lasts, the lack of reports raises an alert
                 log.exception("sweep failed", watch=self._watch.path)
                 self._stopping.wait(self._shared.interval)
@@ -83,7 +86,7 @@ class Scanner(threading.Thread):
 
     def _wait(self) -> set[str]:
         """Sleep until something is due. Returns the runs that deserve a look."""
-        due = min([self._sweep_at, *(at for at, _ in self._retries.copy().values())])
+        due = min([self._sweep_at, *(at for at, _ in self._retries.values())])
         folders = set()
         try:
             woken = self._wakes.get(timeout=max(0.0, due - time.monotonic()))
@@ -96,9 +99,13 @@ class Scanner(threading.Thread):
                 woken = self._wakes.get_nowait()
         except Empty:
             now = time.monotonic()
-        return folders | {path for path, (at, _) in self._retries.copy().items() if at <= now}
+        while not self._rereads.empty():
+            path = self._rereads.get()
+            self._shared.cursors.pop(path, None)
+            self._retries[path] = (0.0, _LAST_RETRY)
+        return folders | {path for path, (at, _) in self._retries.items() if at <= now}
 
-    def _attend_to(self, paths: set[str]) -> None:
+    def _read_changed(self, paths: set[str]) -> None:
         for path in paths:
             known = self._seen.get(path)
             files = self._finder.look(known.found_as) if known else None
@@ -143,7 +150,7 @@ class Scanner(threading.Thread):
                 tidied=self._tidied(sweep.roots),
                 absent=not sweep.roots and _is_absent(self._watch.path),
                 alive=alive,
-                disks=self._disks() if self._watch.rules.disk_space.enabled else {},
+                disks=self._disks() if disk_space.RULE.of(self._watch.rules).enabled else {},
             )
         )
 
@@ -221,7 +228,7 @@ class Scanner(threading.Thread):
     def _report(self, report: RunChanged | SweepDone) -> None:
         while not self._stopping.is_set():
             if self._room.acquire(timeout=1):
-                self._shared.inbox.put(Scanned(report, self._taken))
+                self._shared.inbox.put(ScanReport(report, self._taken))
                 return
 
     def _taken(self) -> bool:
@@ -229,8 +236,8 @@ class Scanner(threading.Thread):
         return not self._stopping.is_set()
 
 
-def _run_folder(record_incidents: str) -> str:
-    folder = os.path.dirname(record_incidents)
+def _run_folder(file: str) -> str:
+    folder = os.path.dirname(file)
     return os.path.dirname(folder) if CHECKPOINT.fullmatch(os.path.basename(folder)) else folder
 
 

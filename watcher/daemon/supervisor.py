@@ -6,21 +6,24 @@ from contextlib import contextmanager
 
 import structlog
 
+from watcher.actions.runner import Runner
 from watcher.config.watch_paths import watch_for
-from watcher.daemon.acting import Actions
 from watcher.daemon.dispatcher import Dispatcher
 from watcher.daemon.host import Host, Prober
 from watcher.daemon.host_incidents import HostIncidents
-from watcher.daemon.reports import Acted, Inbox, RunChanged, Scanned, SweepDone
+from watcher.daemon.internal_errors import InternalErrors
+from watcher.daemon.reports import Inbox, RunChanged, ScanReport, SweepDone
 from watcher.daemon.roots import Root
 from watcher.daemon.runs import Runs
-from watcher.daemon.scanner import Scanner, Shared
+from watcher.daemon.scanner import ScanContext, Scanner
+from watcher.model.action import Outcome
 from watcher.model.disk import Disk
 from watcher.model.message import Message
 from watcher.model.observation import Rewind
 from watcher.model.status import Health
 from watcher.probes.host import Probes, Readings
 from watcher.settings import Settings, Watch
+from watcher.store import recovery
 from watcher.store.records import HealthReport, RunRecord
 from watcher.store.store import Store
 
@@ -29,6 +32,7 @@ _HEALTH_EVERY = 10.0
 _STUCK_AFTER = 120.0
 _RETRY_DISK_EVERY = 5.0
 _TIDY_EVERY = 3600.0
+_LAST_ACTIONS = 5.0  # seconds that a stop waits for the actions that have started
 
 log = structlog.get_logger()
 
@@ -42,24 +46,25 @@ class Supervisor:
         self._inbox = inbox
         self._started_at = time.time()
         self._state = store.daemon_state()
-        self._actions = Actions(inbox, settings)
-        self._runs = Runs(store.records(), self.dispatcher, self._actions)
+        self._runner = Runner(store, settings, inbox.put)
+        self._runs = Runs(store.records(), self.dispatcher)
+        store.drop_damaged_history()
         self._host_incidents = HostIncidents(self._state, self.dispatcher)
+        self._errors = InternalErrors(self._host_incidents)
         self._host = Host(self.dispatcher.host, self._host_incidents)
         self._watches: dict[str, Watch] = {}
         self._roots: dict[str, Root] = {}
         self._scanners: dict[str, Scanner] = {}
         self._prober: Prober | None = None
-        self._cursors: dict[str, bytes] = {}
         self._disks: dict[str, dict[str, Disk]] = {}  # by watched path, then run
         self._health: tuple[object, ...] = ()
         self._last: dict[str, float] = {}
 
     def start(self, settings: Settings, now: float) -> None:
         """Scanners start from the committed cursors, so a reload is as safe as a restart."""
-        self.stop()
+        self._stop_looking()
         daemon_state, records = self._state, self._runs.records
-        self.dispatcher.settings = self._actions.settings = settings
+        self.dispatcher.settings = self._runner.settings = settings
         self._watches = watches = {watch.path: watch for watch in settings.watch}
         daemon_state.watching_since = {
             path: daemon_state.watching_since.get(path, now - _FILE_TIME_LAG) for path in watches
@@ -79,11 +84,11 @@ class Supervisor:
             if (owner := watch_for(record.found_as, settings.watch)) and owner.path == record.watch
         }
         cursors = self._runs.cursors(watches)
-        self._cursors = {path: cursors[path] for path in cursors.keys() & claims.keys()}
+        cursors = {path: cursors[path] for path in cursors.keys() & claims.keys()}
         self._disks, self._last = {}, {}
         active, interval = self._runs.active, settings.scan_interval
-        shared = Shared(
-            settings.watch, interval, self._inbox, Probes(), self._cursors, claims, active
+        shared = ScanContext(
+            settings.watch, interval, self._inbox, Probes(), cursors, claims, active
         )
         self._scanners = {
             path: Scanner(watch, daemon_state.roots[path], shared)
@@ -92,24 +97,38 @@ class Supervisor:
         self._prober = Prober(active, interval, self._inbox)
         for thread in (*self._scanners.values(), self._prober):
             thread.start()
+        if paths := recovery.unconfirmed_commands(list(records.values())):
+            summary = (
+                "The earlier watcher stopped before these runs' commands had ended, and did not"
+                f" store whether they had begun. They are not run again: {', '.join(paths)}."
+            )
+            self._host_incidents.notify("action", "commands may not have run", summary, now)
+            self._runs.store_all()
+        self._runner.wake()
 
     def stop(self) -> None:
+        """Commit afterwards, so that the last outcomes are stored."""
+        self._stop_looking()
+        self._runner.stop(_LAST_ACTIONS)
+        while not self._inbox.empty():
+            if isinstance(report := self._inbox.get(), Outcome):
+                self._acted(report, time.time())
+
+    def _stop_looking(self) -> None:
         for thread in filter(None, (*self._scanners.values(), self._prober)):
             thread.stop()
 
-    def take(self, report: Scanned | Readings | Acted, now: float) -> None:
+    def take(self, report: ScanReport | Readings | Outcome, now: float) -> None:
         if isinstance(report, Readings):
             self._observe_memory(report, now)
-        elif isinstance(report, Acted):
-            for record, watch in self._watched(report.path):
-                with self._contained(record.run.path, watch, now):
-                    self._runs.acted(record, watch, report, now)
+        elif isinstance(report, Outcome):
+            self._acted(report, now)
         elif report.taken():
             self._roots[report.report.watch].heard_at = time.monotonic()
             if isinstance(report.report, RunChanged):
-                self._looked(report.report, now)
+                self._run_changed(report.report, now)
             else:
-                self._swept(report.report, now)
+                self._sweep_done(report.report, now)
 
     def shift(self, seconds: float) -> None:
         self._runs.shift(seconds)
@@ -126,12 +145,16 @@ class Supervisor:
         database, settings = self._store.database, self.dispatcher.settings
         if database.unwritable and self._due("disk", _RETRY_DISK_EVERY):
             database.return_to_disk()
-        while database.losses:
-            self._host_incidents.notify(
-                "state", "stored state was damaged", database.losses.pop(), now
-            )
+        if database.losses:
+            losses = dict.fromkeys(database.losses.pop(0) for _ in range(len(database.losses)))
+            self._host_incidents.notify("state", "stored state was damaged", " ".join(losses), now)
             self._runs.store_all()
             self.dispatcher.changes.daemon_state = self._state
+        for request in self._store.acknowledgements():
+            self.dispatcher.changes.acknowledgements_done.append(request.id)
+            for record, watch in self._watched(request.run):
+                with self._contained(request.run, watch, now):
+                    self._runs.acknowledge(record, watch, request, now)
         names = [each.name for each in settings.destinations]
         if self._due("tidy", _TIDY_EVERY):
             self._store.tidy(names, now)
@@ -140,43 +163,63 @@ class Supervisor:
                     self._runs.missing(record, now, root_lost=False)
         for root in self._roots.values():
             root.judge(self._runs.records.values(), self._host_incidents, now)
+        if all(root.swept_at for root in self._roots.values()):
+            self._errors.resolve(3 * max(settings.scan_interval, 1), self._is_judged, now)
         destinations = self._store.destinations(names)
-        self._host.check_destinations({each.name: each for each in destinations}, now)
+        self._host.check_destinations(
+            {each.name: each for each in destinations}, self._store.failed_since_start, now
+        )
         state_problem = self._host.check_state(database.path, database.unwritable, now)
         self._host_incidents.publish(self._watches, now)
 
         sweeps = [root.swept_at for root in self._roots.values()]
+        incidents = self._host_incidents.open_incidents()
+        problems = [problem for root in self._roots.values() for problem in root.problems]
+        problems += [each.message for each in incidents if each.rule == "internal_error"]
         health = Health(
             running=True,
             host=self.dispatcher.host,
             started_at=self._started_at,
             swept_at=None if None in sweeps else min(filter(None, sweeps), default=now),
-            problems=[*(p for root in self._roots.values() for p in root.problems), *state_problem],
+            problems=problems + state_problem,
             destinations=destinations,
-            incidents=self._host_incidents.open_incidents(),
+            incidents=incidents,
         )
-        gist = (health.swept_at is None, health.problems, len(health.incidents))
-        if self._due("health", _HEALTH_EVERY) or gist != self._health:
-            self._health = gist
+        summary = (health.swept_at is None, health.problems, len(health.incidents))
+        if self._due("health", _HEALTH_EVERY) or summary != self._health:
+            self._health = summary
             self.dispatcher.changes.health = HealthReport(health, now + _STUCK_AFTER)
 
     def commit(self) -> bool:
-        """Returns whether there is new mail."""
+        """Returns whether there are new messages."""
+        new_actions = bool(self.dispatcher.changes.actions)
         new_messages = self.dispatcher.commit()
-        self._actions.launch(stored=not self._store.database.unwritable)
+        if new_actions:
+            self._runner.wake()
         return new_messages
 
-    def _looked(self, report: RunChanged, now: float) -> None:
+    def _acted(self, outcome: Outcome, now: float) -> None:
+        self.dispatcher.changes.actions_done.append(outcome.id)
+        if not outcome.text:
+            return
+        path = outcome.action.run
+        (log.warning if outcome.failed else log.info)("action", run=path, outcome=outcome.text)
+        for record, watch in self._watched(path):
+            with self._contained(path, watch, now):
+                self._runs.acted(record, watch, outcome, now)
+        if outcome.failed and outcome.action.entry and not self._watched(path):
+            self._host_incidents.notify("action", "action failed", outcome.text, now, path)
+
+    def _run_changed(self, report: RunChanged, now: float) -> None:
         watch = self._watches[report.watch]
         whole = report.from_start or report.found.rewind is Rewind.EVERYTHING
-        if not whole and report.path not in self._runs.records:  # its record went with a rename
-            self._cursors.pop(report.path, None)
+        if not whole and not self._runs.has_history(report.path):
             self._scanners[watch.path].read_again(report.path)
             return
         with self._contained(report.path, watch, now):
-            self._runs.looked(report, watch, self._state.watching_since[watch.path], now)
+            self._runs.observe(report, watch, self._state.watching_since[watch.path], now)
 
-    def _swept(self, report: SweepDone, now: float) -> None:
+    def _sweep_done(self, report: SweepDone, now: float) -> None:
         watch, root = self._watches[report.watch], self._roots[report.watch]
         records = [each for each in self._runs.records.values() if each.watch == watch.path]
         known = dict(root.known)
@@ -189,9 +232,9 @@ class Supervisor:
             path = record.run.path
             if path in report.runs:
                 with self._contained(path, watch, now):
-                    self._runs.swept(record, report, watch, began, now)
+                    self._runs.tick(record, report, watch, began, now)
             elif self._runs.missing(record, now, root_lost=root.hides(record)):
-                self._cursors.pop(path, None)
+                self._scanners[watch.path].read_again(path)
         # A run that cannot be measured just now still saves where it did.
         earlier = {
             p: disk for p, disk in self._disks.get(watch.path, {}).items() if self._watched(p)
@@ -205,7 +248,8 @@ class Supervisor:
             if record.run.active
         ]
         complete = all(each.swept_at and not each.lost for each in self._roots.values())
-        self._host.measure_disks(writers, now, complete=complete)
+        with self._errors.contained("disk space", now):
+            self._host.measure_disks(writers, now, complete=complete)
 
     def _observe_memory(self, readings: Readings, now: float) -> None:
         for path, memory in readings.by_run.items():
@@ -213,7 +257,11 @@ class Supervisor:
                 with self._contained(path, watch, now):
                     self._runs.observe_memory(record, watch, memory, now)
         if all(root.swept_at for root in self._roots.values()):
-            self._host.observe_memory(readings.host, self.dispatcher.settings.rules, now)
+            with self._errors.contained(f"memory on {self.dispatcher.host}", now):
+                self._host.observe_memory(readings.host, self.dispatcher.settings.rules, now)
+
+    def _is_judged(self, path: str) -> bool:
+        return self._runs.has_history(path) or not self._watched(path)
 
     def _watched(self, path: str) -> list[tuple[RunRecord, Watch]]:
         record = self._runs.records.get(path)
@@ -226,14 +274,13 @@ class Supervisor:
         try:
             yield
         except Exception as error:
-            log.exception("judging a run failed", run=path)
-            self._cursors.pop(path, None)
-            if self._runs.failed(path, watch, error, now):
+            self._runs.drop_history(path)  # it is a cache, and may be the cause
+            if self._errors.failed(path, error, now, retry=True):
                 self._scanners[watch.path].read_again(path)
 
-    def _due(self, chore: str, every: float) -> bool:
+    def _due(self, task: str, every: float) -> bool:
         monotonic = time.monotonic()
-        if chore in self._last and monotonic - self._last[chore] < every:
+        if task in self._last and monotonic - self._last[task] < every:
             return False
-        self._last[chore] = monotonic
+        self._last[task] = monotonic
         return True

@@ -12,8 +12,9 @@ from typing import Any
 from watcher.store.errors import StateError
 
 FILE_NAME = "state.db"
-VERSION = 1
+VERSION = 2
 
+# Format 2 added the last two tables, so running this on format 1 is the whole migration.
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS meta (key TEXT PRIMARY KEY, value BLOB NOT NULL);
@@ -33,10 +34,17 @@ CREATE TABLE IF NOT EXISTS destinations (
 CREATE TABLE IF NOT EXISTS silences (
     id INTEGER PRIMARY KEY AUTOINCREMENT, run_glob BLOB NOT NULL, rule TEXT, until REAL NOT NULL
 );
+CREATE TABLE IF NOT EXISTS actions (
+    id INTEGER PRIMARY KEY, started INTEGER NOT NULL, action BLOB NOT NULL
+);
+CREATE TABLE IF NOT EXISTS acknowledgements (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, run BLOB NOT NULL, incident INTEGER NOT NULL,
+    dismiss INTEGER NOT NULL, at REAL NOT NULL
+);
 PRAGMA user_version = {VERSION};
 COMMIT;
 """
-_WORTH_SALVAGING = ("outbox", "silences")
+_WORTH_SALVAGING = ("outbox", "silences", "actions", "acknowledgements")
 _DAMAGED_KEPT = 4
 _BUSY_SECONDS = 5.0
 
@@ -61,7 +69,7 @@ class Database:
             self._connection = _connect(":memory:")
             return
         try:
-            self._connection = _connect(self.path, verify=resilient)
+            self._connection = _connect(self.path, verify=resilient, migrate=create)
         except sqlite3.Error as error:
             holds_state = os.path.exists(self.path) and os.path.getsize(self.path) > 0
             if not resilient or (holds_state and not _is_damage(error)):
@@ -161,7 +169,7 @@ class Database:
         self.return_to_disk()
 
 
-def _connect(path: str, *, verify: bool = False) -> sqlite3.Connection:
+def _connect(path: str, *, verify: bool = False, migrate: bool = True) -> sqlite3.Connection:
     # The rollback journal, not WAL: home folders on clusters are network filesystems.
     connection = sqlite3.connect(
         path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
@@ -173,7 +181,7 @@ def _connect(path: str, *, verify: bool = False) -> sqlite3.Connection:
                 f"{path} has format {version}, from a newer watcher; this one reads format"
                 f" {VERSION}. Upgrade watcher, or set another `state_dir`"
             )
-        if version < VERSION:
+        if version < VERSION and (migrate or not version):  # an older daemon may still be at work
             connection.executescript(_SCHEMA)
         if verify and connection.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
             raise sqlite3.DatabaseError("it failed its integrity check")

@@ -1,14 +1,16 @@
 """Typed access to the state: the daemon's memory, the outbox, and the view that others read."""
 
 import contextlib
+import itertools
 import os
 import time
 from collections.abc import Collection, Iterator, Sequence
-from typing import Literal, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 from msgspec import structs
 
 from watcher.engine.views import View
+from watcher.model.action import Action
 from watcher.model.codec import pack, unpack
 from watcher.model.message import Message
 from watcher.model.status import (
@@ -20,10 +22,10 @@ from watcher.model.status import (
     Silence,
 )
 from watcher.model.text import printable
-from watcher.store import lock
+from watcher.store import lock, recovery
 from watcher.store.database import Database, Rows, Statement
 from watcher.store.errors import StateError
-from watcher.store.records import Changes, DaemonState, HealthReport, RunRecord
+from watcher.store.records import Acknowledgement, Changes, DaemonState, HealthReport, RunRecord
 
 T = TypeVar("T")
 
@@ -33,12 +35,17 @@ ORPHANED_MAIL_KEPT = 30 * 86400.0  # for a destination that has left the config
 
 
 class Store:
-    """An `Outbox` and a `Fleet`. Only the daemon locks the folder; a reader creates nothing."""
+    """An `Outbox`, an `ActionQueue` and a `Fleet`.
+
+    Only the daemon locks the folder; a reader creates and migrates nothing.
+    """
 
     def __init__(
         self, state_dir: str, role: Literal["daemon", "writer", "reader"] = "daemon"
     ) -> None:
         self._state_dir = state_dir = os.fspath(state_dir)
+        self.failed_since_start: set[str] = set()  # destinations
+        self._action_ids: Iterator[int] | None = None
         self._lock = lock.acquire(state_dir) if role == "daemon" else None
         if role == "writer":
             with contextlib.suppress(OSError):  # opening the database says what is wrong
@@ -67,14 +74,45 @@ class Store:
     # The daemon's memory
 
     def records(self) -> list[RunRecord]:
-        return _readable(self.database.query("SELECT record FROM runs"), RunRecord)
+        """One that cannot be decoded is reported, and has a stand-in."""
+        rows = self.database.query("SELECT path, record FROM runs")
+        records = {os.fsdecode(path): _decode(data, RunRecord) for path, data in rows}
+        if lost := [path for path, record in records.items() if record is None]:
+            history, statuses = self._history(), {each.run: each for each in self.runs()}
+            for path in lost:
+                records[path] = recovery.run_record(path, history, statuses.get(path))
+            more = f" and {len(lost) - 1} more" if lost[1:] else ""
+            self.database.losses.append(
+                f"The stored record of {printable(lost[0])}{more} could not be decoded. Watcher"
+                " reads the files again, and repeats nothing that is in its incident history."
+            )
+        return [record for record in records.values() if record]
 
     def daemon_state(self) -> DaemonState:
-        return self._meta("memo", DaemonState) or DaemonState()
+        rows = self.database.query("SELECT value FROM meta WHERE key = 'memo'")
+        if state := _decode(rows[0][0], DaemonState) if rows else DaemonState():
+            return state
+        self.database.losses.append("The stored record of the watched paths could not be decoded.")
+        names = self.database.query("SELECT name FROM destinations")
+        return recovery.daemon_state(self._history(), [name for (name,) in names])
+
+    def drop_damaged_history(self) -> None:
+        """Call after `records` and `daemon_state`, to which even a key is of use."""
+        if keys := ["\0".join(parts) for parts, record in self._history() if record is None]:
+            remove = "DELETE FROM incidents WHERE key = ?"
+            self.database.write((remove, [os.fsencode(key)]) for key in keys)
+            self.database.losses.append(f"{len(keys)} of the past incidents could not be decoded.")
+
+    def _history(self) -> recovery.History:
+        rows = self.database.query("SELECT key, record FROM incidents ORDER BY id")
+        return [(os.fsdecode(key).split("\0"), _decode(data, IncidentRecord)) for key, data in rows]
 
     def commit(self, changes: Changes) -> None:
-        """Cursors, incidents and mail go in together, so a crash loses or repeats none of them."""
-        self.database.write(_statements(changes))
+        """Incidents, messages and actions go in together, so a crash loses or repeats none."""
+        if changes.actions and not self._action_ids:  # SQLite's own would restart in a new file
+            ((last,),) = self.database.query("SELECT coalesce(max(id), 0) FROM actions")
+            self._action_ids = itertools.count(max(last + 1, time.time_ns() // 1000))
+        self.database.write(_statements(changes, self._action_ids or iter(())))
 
     def tidy(self, destinations: Collection[str], now: float) -> None:
         marks = ", ".join("?" * len(destinations))
@@ -116,6 +154,7 @@ class Store:
         )
 
     def mark_failed(self, destination: str, error: str, now: float) -> None:
+        self.failed_since_start.add(destination)
         failing = """
             INSERT INTO destinations VALUES (?1, NULL, ?2, ?3) ON CONFLICT (name)
             DO UPDATE SET failing_since = coalesce(failing_since, ?2), error = ?3
@@ -136,6 +175,37 @@ class Store:
             )
             for name in names
             for sent_at, failing_since, error in [known.get(name, [None] * 3)]
+        ]
+
+    # ActionQueue
+
+    def actions(self, after: int) -> list[tuple[int, Action, bool]]:
+        actions = []
+        rows = self.database.query("SELECT * FROM actions WHERE id > ? ORDER BY id", after)
+        for id_, started, data in rows:
+            if action := _decode(data, Action):
+                actions.append((id_, action, bool(started)))
+            else:
+                self.database.write([("DELETE FROM actions WHERE id = ?", [id_])])
+                self.database.losses.append("A waiting action could not be decoded, so is dropped.")
+        return actions
+
+    def mark_started(self, action_id: int) -> bool:
+        self.database.write([("UPDATE actions SET started = 1 WHERE id = ?", [action_id])])
+        return not self.database.unwritable
+
+    # Acknowledgements
+
+    def add_acknowledgement(self, request: Acknowledgement) -> None:
+        values = [os.fsencode(request.run), request.incident, request.dismiss, request.at]
+        self.database.write([("INSERT INTO acknowledgements VALUES (NULL, ?, ?, ?, ?)", values)])
+
+    def acknowledgements(self) -> list[Acknowledgement]:
+        """Those that the daemon has not taken yet."""
+        rows = self.database.query("SELECT * FROM acknowledgements ORDER BY id")
+        return [
+            Acknowledgement(id=id_, run=os.fsdecode(run), incident=entry, dismiss=bool(flag), at=at)
+            for id_, run, entry, flag, at in rows
         ]
 
     # Silences
@@ -188,16 +258,19 @@ class Store:
         return next(iter(_readable(rows, kind)), None)
 
 
+def _decode(data: bytes, kind: Any) -> Any:
+    try:
+        return unpack(data, kind)
+    except (ValueError, TypeError, AttributeError):  # the last two: it is not even bytes
+        return None
+
+
 def _readable(rows: Rows, kind: type[T]) -> list[T]:
-    """A run whose record is damaged is simply met again, as if for the first time."""
-    values = []
-    for (data,) in rows:
-        with contextlib.suppress(ValueError):
-            values.append(unpack(data, kind))
-    return values
+    """For those who only look. The daemon reports and replaces what cannot be decoded."""
+    return [value for (data,) in rows if (value := _decode(data, kind)) is not None]
 
 
-def _statements(changes: Changes) -> Iterator[Statement]:
+def _statements(changes: Changes, action_ids: Iterator[int]) -> Iterator[Statement]:
     for path in changes.forgotten:
         yield "DELETE FROM runs WHERE path = ?", [os.fsencode(path)]
     for record in changes.runs:
@@ -214,6 +287,12 @@ def _statements(changes: Changes) -> Iterator[Statement]:
         yield upsert, [os.fsencode(key), pack(incident)]
     for destination, message in changes.messages:
         yield "INSERT INTO outbox VALUES (NULL, ?, ?, ?)", [destination, time.time(), pack(message)]
+    for action in changes.actions:
+        yield "INSERT INTO actions VALUES (?, 0, ?)", [next(action_ids), pack(action)]
+    for id_ in changes.actions_done:
+        yield "DELETE FROM actions WHERE id = ?", [id_]
+    for id_ in changes.acknowledgements_done:
+        yield "DELETE FROM acknowledgements WHERE id = ?", [id_]
     for key, value in (("memo", changes.daemon_state), ("health", changes.health)):
         if value is not None:
             yield "REPLACE INTO meta VALUES (?, ?)", [key, pack(value)]

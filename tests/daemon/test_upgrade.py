@@ -1,0 +1,126 @@
+"""The state that the first release left behind, and records that no longer decode."""
+
+import json
+import os
+import sqlite3
+import tarfile
+import time
+from contextlib import closing
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from tests.daemon.freeze_release import FOLDER, config
+from tests.support.daemon import Daemon, titles
+from tests.support.runs import save
+from tests.support.waiting import wait_for
+from watcher.store.store import Store
+
+RELEASE_1 = Path(__file__).parents[1] / "store/release_1.tar.gz"
+WAITING = ["[critical] queued: non_finite at step 175", "[warning] spiking: loss_spike at step 175"]
+
+
+def execute(folder, sql):
+    with closing(sqlite3.connect(folder / "state/state.db")) as database, database:
+        database.execute(sql)
+
+
+def thaw(folder):
+    """Unpack it as if it had always been in `folder`. Returns the time at which it was frozen."""
+
+    def moved(value):
+        if isinstance(value, dict):
+            return {moved(key): moved(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return list(map(moved, value))
+        return value.replace(str(FOLDER), str(folder)) if isinstance(value, str) else value
+
+    with tarfile.open(RELEASE_1) as tar:
+        tar.extraction_filter = getattr(tarfile, "data_filter", None)
+        tar.extractall(folder)
+    frozen_at = (folder / "state/state.db").stat().st_mtime
+    with closing(sqlite3.connect(folder / "state/state.db")) as database, database:
+        decode, encode = msgspec.msgpack.decode, msgspec.msgpack.encode
+        database.create_function("value", 1, lambda data: encode(moved(decode(data))))
+        database.create_function("path", 1, lambda data: os.fsencode(moved(os.fsdecode(data))))
+        database.executescript("""
+            UPDATE runs SET path = path(path), record = value(record);
+            UPDATE statuses SET path = path(path), status = value(status);
+            UPDATE incidents SET key = path(key), record = value(record);
+            UPDATE outbox SET message = value(message);
+            UPDATE meta SET value = value(value);
+        """)
+    return frozen_at
+
+
+def upgraded(folder, mail):
+    """Today's daemon, whose clock is a minute past the freeze. Returns it and that time."""
+    now = thaw(folder) + 60
+    prelude = f"import time; true = time.time; time.time = lambda: true() + {now - time.time()}"
+    return Daemon(folder, prelude=prelude, **config(folder, mail.url)), now
+
+
+def test_the_state_of_release_1_opens_whole(tmp_path):
+    thaw(tmp_path)
+    with Store(tmp_path / "state") as store:
+        runs = {record.run.name: record.run for record in store.records()}
+        entries = {name: entry for name, run in runs.items() for entry in run.ledger.open_entries()}
+        assert sorted(runs) == ["done", "hung", "live", "muted", "queued", "spiking", "told"]
+        assert {name: (each.acted_as, "team" in each.told) for name, each in entries.items()} == {
+            "told": (["non_finite"], True),
+            "muted": (["non_finite"], False),
+            "queued": (["non_finite"], True),
+            "hung": (["stall"], True),
+            "spiking": (["loss_spike"], True),
+        }
+        assert "exited with status 0" in entries["told"].actions["command 0 for non_finite"]
+        assert runs["done"].finish_told
+        assert runs["live"].seen.process.pid == 7
+        assert [message.title for _, message in store.waiting("team", 9)] == WAITING
+        assert [each.run_glob for each in store.silences(0)] == ["muted"]
+        assert (len(store.incidents(99)), len(store.runs())) == (6, 7)
+        (lost,) = store.daemon_state().host_subjects.values()
+        assert "team" in lost.ledger.open_entries()[0].told
+        assert [each.rule for each in store.health().incidents] == ["unreadable"]
+        store.drop_damaged_history()
+        assert not store.database.losses
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        None,
+        "UPDATE runs SET record = x'c0'",
+        "UPDATE meta SET value = x'c0'",
+        "UPDATE runs SET record = x'c0'; UPDATE incidents SET record = 7 WHERE id < 3",
+    ],
+)
+def test_an_upgrade_sends_what_was_waiting_and_repeats_nothing(tmp_path, mail, damage):
+    daemon, now = upgraded(tmp_path, mail)
+    for statement in damage.split(";") if damage else ():
+        execute(tmp_path, statement)
+    with daemon:
+        daemon.catch_up()
+        daemon.stop()
+        daemon.start().catch_up()
+        assert not (tmp_path / "calls").exists()
+        save(daemon.runs / "told", 250, nan_at=175, at=now)
+        save(daemon.runs / "live", 200, nan_at=175, at=now)
+        wait_for((tmp_path / "calls").exists)
+        (tmp_path / "lost").mkdir()
+        wait_for(lambda: any("[resolved]" in title for title in titles(mail)))
+        daemon.catch_up()
+    host = os.uname().nodename
+    expected = [
+        "[critical] live: non_finite at step 175",
+        f"[resolved] {tmp_path}/lost: unreadable",
+    ]
+    if damage:
+        expected.append(f"[warning] {host}: stored state was damaged")
+    if not damage or "runs" not in damage:
+        expected.append(f"[warning] {host}: commands may not have run")
+    assert sorted(daemon.alerts()) == sorted(expected)
+    sent = [each["title"] for each in daemon.logged("sent")]
+    assert sorted(sent) == sorted(expected + WAITING)
+    assert json.loads((tmp_path / "calls").read_text())["run"] == str(daemon.runs / "live")

@@ -1,0 +1,53 @@
+"""An exception in watcher's own code is an incident, or its silence could not be trusted."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import structlog
+
+from watcher.daemon.host_incidents import HostIncidents
+from watcher.model.incident import Fault, Severity
+
+_PREFIX = "error "
+
+log = structlog.get_logger()
+
+
+class InternalErrors:
+    """These stay out of the run's own ledger, since routing that may be just what fails."""
+
+    def __init__(self, host_incidents: HostIncidents) -> None:
+        self._host_incidents = host_incidents
+        keys = host_incidents.keys(_PREFIX)
+        self._failed_at = {key.removeprefix(_PREFIX): time.monotonic() for key in keys}
+
+    def failed(self, subject: str, error: Exception, now: float, *, retry: bool = False) -> bool:
+        """With `retry`, a first failure is only logged. Returns whether it is the first."""
+        first, cause = subject not in self._failed_at, f"{type(error).__name__}: {error}"
+        self._failed_at[subject] = time.monotonic()
+        if first:
+            log.error("judging failed", subject=subject, exc_info=error)
+        if not (first and retry):
+            fault = Fault(
+                rule="internal_error",
+                severity=Severity.WARNING,
+                message=f"Watcher cannot judge {subject}: it raised {cause}.",
+                advice="Faults may be missed here. Please report this as a bug in watcher.",
+            )
+            self._host_incidents.report(_PREFIX + subject, subject, fault, now)
+        return first
+
+    def resolve(self, quiet_for: float, is_judged: Callable[[str], bool], now: float) -> None:
+        """One success proves little, since it may be another step that fails."""
+        for subject, failed_at in list(self._failed_at.items()):
+            if time.monotonic() - failed_at > quiet_for and is_judged(subject):
+                del self._failed_at[subject]
+                self._host_incidents.report(_PREFIX + subject, subject, None, now)
+
+    @contextmanager
+    def contained(self, subject: str, now: float) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.failed(subject, error, now)

@@ -1,0 +1,189 @@
+"""Which of the opt-in actions a run calls for. A decision is noted, and so is made only once."""
+
+import hashlib
+import os
+
+from msgspec import Struct
+
+from watcher.engine.run import Run
+from watcher.engine.views import good_before, run_record
+from watcher.incidents import last_good
+from watcher.incidents.ledger import Entry
+from watcher.model.action import Action, Keep, Outcome, Release, RunCommand, Stop
+from watcher.model.incident import Fault, Severity
+from watcher.model.observation import Checkpoint, Observation
+from watcher.model.status import IncidentRecord
+from watcher.model.text import printable
+from watcher.rules import catalog
+from watcher.settings import Command, Watch
+
+_KEEP = "keep_last_good"
+
+
+class ActionState(Struct):
+    """What must be remembered of a run's actions besides what its incidents hold."""
+
+    attempts: dict[str, int] = {}  # by command
+    keeping: list[Checkpoint] | None = None  # those last asked for; empty once released
+
+
+def decide(run: Run, watch: Watch, state: ActionState, now: float) -> list[Action]:
+    actions: list[Action] = []
+    if watch.keep_last_good:
+        actions += _keep(run, watch, state)
+    else:
+        run.ledger.report(_KEEP, None, now, run.seen.step)
+    for entry in [] if run.dormant else _actionable(run):
+        rule, present = entry.incident.fault.rule, triggers(entry.incident.fault)
+        if rule in watch.stop and "stop" not in entry.actions and not run.ended:
+            actions += _stop(run, watch, entry)
+        for number, command in enumerate(watch.command):
+            wanted = _triggers_of(command)
+            if wanted.intersection(present) and wanted.isdisjoint(entry.acted_as):
+                name, incident = f"command {number} for {rule}", run_record(run, entry)
+                entry.actions[name], due = _command(command, watch, state, incident, entry.id, name)
+                actions += due
+        entry.acted_as += [each for each in present if each not in entry.acted_as]
+    return actions
+
+
+def on_finish(run: Run, watch: Watch, state: ActionState) -> tuple[list[str], list[Action]]:
+    """Returns what the notice should say, and the actions."""
+    good = last_good.to_resume(run.resumable, run.incidents)
+    finish = IncidentRecord(
+        run=run.path,
+        rule="finished",
+        severity=Severity.INFO,
+        step=run.seen.step,
+        end_step=run.seen.step,
+        metric=None,
+        value=None,
+        message=f"Training ended at step {run.seen.step}.",
+        last_good_checkpoint=good.path if good else None,
+    )
+    decided = [
+        _command(command, watch, state, finish, None, "command")
+        for command in watch.command
+        if finish.rule in command.rules
+    ]
+    return [text for text, _ in decided], [action for _, due in decided for action in due]
+
+
+def before_observing(run: Run, found: Observation, state: ActionState) -> None:
+    """A requeue from scratch looks like a new run too, so only a good end clears the count."""
+    if found.new_run and run.ended and not _actionable(run):
+        state.attempts = {}
+
+
+def note(run: Run, outcome: Outcome, now: float) -> bool:
+    """Record how an action went. Returns whether its failure needs a message of its own."""
+    if isinstance(outcome.action, Keep | Release):
+        fault = Fault(
+            rule=_KEEP,
+            severity=Severity.WARNING,
+            message=outcome.text,
+            advice="Rotation can delete the last good checkpoint; raise `save_total_limit`.",
+        )
+        run.ledger.report(_KEEP, fault if outcome.failed else None, now, run.seen.step)
+        return False
+    for entry in run.ledger.entries:
+        if entry.id == outcome.action.entry:
+            entry.actions[outcome.action.name] = outcome.text
+    return outcome.failed
+
+
+def triggers(fault: Fault) -> list[str]:
+    """The cause counts apart, because it can come to light after the incident has opened."""
+    return [fault.rule, *([f"stall {fault.cause or 'none'}"] if fault.rule == "stall" else [])]
+
+
+def _triggers_of(command: Command) -> set[str]:
+    if command.causes is None or "stall" not in command.rules:
+        return set(command.rules)
+    return set(command.rules) - {"stall"} | {f"stall {cause}" for cause in command.causes}
+
+
+def fingerprint(command: Command) -> str:
+    return _digest("\0".join(command.run))
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:8]
+
+
+def _actionable(run: Run) -> list[Entry]:
+    return [entry for entry in run.ledger.open_entries() if catalog.starts_actions(entry.incident)]
+
+
+def _command(
+    command: Command,
+    watch: Watch,
+    state: ActionState,
+    incident: IncidentRecord,
+    entry: int | None,
+    name: str,
+) -> tuple[str, list[Action]]:
+    program, key = printable(os.path.basename(command.run[0])), fingerprint(command)
+    attempt = state.attempts.get(key, 0) + 1
+    if command.max_attempts is not None and attempt > command.max_attempts:
+        limit = f"`max_attempts` ({command.max_attempts})"
+        return f"Did not run the command {program}: this run has used up its {limit}.", []
+    state.attempts[key] = attempt
+    action = RunCommand(
+        run=incident.run,
+        watch=watch.path,
+        entry=entry,
+        name=name,
+        command=key,
+        incident=incident,
+        incident_id=f"{_digest(incident.run)}-{entry or f'end{attempt}'}",
+        attempt=attempt,
+    )
+    of_limit = f", attempt {attempt} of {command.max_attempts}" if command.max_attempts else ""
+    return f"Queued the command {program}{of_limit}.", [action]
+
+
+def _stop(run: Run, watch: Watch, entry: Entry) -> list[Action]:
+    process, rule = run.seen.process, entry.incident.fault.rule
+    if process is None:
+        entry.actions["stop"] = "Could not stop the run: it does not use WatcherCallback."
+        return []
+    entry.actions["stop"] = "Asked the run to stop."
+    return [
+        Stop(
+            run=run.path,
+            watch=watch.path,
+            entry=entry.id,
+            name="stop",
+            process=process,
+            reason=rule,
+        )
+    ]
+
+
+def _keep(run: Run, watch: Watch, state: ActionState) -> list[Action]:
+    checkpoints = run.seen.checkpoints
+    troubles = [each for each in _actionable(run) if last_good.worth_going_back(each.incident)]
+    if run.ended and not troubles:
+        holding = state.keeping
+        if holding is None:
+            holding = [each for each in checkpoints if each.kept]
+        state.keeping = []
+        return [Release(run=run.path, watch=watch.path, name=_KEEP)] if holding else []
+    named = [(entry, good_before(run, entry.incident)) for entry in troubles]
+    for entry, good in named:
+        if good and good.kept:
+            entry.actions[_KEEP] = f"Kept the checkpoint of step {good.step} from rotation."
+    newest = last_good.newest_sound(checkpoints, run.incidents)
+    proven = last_good.newest_sound(run.resumable, run.incidents, run.loss_step)
+    wanted = {each for each in (*(good for _, good in named), proven, newest) if each}
+    loose = sorted((each for each in wanted if not each.kept), key=lambda each: each.step)
+    if not loose or run.dormant:
+        return []
+    asked, state.keeping = state.keeping or [], loose
+    protect = [each.path for each in wanted if each.kept]
+    return [
+        Keep(run=run.path, watch=watch.path, name=_KEEP, checkpoint=each, protect=protect)
+        for each in loose
+        if each not in asked
+    ]

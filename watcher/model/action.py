@@ -1,0 +1,57 @@
+"""An action that has been decided on, and the queue it waits in."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from msgspec import Struct
+
+from watcher.model.observation import Checkpoint, Process
+from watcher.model.status import IncidentRecord
+
+
+class _Action(Struct, frozen=True, kw_only=True):
+    run: str
+    watch: str  # the watched path whose settings asked for it
+    entry: int | None = None  # of the incident in the run's ledger
+    name: str  # under which the incident records how it went
+
+
+class RunCommand(_Action, frozen=True, kw_only=True, tag="command"):
+    command: str  # a fingerprint, because the arguments may be secret
+    incident: IncidentRecord
+    incident_id: str
+    attempt: int
+
+
+class Stop(_Action, frozen=True, kw_only=True, tag="stop"):
+    process: Process
+    reason: str
+
+
+class Keep(_Action, frozen=True, kw_only=True, tag="keep"):
+    checkpoint: Checkpoint
+    protect: list[str]
+
+
+class Release(_Action, frozen=True, kw_only=True, tag="release"):
+    pass
+
+
+Action = RunCommand | Stop | Keep | Release
+
+
+class Outcome(Struct, frozen=True):
+    id: int
+    action: Action
+    text: str  # empty: there was nothing left to do
+    failed: bool = False
+
+
+class ActionQueue(Protocol):
+    """Durable, and safe to call from any thread. An action leaves it when its outcome is stored."""
+
+    def actions(self, after: int) -> Sequence[tuple[int, Action, bool]]:
+        """Those with a higher id, oldest first, each with whether it was started before."""
+
+    def mark_started(self, action_id: int) -> bool:
+        """Returns whether a restart will know of it."""

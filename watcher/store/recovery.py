@@ -1,0 +1,79 @@
+"""Stand-ins for records that cannot be decoded, from what the incident history still knows."""
+
+from collections.abc import Sequence
+
+from watcher.engine.actions import triggers
+from watcher.engine.run import Run
+from watcher.incidents.ledger import Ledger
+from watcher.incidents.routing import LOG, Audience
+from watcher.model.incident import Fault
+from watcher.model.status import IncidentRecord, RunStatus
+from watcher.store.records import DaemonState, HostSubject, KnownIncident, RunRecord
+
+History = Sequence[tuple[list[str], IncidentRecord | None]]  # each key, split; None: undecodable
+
+
+def run_record(path: str, history: History, status: RunStatus | None) -> RunRecord:
+    """The run is read as if for the first time, and these incidents are then not news."""
+    known = [
+        KnownIncident(
+            id=int(parts[1]),
+            key=parts[2],
+            step=record.step if record else None,
+            ended=record is not None and record.end_step is not None,
+        )
+        for parts, record in history
+        if len(parts) == 3 and parts[0] == path
+    ]
+    run = Run(
+        path=path,
+        name="",
+        ledger=Ledger(next_id=max((each.id for each in known), default=0) + 1),
+        finish_told=status is None or status.state in ("finished", "stopped early"),
+    )
+    return RunRecord(run=run, watch="", found_as=path, known=known)
+
+
+def mark_known_incidents(record: RunRecord, audience: Audience, now: float) -> None:
+    """Count the incidents that a stand-in knows of as told and acted on."""
+    for entry in record.run.ledger.entries:
+        incident, fault = entry.incident, entry.incident.fault
+        for known in reversed(record.known):
+            if known.key == incident.key and known.step in (incident.step, None):
+                record.known.remove(known)
+                entry.id, entry.done = known.id, known.ended and not incident.is_open
+                told = [each.name for each in audience.wanting(fault.rule, fault.severity)]
+                entry.told = dict.fromkeys(told, (fault.rule, fault.severity))
+                entry.told_at, entry.routed, entry.acted_as = now, fault.severity, triggers(fault)
+                break
+
+
+def unconfirmed_commands(records: Sequence[RunRecord]) -> list[str]:
+    """Format 1 kept its queue in memory, and called a command started while it still waited."""
+    unconfirmed = [
+        (record.run.path, entry, name, text)
+        for record in records
+        for entry in record.run.ledger.open_entries()
+        for name, text in entry.actions.items()
+        if text.startswith("Started the command")
+    ]
+    for _, entry, name, _ in unconfirmed:
+        entry.actions[name] = "The command may not have run: watcher was stopped for an upgrade."
+    return sorted({path for path, *_ in unconfirmed})
+
+
+def daemon_state(history: History, destinations: Sequence[str]) -> DaemonState:
+    """A host incident's key is its subject's key, two numbers, and the subject's key again."""
+    state = DaemonState()
+    for parts, record in history:
+        if len(parts) > 3 and record and record.end_step is None:
+            half = len(parts) // 2 - 1
+            key, since, id_ = "\0".join(parts[:half]), float(parts[half]), int(parts[half + 1])
+            fault = Fault(rule=record.rule, severity=record.severity, message=record.message)
+            ledger = Ledger(next_id=id_)
+            ledger.report(key, fault, since)
+            (entry,) = ledger.entries
+            entry.told = dict.fromkeys([LOG.name, *destinations], (fault.rule, fault.severity))
+            entry.told_at, entry.routed = since, fault.severity
+            state.host_subjects[key] = HostSubject(record.run, since, ledger=ledger)
+    return state
