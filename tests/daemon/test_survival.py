@@ -194,7 +194,7 @@ def test_events_wake_the_sweep_even_after_the_root_is_replaced(tmp_path, mail):
         daemon.catch_up(root)
         root.parent.rename(tmp_path / "old")
         save(root / "first", 100)
-        save(tmp_path / "old/runs/stray", 100)  # the old watch wakes the sweep that must renew it
+        (tmp_path / "old/runs/trainer_state.json").touch()  # wakes the sweep that must renew it
         daemon.wait_for_step("first", 100)
         time.sleep(1)  # for the sweeps that are already due
         daemon.catch_up(root)
