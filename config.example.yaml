@@ -53,6 +53,8 @@ rules:
     #: tolerance: 5%                # from the best value; default: from the metric's noise
     #: patience: 3                  # bad evaluations; default: fewer for a larger regression
     #: metrics: {eval_wer: min, eval_score: max, eval_gen_len: off}  # default: by name
+  bad_checkpoint:                   # saved weights that are damaged, empty or NaN
+    #: after: 10 min                # for files to arrive; default: 30s to 5m
   stall:
     #: after: 30 min                # default: from the run's own pace
   throughput_drop:

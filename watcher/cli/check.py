@@ -6,13 +6,13 @@ import os
 import sys
 from collections.abc import Iterable
 
-from watcher.cli.judging import judge, settings_from
 from watcher.cli.stderr import say
 from watcher.engine.run import Run
 from watcher.engine.views import View, run_record
 from watcher.model import strict_json
 from watcher.model.incident import Severity
 from watcher.model.status import RunDetail
+from watcher.offline.judging import judge, settings_from
 from watcher.sources.errors import Unreadable
 from watcher.sources.folders.discovery import RunFiles, find_targets
 

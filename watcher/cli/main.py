@@ -89,6 +89,15 @@ def build_parser() -> argparse.ArgumentParser:
     )
     last_good.add_argument("run", metavar="RUN")
 
+    rollback = command(
+        "rollback", "make the last good checkpoint the newest one", config="take rules from it"
+    )
+    rollback.add_argument("run", metavar="RUN", help="a run, or the checkpoint to go back to")
+    rollback.add_argument("--dry-run", action="store_true", help="only say what would be moved")
+    rollback.add_argument(
+        "--force", action="store_true", help="the run has stopped, whatever it seems"
+    )
+
     add_format(command("status", "show every run, worst first", needs_config=True))
 
     incidents = command("incidents", "show past and open incidents", needs_config=True)

@@ -5,15 +5,16 @@ from collections.abc import Sequence
 from msgspec import Struct, field, structs
 
 from watcher.engine.change import Change, HighWaterMark, Move
+from watcher.engine.checkpoints import keep_verifications, report_flaws
 from watcher.engine.gauges import GAUGED, Gauges
 from watcher.engine.history import Findings, History
-from watcher.incidents.last_good import beyond_doubt
+from watcher.incidents.last_good import beyond_doubt, to_resume
 from watcher.incidents.ledger import REMEMBERED, Entry, Ledger
 from watcher.model.codec import pack, unpack
 from watcher.model.incident import Fault, Incident, Severity
 from watcher.model.observation import Checkpoint, Ending, Observation, Rewind
 from watcher.model.rows import Memory, Row
-from watcher.rules import stall
+from watcher.rules import bad_checkpoint, stall
 from watcher.rules.base import Context
 from watcher.rules.catalog import is_fatal, spec_of
 from watcher.rules.stall_timer import ProgressTimer
@@ -62,6 +63,14 @@ class Run(Struct, kw_only=True):
         """The checkpoints among which to look for a good one."""
         return beyond_doubt(self.seen.checkpoints, self.incidents, self.doubted_after)
 
+    @property
+    def checkpoints(self) -> Sequence[Checkpoint]:
+        return self.seen.checkpoints
+
+    def last_good(self) -> Checkpoint | None:
+        """The one answer to "which checkpoint do I resume from?"."""
+        return to_resume(self.resumable, self.incidents)
+
     def history(self) -> History:
         packed = self.live_history or self.saved_history
         return unpack(packed, History) if packed else History()
@@ -95,6 +104,7 @@ class Run(Struct, kw_only=True):
         """
         context.max_steps = found.max_steps
         before = self.seen
+        found = keep_verifications(before, found)
         change = self.high_water.follow(before, found, rejudging=rejudging, returned=returned)
         if not change.moved and self.ended:  # what showed the end may be tidied away
             found = structs.replace(found, ending=before.ending)
@@ -110,6 +120,8 @@ class Run(Struct, kw_only=True):
             )
         gauges = self._follow_progress(found, change, history, context, now, as_it_happened)
         self._note_problem(found, change, now)
+        if bad_checkpoint.RULE.of(context.rules).enabled:
+            report_flaws(self.ledger, before, found, now)
 
         losses = history.curves.named.get("loss")
         self.loss_step = losses.recent[-1][0] if losses else 0

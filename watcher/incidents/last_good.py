@@ -22,7 +22,8 @@ def newest_sound(
     sound = [
         checkpoint
         for checkpoint in checkpoints
-        if (until is None or checkpoint.step <= until)
+        if checkpoint.integrity != "bad"
+        and (until is None or checkpoint.step <= until)
         and not any(_taints(incident, checkpoint.step) for incident in damaging)
     ]
     # Of two copies the kept one is safe from rotation.

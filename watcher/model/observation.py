@@ -6,10 +6,12 @@ from msgspec import Struct
 
 from watcher.model.job import Failure
 from watcher.model.rows import Row
+from watcher.model.verification import Integrity, Verification
 
 STATE_FILE = "trainer_state.json"
 # Trainer leaves names with a leading underscore out of its pushes to the Hub.
 KEPT_FOLDER = "_watcher-kept"
+SET_ASIDE_FOLDER = "_watcher-rolled-back"
 CALLBACK_LOG = "watcher_log.jsonl"
 STOP_REQUEST = "_watcher-stop.json"
 
@@ -21,6 +23,15 @@ class Checkpoint(Struct, frozen=True):
     step: int
     written_at: float
     kept: bool = False  # watcher's own hard-linked copy
+    verification: Verification | None = None  # `None`: not looked into
+
+    @property
+    def integrity(self) -> Integrity:
+        return self.verification.integrity if self.verification else "unverified"
+
+    @property
+    def flaw(self) -> str | None:
+        return self.verification.reason if self.verification and self.verification.flaw else None
 
 
 class Ending(Enum):
@@ -44,6 +55,7 @@ class Schedule(Struct, frozen=True):
 
     save_strategy: str | None = None  # "no", "steps", "epoch" or "best"
     save_total_limit: int | None = None
+    save_steps: int | None = None  # Trainer gives a figure whatever the strategy
 
 
 class Rewind(Enum):
@@ -73,6 +85,8 @@ class Observation(Struct, kw_only=True):
     schedule: Schedule = Schedule()
     trained_for: float | None = None  # seconds, where the files tell
     checkpoints: list[Checkpoint] = []  # by step; without those of an abandoned attempt
+    final_weights: Verification | None = None  # those in the run's own folder, once it has ended
+    best_step: int | None = None  # of the Trainer's best checkpoint, even if that is gone
     best_checkpoint: str | None = None  # the Trainer's own choice, if it is on disk
     progress_at: float | None = None  # file time of the newest state file or live log
     activity_at: float | None = None  # newest time of any other file in the run
@@ -81,4 +95,5 @@ class Observation(Struct, kw_only=True):
     failure: Failure | None = None  # of the latest launch, where the run's own logs record one
     problem: str | None = None  # why the newest state cannot be read; names the file
     saving: bool = False  # the problem is only a checkpoint that has no state file yet
+    look_again_in: float | None = None  # seconds; something may change that no sweep would notice
     notes: list[str] = []  # harmless oddities, such as skipped text around the JSON

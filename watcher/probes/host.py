@@ -62,6 +62,10 @@ class Probes:
         started_at = self._procfs.booted_at() + stat.start_ticks / os.sysconf("SC_CLK_TCK")
         return abs(started_at - (process.started_at or started_at)) <= _START_SLACK_SECONDS
 
+    def trainers_of(self, run: str) -> list[int]:
+        """The processes on this host whose arguments show that they train this run."""
+        return [pid for pid in self._procfs.pids() if self._trained_by(pid, [run], set())]
+
     def read(self, runs: Mapping[str, Process | None]) -> Readings:
         """Waits a second at most: a failing GPU or a stuck process can block a read for ever."""
         if self._reading is None or self._reading.done():

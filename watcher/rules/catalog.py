@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from watcher.model.incident import Fault, Incident, Severity
 from watcher.rules import (
+    bad_checkpoint,
     disk_space,
     eval_regression,
     finished,
@@ -27,6 +28,7 @@ CATALOG: tuple[RuleSpec[RuleSettings], ...] = (
     loss.SPIKE_RULE,
     loss.DIVERGENCE_RULE,
     eval_regression.RULE,
+    bad_checkpoint.RULE,
     stall.RULE,
     throughput_drop.RULE,
     memory_ceiling.RULE,

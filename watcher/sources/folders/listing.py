@@ -6,7 +6,7 @@ import time
 
 from msgspec import Struct
 
-from watcher.model.observation import CALLBACK_LOG, KEPT_FOLDER, STATE_FILE
+from watcher.model.observation import CALLBACK_LOG, KEPT_FOLDER, SET_ASIDE_FOLDER, STATE_FILE
 from watcher.sources.files import status_of
 
 LOGS = (CALLBACK_LOG, "trainer_log.jsonl", "logging.jsonl")
@@ -22,7 +22,8 @@ WEIGHTS = (
 HUB_CHECKPOINT = "last-checkpoint"
 CHECKPOINT = re.compile(r"(tmp-)?checkpoint-([0-9]{1,18})")
 SKIPPED = frozenset(
-    {KEPT_FOLDER, ".git", ".hg", ".svn", ".cache", ".venv", ".tox", ".ipynb_checkpoints"}
+    {KEPT_FOLDER, SET_ASIDE_FOLDER}
+    | {".git", ".hg", ".svn", ".cache", ".venv", ".tox", ".ipynb_checkpoints"}
     | {".snapshot", ".snapshots", ".zfs", "lost+found", "node_modules", "site-packages"}
     | {"__pycache__", "wandb"}  # wandb keeps writing while a run hangs
 )

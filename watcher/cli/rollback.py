@@ -1,0 +1,48 @@
+"""`watcher rollback`."""
+
+import argparse
+import os
+import shlex
+import sys
+
+from watcher.actions.errors import ActionError
+from watcher.actions.rollback import Rollback
+from watcher.cli.stderr import refuse, say
+from watcher.engine.advice import caveats
+from watcher.offline.judging import settings_from
+from watcher.offline.rollback import roll_back
+from watcher.sources.errors import Unreadable
+
+
+def run(args: argparse.Namespace) -> int:
+    settings = settings_from(args.config)
+    try:
+        judged, rollback = roll_back(args.run, settings, dry_run=args.dry_run, force=args.force)
+    except Unreadable as error:
+        return refuse(str(error))
+    except ActionError as error:
+        return refuse(str(error), 1)
+    for line in _account(rollback, dry_run=args.dry_run):
+        say(line)
+    good = next(each for each in judged.checkpoints if each.step == rollback.step)
+    for note in caveats(judged, good, training=False):
+        say(f"note: {note}")
+    sys.stdout.buffer.write(os.fsencode(rollback.path) + b"\n")
+    return 0
+
+
+def _account(rollback: Rollback, *, dry_run: bool) -> list[str]:
+    move, restore = ("Would move", "Would restore") if dry_run else ("Moved", "Restored")
+    lines, name = [], os.path.basename(rollback.path)
+    if rollback.set_aside:
+        lines.append(f"{move} {', '.join(rollback.set_aside)} to {rollback.folder}.")
+    if rollback.restored_from:
+        lines.append(f"{restore} {name} from {rollback.restored_from}.")
+    if dry_run:
+        return lines or [f"{name} is already the newest; nothing would change."]
+    lines = lines or [f"{name} is already the newest; nothing was changed."]
+    lines.append(f"resume_from_checkpoint=True now resumes from step {rollback.step}.")
+    if rollback.set_aside:
+        undo = f"mv -n {shlex.quote(rollback.folder)}/* {shlex.quote(rollback.run)}/"
+        lines.append(f"To undo this, before you resume: {undo}")
+    return lines

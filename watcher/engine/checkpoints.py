@@ -1,0 +1,82 @@
+"""What the verifying of a run's checkpoints does to its incidents."""
+
+import os
+
+from msgspec.structs import replace
+
+from watcher.incidents.ledger import Entry, Ledger
+from watcher.model.observation import Checkpoint, Observation
+from watcher.model.verification import Flaw, Verification
+from watcher.rules import bad_checkpoint
+from watcher.rules.catalog import is_fatal
+
+
+def keep_verifications(before: Observation, found: Observation) -> Observation:
+    """A run that has ended is not verified again, so what was found earlier stands."""
+    known = {(c.path, c.written_at): c.verification for c in before.checkpoints if c.verification}
+    checkpoints = [
+        replace(each, verification=earlier)
+        if not each.verification and (earlier := known.get((each.path, each.written_at)))
+        else each
+        for each in found.checkpoints
+    ]
+    same_files = (found.ending, found.activity_at) == (before.ending, before.activity_at)
+    final = found.final_weights or (before.final_weights if same_files else None)
+    return replace(found, checkpoints=checkpoints, final_weights=final)
+
+
+def report_flaws(ledger: Ledger, before: Observation, found: Observation, now: float) -> None:
+    """An incident runs from a bad checkpoint to the next verified one."""
+    known = {(c.step, c.written_at) for c in before.checkpoints if _is_bad(c.verification)}
+    has_spare = False
+    for checkpoint in found.checkpoints:
+        verification, step = checkpoint.verification, checkpoint.step
+        if verification and _is_bad(verification):
+            if (step, checkpoint.written_at) not in known:
+                name = os.path.basename(checkpoint.path)
+                _report(ledger, verification, name, step, step - 1, now, has_spare=has_spare)
+            known.add((step, checkpoint.written_at))
+        elif checkpoint.integrity == "verified":
+            for entry in _open(ledger):
+                if step > (entry.incident.fault.good_step or 0):
+                    ledger.report(entry.incident.key, None, now, step)
+        has_spare = has_spare or checkpoint.integrity != "bad"
+
+    final = found.final_weights
+    if final and _is_bad(final) and not _is_bad(before.final_weights):
+        _report(ledger, final, "The final model", found.step, found.step, now, has_spare=False)
+    if not (final and final.flaw) and not any(map(_has_flaw, found.checkpoints)):
+        for entry in _open(ledger):
+            ledger.drop(entry, "the bad files are no longer there", found.step, now)
+
+
+def _report(
+    ledger: Ledger,
+    verification: Verification,
+    name: str,
+    step: int,
+    good_step: int,
+    now: float,
+    *,
+    has_spare: bool,
+) -> None:
+    logged = (each.incident for each in ledger.open_entries() if each.from_rows)
+    if verification.flaw is Flaw.NON_FINITE and any(
+        is_fatal(each) and (each.fault.good_step or 0) < step for each in logged
+    ):
+        return  # the log has already said so
+    fault = bad_checkpoint.fault_of(verification, name, good_step, has_spare=has_spare)
+    ledger.report(bad_checkpoint.key_of(verification), fault, now, step)
+
+
+def _open(ledger: Ledger) -> list[Entry]:
+    entries = (each for each in ledger.open_entries() if not each.from_rows)
+    return [each for each in entries if each.incident.fault.rule == bad_checkpoint.NAME]
+
+
+def _has_flaw(checkpoint: Checkpoint) -> bool:
+    return checkpoint.integrity == "bad"
+
+
+def _is_bad(verification: Verification | None) -> bool:
+    return verification is not None and verification.flaw is not None and not verification.arriving

@@ -1,0 +1,23 @@
+"""What a look inside a checkpoint found."""
+
+from enum import Enum
+from typing import Literal
+
+from msgspec import Struct
+
+Integrity = Literal["verified", "unverified", "bad"]
+
+
+class Flaw(Enum):
+    NON_FINITE = "non-finite"
+    NO_TENSORS = "no tensors"
+    DAMAGED = "damaged"
+    MISSING = "missing"
+
+
+class Verification(Struct, frozen=True):
+    integrity: Integrity
+    reason: str = ""  # why it is not verified; names the file
+    flaw: Flaw | None = None
+    has_optimizer: bool | None = None  # unknown for a copy of the logs alone
+    arriving: bool = False  # bad for now, but files may still be on their way

@@ -1,0 +1,1 @@
+"""Judges and rolls back runs with no daemon: the same engine, with no clock or store."""

@@ -1,0 +1,53 @@
+"""Judges runs as they lie on disk: the daemon's engine with no clock, probe or memory."""
+
+import os
+
+from watcher.config.watch_paths import name_of, watch_for
+from watcher.engine.run import Run
+from watcher.rules import bad_checkpoint
+from watcher.rules.base import Context
+from watcher.settings import Settings, Watch
+from watcher.sources.errors import Unreadable
+from watcher.sources.folders.discovery import RunFiles, find_targets
+from watcher.sources.run_reader import read_run
+from watcher.sources.weights.verifier import Verifier
+
+
+def settings_from(config: str | None) -> Settings | None:
+    if not config:
+        return None
+    from watcher.config.load import load_config  # YAML is loaded only when needed
+
+    return load_config(config, secrets=False)
+
+
+def judge(files: RunFiles, under: str, settings: Settings | None = None) -> Run:
+    watch = watch_of(files, settings)
+    context = Context(rules=watch.rules, custom_rules=watch.custom_rules)
+    run = Run(path=files.run, name=name_of(files.found_as, under))
+    found, _ = read_run(files, None)
+    verifier = Verifier(waits=False) if bad_checkpoint.RULE.of(watch.rules).enabled else None
+    if verifier:
+        verifier.verify(files.run, found)
+    run.observe(found, context, now=0.0)
+    while verifier and (good := run.last_good()) and good.verification is None:
+        checked = verifier.checked(good)
+        run.seen.checkpoints = [checked if each == good else each for each in run.checkpoints]
+    return run
+
+
+def judge_folder(path: str, settings: Settings | None = None) -> Run:
+    """The one run that a path stands for. Raises Unreadable."""
+    targets = find_targets(path)
+    itself = [each for each in targets if each.run == os.path.realpath(path)]
+    if len(itself or targets) > 1:
+        raise Unreadable(f"{path} holds {len(targets)} runs; name one, such as {targets[0].run}")
+    return judge((itself or targets)[0], path, settings)
+
+
+def watch_of(files: RunFiles, settings: Settings | None) -> Watch:
+    """The settings that apply to a run, which may lie under no watched path."""
+    if settings is None:
+        return Watch(path=files.run)
+    watch = watch_for(files.found_as, settings.watch) or watch_for(files.run, settings.watch)
+    return watch or Watch(path=files.run, rules=settings.rules, custom_rules=settings.custom_rules)

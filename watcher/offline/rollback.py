@@ -1,0 +1,88 @@
+"""Chooses the checkpoint to roll a run back to, and makes sure that the run has stopped."""
+
+import os
+import time
+
+from watcher.actions.errors import ActionError
+from watcher.actions.rollback import Rollback, carry_out, plan
+from watcher.engine.run import Run
+from watcher.incidents.last_good import newest_sound
+from watcher.model.observation import KEPT_FOLDER, Checkpoint
+from watcher.model.text import duration
+from watcher.offline.judging import judge_folder
+from watcher.probes.host import Probes
+from watcher.settings import Settings
+from watcher.sources.folders.listing import CHECKPOINT
+
+_MISSED_GAPS = 2
+_WORTH_WAITING = 20.0
+_OTHER_HOST_SECONDS = 60.0  # the callback writes far more often than this
+
+
+def roll_back(
+    path: str,
+    settings: Settings | None = None,
+    *,
+    dry_run: bool = False,
+    force: bool = False,
+    newest: bool = False,
+) -> tuple[Run, Rollback]:
+    """`path` is a run, or the checkpoint to go back to. Raises ActionError or Unreadable.
+
+    `force`: the run is known to have stopped.
+    `newest`: lose as little as possible, even if an earlier checkpoint evaluated better.
+    """
+    folder, step = _run_and_step(path)
+    run = judge_folder(folder, settings)
+    if not (force or dry_run):
+        _require_stopped(run, settings)
+    rollback = plan(run.path, _choose(run, step, newest=newest))
+    if not dry_run:
+        carry_out(rollback)
+    return run, rollback
+
+
+def _run_and_step(path: str) -> tuple[str, int | None]:
+    """The checkpoint itself may be gone, with only its kept copy left."""
+    parent, name = os.path.split(os.path.abspath(path))
+    if not (match := CHECKPOINT.fullmatch(name)):
+        return path, None
+    in_kept = os.path.basename(parent) == KEPT_FOLDER
+    return os.path.dirname(parent) if in_kept else parent, int(match[2])
+
+
+def _choose(run: Run, step: int | None, *, newest: bool) -> Checkpoint:
+    good = newest_sound(run.resumable, run.incidents) if newest else run.last_good()
+    if step is None and good is None:
+        raise ActionError(run.seen.problem or f"{run.path} has no good checkpoint on disk")
+    step = good.step if good and step is None else step
+    copies = [each for each in run.checkpoints if each.step == step]
+    # The original first, so that nothing needs restoring.
+    for copy in sorted(copies, key=lambda each: each.kept):
+        if newest_sound([copy], run.incidents):
+            return copy
+    why = "is not on disk" if not copies else "was saved after the trouble began"
+    why = next((f"cannot be used: {each.flaw}" for each in copies if each.flaw), why)
+    instead = f"; the last good one is {good.path}" if good else ""
+    raise ActionError(f"checkpoint-{step} {why}{instead}")
+
+
+def _require_stopped(run: Run, settings: Settings | None) -> None:
+    probes, process = Probes(), run.seen.process
+    alive = probes.is_alive(process) if process else None
+    pids = [process.pid] if process and alive and not run.ended else []
+    if pids := pids or (probes.trainers_of(run.path) if alive is not False else []):
+        raise ActionError(f"{run.path} is still training, in process {pids[0]}; stop it first")
+    if run.seen.ending or alive is False:
+        return
+    # Only the files can tell, and the job may be on another machine.
+    quiet = time.time() - max(run.seen.progress_at or 0.0, run.seen.activity_at or 0.0)
+    needed = max(_MISSED_GAPS * run.timer.usual_gap, _OTHER_HOST_SECONDS if process else 0.0)
+    if 0 < needed - quiet <= _WORTH_WAITING:
+        time.sleep(needed - quiet)
+        quiet = needed if judge_folder(run.path, settings).seen.step == run.seen.step else 0.0
+    if quiet < needed:
+        raise ActionError(
+            f"{run.path} seems to be still training: it last wrote {duration(quiet)} ago."
+            " Stop it first, or add --force if it has stopped"
+        )

@@ -1,0 +1,1 @@
+"""Verifies saved weights, without torch and without unpickling."""
