@@ -7,8 +7,6 @@ from watcher.model.observation import Checkpoint
 from watcher.rules.base import Harm
 from watcher.rules.catalog import harm
 
-DAMAGING = ("non_finite", "loss_spike", "loss_divergence")
-
 
 def worth_going_back(incident: Incident) -> bool:
     return harm(incident.fault) is not Harm.NONE

@@ -69,6 +69,3 @@ class Incident(Struct):
     @property
     def is_open(self) -> bool:
         return self.end_step is None
-
-
-SIDE_NAN = "non_finite_aside"

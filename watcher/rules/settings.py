@@ -1,6 +1,6 @@
 """What the rules' settings are made of. Each rule declares its own beside its code."""
 
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta, Struct
 
@@ -29,10 +29,6 @@ class SensitivitySettings(RuleSettings, frozen=True, kw_only=True):
 
 class RuleSet(Struct, frozen=True, kw_only=True):
     """The settings of every rule. `catalog.Rules` adds a field for each."""
-
-    if TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any: ...
 
 
 class CustomRule(Struct, frozen=True, kw_only=True):
