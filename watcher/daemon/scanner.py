@@ -203,6 +203,10 @@ class Scanner(threading.Thread):
         if found.problem and not found.saving:  # likely a write in progress; its end may be silent
             wait = min(2 * retry[1], _LAST_RETRY) if retry and files == known else _FIRST_RETRY
             self._retries[path] = (time.monotonic() + wait, wait)
+        if found.look_again_in is not None:
+            asked = (time.monotonic() + found.look_again_in, _FIRST_RETRY)
+            at, wait = self._retries.get(path, asked)
+            self._retries[path] = (min(at, asked[0]), wait)
         self._report(
             RunChanged(
                 watch=self._watch.path,

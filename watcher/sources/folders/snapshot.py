@@ -46,6 +46,9 @@ class RunFiles(Struct, frozen=True, gc=False):
     activity_at: float | None = None
     kept: tuple[Stamp | None, ...] = ()  # empty without a kept folder
     as_of: str | None = None  # the one file that the user asked about
+    # Complete saves of trainers that write no state file. The path is what to resume from.
+    other_checkpoints: tuple[File, ...] = ()
+    keys: tuple[tuple[str, str], ...] = ()  # `RunLayout.keys`
 
 
 def stamp_of(path: str) -> Stamp | None:
