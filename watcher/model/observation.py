@@ -75,6 +75,9 @@ class Observation(Struct, kw_only=True):
     """
 
     rewind: Rewind = Rewind.NOTHING
+    # Only a portion of a long read: nothing but `rewind` and the rows is filled in. The last
+    # portion is not partial, and rewinds all but the portions before it.
+    partial: bool = False
     new_run: bool = False  # the folder now holds another run; rewinds everything
     rows: list[Row] = []
     live_rows: list[Row] = []
@@ -96,4 +99,5 @@ class Observation(Struct, kw_only=True):
     problem: str | None = None  # why the newest state cannot be read; names the file
     saving: bool = False  # the problem is only a checkpoint that has no state file yet
     look_again_in: float | None = None  # seconds; something may change that no sweep would notice
+    no_loss: str | None = None  # the log has keys, but none known as a loss; says what to set
     notes: list[str] = []  # harmless oddities, such as skipped text around the JSON
