@@ -62,6 +62,7 @@ class Heartbeat(Struct, frozen=True, kw_only=True):
 class Settings(Struct, frozen=True, kw_only=True):
     watch: tuple[Watch, ...]
     state_dir: str
+    config_file: str | None = None  # absolute, for the commands that messages advise
     scan_interval: Seconds = 10.0
     remind_after: Seconds | None = 4 * 3600.0
     destinations: tuple[Destination, ...] = ()  # `notify` and `alertmanager` together

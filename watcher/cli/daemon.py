@@ -10,6 +10,7 @@ from watcher.config.load import load_config, settings_for_folders
 from watcher.daemon import logs
 from watcher.daemon.loop import Daemon
 from watcher.daemon.outputs import ListenError
+from watcher.model.incident import Severity
 from watcher.model.message import Kind, Message
 from watcher.settings import Settings
 
@@ -35,7 +36,9 @@ def serve(daemon: Daemon, *, reload_on_hangup: bool = True) -> int:
 def show(message: Message) -> None:
     from watcher.cli.terminal import STYLES, Terminal
 
-    good = message.kind in (Kind.RESOLVED, Kind.FINISHED)
+    good = message.kind is Kind.RESOLVED or (
+        message.kind is Kind.FINISHED and message.severity is Severity.INFO
+    )
     with contextlib.suppress(OSError, SystemExit):  # rich exits at a closed pipe; alerts go on
         terminal = Terminal()
         terminal.line()

@@ -44,6 +44,7 @@ def read_config(path: str, *, secrets: bool) -> Config:
     settings = Settings(
         watch=Watches(converter, base, file, destinations).build(),
         state_dir=absolute(file.state_dir, base) if file.state_dir else default_state_dir(),
+        config_file=os.path.abspath(path),
         scan_interval=file.scan_interval,
         remind_after=file.remind_after,
         destinations=destinations,

@@ -19,6 +19,8 @@ from watcher.rules.base import Context
 from watcher.rules.catalog import is_fatal, spec_of
 from watcher.rules.stall_timer import ProgressTimer
 
+_LAST_ROWS = 10
+
 
 class Run(Struct, kw_only=True):
     """The bulky parts stay packed between observations, so that an idle run costs little."""
@@ -41,6 +43,8 @@ class Run(Struct, kw_only=True):
     dormant: bool = False  # over, and told or too old to tell: no news until it moves again
     abandoned: bool = False
     finish_told: bool = False
+    outran_an_end: bool = False  # it went on after its files had suggested an end
+    seconds_trained: float | None = None  # in the latest launch
 
     @property
     def ended(self) -> bool:
@@ -108,6 +112,7 @@ class Run(Struct, kw_only=True):
         change = self.high_water.follow(before, found, rejudging=rejudging, returned=returned)
         if not change.moved and self.ended:  # what showed the end may be tidied away
             found = structs.replace(found, ending=before.ending)
+        found = self._without_false_end(found, change)
         if rejudging:
             self._drop_disabled(context, now)
         if change.starts_over:
@@ -125,6 +130,7 @@ class Run(Struct, kw_only=True):
 
         losses = history.curves.named.get("loss")
         self.loss_step = losses.recent[-1][0] if losses else 0
+        self.seconds_trained = _seconds_trained(found) or self.seconds_trained
         self.doubted_after = history.doubted_after()
         self.seen = structs.replace(found, rows=[], live_rows=[])
         if change.moved:
@@ -158,6 +164,17 @@ class Run(Struct, kw_only=True):
         )
         self.packed_gauges = pack(gauges)
         self._see_by_gauges(gauges, context, clocked=True)
+
+    def _without_false_end(self, found: Observation, change: Change) -> Observation:
+        """An ending that comes with `end_unclear` is only suggested by the files around it."""
+        if change.move is Move.NEW_RUN:
+            self.outran_an_end = False
+        elif self.ended and self.seen.end_unclear and change.move is Move.ADVANCED:
+            self.outran_an_end, self.finish_told = True, False
+        short_of_end = found.step < (found.max_steps or 0)
+        if self.outran_an_end and found.end_unclear and found.ending and short_of_end:
+            return structs.replace(found, ending=None)
+        return found
 
     def _judge_rows(self, found: Observation, context: Context) -> History:
         """The result holds every incident, even if they are too many to be stored."""
@@ -265,3 +282,9 @@ def _packed(history: History) -> bytes:
     row_incidents = structs.replace(history.row_incidents)
     row_incidents.prune(REMEMBERED)
     return pack(structs.replace(history, row_incidents=row_incidents))
+
+
+def _seconds_trained(found: Observation) -> float | None:
+    latest = reversed((found.live_rows or found.rows)[-_LAST_ROWS:])
+    clocks = (row.seconds or row.values.get("train_runtime") for row in latest)
+    return found.trained_for or next(filter(None, clocks), None)

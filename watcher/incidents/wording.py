@@ -33,19 +33,24 @@ def incident_message(
     notice: Notice,
     subject: Subject,
     now: float,
-    resume: Checkpoint | None = None,
+    way_back: Sequence[tuple[str, str]] | Checkpoint | None = (),
     chart: Chart | None = None,
+    more: Sequence[tuple[str, str]] = (),
 ) -> Message:
     entry = notice.entry
     fault = entry.incident.fault
     rule, severity = fault.rule, fault.severity
     if notice.kind is Kind.RESOLVED and notice.earlier:
         rule, severity = notice.earlier  # a recovery answers the alert as its reader knows it
-    facts = _whereabouts(subject)
     needs_action = entry.incident.is_open
-    if subject.step is not None and notice.kind is not Kind.RESOLVED:
-        facts += _way_back(resume, needs_action)
-    facts += [("Action", text) for text in entry.actions.values()]
+    facts = [*_whereabouts(subject), *(way_back if isinstance(way_back, list | tuple) else [])]
+    if (
+        isinstance(way_back, Checkpoint) and notice.kind is not Kind.RESOLVED
+    ):  # until runs.py follows
+        facts.append(("Resume with", resume_argument(way_back.path)))
+    if fault.evidence and notice.kind is not Kind.RESOLVED:
+        facts.insert(0, ("Evidence", fault.evidence))
+    facts += [*(("Action", text) for text in entry.actions.values()), *more]
     return _message(
         notice.kind,
         subject,
@@ -71,7 +76,9 @@ def finish_message(
 ) -> Message:
     title = f"{subject.name}: finished"
     summary = f"Training finished at step {subject.step}."
-    if ending is Ending.STOPPED_EARLY:
+    if ending is Ending.FINISHED and (subject.step or 0) < (subject.max_steps or 0):
+        summary = f"Training has ended. Its files go as far as step {_progress(subject)}."
+    elif ending is Ending.STOPPED_EARLY:
         title += " early"
         summary = f"Training stopped early, at step {_progress(subject)}."
     if still_open:
@@ -83,7 +90,7 @@ def finish_message(
         subject,
         now,
         rule="finished",
-        severity=Severity.INFO,
+        severity=Severity.WARNING if still_open else Severity.INFO,
         title=title,
         summary=summary,
         facts=results + _whereabouts(subject),
@@ -193,16 +200,6 @@ def _whereabouts(subject: Subject) -> Facts:
     if subject.step is None:
         return [("Host", subject.host)]
     return [("Run", subject.path), ("Host", subject.host), ("Step", _progress(subject))]
-
-
-def _way_back(resume: Checkpoint | None, needs_action: bool) -> Facts:
-    if resume is None:
-        return [("Last good checkpoint", "none on disk")]
-    facts = [("Last good checkpoint", resume.path)]
-    if needs_action:
-        name = f"step {resume.step}" + (", kept safe by watcher" if resume.kept else "")
-        facts = [("Last good checkpoint", name), ("Resume with", resume_argument(resume.path))]
-    return facts
 
 
 def _captioned_sparkline(chart: Chart, kind: Kind) -> str:

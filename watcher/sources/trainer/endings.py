@@ -1,20 +1,30 @@
 """Whether a run has ended, and how."""
 
+import os
 import re
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from watcher.model.observation import Ending
+from watcher.model.observation import Ending, Observation, Schedule
 from watcher.sources.errors import BadFile
-from watcher.sources.files import parse_object, read_bytes
+from watcher.sources.files import parse_object, read_bytes, status_of
 from watcher.sources.folders.listing import RESULTS
-from watcher.sources.folders.snapshot import RunFiles
-from watcher.sources.values import number
+from watcher.sources.folders.snapshot import File, RunFiles
+from watcher.sources.trainer.arguments import arguments_in
+from watcher.sources.values import number, whole
 
+ONLY_BEST = "it saves only when its evaluation improves, so its end writes no checkpoint"
+TRIAL = "a hyperparameter trial that is pruned writes nothing more"
+_MAY_STOP_EARLY = "early stopping could have ended it before its next save"
+_WEIGHTS_BESIDE = "weights appeared in its folder after the last save, as at an end"
 _SMALL_FILE = 1 << 20
-# The pickled name, its memo, then True. Searched for, since unpickling runs code.
-_PUSHES_TO_HUB = re.compile(rb"push_to_hub(q.|r....|\x94)\x88", re.DOTALL)
+_COMPARED_BYTES = 65536
+# Weights that follow a save this closely may be a copy of it.
+_COPY_SECONDS, _COPY_BYTES_PER_SECOND = 5.0, 20e6
+_TRIAL_FOLDER = re.compile(r"(.*?)([0-9]{1,9})")
+_TRIAL_SECONDS = 30.0
 
 
 def after_return(step: int, max_steps: int | None) -> Ending:
@@ -29,27 +39,105 @@ def ending_of_state(
     callbacks = header.get("stateful_callbacks")
     if _dig(callbacks, "TrainerControl", "args", "should_training_stop") not in (True, "true"):
         return None
-    stopper = _dig(callbacks, "EarlyStoppingCallback")
-    for each in stopper if isinstance(stopper, list) else [stopper]:
-        patience = number(_dig(each, "args", "early_stopping_patience"))
-        counter = number(_dig(each, "attributes", "early_stopping_patience_counter"))
-        if patience is not None and counter is not None and counter >= patience:
-            return Ending.STOPPED_EARLY
+    if any(counter >= patience for counter, patience in _stoppers(header)):
+        return Ending.STOPPED_EARLY
     return Ending.INTERRUPTED
 
 
-def hinted_ending(files: RunFiles, after: float, last_epoch: float | None) -> Ending | None:
-    """What final weights or results suggest, if they were written after the last progress."""
+def schedule_of(header: Mapping[str, Any], folder: str) -> Schedule:
+    arguments = arguments_in(folder)
+    strategy = arguments.get("save_strategy")
+    return Schedule(
+        save_strategy=strategy if isinstance(strategy, str) else None,
+        save_total_limit=whole(arguments.get("save_total_limit")) or None,
+        save_steps=whole(header.get("save_steps")) or None,
+    )
+
+
+def why_end_may_not_show(header: Mapping[str, Any], step: int, schedule: Schedule) -> str | None:
+    """Otherwise Trainer saves at its last step, so silence before that is a hang or a death."""
+    if header.get("is_hyper_param_search") is True:
+        return TRIAL
+    every = schedule.save_steps or 1
+    on_cadence = step % every == 0 or (number(header.get("epoch")) or 0) % 1 == 0
+    is_best = str(header.get("best_model_checkpoint")).endswith(f"checkpoint-{step}")
+    if schedule.save_strategy == "best" or (is_best and not (on_cadence or schedule.save_strategy)):
+        return ONLY_BEST
+    evals_between = (every - 1) // (whole(header.get("eval_steps")) or every)
+    if any(counter + evals_between >= patience for counter, patience in _stoppers(header)):
+        return _MAY_STOP_EARLY
+    return None
+
+
+def _stoppers(header: Mapping[str, Any]) -> list[tuple[float, float]]:
+    """The counter and the patience of each EarlyStoppingCallback."""
+    found = _dig(header, "stateful_callbacks", "EarlyStoppingCallback")
+    return [
+        (counter, patience)
+        for each in (found if isinstance(found, list) else [found])
+        if (patience := number(_dig(each, "args", "early_stopping_patience"))) is not None
+        and (counter := number(_dig(each, "attributes", "early_stopping_patience_counter")))
+        is not None
+    ]
+
+
+def add_hinted_ending(seen: Observation, files: RunFiles, last_epoch: float | None) -> None:
+    """What was written after the last progress may show an end that no state file does."""
+    after = seen.progress_at or 0.0
     newer = [file for file in files.results if file.written_at > after]
     results = [file for file in newer if file.path.endswith(RESULTS)]
-    for file in results:
-        epoch = number(_dig(parse_object(_small(file.path)), "epoch"))
-        if epoch and last_epoch and epoch >= last_epoch * 0.995:
-            return Ending.FINISHED
+    epochs = [number(_dig(parse_object(_small(file.path)), "epoch")) or 0 for file in results]
+    if last_epoch and any(epoch >= last_epoch * 0.995 for epoch in epochs):
+        seen.ending = Ending.FINISHED
+    elif results:
+        seen.ending = Ending.STOPPED_EARLY
     # Pushing to the Hub copies the weights into the run folder after every checkpoint.
-    if results or (newer and not _PUSHES_TO_HUB.search(_small(f"{files.run}/training_args.bin"))):
-        return Ending.STOPPED_EARLY
-    return None
+    elif newer and arguments_in(files.run).get("push_to_hub") is not True:
+        if not all(_may_be_a_copy(file, seen, after) for file in newer):
+            only_best = seen.end_unclear == ONLY_BEST
+            seen.ending = Ending.FINISHED if only_best else Ending.STOPPED_EARLY
+        seen.end_unclear = seen.end_unclear or _WEIGHTS_BESIDE
+    if seen.end_unclear == TRIAL and not seen.ending:
+        if _next_trial_began(files.run, after):
+            seen.ending = Ending.STOPPED_EARLY
+        elif seen.look_again_in is None:  # this run's own files will not change
+            seen.look_again_in = max(_TRIAL_SECONDS, (time.time() - after) / 4)
+
+
+def _may_be_a_copy(file: File, seen: Observation, saved_at: float) -> bool:
+    """Many scripts put the weights of each save into the run's folder."""
+    size = file.stamp[1]
+    if file.written_at - saved_at > _COPY_SECONDS + size / _COPY_BYTES_PER_SECOND:
+        return False
+    if not seen.checkpoints:
+        return True
+    original = os.path.join(seen.checkpoints[-1].path, os.path.basename(file.path))
+    try:  # only as far as the copy has come
+        return all(
+            read_bytes(original, at, len(piece)) == piece
+            for at in (size // 2, max(0, size - _COMPARED_BYTES))
+            for piece in [read_bytes(file.path, at, _COMPARED_BYTES)]
+        )
+    except (BadFile, OSError):
+        return True
+
+
+def _next_trial_began(run: str, after: float) -> bool:
+    """Trials that run side by side do not pass: the next began before this one's last save."""
+    if not (match := _TRIAL_FOLDER.fullmatch(run)):
+        return False
+    following = f"{match[1]}{int(match[2]) + 1}"
+    try:
+        statuses = [status_of(f"{following}/{name}") for name in os.listdir(following)]
+    except OSError:
+        return False
+    return min((each.st_mtime for each in statuses if each), default=0.0) > after
+
+
+def hinted_ending(files: RunFiles, after: float, last_epoch: float | None) -> Ending | None:
+    seen = Observation(progress_at=after)
+    add_hinted_ending(seen, files, last_epoch)
+    return seen.ending
 
 
 def _small(path: str) -> bytes:

@@ -9,14 +9,15 @@ from functools import cache
 from msgspec import Struct
 from msgspec.structs import replace
 
-from watcher.model.observation import STATE_FILE, Checkpoint, Ending
+from watcher.model.observation import STATE_FILE, Checkpoint, Ending, Schedule
 from watcher.model.rows import Row
 from watcher.sources.dialects import LAST_STEPS, Translator, step_of
 from watcher.sources.errors import BadFile, reason_of
 from watcher.sources.folders.snapshot import UNNUMBERED, File, RunFiles, stamp_of
 from watcher.sources.steps import Cadence, Trail
-from watcher.sources.trainer.endings import ending_of_state
+from watcher.sources.trainer.endings import ending_of_state, schedule_of, why_end_may_not_show
 from watcher.sources.trainer.kept import kept_checkpoints
+from watcher.sources.trainer.outline import Outline, outline_of
 from watcher.sources.trainer.state_file import Fingerprint, StateFile, open_state
 from watcher.sources.values import number, numbers_of, whole
 
@@ -50,6 +51,8 @@ class Save(Struct):
     ending: Ending | None
     best_step: int | None
     note: str | None
+    schedule: Schedule
+    end_unclear: str | None
 
 
 class Known(Struct, frozen=True, array_like=True):
@@ -126,11 +129,19 @@ class Saves:
 
         last_step = max(save.step if save else 0, history[-1].step if history else 0)
         files = [*self._files.states, *(file for _, file in self._kept if file)]
+        unjudged = sum(key_of(file) not in self.known for file in files)
+        newest = next(
+            (_outline(f) for f in files if unjudged > 1 and save and key_of(f) == save.key), None
+        )
         for file in files:
             key = key_of(file)
             if save and key == save.key:
                 self.known[key] = Known(key, save.step, belongs=True)
-            elif key not in self.known and (other := self._open(file)):
+            elif key in self.known:
+                continue
+            elif newest and (outline := _outline(file)) and newest.repeats(outline):
+                self.known[key] = Known(key, outline.step, file.in_checkpoint)
+            elif other := self._open(file):
                 try:
                     self.known[key] = _verdict(file, other, last_step, present(), losses)
                 except BadFile as error:
@@ -186,11 +197,24 @@ class Saves:
         since = file.written_at - (CLOSE_SECONDS if arrived else _COPY_SECONDS)
         if _ends_with_a_timing(state):  # no relaunch repeats one exactly, however old the rival
             since = -math.inf
+        best, opened, outline = file, state, _outline(file)
         for rival in sorted(higher, key=lambda rival: rival.number):
-            other = self._open(rival) if rival.written_at >= since else None
-            if other and _step(other, rival) >= step and other.repeats(state):
-                file, state = rival, other
-        return file, state
+            if rival.written_at < since:
+                continue
+            theirs = _outline(rival)
+            if outline and theirs:
+                best, outline = (rival, theirs) if theirs.repeats(outline) else (best, outline)
+                continue
+            earlier = opened if best is file else self._open(best)
+            other = self._open(rival)
+            if earlier and other and _step(other, rival) >= step and other.repeats(earlier):
+                best, file, opened, outline = rival, rival, other, theirs
+        last = opened if best is file else self._open(best)
+        return (best, last) if last else (file, opened)
+
+
+def _outline(file: File) -> Outline | None:
+    return outline_of(file.path, file.stamp[1])
 
 
 def _raise_if_unlistable(path: str) -> None:
@@ -254,6 +278,7 @@ def _load(file: File, state: StateFile, earlier: Save | None) -> Loaded:
     returned = trail.summary_step == step and (
         not file.in_checkpoint or "train_runtime" in state.last_entry()
     )
+    schedule = schedule_of(header, os.path.dirname(file.path))
     save = Save(
         key_of(file),
         file.stamp[2],
@@ -267,6 +292,8 @@ def _load(file: File, state: StateFile, earlier: Save | None) -> Loaded:
         ending_of_state(header, step, max_steps, returned=returned),
         int(best[1]) if best else None,
         state.note,
+        schedule,
+        why_end_may_not_show(header, step, schedule),
     )
     return Loaded(file, state, save, rows, continues=earlier is not None)
 

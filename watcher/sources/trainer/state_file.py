@@ -1,6 +1,7 @@
 """Opens a `trainer_state.json` in any form, and leaves its history unparsed until it is needed."""
 
 import json
+import os
 import re
 from typing import Any
 
@@ -9,6 +10,7 @@ from xxhash import xxh3_64_intdigest
 
 from watcher.sources.errors import BadFile
 from watcher.sources.files import TOO_DEEP, parse, parse_object, read_text
+from watcher.sources.trainer.outline import is_cut_short
 
 _HISTORY = re.compile(rb'"log_history"\s*:\s*\[')
 _HISTORY_END = re.compile(rb"\}\s*\]")
@@ -73,6 +75,8 @@ class StateFile:
 
 def open_state(path: str) -> StateFile:
     """Raises BadFile or OSError. Damage inside the history shows only in `entries`."""
+    if is_cut_short(path, os.stat(path).st_size):
+        raise BadFile(_CUT_SHORT)
     data = read_text(path)
     return _split(data) or _salvage(data)
 

@@ -1,0 +1,109 @@
+"""Gathers what a message about a run has to say."""
+
+import os
+import shlex
+from urllib.parse import quote
+
+from watcher.engine import advice
+from watcher.engine.run import Run
+from watcher.engine.views import View
+from watcher.incidents import wording
+from watcher.incidents.last_good import worth_going_back
+from watcher.incidents.routing import Notice
+from watcher.incidents.wording import Facts
+from watcher.model.curve import Chart
+from watcher.model.incident import Severity
+from watcher.model.message import Kind, Message
+from watcher.model.observation import Ending
+from watcher.model.text import duration
+from watcher.rules import eval_regression
+from watcher.rules.base import Harm
+from watcher.rules.catalog import spec_of
+from watcher.settings import Settings, Watch
+
+
+def subject_of(run: Run, host: str) -> wording.Subject:
+    seen = run.seen
+    host = seen.process.host if seen.process else host
+    return wording.Subject(run.path, run.name, host, seen.step, seen.max_steps)
+
+
+def about_incident(
+    run: Run,
+    notice: Notice,
+    chart: Chart | None,
+    watch: Watch,
+    settings: Settings,
+    host: str,
+    now: float,
+) -> Message:
+    incident = notice.entry.incident
+    way_back, more = [], _page(run, settings, host)
+    if notice.kind is not Kind.RESOLVED:
+        way_back = advice.way_back(run, incident, keeps=watch.keep_last_good)
+    if incident.is_open and incident.fault.severity > Severity.INFO:
+        config = ["--config", settings.config_file] if settings.config_file else []
+        command = shlex.join(["watcher", "ack", run.path, *config])
+        more.insert(0, ("Seen it (add --dismiss if it is a false alarm)", command))
+    return wording.incident_message(notice, subject_of(run, host), now, way_back, chart, more)
+
+
+def about_finish(
+    run: Run,
+    view: View,
+    actions: list[str],
+    watch: Watch,
+    settings: Settings,
+    host: str,
+    now: float,
+) -> Message:
+    still_open = [
+        each for each in run.incidents if each.is_open and each.fault.severity > Severity.INFO
+    ]
+    facts = (
+        advice.way_back(run, keeps=watch.keep_last_good)
+        if any(map(worth_going_back, still_open))
+        else []
+    )
+    facts += view.results(eval_regression.RULE.of(watch.rules))
+    facts += [("Took", took) for took in [_took(run)] if took]
+    facts += [("Not seen", "; ".join(unseen)) for unseen in [_unseen(run)] if unseen]
+    facts += [("Action", text) for text in actions] + _page(run, settings, host)
+    ending = run.seen.ending or Ending.FINISHED
+    chart = view.overview("loss")
+    return wording.finish_message(subject_of(run, host), ending, facts, still_open, chart, now)
+
+
+def _took(run: Run) -> str | None:
+    if run.seconds_trained:
+        return duration(run.seconds_trained)
+    saves = run.checkpoints
+    steps = saves[-1].step - saves[0].step if saves else 0
+    seconds = saves[-1].written_at - saves[0].written_at if saves else 0
+    if steps and seconds >= 1:
+        return f"about {duration(seconds * run.seen.step / steps)}, going by its checkpoints"
+    return None
+
+
+def _unseen(run: Run) -> list[str]:
+    """A finish is only as good as what could be judged."""
+    seen, unseen = run.seen, []
+    if seen.ending is Ending.FINISHED and seen.step < (seen.max_steps or 0):
+        unseen.append(f"anything after step {seen.step}")
+    elif run.loss_step and (steps := seen.step - run.loss_step) > 0:
+        unseen.append(f"the {steps} step{'s' * (steps > 1)} after the last logged loss")
+    last = run.checkpoints[-1] if run.checkpoints else None
+    if last and last.verification and last.integrity != "verified" and not last.flaw:
+        unseen.append(f"the last checkpoint's weights ({last.verification.reason})")
+    if blind := [rule for rule in run.blind if spec_of(rule).harm is not Harm.NONE]:
+        unseen.append(f"{', '.join(blind)} (`watcher check` says why)")
+    return unseen
+
+
+def _page(run: Run, settings: Settings, host: str) -> Facts:
+    http = settings.http
+    if http is None:
+        return []
+    name = host if http.host in ("0.0.0.0", "::") else http.host
+    base = http.url or f"http://{f'[{name}]' if ':' in name else name}:{http.port}"
+    return [("Page", f"{base.rstrip('/')}/run?path={quote(os.fsencode(run.path))}")]

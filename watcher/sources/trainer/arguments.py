@@ -1,0 +1,32 @@
+"""A few of the TrainingArguments, taken from `training_args.bin` without unpickling it."""
+
+import io
+import zipfile
+from itertools import pairwise
+
+from watcher.sources import pickles
+from watcher.sources.files import read_bytes
+
+_FILE = "training_args.bin"
+_LARGEST = 1 << 20
+_PLAIN = ("push_to_hub", "save_total_limit")
+_STRATEGIES = ("no", "steps", "epoch", "best")
+
+
+def arguments_in(folder: str) -> dict[str, object]:
+    """Empty if they cannot be read."""
+    try:
+        data = read_bytes(f"{folder}/{_FILE}", count=_LARGEST)
+        if data.startswith(b"PK"):
+            with zipfile.ZipFile(io.BytesIO(data)) as archive:
+                pickle = next(name for name in archive.namelist() if name.endswith("data.pkl"))
+                data = archive.open(pickle).read(_LARGEST)
+        values = list(pickles.values(data))
+    except Exception:  # zipfile alone raises half a dozen kinds
+        return {}
+    # The first of each name: a nested config may repeat it.
+    found = {str(name): value for name, value in reversed(list(pairwise(values))) if name in _PLAIN}
+    if "save_strategy" in values:  # an enum's class comes before its value
+        following = values[values.index("save_strategy") + 1 :][:3]
+        found["save_strategy"] = next((each for each in following if each in _STRATEGIES), None)
+    return found

@@ -1,0 +1,62 @@
+"""Compares large state files by their ends. Each repeats the whole history, so reading them all
+would cost the square of a run's length."""
+
+import re
+
+from msgspec import Struct
+
+from watcher.sources.errors import BadFile
+from watcher.sources.files import parse_object, read_bytes
+from watcher.sources.values import whole
+
+WORTH_IT = 32 * 1024  # a smaller file is simply read
+_ENDS = 4096
+_ANCHOR = 512  # a few rows, each with a loss that no other attempt repeats
+_OPENING, _CLOSING = b'\n  "log_history": [', b"\n  ]"
+_UNINDENTED = re.compile(rb"\n[^ \0]")
+
+
+class Outline(Struct, frozen=True, gc=False):
+    path: str
+    step: int
+    start: int  # of the history in the file
+    length: int
+    first: bytes
+    last: bytes
+
+    def repeats(self, earlier: "Outline") -> bool:
+        if self.first != earlier.first or self.length < earlier.length:
+            return False
+        try:
+            at = self.start + earlier.length - _ANCHOR
+            return read_bytes(self.path, at, _ANCHOR) == earlier.last
+        except (BadFile, OSError):
+            return False
+
+
+def outline_of(path: str, size: int) -> Outline | None:
+    """`None` unless the file is large, whole, and laid out as Trainer does it."""
+    try:
+        head, tail = _ends(path, size)
+    except (BadFile, OSError):
+        return None
+    start, end = head.find(_OPENING) + len(_OPENING), tail.find(_CLOSING)
+    if not (len(_OPENING) <= start <= _ENDS - _ANCHOR and end >= _ANCHOR):
+        return None
+    step = whole((parse_object(head[:start] + tail[end:]) or {}).get("global_step"))
+    if step is None:
+        return None
+    length = size - _ENDS + end - start
+    return Outline(path, step, start, length, head[start:][:_ANCHOR], tail[:end][-_ANCHOR:])
+
+
+def is_cut_short(path: str, size: int) -> bool:
+    """Trainer writes in place, so a look often finds half a file. Raises BadFile or OSError."""
+    head, tail = _ends(path, size)
+    return head.startswith(b'{\n  "') and b'\n      "' in tail and not _UNINDENTED.search(tail)
+
+
+def _ends(path: str, size: int) -> tuple[bytes, bytes]:
+    if size < WORTH_IT:
+        return b"", b""
+    return read_bytes(path, count=_ENDS), read_bytes(path, size - _ENDS, _ENDS)
