@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from watcher.model.observation import STATE_FILE, Checkpoint, Ending, Schedule
 from watcher.model.rows import Row
-from watcher.sources.dialects import LAST_STEPS, Translator, step_of
+from watcher.sources.dialects import LAST_STEPS, step_of
 from watcher.sources.errors import BadFile, reason_of
 from watcher.sources.folders.snapshot import UNNUMBERED, File, RunFiles, stamp_of
 from watcher.sources.steps import Cadence, Trail
@@ -19,6 +19,7 @@ from watcher.sources.trainer.endings import ending_of_state, schedule_of, why_en
 from watcher.sources.trainer.kept import kept_checkpoints
 from watcher.sources.trainer.outline import Outline, outline_of
 from watcher.sources.trainer.state_file import Fingerprint, StateFile, open_state
+from watcher.sources.translator import Translator
 from watcher.sources.values import number, numbers_of, whole
 
 # Files written closer together than this may have been copied, in any order. No relaunch is as
