@@ -171,6 +171,6 @@ def test_final_files_hint_at_an_end(tmp_path, name, content, at, ending):
 @pytest.mark.parametrize(("pushes", "ending"), [(True, None), (False, Ending.STOPPED_EARLY)])
 def test_weights_copied_for_the_hub_are_no_end(tmp_path, pushes, ending):
     saves(tmp_path, 50)
-    put(tmp_path / "model.safetensors", at=501)
+    put(tmp_path / "model.safetensors", at=600)
     put(tmp_path / "training_args.bin", pickle.dumps({"push_to_hub": pushes}, protocol=2))
     assert read(tmp_path).ending is ending
