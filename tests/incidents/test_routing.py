@@ -81,3 +81,65 @@ def test_reminders_come_at_doubling_intervals_and_only_for_critical_incidents():
 def test_a_silence_matches_the_end_of_the_path_or_of_a_folder_above(glob, muted):
     silence = Silence(id=1, run_glob=glob, rule=None, until=1)
     assert bool(muted_rules([silence], "/runs/sweep/a[1]")) == muted
+
+
+def acknowledged(*incidents, dismiss=False):
+    ledger = Ledger()
+    told(ledger, *incidents)
+    ledger.acknowledge(1, 0, dismiss=dismiss)
+    return ledger
+
+
+def test_an_ack_ends_reminders_but_not_the_recovery():
+    dead = incident("non_finite", "critical", 10)
+    ledger = acknowledged(dead)
+    assert told(ledger, dead, now=99 * HOUR, remind_after=HOUR) == []
+    assert told(ledger, incident("non_finite", "critical", 10, 90)) == [
+        ("resolved", "non_finite", "team", "oncall")
+    ]
+
+
+@pytest.mark.parametrize("dismiss", [False, True])
+def test_an_ack_lasts_until_the_incident_gets_worse(dismiss):
+    ledger = acknowledged(incident("loss_spike", "warning", 10), dismiss=dismiss)
+    assert len(told(ledger, incident("loss_divergence", "critical", 10))) == 2
+    assert not (ledger.entries[0].acknowledged or ledger.entries[0].dismissed)
+
+
+def test_a_false_alarm_hides_no_other_incident_and_has_no_recovery():
+    spike, symptom = (
+        incident("loss_spike", "warning", 10),
+        incident("eval_regression", "warning", 20),
+    )
+    ledger = acknowledged(spike, symptom, dismiss=True)
+    assert told(ledger, spike, symptom) == [("opened", "eval_regression", "team")]
+    assert told(ledger, incident("loss_spike", "warning", 10, 50), symptom) == []
+
+
+def test_alertmanager_keeps_an_acknowledged_alert_and_loses_a_dismissed_one():
+    ledger, audience = Ledger(), Audience([Recipient("am", tracks_alerts=True)])
+    ledger.reconcile([incident("non_finite", "critical", 10)], 0, exact=False)
+    for dismiss, firing in [(False, True), (True, False), (False, True)]:
+        ledger.acknowledge(1, 0, dismiss=dismiss)
+        route(ledger, audience, 0)
+        assert ("am" in ledger.entries[0].told) == firing
+
+
+def test_a_dismissal_carries_over_to_the_same_incident_only():
+    known = acknowledged(incident("loss_spike", "warning", 10), dismiss=True)
+    fresh = Ledger()
+    told(fresh, incident("loss_spike", "warning", 10, 20), incident("loss_spike", "warning", 70))
+    fresh.copy_dismissals(known.entries)
+    assert [entry.dismissed for entry in fresh.entries] == [True, False]
+
+
+def test_a_recovery_quotes_the_alert_as_it_was_sent():
+    def spike(step, message, end_step=None):
+        fault = Fault(rule="loss_spike", severity=Severity.WARNING, message=message)
+        return Incident("loss", fault, step, end_step)
+
+    ledger = Ledger()
+    told(ledger, spike(10, "Loss is 4."))
+    ledger.reconcile([spike(12, "Loss is 9.", 50)], 0, exact=False)
+    (notice,) = route(ledger, Audience(BOTH), 0)
+    assert (notice.quote.step, notice.quote.message) == (10, "Loss is 4.")

@@ -7,8 +7,6 @@ from fnmatch import fnmatchcase
 from watcher.model.paths import WILDCARD, fixed_part, parts_of
 from watcher.settings import Watch
 
-_NAME_PARTS = 3
-
 
 def watch_for(path: str, watches: Sequence[Watch]) -> Watch | None:
     """The most specific of those that cover the path."""
@@ -21,7 +19,7 @@ def name_of(path: str, pattern: str) -> str:
     parts = parts_of(path)
     fixed = parts_of(fixed_part(pattern))
     below = parts[len(fixed) :] if parts[: len(fixed)] == fixed else []
-    return "/".join(below[-_NAME_PARTS:]) or os.path.basename(path) or path
+    return "/".join(below) or os.path.basename(path) or path
 
 
 def _covers(pattern: str, path: str) -> bool:

@@ -37,6 +37,8 @@ def record(path: str, entry: Entry, checkpoint: Checkpoint | None = None) -> Inc
         actions=list(entry.actions.values()),
         cause=fault.cause,
         evidence=fault.evidence,
+        acknowledged=entry.acknowledged,
+        dismissed=entry.dismissed,
     )
 
 

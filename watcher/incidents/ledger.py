@@ -16,6 +16,21 @@ from watcher.model.incident import Fault, Incident, Severity
 REMEMBERED = 50
 
 
+class Quote(Struct, frozen=True):
+    """An alert as it was sent. The incident's own account moves on."""
+
+    step: int
+    message: str
+
+
+class Ack(Struct, frozen=True):
+    """Somebody has seen the incident, as it stood at this severity."""
+
+    severity: Severity
+    false_alarm: bool
+    at: float
+
+
 class Entry(Struct, kw_only=True):
     id: int
     incident: Incident
@@ -24,12 +39,28 @@ class Entry(Struct, kw_only=True):
     ended_at: float | None = None
     dropped: str | None = None  # why it ended, where the reason is not that it healed
     told: dict[str, tuple[str, Severity]] = {}  # recipient: the rule and severity they know
+    quotes: dict[str, Quote] = {}  # recipient: the alert that they got
     told_at: float = 0.0
     reminders: int = 0
     routed: Severity | None = None  # its severity when routing last saw it open
     done: bool = False  # ended, and everyone who should know does
     acted_as: list[str] = []  # the rules for which commands have been decided
     actions: dict[str, str] = {}  # each action that was started, and how it went
+    ack: Ack | None = None
+
+    @property
+    def acknowledged(self) -> bool:
+        """Until it gets worse. A dismissed incident is acknowledged too."""
+        return self.ack is not None and self.incident.fault.severity <= self.ack.severity
+
+    @property
+    def dismissed(self) -> bool:
+        return self.ack is not None and self.ack.false_alarm and self.acknowledged
+
+    def tell_again(self) -> None:
+        """It is news once more, unless it was never true."""
+        if not self.dismissed:
+            self.told, self.quotes, self.ack = {}, {}, None
 
     def overlaps(self, other: Incident) -> bool:
         return self.incident.step <= _end(other) and other.step <= _end(self.incident)
@@ -91,6 +122,21 @@ class Ledger(Struct):
             elif incident.is_open or incident.step > self.forgotten_until:
                 self._add(bare, now, from_rows=True)
         return list(known.values())
+
+    def acknowledge(self, entry_id: int, at: float, *, dismiss: bool) -> None:
+        for entry in self.open_entries():
+            if entry.id == entry_id:
+                entry.ack = Ack(entry.incident.fault.severity, dismiss, at)
+
+    def copy_dismissals(self, dismissed: Sequence[Entry]) -> None:
+        """From the daemon's ledger of the same run, to one that was judged afresh."""
+        for entry in self.entries:
+            for known in dismissed:
+                # An open incident overlaps all later ones, which nobody has looked at.
+                began_within = known.incident.step >= entry.incident.step
+                same = known.incident.key == entry.incident.key and known.overlaps(entry.incident)
+                if same and began_within:
+                    entry.ack = known.ack
 
     def shift(self, seconds: float) -> None:
         for entry in self.open_entries():

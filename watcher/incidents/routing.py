@@ -5,13 +5,15 @@ from fnmatch import fnmatchcase
 
 from msgspec import Struct
 
-from watcher.incidents.ledger import Entry, Ledger
+from watcher.incidents.ledger import Entry, Ledger, Quote
 from watcher.model.incident import Severity
 from watcher.model.message import Kind
 from watcher.model.status import Silence
 from watcher.rules import catalog
 
-_EVERY_RULE = "*"
+EVERY_RULE = "*"
+
+_Known = tuple[tuple[str, Severity] | None, Quote | None]
 
 
 class Recipient(Struct, frozen=True):
@@ -30,7 +32,7 @@ class Audience(Struct, frozen=True):
     dormant: bool = False  # of such a run they hear little but recoveries
 
     def hears(self, recipient: Recipient, rule: str) -> bool:
-        return recipient == LOG or not (rule in self.muted or _EVERY_RULE in self.muted)
+        return recipient == LOG or not (rule in self.muted or EVERY_RULE in self.muted)
 
     def wanting(self, rule: str, severity: Severity) -> list[Recipient]:
         if self.dormant and not (catalog.spec_of(rule).always_news or rule == "action"):
@@ -48,17 +50,18 @@ class Notice(Struct):
     recipients: list[str]
     earlier: tuple[str, Severity] | None = None  # what these recipients were last told
     also_at: list[int] = []  # steps of like incidents that came and went in the same stretch
+    quote: Quote | None = None  # the alert that these recipients last got, where it is known
 
 
 def muted_rules(silences: Sequence[Silence], *names: str) -> set[str]:
     return {
-        silence.rule or _EVERY_RULE
+        silence.rule or EVERY_RULE
         for silence in silences
-        if any(_matches(silence.run_glob, name) for name in names)
+        if any(matches(silence.run_glob, name) for name in names)
     }
 
 
-def _matches(glob: str, path: str) -> bool:
+def matches(glob: str, path: str) -> bool:
     """The end of the path or of a folder above it, so a folder's name covers the runs in it."""
     # Padded so that only whole components match, and an absolute glob only at the start.
     glob, path = f"/{glob.rstrip('/')}/", f"/{path}/"
@@ -83,9 +86,14 @@ def _while_open(entry: Entry, ledger: Ledger, audience: Audience, now: float) ->
     wanting = _unexplained(entry, ledger, audience)
     entry.routed = fault.severity
     behind = [r for r in wanting if entry.told.get(r.name) != (fault.rule, fault.severity)]
-    for earlier, names in _by_what_they_know(entry, behind).items():
-        yield Notice(Kind.ESCALATED if earlier else Kind.OPENED, entry, names, earlier)
+    if entry.dismissed:  # Alertmanager is no longer told that it fires, so it lapses there
+        for recipient in audience.recipients:
+            if recipient.tracks_alerts and recipient != LOG:
+                entry.told.pop(recipient.name, None)
+    for (earlier, quote), names in _by_what_they_know(entry, behind).items():
+        yield Notice(Kind.ESCALATED if earlier else Kind.OPENED, entry, names, earlier, quote=quote)
         entry.told.update(dict.fromkeys(names, (fault.rule, fault.severity)))
+        entry.quotes.update(dict.fromkeys(names, Quote(entry.incident.step, fault.message)))
         entry.told_at = now
     if behind or fault.severity is not Severity.CRITICAL or audience.remind_after is None:
         return
@@ -98,13 +106,16 @@ def _while_open(entry: Entry, ledger: Ledger, audience: Audience, now: float) ->
 def _once_ended(entry: Entry, ledger: Ledger, audience: Audience) -> Iterator[Notice]:
     fault = entry.incident.fault
     entry.done = True
+    if entry.dismissed:
+        return
     told = [
         r
         for r in audience.recipients
         if r.name in entry.told and (r.tracks_alerts or audience.hears(r, fault.rule))
     ]
-    for earlier, names in _by_what_they_know(entry, told).items():
-        yield Notice(Kind.RESOLVED, entry, names, earlier)
+    for (earlier, quote), names in _by_what_they_know(entry, told).items():
+        yield Notice(Kind.RESOLVED, entry, names, earlier, quote=quote)
+    entry.quotes = {}
     if not entry.dropped and (entry.routed is None or entry.routed < fault.severity):
         names = [r.name for r in _unexplained(entry, ledger, audience) if r.name not in entry.told]
         if names:
@@ -112,23 +123,31 @@ def _once_ended(entry: Entry, ledger: Ledger, audience: Audience) -> Iterator[No
             entry.told.update(dict.fromkeys(names, (fault.rule, fault.severity)))
 
 
-def _by_what_they_know(
-    entry: Entry, recipients: Sequence[Recipient]
-) -> dict[tuple[str, Severity] | None, list[str]]:
-    groups: dict[tuple[str, Severity] | None, list[str]] = {}
-    for recipient in recipients:
-        groups.setdefault(entry.told.get(recipient.name), []).append(recipient.name)
+def _by_what_they_know(entry: Entry, recipients: Sequence[Recipient]) -> dict[_Known, list[str]]:
+    groups: dict[_Known, list[str]] = {}
+    for name in (each.name for each in recipients):
+        earlier = entry.told.get(name)
+        groups.setdefault((earlier, entry.quotes.get(name) if earlier else None), []).append(name)
     return groups
 
 
 def _unexplained(entry: Entry, ledger: Ledger, audience: Audience) -> list[Recipient]:
+    """Those for whom it would be news."""
+    if entry.dismissed:
+        return []
     fault = entry.incident.fault
     informed = {name for other in ledger.entries if _explains(other, entry) for name in other.told}
-    return [r for r in audience.wanting(fault.rule, fault.severity) if r.name not in informed]
+    return [
+        recipient
+        for recipient in audience.wanting(fault.rule, fault.severity)
+        if recipient.name not in informed and (recipient.tracks_alerts or not entry.acknowledged)
+    ]
 
 
 def _explains(known: Entry, effect: Entry) -> bool:
-    if known.dropped or known.incident.fault.severity < effect.incident.fault.severity:
+    if known.dropped or known.dismissed:
+        return False
+    if known.incident.fault.severity < effect.incident.fault.severity:
         return False
     if effect.incident.is_open and not known.incident.is_open:
         return False

@@ -10,8 +10,16 @@ from watcher.model.job import Cause
 from watcher.model.observation import Checkpoint
 
 Phase = Literal[
-    "running", "finished", "stopped early", "interrupted", "stalled", "died", "abandoned"
+    "running",
+    "finished",
+    "stopped early",
+    "interrupted",
+    "stalled",
+    "died",
+    "abandoned",
+    "unreadable",
 ]
+Group = Literal["attention", "running", "rest"]
 
 
 class IncidentRecord(Struct, frozen=True, kw_only=True):
@@ -30,6 +38,8 @@ class IncidentRecord(Struct, frozen=True, kw_only=True):
     actions: list[str] = []  # what watcher did about it
     cause: Cause | None = None  # of a `stall`
     evidence: str | None = None
+    acknowledged: bool = False
+    dismissed: bool = False  # as a false alarm
 
 
 class RunStatus(Struct, frozen=True, kw_only=True):
@@ -45,6 +55,9 @@ class RunStatus(Struct, frozen=True, kw_only=True):
     alive_at: float | None = None  # the last sign of life
     incidents: list[IncidentRecord] = []  # the open ones
     blind: dict[str, str] = {}  # rule: why, and the setting that would fix it
+    progress_at: float | None = None  # when it reached `step`
+    last_good_checkpoint: str | None = None  # the answer of `watcher last-good`
+    problem: str | None = None  # why its newest files cannot be read
 
 
 class RunDetail(Struct, frozen=True, kw_only=True):
@@ -53,6 +66,9 @@ class RunDetail(Struct, frozen=True, kw_only=True):
     charts: list[Chart]  # each curve over the whole run
     close_ups: list[Chart | None]  # one for each of `incidents`: its metric around the onset
     checkpoints: list[Checkpoint]
+    way_back: list[tuple[str, str]] = []  # how to resume, if there is cause to: label and text
+    uncharted: list[str] = []  # metrics for which there was no room
+    gone_at: float | None = None  # when its folder was found to be missing
 
 
 class DestinationHealth(Struct, frozen=True, kw_only=True):
@@ -71,6 +87,7 @@ class Health(Struct, frozen=True, kw_only=True):
     problems: list[str] = []  # lost roots, a full state disk and the like
     destinations: list[DestinationHealth] = []
     incidents: list[IncidentRecord] = []  # open, and about a host, root or filesystem
+    absent: list[str] = []  # watched paths that do not exist, and never did
 
     @property
     def ok(self) -> bool:
