@@ -68,8 +68,11 @@ class Dispatcher:
         """Put the incidents that may have changed into the history."""
         for entry in ledger.entries:
             if not entry.done or entry.ended_at == now:
-                key = f"{subject}\0{entry.id}\0{entry.incident.key}"
-                self.changes.incidents[key] = record(entry)
+                self.changes.incidents[_history_key(subject, entry)] = record(entry)
+
+    def remove_open_incidents(self, subject: str, ledger: Ledger) -> None:
+        for entry in ledger.open_entries():
+            self.changes.incidents[_history_key(subject, entry)] = None
 
     def keep_firing(
         self, subject: str, entries: Sequence[Entry], word: Callable[[Notice], Message]
@@ -116,3 +119,7 @@ class Dispatcher:
         )
         if self._show:
             self._show(message)
+
+
+def _history_key(subject: str, entry: Entry) -> str:
+    return f"{subject}\0{entry.id}\0{entry.incident.key}"

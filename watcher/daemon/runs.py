@@ -1,6 +1,7 @@
 """For each run: judge what the scanners found, act, tell, and store."""
 
 import hashlib
+import math
 from collections.abc import Callable
 from functools import cache, partial
 
@@ -9,8 +10,10 @@ from msgspec import structs
 
 from watcher import __version__
 from watcher.config.watch_paths import name_of
+from watcher.daemon import renames
 from watcher.daemon.dispatcher import Dispatcher
 from watcher.daemon.reports import RunChanged, SweepDone
+from watcher.daemon.saving import Saver
 from watcher.engine import actions, clock
 from watcher.engine.run import Run
 from watcher.engine.views import View, run_record
@@ -29,33 +32,39 @@ from watcher.store.records import Acknowledgement, RunRecord
 from watcher.store.recovery import mark_known_incidents
 
 MISSING_RUN_KEPT = 7 * 86400.0  # so that a folder that comes back repeats no message
+_RESTING_TICK = 600.0  # for a run that is over, time changes no more than its shown state
 
 log = structlog.get_logger()
 
 
 class Runs:
-    def __init__(self, records: list[RunRecord], dispatcher: Dispatcher) -> None:
+    def __init__(self, records: list[RunRecord], dispatcher: Dispatcher, saver: Saver) -> None:
         self.records = {record.run.path: record for record in records}
         self.active: dict[str, Observation] = {  # read by the threads that probe
             path: record.run.seen for path, record in self.records.items() if record.run.active
         }
         self._by_inode = {record.inode: path for path, record in self.records.items()}
         self._dispatcher = dispatcher
+        self._saver = saver
+        self.renamed_to: dict[str, str] = {}
+        self._resting_until: dict[str, float] = {}
         self._blind_logged: dict[str, list[str]] = {}
         for record in records:
             record.actions.keeping = None  # a restart may follow a fix, so try again
 
     def cursors(self, watches: dict[str, Watch]) -> dict[str, bytes]:
         """A run with no cursor is read from its start, and so judged by today's rules."""
+        rules = {path: _fingerprint(watch) for path, watch in watches.items()}
         return {
             path: record.cursor
             for path, record in self.records.items()
-            if record.watch in watches and record.judged_with == _fingerprint(watches[record.watch])
+            if record.judged_with == rules.get(record.watch)
         }
 
     def observe(self, report: RunChanged, watch: Watch, watching_since: float, now: float) -> None:
-        known = self.records.get(report.path) or self._renamed(report)
-        record = known or RunRecord(run=Run(path=report.path, name=""), watch="", found_as="")
+        record = self.records.get(report.path) or self._renamed(report) or self._new(report)
+        self._saver.load(record)
+        self._resting_until.pop(report.path, None)
         self.records[report.path] = record
         is_new, returned = not record.watch, record.missing_since is not None
         record.inode, self._by_inode[report.inode] = report.inode, report.path
@@ -73,21 +82,28 @@ class Runs:
             rejudging=not is_new and report.from_start,
             returned=returned,
         )
-        record.cursor, record.judged_with = report.cursor, _fingerprint(watch)
+        record.cursor = report.cursor
+        if report.from_start or not record.judged_with:
+            record.judged_with = _fingerprint(watch)
         if is_new:
             clock.first_seen(run, watch.rules, watching_since, now, report.process_alive)
         clock.tick(run, watch.rules, now)
         self._log_blind_rules(run)
-        self._publish(record, watch, now, changed=True)
+        self._publish(record, watch, now, changed=True, urgent=returned)
 
     def has_history(self, path: str) -> bool:
-        return path in self.records and bool(self.records[path].judged_with)
+        if record := self.records.get(path):
+            self._saver.load(record)
+        return bool(record and record.judged_with)
 
     def drop_history(self, path: str) -> None:
+        self._saver.forget(path)
         if record := self.records.get(path):
-            run = record.run
-            run.saved_history = run.live_history = run.packed_gauges = record.cursor = b""
-            record.judged_with = ""
+            record.drop_history()
+
+    def is_resting(self, path: str, now: float) -> bool:
+        """Whether a sweep can pass over the run."""
+        return now < self._resting_until.get(path, 0.0)
 
     def tick(
         self, record: RunRecord, report: SweepDone, watch: Watch, began: float, now: float
@@ -97,10 +113,13 @@ class Runs:
         alive = alive if process == run.seen.process else None
         changed = clock.tick(run, watch.rules, now, looked_at=began, process_alive=alive)
         self._publish(record, watch, now, changed=changed)
+        if not run.active and run.problem_since is None:
+            self._resting_until[run.path] = math.inf if run.ended else now + _RESTING_TICK
 
     def observe_memory(
         self, record: RunRecord, watch: Watch, memory: tuple[Memory, ...], now: float
     ) -> None:
+        self._saver.load(record)
         record.run.observe_memory(memory, _context(watch), now)
         self._publish(record, watch, now, changed=True)
 
@@ -112,7 +131,7 @@ class Runs:
             subject = self._subject(run)
             message = wording.notice_message(subject, "action", "action failed", outcome.text, now)
             self._dispatcher.send(names, message)
-        self._publish(record, watch, now, changed=True)
+        self._publish(record, watch, now, changed=True, urgent=True)
 
     def acknowledge(
         self, record: RunRecord, watch: Watch, request: Acknowledgement, now: float
@@ -120,18 +139,17 @@ class Runs:
         for entry in record.run.ledger.open_entries():
             if entry.id == request.incident:
                 entry.actions["ack"] = "Dismissed." if request.dismiss else "Acknowledged."
-        self._publish(record, watch, now, changed=True)
+        self._publish(record, watch, now, changed=True, urgent=True)
 
     def missing(self, record: RunRecord, now: float, *, root_lost: bool) -> bool:
         """A folder that is gone is not a stall. Returns whether the run is now forgotten."""
-        run, changes = record.run, self._dispatcher.changes
+        run = record.run
         self.active.pop(run.path, None)
         if root_lost:
             return False
         if record.missing_since is None:
             record.missing_since = now
-            changes.runs.append(record)
-            changes.statuses[run.path] = None
+            self._saver.save(record, now)
             self._dispatcher.stop_firing(run.path)
         if now - record.missing_since < MISSING_RUN_KEPT:
             return False
@@ -141,41 +159,57 @@ class Runs:
         self._forget(run.path)
         return True
 
-    def shift(self, seconds: float) -> None:
+    def shift(self, seconds: float, now: float) -> None:
+        self._resting_until.clear()
         for record in self.records.values():
             clock.shift(record.run, seconds)
-        self._dispatcher.changes.runs += self.records.values()
-
-    def store_all(self) -> None:
-        for path, record in self.records.items():
-            self._dispatcher.changes.runs.append(record)
-            if record.missing_since is None:
-                self._dispatcher.changes.statuses[path] = View(record.run).status()
+            if record.run.active:
+                self._saver.save(record, now)
 
     def _renamed(self, report: RunChanged) -> RunRecord | None:
-        """The record of this same folder under its old name, so that nothing is told twice."""
+        """The record of this same folder under its old name."""
         record = self.records.get(self._by_inode.get(report.inode, ""))
         if not (record and report.inode and record.inode == report.inode):
             return None
-        seen, found = record.run.seen, report.found
-        if (seen.progress_at, seen.step) != (found.progress_at, found.step):
-            return None  # inodes are reused
+        self._saver.load(record)
+        if not renames.continues(record.run, report.found):
+            return None
+        self._dispatcher.remove_open_incidents(record.run.path, record.run.ledger)
         self._forget(record.run.path)
-        record.run.path = report.path
+        self.renamed_to[record.run.path] = report.path
+        record.run.path, record.missing_since = report.path, None
+        return record
+
+    def _new(self, report: RunChanged) -> RunRecord:
+        record = RunRecord(run=Run(path=report.path, name=""), watch="", found_as="")
+        # Trainer makes its output folder again at the next save, if that was renamed under it.
+        if moved := self.records.get(self.renamed_to.pop(report.path, "")):
+            self._saver.load(moved)
+            if report.found.step > moved.run.seen.step and renames.continues(
+                moved.run, report.found
+            ):
+                record.known = renames.known_incidents(moved.run)
+                record.run.ledger.next_id = moved.run.ledger.next_id
+                record.actions.attempts = dict(moved.actions.attempts)
         return record
 
     def _forget(self, path: str) -> None:
         self._by_inode.pop(self.records.pop(path).inode, None)
         self.active.pop(path, None)
         self._blind_logged.pop(path, None)
+        self._resting_until.pop(path, None)
+        self._saver.forget(path)
         self._dispatcher.stop_firing(path)
         self._dispatcher.changes.forgotten.append(path)
         self._dispatcher.changes.statuses[path] = None
 
-    def _publish(self, record: RunRecord, watch: Watch, now: float, *, changed: bool) -> None:
+    def _publish(
+        self, record: RunRecord, watch: Watch, now: float, *, changed: bool, urgent: bool = False
+    ) -> None:
         run, dispatcher = record.run, self._dispatcher
         if not changed and not (run.active and run.ledger.open_entries()):
             return  # else a silence may have ended, or a reminder be due
+        self._saver.load(record)
         if run.active:
             self.active[run.path] = run.seen
         else:
@@ -186,20 +220,22 @@ class Runs:
         if changed:
             if record.known:
                 mark_known_incidents(record, audience, now)
-            dispatcher.changes.actions += actions.decide(run, watch, record.actions, now)
-            dispatcher.record_incidents(run.path, run.ledger, now, partial(run_record, run))
-        changed |= dispatcher.announce(run.ledger, audience, now, word)
+            due = actions.decide(run, watch, record.actions, now)
+            dispatcher.changes.actions += due
+            urgent |= bool(due)
+            if any(not each.done and not each.incident.is_open for each in run.ledger.entries):
+                dispatcher.record_incidents(run.path, run.ledger, now, partial(run_record, run))
+        urgent |= dispatcher.announce(run.ledger, audience, now, word)
         if run.ended and not run.finish_told:
             run.finish_told = True
             self._announce_finish(record, view(), watch, audience, now)
-        if changed:
+        if changed or urgent:
             run.dormant = run.dormant or run.ended or run.abandoned
             run.ledger.prune()
             dispatcher.keep_firing(
                 run.path, [] if run.abandoned else run.ledger.open_entries(), word
             )
-            dispatcher.changes.runs.append(record)
-            dispatcher.changes.statuses[run.path] = view().status()
+            self._saver.changed(record, now, urgent=urgent)
 
     def _audience(self, record: RunRecord, watch: Watch, now: float) -> Audience:
         run = record.run

@@ -15,6 +15,7 @@ from watcher.daemon.internal_errors import InternalErrors
 from watcher.daemon.reports import Inbox, RunChanged, ScanReport, SweepDone
 from watcher.daemon.roots import Root
 from watcher.daemon.runs import Runs
+from watcher.daemon.saving import Saver
 from watcher.daemon.scanner import ScanContext, Scanner
 from watcher.model.action import Outcome
 from watcher.model.disk import Disk
@@ -29,6 +30,7 @@ from watcher.store.store import Store
 
 _FILE_TIME_LAG = 0.05  # file times come from a coarser clock
 _HEALTH_EVERY = 10.0
+_FASTEST_BATCH = 5.0  # of statuses; the slowest is that of the health, whose commit it then shares
 _STUCK_AFTER = 120.0
 _RETRY_DISK_EVERY = 5.0
 _TIDY_EVERY = 3600.0
@@ -47,7 +49,8 @@ class Supervisor:
         self._started_at = time.time()
         self._state = store.daemon_state()
         self._runner = Runner(store, settings, inbox.put)
-        self._runs = Runs(store.records(), self.dispatcher)
+        self._saver = Saver(store, self.dispatcher)
+        self._runs = Runs(store.records(unload=True), self.dispatcher, self._saver)
         store.drop_damaged_history()
         self._host_incidents = HostIncidents(self._state, self.dispatcher)
         self._errors = InternalErrors(self._host_incidents)
@@ -103,7 +106,8 @@ class Supervisor:
                 f" store whether they had begun. They are not run again: {', '.join(paths)}."
             )
             self._host_incidents.notify("action", "commands may not have run", summary, now)
-            self._runs.store_all()
+            for path in paths:
+                self._saver.save(records[path], now)
         self._runner.wake()
 
     def stop(self) -> None:
@@ -113,6 +117,7 @@ class Supervisor:
         while not self._inbox.empty():
             if isinstance(report := self._inbox.get(), Outcome):
                 self._acted(report, time.time())
+        self._saver.save_all(time.time())
 
     def _stop_looking(self) -> None:
         for thread in filter(None, (*self._scanners.values(), self._prober)):
@@ -131,7 +136,7 @@ class Supervisor:
                 self._sweep_done(report.report, now)
 
     def shift(self, seconds: float) -> None:
-        self._runs.shift(seconds)
+        self._runs.shift(seconds, time.time())
         self._host_incidents.shift(seconds)
         self._last = {}
 
@@ -148,8 +153,10 @@ class Supervisor:
         if database.losses:
             losses = dict.fromkeys(database.losses.pop(0) for _ in range(len(database.losses)))
             self._host_incidents.notify("state", "stored state was damaged", " ".join(losses), now)
-            self._runs.store_all()
-            self.dispatcher.changes.daemon_state = self._state
+            self._store_everything(now)
+        every = min(max(settings.scan_interval, _FASTEST_BATCH), _HEALTH_EVERY)
+        if self._due("batch", every):
+            self._saver.save_batch(now, every)
         for request in self._store.acknowledgements():
             self.dispatcher.changes.acknowledgements_done.append(request.id)
             for record, watch in self._watched(request.run):
@@ -194,15 +201,25 @@ class Supervisor:
         """Returns whether there are new messages."""
         new_actions = bool(self.dispatcher.changes.actions)
         new_messages = self.dispatcher.commit()
+        self._saver.committed()
         if new_actions:
             self._runner.wake()
         return new_messages
+
+    def _store_everything(self, now: float) -> None:
+        self.dispatcher.changes.daemon_state = self._state
+        for path, record in self._runs.records.items():
+            if record.unloaded and self._store.record(path):
+                continue
+            self._saver.save(record, now)
+            if not record.judged_with and record.watch in self._scanners:
+                self._scanners[record.watch].read_again(path)
 
     def _acted(self, outcome: Outcome, now: float) -> None:
         self.dispatcher.changes.actions_done.append(outcome.id)
         if not outcome.text:
             return
-        path = outcome.action.run
+        path = self._runs.renamed_to.get(outcome.action.run, outcome.action.run)
         (log.warning if outcome.failed else log.info)("action", run=path, outcome=outcome.text)
         for record, watch in self._watched(path):
             with self._contained(path, watch, now):
@@ -231,8 +248,9 @@ class Supervisor:
         for record in records:
             path = record.run.path
             if path in report.runs:
-                with self._contained(path, watch, now):
-                    self._runs.tick(record, report, watch, began, now)
+                if not self._runs.is_resting(path, now):
+                    with self._contained(path, watch, now):
+                        self._runs.tick(record, report, watch, began, now)
             elif self._runs.missing(record, now, root_lost=root.hides(record)):
                 self._scanners[watch.path].read_again(path)
         # A run that cannot be measured just now still saves where it did.

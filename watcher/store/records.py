@@ -29,6 +29,25 @@ class RunRecord(Struct, kw_only=True):
     missing_since: float | None = None
     actions: ActionState = field(default_factory=ActionState)
     known: list[KnownIncident] = []
+    unloaded: bool = False  # its history is on disk only; never so in a stored record
+
+    def unload(self) -> None:
+        self.run.saved_history = self.run.live_history = self.run.packed_gauges = b""
+        self.unloaded = True
+
+    def reload(self, stored: "RunRecord | None") -> None:
+        self.unloaded = False
+        if stored is None:
+            self.drop_history()
+        else:
+            run, old = self.run, stored.run
+            run.saved_history, run.live_history = old.saved_history, old.live_history
+            run.packed_gauges = old.packed_gauges
+
+    def drop_history(self) -> None:
+        """The run is then read again from its start."""
+        self.unload()
+        self.cursor, self.judged_with, self.unloaded = b"", "", False
 
 
 class HostSubject(Struct):
@@ -66,8 +85,9 @@ class Acknowledgement(Struct, frozen=True, kw_only=True):
 class Changes(Struct, kw_only=True):
     runs: list[RunRecord] = []
     statuses: dict[str, RunStatus | None] = {}  # None hides a run whose folder is gone
+    shown: list[RunRecord] = []  # newer than their stored form; for this process's own readers
     forgotten: list[str] = []
-    incidents: dict[str, IncidentRecord] = {}  # by a key that is the same at each update
+    incidents: dict[str, IncidentRecord | None] = {}  # by a key that is the same at each update
     messages: list[tuple[str, Message]] = []  # with their destination
     actions: list[Action] = []
     actions_done: list[int] = []

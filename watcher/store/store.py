@@ -44,6 +44,7 @@ class Store:
         self, state_dir: str, role: Literal["daemon", "writer", "reader"] = "daemon"
     ) -> None:
         self._state_dir = state_dir = os.fspath(state_dir)
+        self._unsaved: dict[str, bytes] = {}  # records that are newer than those on disk
         self.failed_since_start: set[str] = set()  # destinations
         self._action_ids: Iterator[int] | None = None
         self._lock = lock.acquire(state_dir) if role == "daemon" else None
@@ -73,10 +74,21 @@ class Store:
 
     # The daemon's memory
 
-    def records(self) -> list[RunRecord]:
-        """One that cannot be decoded is reported, and has a stand-in."""
-        rows = self.database.query("SELECT path, record FROM runs")
-        records = {os.fsdecode(path): _decode(data, RunRecord) for path, data in rows}
+    def record(self, path: str) -> RunRecord | None:
+        rows = self.database.query("SELECT record FROM runs WHERE path = ?", os.fsencode(path))
+        return next(iter(_readable(rows, RunRecord)), None)
+
+    def records(self, *, unload: bool = False) -> list[RunRecord]:
+        """With `unload`, runs that are over come without their histories.
+
+        A record that cannot be decoded is reported, and has a stand-in.
+        """
+        records: dict[str, RunRecord | None] = {}
+        for (stored_path,) in self.database.query("SELECT path FROM runs"):
+            record = self.record(path := os.fsdecode(stored_path))
+            records[path] = record
+            if unload and record and not record.run.active:
+                record.unload()
         if lost := [path for path, record in records.items() if record is None]:
             history, statuses = self._history(), {each.run: each for each in self.runs()}
             for path in lost:
@@ -113,6 +125,10 @@ class Store:
             ((last,),) = self.database.query("SELECT coalesce(max(id), 0) FROM actions")
             self._action_ids = itertools.count(max(last + 1, time.time_ns() // 1000))
         self.database.write(_statements(changes, self._action_ids or iter(())))
+        saved = {*changes.forgotten, *(record.run.path for record in changes.runs)}
+        self._unsaved |= {r.run.path: pack(r) for r in changes.shown if r.run.path not in saved}
+        for path in saved:
+            self._unsaved.pop(path, None)
 
     def tidy(self, destinations: Collection[str], now: float) -> None:
         marks = ", ".join("?" * len(destinations))
@@ -233,8 +249,9 @@ class Store:
         return _readable(self.database.query("SELECT status FROM statuses"), RunStatus)
 
     def detail(self, run: str) -> RunDetail | None:
-        rows = self.database.query("SELECT record FROM runs WHERE path = ?", os.fsencode(run))
-        return next((View(record.run).detail() for record in _readable(rows, RunRecord)), None)
+        newer = self._unsaved.get(run)
+        record = unpack(newer, RunRecord) if newer else self.record(run)
+        return View(record.run).detail() if record else None
 
     def incidents(self, limit: int) -> list[IncidentRecord]:
         rows = self.database.query("SELECT record FROM incidents ORDER BY id DESC LIMIT ?", limit)
@@ -284,7 +301,10 @@ def _statements(changes: Changes, action_ids: Iterator[int]) -> Iterator[Stateme
         "INSERT INTO incidents VALUES (NULL, ?1, ?2) ON CONFLICT (key) DO UPDATE SET record = ?2"
     )
     for key, incident in changes.incidents.items():
-        yield upsert, [os.fsencode(key), pack(incident)]
+        if incident:
+            yield upsert, [os.fsencode(key), pack(incident)]
+        else:
+            yield "DELETE FROM incidents WHERE key = ?", [os.fsencode(key)]
     for destination, message in changes.messages:
         yield "INSERT INTO outbox VALUES (NULL, ?, ?, ?)", [destination, time.time(), pack(message)]
     for action in changes.actions:
