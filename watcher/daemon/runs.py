@@ -14,18 +14,19 @@ from watcher.daemon import renames
 from watcher.daemon.dispatcher import Dispatcher
 from watcher.daemon.reports import RunChanged, SweepDone
 from watcher.daemon.saving import Saver
-from watcher.engine import actions, clock
+from watcher.engine import actions, clock, messages
 from watcher.engine.run import Run
 from watcher.engine.views import View, run_record
-from watcher.incidents import last_good, wording
+from watcher.incidents import wording
 from watcher.incidents.routing import Audience, Notice
 from watcher.model.action import Outcome
 from watcher.model.codec import pack
+from watcher.model.curve import Chart
 from watcher.model.incident import Severity
 from watcher.model.message import Message
 from watcher.model.observation import Observation
 from watcher.model.rows import Memory
-from watcher.rules import eval_regression, finished
+from watcher.rules import finished
 from watcher.rules.base import Context
 from watcher.settings import Watch
 from watcher.store.records import Acknowledgement, RunRecord
@@ -128,7 +129,7 @@ class Runs:
         if actions.note(run, outcome, now):
             audience = self._audience(record, watch, now)
             names = [each.name for each in audience.wanting("action", Severity.WARNING)]
-            subject = self._subject(run)
+            subject = messages.subject_of(run, self._dispatcher.host)
             message = wording.notice_message(subject, "action", "action failed", outcome.text, now)
             self._dispatcher.send(names, message)
         self._publish(record, watch, now, changed=True, urgent=True)
@@ -215,7 +216,7 @@ class Runs:
         else:
             self.active.pop(run.path, None)
         view = cache(partial(View, run))
-        word = partial(self._word, run, view, now)
+        word = partial(self._word, run, watch, view, now)
         audience = self._audience(record, watch, now)
         if changed:
             if record.known:
@@ -244,18 +245,16 @@ class Runs:
         )
         return structs.replace(audience, dormant=run.dormant)
 
-    def _subject(self, run: Run) -> wording.Subject:
-        seen = run.seen
-        host = seen.process.host if seen.process else self._dispatcher.host
-        return wording.Subject(run.path, run.name, host, seen.step, seen.max_steps)
+    def _word(
+        self, run: Run, watch: Watch, view: Callable[[], View], now: float, notice: Notice
+    ) -> Message:
+        incident, dispatcher = notice.entry.incident, self._dispatcher
 
-    def _word(self, run: Run, view: Callable[[], View], now: float, notice: Notice) -> Message:
-        incident, checkpoints = notice.entry.incident, run.resumable
-        if incident.fault.good_step is None:  # the weights are fine, so lose as little as can be
-            resume = last_good.newest_sound(checkpoints, run.incidents)
-        else:
-            resume = last_good.before(incident, checkpoints, run.incidents)
-        word = partial(wording.incident_message, notice, self._subject(run), now, resume)
+        def word(chart: Chart | None) -> Message:
+            return messages.about_incident(
+                run, notice, chart, watch, dispatcher.settings, dispatcher.host, now
+            )
+
         try:
             return word(view().latest(incident) if notice.earlier else view().close_up(incident))
         except Exception:  # it is already marked as told, so it must go out
@@ -268,13 +267,11 @@ class Runs:
         run = record.run
         if run.dormant or run.seen.ending is None:
             return
-        results = view.results(eval_regression.RULE.of(watch.rules))
         texts, due = actions.on_finish(run, watch, record.actions)
-        self._dispatcher.changes.actions += due
-        results += [("Action", text) for text in texts]
-        still_open = [entry.incident for entry in run.ledger.open_entries()]
-        message = wording.finish_message(
-            self._subject(run), run.seen.ending, results, still_open, view.overview("loss"), now
+        dispatcher = self._dispatcher
+        dispatcher.changes.actions += due
+        message = messages.about_finish(
+            run, view, texts, watch, dispatcher.settings, dispatcher.host, now
         )
         if finished.RULE.of(watch.rules).enabled:
             self._dispatcher.send(audience.of_finish(), message)
