@@ -7,7 +7,7 @@ from watcher.sources.logs.callback_log import CALLBACK_FORMAT
 from watcher.sources.logs.cursor import LogCursor
 from watcher.sources.logs.tailer import Log
 from watcher.sources.relaunch import current_tail, trained_on
-from watcher.sources.trainer.endings import after_return, hinted_ending
+from watcher.sources.trainer.endings import add_hinted_ending, after_return
 from watcher.sources.trainer.saves import CLOSE_SECONDS, Save, Saves
 
 
@@ -27,6 +27,7 @@ def describe(
         times.append(save.written_at)
         seen.step, seen.max_steps = save.step, save.max_steps
         seen.notes = [save.note] if save.note else []
+        seen.schedule, seen.best_step = save.schedule, save.best_step
     saved_at = max(times, default=0.0)
     if tail and log:
         times.append(log.written_at)
@@ -55,7 +56,9 @@ def describe(
     relaunched = unfinished and save and unfinished.number != save.step
     seen.ending = _ending(None if relaunched else save, tail)
     if not (seen.ending or seen.problem or seen.process) and seen.progress_at:
-        seen.ending = hinted_ending(files, seen.progress_at, save.last_epoch if save else None)
+        if save and not seen.live_log:
+            seen.end_unclear = save.end_unclear
+        add_hinted_ending(seen, files, save.last_epoch if save else None)
 
 
 def _ending(save: Save | None, tail: LogCursor | None) -> Ending | None:
