@@ -14,6 +14,22 @@ class Memory(Struct, frozen=True, gc=False):
     accelerator: bool = True  # `memory_ceiling.limit` applies to these only
 
 
+class RlKeys(Struct, frozen=True, gc=False):
+    """Where in `values` a row of an RL or preference run keeps each figure.
+
+    Rows with the same keys share one of these, so that it costs nothing a row.
+    """
+
+    reward: str | None = None  # the mean over the sampled completions
+    margin: str | None = None  # DPO and its kin: the chosen answer's reward less the other's
+    spread: str | None = None  # of the rewards for one prompt
+    tied: str | None = None  # the share of prompts whose completions all got one reward
+    kl: str | None = None  # from the reference model
+    entropy: str | None = None
+    cut_off: str | None = None  # the share of completions that ran into the length limit
+    parts: tuple[str, ...] = ()  # the mean of each reward function
+
+
 class Row(Struct, gc=False):
     """`None` means not logged, which is not the same as NaN."""
 
@@ -28,3 +44,5 @@ class Row(Struct, gc=False):
     tokens: float | None = None  # cumulative; only differences mean anything
     rate: float | None = None  # speed over this row's window alone, in any unit; higher is faster
     memory: tuple[Memory, ...] = ()
+    learning_rate: float | None = None
+    rl: RlKeys | None = None

@@ -10,8 +10,9 @@ from typing import Any
 
 from msgspec import Struct
 
-from watcher.model.rows import GIB, Memory, Row
+from watcher.model.rows import GIB, Memory, RlKeys, Row
 from watcher.sources.errors import BadFile
+from watcher.sources.rl_keys import rl_keys
 from watcher.sources.steps import Cadence, Trail, guess_step
 from watcher.sources.values import SMALL, numbers_of, whole
 
@@ -25,6 +26,7 @@ LOSSES = ("loss", "train/loss", "train_loss")
 # Beside one of these, `train_loss` is the average that Trainer logs when it is done.
 SUMMARY_KEYS = ("train_runtime", "train_samples_per_second", "total_flos")
 GRAD_NORMS = ("grad_norm", "train/grad_norm")
+LEARNING_RATES = ("learning_rate", "lr", "actor/lr", "ppo/learning_rate", "learning-rate")
 EPOCHS = ("epoch", "train/epoch")
 EVALS = re.compile(r"^(eval|val|valid|validation)[_/]")
 _TRAINERS_EVALS = re.compile(r"^eval_")
@@ -73,10 +75,12 @@ _NUMBER_TYPES = frozenset({int, float})
 class Plan(Struct, gc=False):
     """Where rows with one set of keys keep each figure."""
 
-    plain: bool  # nothing to pick up but `loss`, `grad_norm` and `epoch`
+    plain: bool  # nothing to pick up but `loss`, `grad_norm`, `epoch` and `learning_rate`
     loss: str | None
     grad_norm: str | None
     epoch: str | None
+    learning_rate: str | None
+    rl: RlKeys | None
     evals: tuple[str, ...]
     eval_times: tuple[str, ...]
     clocks: tuple[str, ...]
@@ -116,7 +120,9 @@ class Translator:
             if clean and plan is not None and type(step) is int and step >= 0:
                 if plan.plain:
                     get = entry.get
-                    append(Row(step, entry, get("loss"), get("grad_norm"), get("epoch")))
+                    row = Row(step, entry, get("loss"), get("grad_norm"), get("epoch"))
+                    row.learning_rate, row.rl = get("learning_rate"), plan.rl
+                    append(row)
                 else:
                     append(self._row(step, entry, plan))
                 continue
@@ -179,6 +185,9 @@ class Translator:
             values[plan.grad_norm] if plan.grad_norm else None,
             values[plan.epoch] if plan.epoch else None,
         )
+        row.rl = plan.rl
+        if plan.learning_rate:
+            row.learning_rate = values[plan.learning_rate]
         if plan.evals:
             row.evals = {name: values[name] for name in plan.evals}
         if plan.eval_times:
@@ -234,7 +243,9 @@ def _plan(values: Mapping[str, float], loss: str | None, evals: re.Pattern[str])
         _any_of(MEMORY_CAPACITY, values),
     )
     plain = not any(figures) and {loss, grad_norm, epoch} <= {None, "loss", "grad_norm", "epoch"}
-    return Plan(plain, loss, grad_norm, epoch, *figures)
+    learning_rate = _any_of(LEARNING_RATES, values)
+    plain = plain and learning_rate in (None, "learning_rate")
+    return Plan(plain, loss, grad_norm, epoch, learning_rate, rl_keys(values), *figures)
 
 
 def _positive(value: float) -> float | None:

@@ -10,7 +10,7 @@ from watcher.model.rows import Row
 from watcher.sources.logs.cursor import LogCursor, Record
 from watcher.sources.merge import joined, kind
 
-_FIELDS = ("loss", "grad_norm", "eval_seconds", "tokens", "rate", "memory")
+_FIELDS = ("loss", "grad_norm", "eval_seconds", "tokens", "rate", "memory", "learning_rate", "rl")
 _ANY_ROW = frozenset({"step", "global_step", "current_steps", "epoch"})
 
 

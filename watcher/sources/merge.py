@@ -111,7 +111,7 @@ def joined(saved: Row, logged: Row) -> Row:
         row.evals = logged.evals | (row.evals or {})
     if logged.seconds is not None:
         row.seconds = logged.seconds
-    for name in ("grad_norm", "epoch", "eval_seconds", "tokens", "rate"):
+    for name in ("grad_norm", "epoch", "eval_seconds", "tokens", "rate", "learning_rate", "rl"):
         if getattr(row, name) is None:
             setattr(row, name, getattr(logged, name))
     row.memory = logged.memory or row.memory
