@@ -2,6 +2,7 @@ import errno
 import json
 import os
 import shutil
+import tempfile
 import threading
 import time
 from pathlib import Path
@@ -242,3 +243,32 @@ def test_a_copy_that_lost_a_file_is_not_offered(run):
     Path(keep(str(run), save(run, 1)), FILES[1]).unlink()
     assert kept_steps(run) == []
     assert kept_steps(run / "absent") == []
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs two users")
+def test_the_owner_can_read_and_delete_what_another_user_kept():
+    owner, watchers_user, team = 61001, 61002, 61000
+
+    def succeeds(user, work):
+        if (pid := os.fork()) == 0:
+            try:
+                os.setgroups([team])
+                os.setgid(user)
+                os.setuid(user)
+                os.umask(0o077)  # as under the system unit
+                work()
+                os._exit(0)
+            finally:
+                os._exit(1)
+        return os.waitpid(pid, 0)[1] == 0
+
+    with tempfile.TemporaryDirectory() as folder:  # pytest's own is closed to other users
+        run = Path(folder)
+        checkpoint = save(run, 50)
+        for path in (run, *run.rglob("*")):
+            os.chown(path, owner, team)
+            path.chmod(0o770 if path == run else 0o750 if path.is_dir() else 0o660)
+        assert succeeds(watchers_user, lambda: keep(folder, checkpoint))
+        copy = run / KEPT_FOLDER / "checkpoint-50"
+        assert succeeds(owner, lambda: [(copy / name).read_text() for name in (*FILES, MANIFEST)])
+        assert succeeds(owner, lambda: shutil.rmtree(run / KEPT_FOLDER))

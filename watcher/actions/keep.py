@@ -4,7 +4,6 @@ import errno
 import json
 import os
 import secrets
-import stat
 import time
 from collections.abc import Collection
 from contextlib import suppress
@@ -12,6 +11,7 @@ from contextlib import suppress
 import msgspec
 
 from watcher.actions.errors import ActionError, CheckpointGoneError
+from watcher.actions.ownership import make_shared_folder
 from watcher.model.kept import (
     MANIFEST,
     Listing,
@@ -53,7 +53,7 @@ def keep(run: str, checkpoint: Checkpoint, protect: Collection[str] = ()) -> str
     folder = os.path.join(run, KEPT_FOLDER)
     label = printable(os.path.basename(checkpoint.path))
     try:
-        _make_folder(folder, os.stat(run))
+        make_shared_folder(folder, os.stat(run))
         with opened(folder) as kept:
             if not checkpoint.kept:
                 with suppress(FileNotFoundError):  # an earlier copy outlives its original
@@ -120,7 +120,7 @@ def _publish(source: int, kept: int, manifest: Manifest) -> None:
     name = copy_name(manifest.step)
     staging = _STAGING + secrets.token_hex(6)
     try:
-        _make_folder(staging, os.fstat(source), kept)
+        make_shared_folder(staging, os.fstat(source), kept)
         with opened(staging, kept) as copy:
             _write_manifest(copy, manifest)  # first, so that a crash leaves links known to be ours
             _link(source, copy, manifest.files)
@@ -132,19 +132,6 @@ def _publish(source: int, kept: int, manifest: Manifest) -> None:
             os.rmdir(staging, dir_fd=kept)
         if intact_manifest(kept, name) != manifest:  # else a second watcher was quicker
             raise
-
-
-def _make_folder(path: str, like: os.stat_result, parent: int | None = None) -> None:
-    """Owned and readable like the original, so that its user can resume from it and delete it."""
-    try:
-        os.mkdir(path, 0o700, dir_fd=parent)
-    except FileExistsError:
-        return
-    with opened(path, parent) as folder:
-        with suppress(OSError):
-            os.fchown(folder, like.st_uid if os.geteuid() == 0 else -1, like.st_gid)
-        with suppress(OSError):
-            os.fchmod(folder, stat.S_IMODE(like.st_mode) | 0o700)
 
 
 def _write_manifest(copy: int, manifest: Manifest) -> None:
@@ -165,7 +152,7 @@ def _link(source: int, copy: int, paths: Collection[str]) -> None:
             os.link(name, name, src_dir_fd=source, dst_dir_fd=copy, follow_symlinks=False)
             continue
         with opened(name, source) as inner_source:
-            _make_folder(name, os.fstat(inner_source), copy)
+            make_shared_folder(name, os.fstat(inner_source), copy)
             with opened(name, copy) as inner_copy:
                 _link(inner_source, inner_copy, inner_paths)
 

@@ -20,4 +20,5 @@ class Verification(Struct, frozen=True):
     reason: str = ""  # why it is not verified; names the file
     flaw: Flaw | None = None
     has_optimizer: bool | None = None  # unknown for a copy of the logs alone
+    files: int = 0  # a digest of their names, sizes and times
     arriving: bool = False  # bad for now, but files may still be on their way

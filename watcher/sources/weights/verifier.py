@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
+from xxhash import xxh32_intdigest
 
 from watcher.model.kept import Listing
 from watcher.model.observation import Checkpoint, Ending, Observation
@@ -15,7 +16,7 @@ from watcher.sources.weights.verify import files_of, verify
 NEWEST = 32  # older checkpoints are verified only when one is to be resumed from
 # How long files must have been unchanged before a flaw counts. A bucket shows nothing of a file
 # until all of it has arrived.
-_GROWING_SECONDS, _MISSING_SECONDS = 30.0, 300.0
+_PATIENCE: dict[Flaw | None, float] = {Flaw.DAMAGED: 30.0, Flaw.MISSING: 300.0}
 # Callbacks rewrite weights after the state file, which no sweep notices. So a young or bad
 # checkpoint is listed again, ever more rarely.
 _FIRST_WAIT, _YOUNG_SECONDS = 0.5, 600.0
@@ -26,7 +27,7 @@ _OUT_OF_DATE = Verification("bad", "its original has changed since", Flaw.MISSIN
 
 class _Result(Struct, gc=False):
     written_at: float
-    files: int  # a hash of their names, sizes and times, which a hard-linked copy shares
+    files: frozenset[int]  # a hash of each name, size and time, which a hard-linked copy shares
     changed_at: float
     verification: Verification
     due_at: float | None
@@ -58,7 +59,12 @@ class Verifier:
             found.final_weights = self._result(run, found.activity_at or 0.0, after, final=True)
         else:
             self._results.pop(run, None)
-        waits = [max(0.0, each.due_at - now) for each in self._results.values() if each.due_at]
+        latest = (run, checkpoints[-1].path if checkpoints else None)
+        waits = [
+            max(0.0, each.due_at - now)
+            for path, each in self._results.items()
+            if each.due_at and (path in latest or each.verification.flaw in _PATIENCE)
+        ]
         if found.look_again_in is not None:
             waits.append(found.look_again_in)
         found.look_again_in = min(waits, default=None)
@@ -77,21 +83,20 @@ class Verifier:
         files = files_of(path, final=final)
         if final and not files:
             return None
-        digest = hash(frozenset(files.items()))
-        same = (each.verification for each in self._results.values() if each.files == digest)
+        stamps = frozenset(xxh32_intdigest(ascii(each).encode()) for each in files.items())
+        same = (each.verification for each in self._results.values() if each.files == stamps)
         verification = next(same, None) or verify(path, files)
 
         changed_at = (
-            known.changed_at if known and known.files == digest else _changed_at(path, files, now)
+            known.changed_at if known and known.files == stamps else _changed_at(path, files, now)
         )
         quiet = now - changed_at
-        patience = {Flaw.DAMAGED: _GROWING_SECONDS, Flaw.MISSING: _MISSING_SECONDS, None: 0.0}
-        left = patience.get(verification.flaw, 0.0)
-        left = (after or left) - quiet if left and self._waits else 0.0
+        patience = _PATIENCE.get(verification.flaw)
+        left = (after or patience) - quiet if patience and self._waits else 0.0
         wait = min(max(_FIRST_WAIT, quiet), _YOUNG_SECONDS, left if left > 0 else _YOUNG_SECONDS)
-        due_at = now + wait if quiet < _YOUNG_SECONDS or verification.flaw else None
-        verification = replace(verification, arriving=left > 0)
-        self._results[path] = _Result(written_at, digest, changed_at, verification, due_at)
+        due_at = now + wait if quiet < _YOUNG_SECONDS or patience else None
+        verification = replace(verification, files=sum(stamps), arriving=left > 0)
+        self._results[path] = _Result(written_at, stamps, changed_at, verification, due_at)
         return verification
 
     def _compare_copies(self, checkpoints: Sequence[Checkpoint]) -> list[Checkpoint]:
@@ -108,10 +113,10 @@ class Verifier:
         }
         return [
             replace(each, verification=_OUT_OF_DATE)
-            if each.kept and originals.get((each.step, each.written_at), mine) != mine
+            if each.kept and not originals.get((each.step, each.written_at), mine) <= mine
             else each
             for each in checkpoints
-            for mine in [files.get(each.path)]
+            for mine in [files.get(each.path, frozenset())]
         ]
 
 
