@@ -9,8 +9,8 @@ from watcher.incidents.routing import Notice
 from watcher.model.curve import Chart
 from watcher.model.incident import Fault, Incident, Severity
 from watcher.model.message import Kind, Message
-from watcher.model.observation import Checkpoint, Ending
-from watcher.model.text import duration, number, printable, resume_argument, sparkline
+from watcher.model.observation import Ending
+from watcher.model.text import duration, number, printable, sparkline
 
 _SPARKLINE_POINTS = 32
 _SPARKLINE_AFTER_ONSET = 12
@@ -33,7 +33,7 @@ def incident_message(
     notice: Notice,
     subject: Subject,
     now: float,
-    way_back: Sequence[tuple[str, str]] | Checkpoint | None = (),
+    way_back: Sequence[tuple[str, str]] = (),
     chart: Chart | None = None,
     more: Sequence[tuple[str, str]] = (),
 ) -> Message:
@@ -43,11 +43,7 @@ def incident_message(
     if notice.kind is Kind.RESOLVED and notice.earlier:
         rule, severity = notice.earlier  # a recovery answers the alert as its reader knows it
     needs_action = entry.incident.is_open
-    facts = [*_whereabouts(subject), *(way_back if isinstance(way_back, list | tuple) else [])]
-    if (
-        isinstance(way_back, Checkpoint) and notice.kind is not Kind.RESOLVED
-    ):  # until runs.py follows
-        facts.append(("Resume with", resume_argument(way_back.path)))
+    facts = [*_whereabouts(subject), *way_back]
     if fault.evidence and notice.kind is not Kind.RESOLVED:
         facts.insert(0, ("Evidence", fault.evidence))
     facts += [*(("Action", text) for text in entry.actions.values()), *more]

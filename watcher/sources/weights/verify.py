@@ -62,7 +62,7 @@ def verify(path: str, files: Listing) -> Verification:
     except (OSError, BadFile) as error:
         doubts = [reason_of(error)]
     if doubts:
-        return Verification("unverified", doubts[0], has_optimizer=has_optimizer)
+        return Verification("unverified", doubts[0], has_optimizer=has_optimizer or None)
     return Verification("verified", has_optimizer=has_optimizer)
 
 
