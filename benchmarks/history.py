@@ -33,10 +33,11 @@ def rows(count):
 
 
 def write(folder, history):
-    """Renamed into place, so that the daemon's cost is that of one read."""
+    """In place, as Trainer does, so the daemon also finds the file empty or half written."""
     folder.mkdir(parents=True)
-    (folder / "staged").write_text(state_text(history, max_steps=10**7))
-    return (folder / "staged").rename(folder / "trainer_state.json")
+    with (folder / "trainer_state.json").open("w") as file:
+        file.write(state_text(history, max_steps=10**7))
+    return folder / "trainer_state.json"
 
 
 def process_cpu(*command):
@@ -87,6 +88,7 @@ def measure_increment(folder):
         parses.append(time.process_time() - start)
     print(
         f"100 new rows: {cost * 1000:.0f} ms of daemon CPU, {cost / median(parses):.2f}x json.loads"
+        " (target: 0.2x)"
     )
     print(f"state of one run: {query[0][0]:,} bytes at 10,000 rows, {query[1][0]:,} at 100,000")
 

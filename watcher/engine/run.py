@@ -15,8 +15,8 @@ from watcher.model.incident import Fault, Incident, Severity
 from watcher.model.observation import Checkpoint, Ending, Observation, Rewind
 from watcher.model.rows import Memory, Row
 from watcher.rules import bad_checkpoint, stall
-from watcher.rules.base import Context
-from watcher.rules.catalog import is_fatal, spec_of
+from watcher.rules.base import Context, Harm
+from watcher.rules.catalog import harm, is_fatal, spec_of
 from watcher.rules.stall_timer import ProgressTimer
 
 _LAST_ROWS = 10
@@ -60,12 +60,15 @@ class Run(Struct, kw_only=True):
 
     @property
     def incidents(self) -> list[Incident]:
-        return [entry.incident for entry in self.ledger.entries if not entry.dropped]
+        return [e.incident for e in self.ledger.entries if not (e.dropped or e.dismissed)]
 
     @property
     def resumable(self) -> Sequence[Checkpoint]:
         """The checkpoints among which to look for a good one."""
-        return beyond_doubt(self.seen.checkpoints, self.incidents, self.doubted_after)
+        dismissed = [each.incident for each in self.ledger.open_entries() if each.dismissed]
+        cleared = any(harm(each.fault) is Harm.RUINED for each in dismissed)
+        doubted_after = None if cleared else self.doubted_after
+        return beyond_doubt(self.seen.checkpoints, self.incidents, doubted_after)
 
     @property
     def checkpoints(self) -> Sequence[Checkpoint]:
@@ -219,7 +222,7 @@ class Run(Struct, kw_only=True):
                 if rejudging and entry.id >= first_new:
                     entry.done = incident.end_step <= self.seen.step
             elif change.relaunched and is_fatal(incident):
-                entry.told.clear()  # the run is still dead, or dead again: that is news
+                entry.tell_again()  # the run is still dead, or dead again: that is news
                 entry.actions.pop("stop", None)
 
     def _drop_disabled(self, context: Context, now: float) -> None:

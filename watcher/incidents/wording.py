@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from watcher.incidents.ledger import Quote
 from watcher.incidents.routing import Notice
 from watcher.model.curve import Chart
 from watcher.model.incident import Fault, Incident, Severity
@@ -170,10 +171,12 @@ def _summary(notice: Notice, subject: Subject, now: float, account: str) -> str:
     entry = notice.entry
     incident = entry.incident
     if notice.kind is Kind.RESOLVED:
+        quote = notice.quote or Quote(incident.step, account)
+        was = f"It was{'' if subject.step is None else f', at step {quote.step}'}: {quote.message}"
         if entry.dropped:
-            return f"This incident is over: {entry.dropped}. It was: {account}"
+            return f"This incident is over: {entry.dropped}. {was}"
         when = "" if subject.step is None else f" at step {incident.end_step}"
-        return f"Back to normal{when}. It was: {account}"
+        return f"Back to normal{when}. {was}"
     if notice.kind is Kind.PASSED:
         account += f" It had already recovered by step {incident.end_step}."
         if notice.also_at:

@@ -45,7 +45,7 @@ def tensors_of(path: str) -> list[Tensor]:
         stored = [each for each in stored if each[0].file_size]
         return [
             Tensor(path, f"a tensor in {name}", dtype, _data_offset(path, each), each.file_size)
-            for each, dtype in stored[:: -(len(stored) // SAMPLED_TENSORS + 1)]
+            for each, dtype in stored[:: -(len(stored) // SAMPLED_TENSORS + 1)]  # from the last
         ]
     except (zipfile.BadZipFile, ValueError, KeyError, NotImplementedError, struct.error):
         raise Flawed(Flaw.DAMAGED, f"{name} is damaged") from None

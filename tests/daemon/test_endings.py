@@ -1,0 +1,69 @@
+"""Ends that no state file shows."""
+
+import json
+import os
+import shutil
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.support.daemon import Daemon, titles
+from tests.support.runs import save
+from tests.support.waiting import wait_for
+from tests.support.weights import save_with, weights
+
+BEST_ONLY = Path(__file__).with_name("best_only_state.json")
+IMPATIENT = {"stall": {"after": "1s"}}
+
+
+def with_header(file, **header):
+    file.write_text(json.dumps(json.loads(file.read_text()) | header, indent=2))
+
+
+def best_only(run):
+    (run / "checkpoint-120").mkdir(parents=True)
+    shutil.copyfile(BEST_ONLY, run / "checkpoint-120/trainer_state.json")
+
+
+def test_a_best_only_run_goes_quiet_once_and_pages_nobody(tmp_path, mail, slack):
+    notify = {"team": mail.url, "oncall": {"url": slack.url, "min_severity": "critical"}}
+    with Daemon(tmp_path, notify=notify, rules=IMPATIENT, remind_after="1s") as daemon:
+        best_only(daemon.runs / "gpt")
+        wait_for(lambda: mail.messages)
+        daemon.catch_up()
+    (title,) = titles(mail)
+    assert "went quiet" in title and not slack.messages
+
+
+def test_a_best_only_run_with_final_weights_has_finished(tmp_path, mail):
+    with Daemon(tmp_path, notify=mail.url) as daemon:
+        best_only(daemon.runs / "gpt")
+        daemon.wait_for_step("gpt", 120)
+        (tmp_path / "weights").write_bytes(weights(1))
+        os.utime(tmp_path / "weights", (time.time() + 60,) * 2)
+        (tmp_path / "weights").rename(daemon.runs / "gpt/model.safetensors")
+        wait_for(lambda: mail.messages)
+    assert titles(mail) == ["gpt: finished"]
+    assert "anything after step 120" in mail.messages[0].text
+
+
+def test_merged_weights_at_each_save_mislead_only_once(tmp_path, mail):
+    with Daemon(tmp_path, notify=mail.url) as daemon:
+        for step in (100, 150, 200, 300):
+            run = save_with(daemon.runs / "gpt", step, max_steps=300).parent
+            daemon.wait_for_step("gpt", step)
+            (run / "model.safetensors").write_bytes(weights(-step))
+            daemon.catch_up()
+    assert titles(mail) == ["gpt: finished early", "gpt: finished"]
+
+
+@pytest.mark.parametrize(("next_began", "state"), [(+1, "stopped early"), (-1, "running")])
+def test_a_trial_was_pruned_if_the_next_began_after_its_last_save(tmp_path, next_began, state):
+    for trial, at in ((3, time.time() - 300), (4, time.time() - 300 + 60 * next_began)):
+        file = save(tmp_path / f"runs/run-{trial}", 50)
+        with_header(file, is_hyper_param_search=True)
+        for path in (file, file.parent):
+            os.utime(path, (at, at))
+    with Daemon(tmp_path) as daemon:
+        assert wait_for(lambda: daemon.status("run-3")).state == state
