@@ -1,12 +1,14 @@
 """Usage, and the small commands."""
 
+import re
 import subprocess
+import sys
 
 import pytest
 
 from tests.support.daemon import watcher
 from watcher import __version__
-from watcher.cli.main import main
+from watcher.cli.main import build_parser, main
 
 
 def test_version():
@@ -48,3 +50,25 @@ def test_the_demo_shows_each_fault_and_ends_by_itself():
     for title in ("nan: non_finite", "spike: loss_spike", "hang: stall", "healthy: finished"):
         assert title in result.stdout
     assert "] healthy:" not in result.stdout
+
+
+def test_help_lists_every_command_in_a_group():
+    parser = build_parser()
+    (commands,) = [action for action in parser._actions if action.dest == "command"]
+    listed = re.findall(r"(?m)^  ([a-z-]+)  ", parser.epilog)
+    assert sorted(listed) == sorted(commands.choices)
+
+
+@pytest.mark.parametrize(
+    ("pretend", "words"),
+    [("sys.platform = 'darwin'", "needs Linux"), ("sys.version_info = (3, 9, 0)", "Python 3.11")],
+)
+def test_an_unsupported_system_is_told_so(tmp_path, pretend, words):
+    script = f"import sys, watcher.__main__ as entry; {pretend}; sys.exit(entry.main())"
+    done = subprocess.run(
+        [sys.executable, "-c", script, "watch", tmp_path],
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert (done.returncode, words in done.stderr, done.stderr.count("\n")) == (2, True, 1)

@@ -13,6 +13,14 @@ from watcher.model.text import printable
 from watcher.store.errors import StateError
 
 BAD_USAGE, INTERRUPTED, PIPE_CLOSED = 2, 130, 141
+_GROUPS = {
+    "Watch tonight's run": ("run", "watch", "demo"),
+    "Look at runs, with no daemon": ("check", "why", "rows"),
+    "Get a run back": ("last-good", "rollback"),
+    "The morning check": ("status", "incidents", "ack", "silence"),
+    "Set up a service": ("init", "validate", "test-notify", "service", "schema", "completion"),
+}
+_NEED_LINUX = ("daemon", "run", "demo", "service")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -24,6 +32,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     if args.command is None and args.config is None:
         parser.print_help(sys.stderr)
         return BAD_USAGE
+    if sys.platform != "linux":
+        print(_not_linux(), file=sys.stderr)
+        if args.module in _NEED_LINUX:
+            return BAD_USAGE
     if args.needs_config and args.config is None:
         parser.error(f"{args.command} needs --config FILE")
     if args.command == "init":
@@ -46,17 +58,23 @@ def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="watcher",
         description="Watches Hugging Face Trainer runs and tells you when one breaks."
-        " With --config and no command, it runs the daemon.",
+        "\nWith --config and no command, it runs the daemon.",
+        usage="watcher [--config FILE | COMMAND ...]",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"watcher {__version__}")
     parser.add_argument("--config", metavar="FILE", help="run the daemon with this config")
     parser.set_defaults(module="daemon", needs_config=False)
-    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+    commands = parser.add_subparsers(
+        dest="command", metavar="COMMAND", prog="watcher", help=argparse.SUPPRESS
+    )
+    summaries: dict[str, str] = {}
 
     def command(
         name: str, summary: str, *, config: str | None = None, needs_config: bool = False
     ) -> argparse.ArgumentParser:
         added = commands.add_parser(name, help=summary, description=summary)
+        summaries[name] = summary
         added.set_defaults(module=name.replace("-", "_"), needs_config=needs_config)
         if config or needs_config:
             # Suppressed, so that `watcher --config F status` works too.
@@ -137,7 +155,19 @@ def build_parser() -> argparse.ArgumentParser:
     command("schema", "print the config's JSON Schema, for editors")
     completion = command("completion", "print a shell completion script")
     completion.add_argument("shell", choices=("bash", "zsh"))
+    parser.epilog = "\n\n".join(
+        "\n".join([f"{title}:", *(f"  {n:<13}{summaries[n]}" for n in names if n in summaries)])
+        for title, names in _GROUPS.items()
+    )
     return parser
+
+
+def _not_linux() -> str:
+    system = {"darwin": "macOS", "win32": "Windows"}.get(sys.platform, sys.platform)
+    return (
+        f"watcher needs Linux to watch runs, and this is {system}. Run it on the machine that"
+        " trains; here, `watcher check` may still read a copy of a run."
+    )
 
 
 def _count(text: str) -> int:

@@ -77,7 +77,8 @@ def _already_gone(run: Run, good: Checkpoint | None, *, keeps: bool) -> list[str
     if not faults:
         return []
     first = min(faults, key=lambda fault: fault.good_step or 0)
-    good_step, have = first.good_step or 0, good.step if good else 0
+    good_step = first.good_step or 0
+    have = good.step if good and good.step <= good_step else 0
     on_disk, schedule = {each.step for each in run.checkpoints}, run.seen.schedule
     every = schedule.save_steps if schedule.save_strategy in (None, "steps") else None
     regular = every and all(step % every == 0 for step in on_disk - {run.seen.step})

@@ -134,12 +134,6 @@ def _next_trial_began(run: str, after: float) -> bool:
     return min((each.st_mtime for each in statuses if each), default=0.0) > after
 
 
-def hinted_ending(files: RunFiles, after: float, last_epoch: float | None) -> Ending | None:
-    seen = Observation(progress_at=after)
-    add_hinted_ending(seen, files, last_epoch)
-    return seen.ending
-
-
 def _small(path: str) -> bytes:
     with suppress(BadFile, OSError):
         return read_bytes(path, count=_SMALL_FILE)
