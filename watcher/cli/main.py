@@ -23,6 +23,12 @@ _GROUPS = {
 _NEED_LINUX = ("daemon", "run", "demo", "service")
 
 
+class _GroupedHelp(argparse.RawDescriptionHelpFormatter):
+    def add_argument(self, action: argparse.Action) -> None:
+        if action.dest != "command":  # the epilog lists them; suppressing would end completion
+            super().add_argument(action)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
@@ -60,14 +66,12 @@ def build_parser() -> argparse.ArgumentParser:
         description="Watches Hugging Face Trainer runs and tells you when one breaks."
         "\nWith --config and no command, it runs the daemon.",
         usage="watcher [--config FILE | COMMAND ...]",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
+        formatter_class=_GroupedHelp,
     )
     parser.add_argument("--version", action="version", version=f"watcher {__version__}")
     parser.add_argument("--config", metavar="FILE", help="run the daemon with this config")
     parser.set_defaults(module="daemon", needs_config=False)
-    commands = parser.add_subparsers(
-        dest="command", metavar="COMMAND", prog="watcher", help=argparse.SUPPRESS
-    )
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", prog="watcher")
     summaries: dict[str, str] = {}
 
     def command(
