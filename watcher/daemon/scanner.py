@@ -17,13 +17,14 @@ from watcher.model.disk import Disk
 from watcher.model.observation import STATE_FILE, Observation
 from watcher.model.paths import fixed_part, is_under
 from watcher.probes.host import Probes, disk_usage
-from watcher.rules import disk_space
+from watcher.rules import bad_checkpoint, disk_space
 from watcher.settings import Watch
 from watcher.sources.files import status_of
 from watcher.sources.folders.discovery import Finder, RunFiles
 from watcher.sources.folders.events import FileEvents
 from watcher.sources.folders.listing import CHECKPOINT, LOGS
 from watcher.sources.run_reader import Cursor, read_run
+from watcher.sources.weights.verifier import Verifier, is_in_progress
 
 _REPORTS_AHEAD = 8  # bounds the rows in memory when the main loop is the slower
 _FIRST_RETRY, _LAST_RETRY = 0.05, 60.0
@@ -58,6 +59,7 @@ class Scanner(threading.Thread):
         self._room = threading.Semaphore(_REPORTS_AHEAD)
         self._stopping = threading.Event()
         self._seen: dict[str, RunFiles] = {}
+        self._verifiers: dict[str, Verifier] = {}
         self._foreign: set[str] = set()
         self._retries: dict[str, tuple[float, float]] = {}  # run: when, and the wait before that
         self._rereads: SimpleQueue[str] = SimpleQueue()
@@ -133,6 +135,7 @@ class Scanner(threading.Thread):
         self._foreign = sweep.runs.keys() - mine.keys()
         for path in self._seen.keys() - mine.keys():
             del self._seen[path]
+            self._verifiers.pop(path, None)
             shared.claims.pop(path, None)
         linked = [path for path, files in mine.items() if path != files.found_as]
         outside = [path for path in linked if not any(is_under(path, r) for r in sweep.roots)]
@@ -193,6 +196,7 @@ class Scanner(threading.Thread):
         cursor = self._cursor(path)
         try:
             found, moved_on = read_run(files, cursor)
+            self._verify(path, found)
             packed = pack(moved_on)
         except Exception as error:  # a bug in a reader must cost only this run
             log.exception("could not read a run", run=path)
@@ -222,6 +226,16 @@ class Scanner(threading.Thread):
                 else None,
             )
         )
+
+    def _verify(self, path: str, found: Observation) -> None:
+        """Only a run in progress has its checkpoints opened."""
+        settings = bad_checkpoint.RULE.of(self._watch.rules)
+        verifier = self._verifiers.pop(path, None)
+        if settings.enabled and (verifier or is_in_progress(found)):
+            verifier = verifier or Verifier(waits=True)
+            verifier.verify(path, found, settings.after)
+            if found.look_again_in is not None or is_in_progress(found):
+                self._verifiers[path] = verifier
 
     def _cursor(self, path: str) -> Cursor | None:
         try:
