@@ -2,8 +2,9 @@
 
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from queue import Empty
+from typing import Protocol
 
 import structlog
 from msgspec import structs
@@ -25,6 +26,16 @@ _CLOCK_JUMP = 2.0
 log = structlog.get_logger()
 
 
+class Companion(Protocol):
+    """What `watcher run` adds to the daemon. Both are called in the main loop."""
+
+    def screen(self, recipients: Sequence[str], message: Message) -> Sequence[str]:
+        """Those who are to get this message now."""
+
+    def take_turn(self, supervisor: Supervisor, store: Store, now: float) -> None:
+        """Called before each commit, and after each `wake`."""
+
+
 class Daemon:
     def __init__(
         self, load: Callable[[], Settings], show: Callable[[Message], None] | None = None
@@ -33,21 +44,37 @@ class Daemon:
         self._load = load
         self._show = show
         self._inbox = Inbox()
+        self._before_commit: Callable[[], None] = lambda: None
 
     def stop(self) -> None:
         """Safe from any thread."""
         self._inbox.put(Request.STOP)
+
+    def reload(self) -> None:
+        self._inbox.put(Request.RELOAD)
+
+    def wake(self) -> None:
+        self._inbox.put(Request.WAKE)
 
     def run(self, *, reload_on_hangup: bool = True) -> None:
         """Until stopped. Raises ConfigError, StateError or ListenError if it cannot start."""
         signal.signal(signal.SIGTERM, lambda *_: self.stop())
         signal.signal(signal.SIGINT, lambda *_: self.stop())
         if reload_on_hangup:
-            signal.signal(signal.SIGHUP, lambda *_: self._inbox.put(Request.RELOAD))
+            signal.signal(signal.SIGHUP, lambda *_: self.reload())
+        self.serve()
+
+    def serve(self, companion: Companion | None = None) -> None:
+        """`run` without the signals, so in any thread."""
         self._settings = settings = self._load()
         with Store(settings.state_dir) as store:
             self._supervisor = Supervisor(store, settings, self._inbox, self._show)
             self._outputs = Outputs(store, self._supervisor.dispatcher.firing)
+            if companion:
+                self._supervisor.dispatcher.screen = companion.screen
+                self._before_commit = lambda: companion.take_turn(
+                    self._supervisor, store, time.time()
+                )
             try:
                 self._apply(settings, "started")
                 self._loop()
@@ -114,6 +141,7 @@ class Daemon:
         return now
 
     def _commit(self) -> None:
+        self._before_commit()
         if self._supervisor.commit():
             self._outputs.new_messages()
 

@@ -50,6 +50,7 @@ class ScanReport(Struct):
 class Request(Enum):
     STOP = "stop"
     RELOAD = "reload"
+    WAKE = "wake"
 
 
 Inbox = SimpleQueue[ScanReport | Readings | Outcome | Request]

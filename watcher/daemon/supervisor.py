@@ -17,6 +17,7 @@ from watcher.daemon.roots import Root
 from watcher.daemon.runs import Runs
 from watcher.daemon.saving import Saver
 from watcher.daemon.scanner import ScanContext, Scanner
+from watcher.engine.run import Run
 from watcher.model.action import Outcome
 from watcher.model.disk import Disk
 from watcher.model.message import Message
@@ -139,6 +140,10 @@ class Supervisor:
         self._runs.shift(seconds, time.time())
         self._host_incidents.shift(seconds)
         self._last = {}
+
+    def run_at(self, path: str) -> Run | None:
+        """As last observed. Its history may not be loaded."""
+        return next((record.run for record, _ in self._watched(path)), None)
 
     def discount_pause(self) -> None:
         """The whole process was held up, so a scanner's silence says nothing of its mount."""
