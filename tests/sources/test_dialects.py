@@ -1,8 +1,8 @@
 import pytest
 
 from watcher.model.rows import GIB, Memory
-from watcher.sources.dialects import Translator
 from watcher.sources.steps import Trail
+from watcher.sources.translator import Translator
 
 
 def translate(*entries):

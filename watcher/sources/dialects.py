@@ -1,35 +1,73 @@
-"""Translates each framework's keys into the one vocabulary of `Row`.
+"""What each trainer calls the figures that rules know. A new trainer is entries in these tables.
 
-A new framework is an entry in one of the tables below. In each table the first match wins.
+In each table the first match wins. The tables down to `WALL_CLOCKS` hold names as `plain` gives
+them, so `train_loss` also stands for `train/loss` and `Train Loss`.
 """
 
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from functools import lru_cache
 
-from msgspec import Struct
+from watcher.sources.values import whole
 
-from watcher.model.rows import GIB, Memory, RlKeys, Row
-from watcher.sources.errors import BadFile
-from watcher.sources.rl_keys import rl_keys
-from watcher.sources.steps import Cadence, Trail, guess_step
-from watcher.sources.values import SMALL, numbers_of, whole
-
-MAX_KEYS = 10_000
-_MAX_PLANS = 1024
-
-STEPS = ("step", "global_step", "current_steps")
+# Where a log has both, `step` may count within an epoch.
+STEPS = (
+    *("global_step", "step", "current_steps", "steps", "iteration", "iter", "iter_num"),
+    *("training_global_step", "trainer_global_step", "train_global_step", "train_step"),
+    *("update", "num_updates"),
+)
 LAST_STEPS = ("max_steps", "total_steps")
-# The training loss. A history keeps to the earliest of these that it has shown.
-LOSSES = ("loss", "train/loss", "train_loss")
+# A history keeps to the earliest of these that it has shown.
+LOSSES = (
+    "loss",
+    *("train_loss_step", "loss_step"),  # Lightning
+    *("train_loss", "training_loss", "loss_train"),
+    "lm_loss",  # Megatron
+    "loss_metrics_global_avg_loss",  # torchtitan
+    "actor_pg_loss",  # verl
+    *("train_total_loss", "train_loss_total", "total_loss", "train_batch_loss", "batch_loss"),
+    *("train_loss_epoch", "loss_epoch", "train_epoch_loss", "epoch_loss"),  # Lightning, Keras
+)
+GRAD_NORMS = (
+    *("grad_norm", "train_grad_norm", "gradient_norm"),
+    "actor_grad_norm",  # verl
+    "grad_2_0_norm_total",  # Lightning
+)
+LEARNING_RATES = (
+    "learning_rate",
+    "lr",
+    "train_learning_rate",
+    "train_lr",
+    "actor_lr",
+    "ppo_learning_rate",
+)
+EPOCHS = ("epoch", "train_epoch", "training_epoch")
+WALL_CLOCKS = ("timestamp", "wall_time", "time")  # seconds since 1970, or ISO 8601
+
+NAMED_LEARNING_RATES = re.compile(r"^lr[-/]|^epoch_learning_rate$")  # Lightning, torchtitan, Keras
+TRAINER_STEPS = ("step", "global_step", "current_steps")
 # Beside one of these, `train_loss` is the average that Trainer logs when it is done.
 SUMMARY_KEYS = ("train_runtime", "train_samples_per_second", "total_flos")
-GRAD_NORMS = ("grad_norm", "train/grad_norm")
-LEARNING_RATES = ("learning_rate", "lr", "actor/lr", "ppo/learning_rate", "learning-rate")
-EPOCHS = ("epoch", "train/epoch")
-EVALS = re.compile(r"^(eval|val|valid|validation)[_/]")
-_TRAINERS_EVALS = re.compile(r"^eval_")
+TRAINER_EVALS = re.compile(r"^eval_")
+EVALS = re.compile(
+    r"^(eval|evaluation|val|valid|validation)[_/ .-]"  # and verl's `val-core/`
+    r"|[_/ ](eval|val|valid|validation)( ppl)?$",  # Megatron's `lm loss validation`
+    re.IGNORECASE,
+)
+EVAL_TIMES = re.compile(r"^eval[_/].*runtime$|^timing_s/testing$")
+NOT_QUALITY = re.compile(
+    r"(runtime|_time|_per_second|_per_sec_per_gpu|num_tokens|tokens_seen|\(tps\))$"
+    r"|^eval_(samples|steps)$|_mem_(cpu|gpu)_|memory[/_].*\((gi?b|%)\)$|memory\(gib\)$",
+    re.IGNORECASE,
+)
+# Their step counts something else, and each has a twin whose step does not.
+IGNORED = re.compile(
+    r" vs samples$"  # Megatron
+    r"|_vs_iterations$"  # Keras
+    r"|^(val|valid|validation|test)[_/].*_step$|^hp_metric$"  # Lightning
+)
+ENVELOPES = ("data", "metrics", "logs")  # hold a line's figures, as in verl's file logger
 # Seconds since the launch, from the logged figure and the step.
 CLOCKS: dict[str, Callable[[float, int], float]] = {
     "train_runtime": lambda seconds, step: seconds,  # transformers
@@ -48,6 +86,9 @@ RATES: dict[str, Callable[[float], float]] = {
     "tokens/train_per_sec_per_gpu": lambda rate: rate,  # axolotl
     "tokens_per_second_per_gpu": lambda rate: rate,
     "step_time": lambda seconds: 1 / seconds,  # trl
+    "throughput(tps)": lambda rate: rate,  # torchtitan
+    "perf/throughput": lambda rate: rate,  # verl
+    "iteration-time": lambda seconds: 1 / seconds,  # Megatron
 }
 # In GiB, whatever the name says. The largest in a row is the closest to the ceiling.
 MEMORY_USED = (
@@ -62,191 +103,23 @@ MEMORY_USED = (
     "memory/device_reserved (GiB)",
     "memory_allocated (GB)",  # optimum-habana
     "max_memory_allocated (GB)",
+    "memory/max_reserved(GiB)",  # torchtitan
+    "perf/max_memory_reserved_gb",  # verl
 )
-MEMORY_CAPACITY = ("total_memory_available (GB)",)
-_NOT_QUALITY = re.compile(
-    r"(runtime|_time|_per_second|_per_sec_per_gpu|num_tokens|tokens_seen)$"
-    r"|^eval_(samples|steps)$|_mem_(cpu|gpu)_|memory[/_].*\(gi?b\)$|memory\(gib\)$",
-    re.IGNORECASE,
-)
-_NUMBER_TYPES = frozenset({int, float})
+# In GiB, from the logged figure and the memory in use.
+MEMORY_CAPACITY: dict[str, Callable[[float, float], float]] = {
+    "total_memory_available (GB)": lambda capacity, used: capacity,  # optimum-habana
+    "memory/max_reserved(%)": lambda percent, used: round(100 * used / percent, 2),  # torchtitan
+}
 
 
-class Plan(Struct, gc=False):
-    """Where rows with one set of keys keep each figure."""
-
-    plain: bool  # nothing to pick up but `loss`, `grad_norm`, `epoch` and `learning_rate`
-    loss: str | None
-    grad_norm: str | None
-    epoch: str | None
-    learning_rate: str | None
-    rl: RlKeys | None
-    evals: tuple[str, ...]
-    eval_times: tuple[str, ...]
-    clocks: tuple[str, ...]
-    tokens: str | None
-    rate: str | None
-    used: tuple[str, ...]
-    capacity: str | None
+@lru_cache(maxsize=4096)
+def plain(name: str) -> str:
+    return re.sub(r"[\W_]+", "_", name.lower()).strip("_")
 
 
-class Translator:
-    """Translates one history in order. `trail` carries over from one read to the next."""
-
-    def __init__(
-        self, trail: Trail, cadence: Cadence | None = None, *, any_trainer: bool = False
-    ) -> None:
-        """Without `any_trainer` the rows are Trainer's, whose own names are the vocabulary."""
-        self.trail = trail
-        self._any_trainer = any_trainer
-        self._cadence = cadence or Cadence()
-        self._plans: dict[tuple[str, ...], Plan] = {}
-        self._keys: set[str] = set()
-
-    def rows(self, entries: Iterable[Any]) -> list[Row]:
-        rows: list[Row] = []
-        followed = 0
-        plans, append, all_numbers = self._plans, rows.append, _NUMBER_TYPES.issuperset
-        for entry in entries:
-            if type(entry) is not dict:
-                continue
-            # Nearly every row holds only modest numbers, and can serve as its own `values`.
-            step, figures = entry.get("step"), entry.values()
-            plan = plans.get(tuple(entry))
-            try:
-                clean = all_numbers(map(type, figures)) and math.hypot(*figures) < SMALL
-            except OverflowError:
-                clean = False
-            if clean and plan is not None and type(step) is int and step >= 0:
-                if plan.plain:
-                    get = entry.get
-                    row = Row(step, entry, get("loss"), get("grad_norm"), get("epoch"))
-                    row.learning_rate, row.rl = get("learning_rate"), plan.rl
-                    append(row)
-                else:
-                    append(self._row(step, entry, plan))
-                continue
-            values, nested = numbers_of(entry)
-            if not values:
-                continue
-            step = step_of(values)
-            if step is None:
-                self.trail.follow(rows[followed:])
-                followed = len(rows)
-                step = guess_step(values, self.trail, self._cadence)
-            append(self.row(step, values, nested))
-        self.trail.follow(rows[followed:])
-        return rows
-
-    def row(self, step: int, values: dict[str, float], nested: dict[str, float]) -> Row:
-        values["step"] = step
-        plan = self.plan(values)
-        if nested:
-            self._count(nested)
-        row = self._row(step, values, plan)
-        values.update(nested)
-        return row
-
-    def plan(self, values: Mapping[str, float]) -> Plan:
-        shape = tuple(values)
-        plan = self._plans.get(shape)
-        if plan is None:
-            self._count(shape)
-            loss = self._loss_key(values)
-            if len(self._plans) == _MAX_PLANS:
-                self._plans.clear()
-            evals = EVALS if self._any_trainer else _TRAINERS_EVALS
-            plan = self._plans[shape] = _plan(values, loss, evals)
-        return plan
-
-    def _count(self, keys: Iterable[str]) -> None:
-        self._keys.update(keys)
-        if len(self._keys) > MAX_KEYS:
-            raise BadFile(f"more than the limit of {MAX_KEYS:,} different keys")
-
-    def _loss_key(self, values: Mapping[str, float]) -> str | None:
-        if not self._any_trainer:
-            return "loss" if "loss" in values else None
-        for name in LOSSES:
-            if name in values and not (name == "train_loss" and _any_of(SUMMARY_KEYS, values)):
-                if name != self.trail.loss_key:
-                    self.trail.loss_key = name
-                    self._plans.clear()
-                return name
-            if name == self.trail.loss_key:
-                break
-        return None
-
-    def _row(self, step: int, values: dict[str, float], plan: Plan) -> Row:
-        row = Row(
-            step,
-            values,
-            values[plan.loss] if plan.loss else None,
-            values[plan.grad_norm] if plan.grad_norm else None,
-            values[plan.epoch] if plan.epoch else None,
-        )
-        row.rl = plan.rl
-        if plan.learning_rate:
-            row.learning_rate = values[plan.learning_rate]
-        if plan.evals:
-            row.evals = {name: values[name] for name in plan.evals}
-        if plan.eval_times:
-            row.eval_seconds = _positive(sum(values[name] for name in plan.eval_times))
-        if plan.clocks:
-            row.seconds = self._seconds(row, plan.clocks)
-        if plan.tokens:
-            row.tokens = _positive(values[plan.tokens])  # 0 when counting is off
-        if plan.rate and (figure := _positive(values[plan.rate])):
-            row.rate = _positive(RATES[plan.rate](figure))
-        if plan.used and (used := _positive(max([values[name] for name in plan.used]) * GIB)):
-            capacity = _positive(values[plan.capacity] * GIB) if plan.capacity else None
-            row.memory = (Memory("GPU memory", used, capacity),)
-        return row
-
-    def _seconds(self, row: Row, clocks: tuple[str, ...]) -> float | None:
-        # Two clocks start at different moments, so only a training row may change the clock.
-        clock = self.trail.clock
-        if clock not in clocks:
-            if clock and row.loss is None:
-                return None
-            clock = self.trail.clock = clocks[0]
-        seconds = CLOCKS[clock](row.values[clock], row.step)
-        return seconds if 0 <= seconds < math.inf else None
-
-
-def step_of(values: Mapping[str, float], names: Iterable[str] = STEPS) -> int | None:
+def step_of(values: Mapping[str, float], names: Iterable[str] = TRAINER_STEPS) -> int | None:
     for name in names:
         if name in values and (step := whole(values[name])) is not None:
             return step
     return None
-
-
-def _any_of(names: Iterable[str], values: Mapping[str, float]) -> str | None:
-    return next((name for name in names if name in values), None)
-
-
-def _plan(values: Mapping[str, float], loss: str | None, evals: re.Pattern[str]) -> Plan:
-    def present(names: Iterable[str]) -> tuple[str, ...]:
-        return tuple(name for name in names if name in values)
-
-    of_eval = [name for name in values if evals.search(name)]
-    # A summary's runtime includes loading the best model.
-    timed = bool(loss) or "train_loss" not in values or "learning_rate" in values
-    grad_norm, epoch = _any_of(GRAD_NORMS, values), _any_of(EPOCHS, values)
-    figures = (
-        tuple(name for name in of_eval if not _NOT_QUALITY.search(name)),
-        tuple(name for name in of_eval if name.endswith(("_runtime", "/runtime"))),
-        present(CLOCKS) if timed else (),
-        _any_of(TOKENS, values) if timed else None,
-        _any_of(RATES, values) if timed and not of_eval else None,
-        present(MEMORY_USED),
-        _any_of(MEMORY_CAPACITY, values),
-    )
-    plain = not any(figures) and {loss, grad_norm, epoch} <= {None, "loss", "grad_norm", "epoch"}
-    learning_rate = _any_of(LEARNING_RATES, values)
-    plain = plain and learning_rate in (None, "learning_rate")
-    return Plan(plain, loss, grad_norm, epoch, learning_rate, rl_keys(values), *figures)
-
-
-def _positive(value: float) -> float | None:
-    return value if 0 < value < math.inf else None

@@ -14,9 +14,9 @@ _FIELDS = ("loss", "grad_norm", "eval_seconds", "tokens", "rate", "memory", "lea
 _ANY_ROW = frozenset({"step", "global_step", "current_steps", "epoch"})
 
 
-def due(records: Sequence[Record], lead: LogCursor, *, mirrors: bool) -> Sequence[Record]:
+def due(records: Sequence[Record], lead: LogCursor, *, waits: bool) -> Sequence[Record]:
     """The first records, up to one that the leading log may be about to show too."""
-    if mirrors:
+    if waits:
         for index, record in enumerate(records):
             row = record.row
             if row.step >= lead.step + lead.ended and not (

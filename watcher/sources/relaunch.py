@@ -4,14 +4,15 @@ A parser notices a launch in its own log (`Parser.relaunch`). Here the logs, the
 what was read before are compared. What follows for incidents is in `engine/change.py`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import Enum
 from itertools import chain
 
 from watcher.model.observation import Observation
 from watcher.sources.cursor import Cursor
 from watcher.sources.logs.cursor import LogCursor
-from watcher.sources.logs.formats import FORMATS
+from watcher.sources.logs.formats import CALLBACK, FORMATS
+from watcher.sources.logs.grouping import has_loss
 from watcher.sources.logs.parser import Parser
 from watcher.sources.logs.tailer import Log
 from watcher.sources.merge import Merged, kind
@@ -20,7 +21,7 @@ from watcher.sources.trainer.saves import CLOSE_SECONDS, Loaded, Save, same_loss
 # A log that agrees with a checkpoint and runs ahead of it, yet is this much older, is from an
 # earlier run with the same seed.
 _RERUN_SECONDS = 600.0
-LEFT_BEHIND_SECONDS = 60.0  # a log that is newer than another by more is from a launch without it
+_LEFT_BEHIND_SECONDS = 60.0  # a log that is newer than another by more is from a later launch
 
 
 class Outdated(Enum):
@@ -28,11 +29,37 @@ class Outdated(Enum):
     LOG = "the log is from an earlier run"
 
 
-def leader(logs: Sequence[Log]) -> Log:
-    """The most telling log of the latest launch."""
-    since = max(log.file.written_at for log in logs) - LEFT_BEHIND_SECONDS
-    recent = [log for log in logs if log.file.written_at >= since]
-    return min(recent, key=lambda log: (list(FORMATS).index(log.format), -log.file.written_at))
+def in_order(logs: Sequence[Log]) -> list[Log]:
+    """First the one that leads: the most telling log of the latest launch."""
+    if len(logs) < 2:
+        return list(logs)
+    training = [log for log in logs if log.format == CALLBACK or has_loss(log)] or logs
+    since = max(log.file.written_at for log in training) - _LEFT_BEHIND_SECONDS
+    lead = min(
+        (log for log in training if log.file.written_at >= since),
+        key=lambda log: (list(FORMATS).index(log.format), -log.file.written_at),
+    )
+    return sorted(logs, key=lambda log: (log is not lead, log.name))
+
+
+def takes_over(before: LogCursor, read: Parser, lead: LogCursor, ahead_by: float) -> bool:
+    """Whether the new lines of a log that does not lead may be of another launch."""
+    if read.cut is not None and before.launch and read.cut < before.step:
+        return True
+    if read.cursor.loss_key and not before.loss_key:
+        return True
+    return read.cursor.loss_step > lead.step and ahead_by > _LEFT_BEHIND_SECONDS
+
+
+def returns(
+    cursor: Cursor, read: Parser | None, logs: Mapping[str, Log], save: Save | None
+) -> bool:
+    """Whether logs that were dismissed may now be of the present history."""
+    tail, before = cursor.logs[0].tail, cursor.save
+    if read and (tail.by_trainer or read.cut is not None):
+        return True
+    overtaken = tail.by_trainer and before and save and before.step < tail.step <= save.step
+    return bool(overtaken) or any(logs[o.name].file.stamp != o.stamp for o in cursor.logs[1:])
 
 
 def extends(loaded: Loaded, before: Save) -> bool:

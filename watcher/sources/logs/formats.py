@@ -5,33 +5,74 @@ from contextlib import suppress
 
 from msgspec import Struct
 
+from watcher.sources.dialects import LOSSES, STEPS, plain
 from watcher.sources.errors import BadFile
-from watcher.sources.files import read_text
+from watcher.sources.files import parse_object, read_bytes, read_text
+from watcher.sources.logs import tensorboard
 from watcher.sources.logs.callback_log import CallbackParser
+from watcher.sources.logs.csv_log import CsvParser
 from watcher.sources.logs.json_lines import JsonLinesParser
 from watcher.sources.logs.parser import Parser
 
-_HEAD_BYTES = 4096
+_HEAD_BYTES = 65536
+_SNIFFED_LINES = 20
 
 
 class Format(Struct, frozen=True):
     parser: type[Parser]
-    path: str  # a regular expression for the end of a file's path
+    name: str  # a regular expression for a file's name
     head: bytes  # and for the start of a file with another name
+    binary: bool = False
+    file_per_launch: bool = False
 
 
+CALLBACK, JSON_LINES = "callback", "json lines"
 # Of a run's logs, the first in this order leads and the others add to its rows.
 FORMATS = {
-    "callback": Format(CallbackParser, r"/watcher_log\.jsonl", rb'\s*\{"v": ?\d+, ?"event"'),
-    "json lines": Format(JsonLinesParser, r"/(trainer_log|logging)\.jsonl", rb""),
+    CALLBACK: Format(CallbackParser, r"watcher_log\.jsonl", rb'\s*\{"v": ?\d+, ?"event"'),
+    JSON_LINES: Format(JsonLinesParser, r"(trainer_log|logging)\.jsonl", rb'(.*[\r\n])*?\s*\{\s*"'),
+    "events": Format(
+        tensorboard.EventParser,
+        r".*tfevents.*",
+        tensorboard.HEAD,
+        binary=True,
+        file_per_launch=True,
+    ),
+    "csv": Format(
+        CsvParser, r"(?i).*\.[ct]sv", rb"(.*[\r\n]){0,5}?.*(?i:loss|step).*[\r\n].*\d[,;\t]"
+    ),
 }
 
 
 def format_of(path: str) -> str:
     for name, each in FORMATS.items():
-        if re.search(f"({each.path})$", path):
+        if re.fullmatch(each.name, path.rpartition("/")[2]):
             return name
-    head = b""
-    with suppress(BadFile, OSError):  # the tailer reports it
-        head = read_text(path, count=_HEAD_BYTES)
-    return next(name for name, each in FORMATS.items() if re.match(each.head, head))
+    for name, each in FORMATS.items():
+        with suppress(BadFile, OSError):  # the tailer reports it
+            head = (read_bytes if each.binary else read_text)(path, count=4096)
+            if re.match(each.head, head):
+                return name
+    return JSON_LINES
+
+
+def is_written_at_once(path: str) -> bool:
+    """Other logs may stay empty for minutes, while their writer fills a buffer."""
+    name = path.rpartition("/")[2]
+    return any(re.fullmatch(FORMATS[each].name, name) for each in (CALLBACK, JSON_LINES))
+
+
+def is_log(path: str) -> bool:
+    """Whether a file of any name is a log, rather than a Trainer's state."""
+    try:
+        found = format_of(path)
+        head = b"" if FORMATS[found].binary else read_text(path, count=_HEAD_BYTES)
+    except (BadFile, OSError):
+        return False
+    for line in head.splitlines()[:_SNIFFED_LINES]:
+        if line.strip() in (b"[", b"{") or b'"log_history"' in line:
+            return False
+        names = set(map(plain, parse_object(line) or ()))
+        if any("step" in name for name in names) or not names.isdisjoint((*STEPS, *LOSSES)):
+            return True
+    return found != JSON_LINES or path.endswith((".jsonl", ".ndjson"))

@@ -1,48 +1,84 @@
 """Feeds a parser what was appended to a log, a chunk at a time."""
 
-import os
+from collections.abc import Callable
 
 from msgspec import Struct
 from xxhash import xxh3_64_digest
 
-from watcher.model.text import printable
-from watcher.sources.files import read_text
-from watcher.sources.folders.snapshot import File, RunFiles
+from watcher.sources.files import read_bytes, read_text
+from watcher.sources.folders.snapshot import File
 from watcher.sources.logs.cursor import LogCursor
-from watcher.sources.logs.formats import FORMATS, format_of
-from watcher.sources.logs.parser import Parser
+from watcher.sources.logs.formats import FORMATS
+from watcher.sources.logs.parser import Options
 
-_CHUNK_BYTES = 1 << 20
+# A portion ends with the chunk that passes either limit. It takes a fraction of a second.
+PORTION_BYTES = 4 * 1024**2
+PORTION_ROWS = 5000
+_CHUNK_BYTES = 128 * 1024
 
 
 class Rewritten(Exception):
-    """The log no longer starts with what was read from it."""
+    """What was read before no longer holds."""
 
 
 class Log(Struct, frozen=True):
-    name: str  # as users and the cursor know it
+    """Files that follow one another. Only the last still grows."""
+
+    names: tuple[str, ...]
+    files: tuple[File, ...]
     format: str
-    file: File
+    options: Options
+
+    @property
+    def name(self) -> str:
+        return self.names[-1]
+
+    @property
+    def file(self) -> File:
+        return self.files[-1]
 
 
-def logs_of(files: RunFiles) -> list[Log]:
-    return [
-        Log(printable(os.path.basename(file.path)), format_of(file.path), file)
-        for file in files.logs
-    ]
+class Tailer:
+    """Its reads raise Rewritten, BadFile or OSError."""
 
+    def __init__(self, log: Log, cursor: LogCursor) -> None:
+        self.parser = FORMATS[log.format].parser(cursor, log.options)
+        self.has_more = True
+        self._files = log.files
+        self._read = read_bytes if FORMATS[log.format].binary else read_text
+        self._size = _CHUNK_BYTES
 
-def read_on(log: Log, cursor: LogCursor, until: int | None = None) -> Parser:
-    """The parser, once it has had all up to an offset. Raises Rewritten, BadFile or OSError."""
-    parser = FORMATS[log.format].parser(cursor)
-    path, cursor, size = log.file.path, parser.cursor, _CHUNK_BYTES
-    length, digest = cursor.last_read
-    if length and xxh3_64_digest(read_text(path, cursor.offset - length, length)) != digest:
-        raise Rewritten
-    while True:
-        offset = cursor.offset
-        data = read_text(path, offset, size if until is None else min(size, until - offset))
-        parser.feed(data, is_last=len(data) < size)
+    def read_portion(self, stop: Callable[[LogCursor], bool] | None = None) -> None:
+        self._verify()
+        parser, count, rows = self.parser, 0, len(self.parser.records) + PORTION_ROWS
+        while self.has_more and count < PORTION_BYTES and len(parser.records) < rows:
+            count += self._read_chunk(None)
+            if stop and stop(parser.cursor):
+                break
+
+    def read_until(self, end: LogCursor) -> None:
+        self._verify()
+        while self.has_more:
+            self._read_chunk(end)
+
+    def _verify(self) -> None:
+        cursor = self.parser.cursor
+        start, length, digest = cursor.last_read
+        path = self._files[cursor.file].path
+        if length and xxh3_64_digest(self._read(path, start, length)) != digest:
+            raise Rewritten
+
+    def _read_chunk(self, end: LogCursor | None) -> int:
+        cursor, size = self.parser.cursor, self._size
+        offset, is_final_file = cursor.offset, cursor.file == len(self._files) - 1
+        count = size
+        if end and cursor.file == end.file:
+            count, is_final_file = max(0, min(size, end.offset - offset)), True
+        data = self._read(self._files[cursor.file].path, offset, count)
+        self.parser.feed(data, is_last=len(data) < size)
+        self._size = _CHUNK_BYTES if cursor.offset > offset else 2 * size
         if len(data) < size:
-            return parser
-        size = _CHUNK_BYTES if cursor.offset > offset else 2 * size
+            self.has_more, self._size = not is_final_file, _CHUNK_BYTES
+            if self.has_more:
+                self.parser.next_file()
+        return len(data)

@@ -1,0 +1,86 @@
+"""Parses a table with a header, as Lightning, Keras, pandas or a spreadsheet saves it."""
+
+import csv
+import re
+from typing import Any
+
+from watcher.model.rows import Row
+from watcher.sources.dialects import EPOCHS, LOSSES, STEPS, plain
+from watcher.sources.logs.entries import flat_numbers
+from watcher.sources.logs.figures import place
+from watcher.sources.logs.parser import LineParser
+from watcher.sources.values import number
+
+_DELIMITERS = ",;\t|"
+_KNOWN = frozenset({*STEPS, *LOSSES, *EPOCHS})
+_WRAPPED = re.compile(r"^(?:tensor\(|np\.float\d+\(|=\"|')([^,)\"]+).*|%$")
+_GROUP_SPACE = re.compile(r"(?<=\d)[\s'](?=\d{3}\b)")
+_DECIMAL_COMMA = re.compile(r"[-+\N{MINUS SIGN}]?[\d.]*\d,\d+([eE][-+]?\d+)?")
+_DOTTED_GROUPS = re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3})+")
+
+
+class CsvParser(LineParser):
+    shows_its_end = False
+
+    def entry(self, line: bytes) -> dict[str, Any] | None:
+        cursor, text = self.cursor, _decoded(line).strip("\r\n\N{BYTE ORDER MARK}\x1a")
+        if not text.strip(f"{_DELIMITERS} ") or text.startswith(("#", "sep=")):
+            return {}
+        cells = _cells(text, cursor.delimiter)
+        if any(cells[len(cursor.columns) :]) or not any(map(_is_figure, cells)):
+            return {} if self._take_header(text) or not cursor.launch else None
+        if cursor.delimiter != "," or '"' in text:
+            cursor.decimal_comma = cursor.decimal_comma or any(map(self._has_decimal_comma, cells))
+        pairs = zip(cursor.columns, cells, strict=False)
+        return {name: self._figure(cell) for name, cell in pairs if name and cell}
+
+    def row(self, entry: dict[str, Any]) -> Row | None:
+        return place(self, flat_numbers(entry)) if entry else None
+
+    def _take_header(self, text: str) -> bool:
+        """A title may come before the header, and each resume may append another."""
+        cursor = self.cursor
+        delimiter = max(_DELIMITERS, key=lambda each: len(_cells(text, each)))
+        names = _cells(text, delimiter)
+        is_known = not _KNOWN.isdisjoint(map(plain, names))
+        if any(map(_is_figure, names)) or (cursor.launch and not is_known):
+            return False
+        if is_known or _KNOWN.isdisjoint(map(plain, cursor.columns)):
+            cursor.columns, cursor.delimiter = tuple(names), delimiter
+        return True
+
+    def _has_decimal_comma(self, cell: str) -> bool:
+        """`1,234` alone proves it only between semicolons."""
+        if not _DECIMAL_COMMA.fullmatch(cell):
+            return False
+        return self.cursor.delimiter == ";" or number(cell) is None
+
+    def _figure(self, cell: str) -> float | str:
+        if self.cursor.decimal_comma:
+            if _DECIMAL_COMMA.fullmatch(cell) or _DOTTED_GROUPS.fullmatch(cell):
+                cell = cell.replace(".", "")
+            cell = cell.replace(",", ".")
+        found = number(cell)
+        if found is None:
+            found = number(_GROUP_SPACE.sub("", _WRAPPED.sub(r"\1", cell)))
+        return cell if found is None else found
+
+
+def _decoded(line: bytes) -> str:
+    try:
+        return line.decode()
+    except UnicodeDecodeError:
+        return line.decode("cp1252", "replace")
+
+
+def _cells(text: str, delimiter: str) -> list[str]:
+    try:
+        return [
+            c.strip() for c in next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
+        ]
+    except csv.Error:
+        return []
+
+
+def _is_figure(cell: str) -> bool:
+    return bool(cell) and number(cell.replace(",", ".")) is not None

@@ -1,0 +1,147 @@
+"""Reads on in all of a run's logs, and adds what the others know to the leading one's rows."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from msgspec.structs import replace
+
+from watcher.model.observation import Observation
+from watcher.model.rows import Row
+from watcher.sources import extras, relaunch
+from watcher.sources.cursor import Cursor, Following
+from watcher.sources.errors import BadFile, reason_of
+from watcher.sources.folders.snapshot import RunFiles
+from watcher.sources.logs import grouping
+from watcher.sources.logs.cursor import LogCursor, Record
+from watcher.sources.logs.parser import Launch, Options, Parser
+from watcher.sources.logs.tailer import Log, Rewritten, Tailer
+from watcher.sources.trainer.saves import CLOSE_SECONDS
+
+
+class RunLogs:
+    def __init__(self, files: RunFiles, *, at_rest: bool) -> None:
+        self._files = grouping.named(files)
+        self._options = Options(files.keys, beside_trainer=bool(files.states), at_rest=at_rest)
+        self.by_name: dict[str, Log] = {}
+        self.faults: dict[str, str] = {}  # log: why it cannot be read
+        self.has_more = False  # the leading log was left at the end of a portion
+
+    def follow(self, followed: Sequence[Following]) -> None:
+        """Take up the logs of a cursor. Raises Rewritten if the run now has others."""
+        if self._files.keys() != {name for each in followed for name in each.names}:
+            raise Rewritten
+        logs = [grouping.log_of(each.names, self._files, self._options) for each in followed]
+        self.by_name = {log.name: log for log in logs}
+
+    def choose(self, launches: Mapping[str, tuple[Launch, ...]]) -> list[Following]:
+        """Group the files anew, with the leading log first."""
+        logs = relaunch.in_order(grouping.group(self._files, self._options))
+        self.by_name = {
+            log.name: replace(
+                log, options=replace(log.options, launches=launches.get(log.name, ()))
+            )
+            for log in logs
+        }
+        return [Following(log.names) for log in logs]
+
+    def read_lead(self, lead: Following) -> Parser | None:
+        """One portion of what is new, if anything is."""
+        read, self.has_more = None, False
+        for tailer in self.portions(lead):
+            read, self.has_more = tailer.parser, tailer.has_more
+            break
+        return read
+
+    def portions(self, following: Following) -> Iterator[Tailer]:
+        """The same tailer after each further portion, with `following` moved on."""
+        log = self.by_name[following.name]
+        tailer = Tailer(log, following.tail) if log.file.stamp != following.stamp else None
+        while tailer and tailer.has_more:
+            with self._noting_faults(log):
+                tailer.read_portion()
+            if log.name in self.faults:
+                return
+            following.tail = replace(tailer.parser.cursor)
+            following.stamp = None if tailer.has_more else log.file.stamp
+            yield tailer
+
+    def read_again(self, following: Following) -> list[Record]:
+        """All that was given as live rows."""
+        log = self.by_name[following.name]
+        tailer = Tailer(log, following.merged_until)
+        with self._noting_faults(log):
+            tailer.read_until(following.tail)
+            return tailer.parser.records
+        raise Rewritten
+
+    def survey(self, launches: dict[str, tuple[Launch, ...]]) -> Iterator[None]:
+        """Find every log's launches, a portion at a time."""
+        for name, log in self.by_name.items():
+            launches[name] = ()
+            for tailer in self.portions(Following(log.names)):
+                tailer.parser.records.clear()
+                launches[name] = tuple(tailer.parser.launches)
+                yield
+
+    def add_extras(self, seen: Observation, cursor: Cursor, saved_step: int | None) -> None:
+        """With `saved_step`, the other logs are read anew from where they were last merged."""
+        since, others = cursor.given_step, cursor.logs[1:]
+        for rows in (seen.rows, seen.live_rows):
+            cursor.given_step = rows[-1].step if rows else cursor.given_step
+        if not others:
+            return
+        lead = cursor.logs[0]
+        reached = replace(lead.tail, step=cursor.given_step) if self.has_more else lead.tail
+        saved: list[Row] = []
+        live: list[Row] = []
+        for other in others:
+            for record in self._due(other, lead.name, reached, is_anew=saved_step is not None):
+                if saved_step is not None and record.row.step <= saved_step and seen.rows:
+                    other.merged_until = record.after
+                    saved.append(record.row)
+                else:
+                    live.append(record.row)
+        seen.rows = extras.with_extras(seen.rows, saved, cursor.given, since)
+        extras.note_given(seen.rows, cursor.given)
+        since = max(since, saved_step or 0)
+        seen.live_rows = extras.with_extras(seen.live_rows, live, cursor.given, since)
+        extras.note_given(seen.live_rows, cursor.given)
+
+    def _due(
+        self, other: Following, leader: str, lead: LogCursor, *, is_anew: bool
+    ) -> Sequence[Record]:
+        """Move another log on, as far as the leading one has come."""
+        before, read = other.tail, None
+        for tailer in self.portions(other):
+            read = tailer.parser
+            if self.has_more and read.records and read.records[-1].row.step > lead.step:
+                break
+        if read is None:
+            return []
+        records, mirrors = read.records, bool(read.cursor.loss_key)
+        ahead_by = self.by_name[other.name].file.written_at - self.by_name[leader].file.written_at
+        if (
+            not self.has_more
+            and lead.elapsed is not None
+            and ahead_by < -lead.elapsed - CLOSE_SECONDS
+        ):
+            # It has been silent since before this launch, which redoes the later steps.
+            return [record for record in records if record.row.step <= lead.joined_at]
+        if not is_anew and relaunch.takes_over(before, read, lead, ahead_by):
+            raise Rewritten
+        taken = extras.due(records, lead, waits=mirrors or self.has_more)
+        if len(taken) < len(records):
+            kept = replace(before, loss_key=read.cursor.loss_key)
+            other.tail, other.stamp = taken[-1].after if taken else kept, None
+        return taken
+
+    @contextmanager
+    def _noting_faults(self, log: Log) -> Iterator[None]:
+        self.faults.pop(log.name, None)
+        try:
+            yield
+        except (BadFile, OSError) as error:
+            # A file that is gone is no fault: the next look will not list it.
+            gone = not all(os.path.lexists(file.path) for file in log.files)
+            self.faults[log.name] = "" if gone else reason_of(error)
