@@ -75,9 +75,8 @@ class Observation(Struct, kw_only=True):
     """
 
     rewind: Rewind = Rewind.NOTHING
-    # Only a portion of a long read: nothing but `rewind` and the rows is filled in. The last
-    # portion is not partial, and rewinds all but the portions before it.
-    partial: bool = False
+    partial: bool = False  # a portion of a long read: only `rewind`, rows and `max_steps` count
+    after_portions: bool = False  # the last of them, whose rewind spares their rows
     new_run: bool = False  # the folder now holds another run; rewinds everything
     rows: list[Row] = []
     live_rows: list[Row] = []

@@ -1,5 +1,6 @@
 """Turns a run's files into what is new since the last look."""
 
+import itertools
 from collections.abc import Generator, Iterator
 from contextlib import suppress
 
@@ -38,11 +39,12 @@ def read_in_portions(
             seen = reading.advance()
     if seen is None or reading.logs.has_more:
         portions = reading.read_all(cursor or Cursor())
-        try:
-            while True:
+        for count in itertools.count():
+            try:
                 yield next(portions), reading.cursor
-        except StopIteration as end:
-            seen = end.value
+            except StopIteration as end:
+                seen = replace(end.value, after_portions=count > 0)
+                break
     assert seen is not None
     reading.cursor.known = list(reading.saves.known.values())
     describe(seen, files, reading.cursor, reading.saves, reading.logs)
@@ -61,7 +63,11 @@ def read_run(
         rows += seen.rows
         live_rows += seen.live_rows
         cursor = moved_on
-    return replace(seen, rows=rows, live_rows=live_rows), cursor or Cursor()
+    return replace(seen, rows=rows, live_rows=live_rows, after_portions=False), cursor or Cursor()
+
+
+def _nothing_yet() -> Observation:
+    return Observation(partial=True, rewind=Rewind.EVERYTHING)
 
 
 class _Reading:
@@ -92,12 +98,12 @@ class _Reading:
         launches: dict[str, tuple[Launch, ...]] = {}
         with suppress(Rewritten):
             return (yield from self._from_the_start(earlier, launches))
-        yield Observation(partial=True, rewind=Rewind.EVERYTHING)
+        yield _nothing_yet()
         with suppress(Rewritten):
             for _ in self.logs.survey(launches):
-                yield Observation(partial=True)
+                yield _nothing_yet()
             return (yield from self._from_the_start(earlier, launches))
-        yield Observation(partial=True, rewind=Rewind.EVERYTHING)
+        yield _nothing_yet()
         try:
             return (yield from self._start_over(earlier, {}, whole=True))
         except Rewritten:  # and once more while it was being read
@@ -110,7 +116,9 @@ class _Reading:
         seen = yield from self._start_over(earlier, launches, whole=False)
         new_run = seen.new_run
         while self.logs.has_more:
-            yield replace(seen, partial=True, new_run=False)
+            save, tail = self.cursor.save, self.cursor.logs[0].tail
+            max_steps = tail.max_steps or (save.max_steps if save else None)
+            yield replace(seen, partial=True, new_run=False, max_steps=max_steps)
             seen = self._with_logs(None, self.cursor.save, only_adding=True)
             if not self.cursor.has_losses:
                 new_run = relaunch.is_new_run(self.cursor, seen)
@@ -130,7 +138,7 @@ class _Reading:
             passed = not loaded or (read.records and read.records[-1].row.step > loaded.save.step)
             if not logs.has_more or (passed and read.cursor.launch and not whole):
                 break
-            yield Observation(partial=True)
+            yield _nothing_yet()
         while loaded and read:
             merged = merge(loaded.rows, read.records, loaded.save.step)
             logged_at = logs.by_name[cursor.logs[0].name].file.written_at
