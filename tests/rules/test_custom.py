@@ -160,17 +160,9 @@ def chosen(values):
 
 
 HEALTHY_AND_FAULTY = {
-    "kl_runaway": (
-        logged(kl=[*noisy(0.05, 50), 40, *noisy(0.05, 50)]),
-        logged(kl=[0.05 * 1.1**n for n in range(60)]),
-    ),
     "reward_collapse": (
         logged(reward=ramp(0.2, 0.8, 200, 0.1)),
         logged(reward=ramp(0.2, 0.8, 100, 0.1) + ramp(0.1, 0.1, 30, 0.02)),
-    ),
-    "no_reward_signal": (
-        logged(frac_reward_zero_std=[0.25, 1.0, 0.5] * 30),
-        logged(frac_reward_zero_std=[0.25] * 30 + [1.0] * 30),
     ),
     "prefers_rejected": (margins(ramp(-0.02, 2, 100, 0.1)), margins(ramp(0, -1, 100, 0.1))),
     "chosen_sinking": (chosen(ramp(0, -1.5, 100, 0.3)), chosen(ramp(0, -12, 100, 0.3))),
@@ -185,6 +177,15 @@ HEALTHY_AND_FAULTY = {
 }
 
 
+WINDOWS_ON_WINDOWS = {
+    name: CustomRule(name=name, when=when, for_rows=3)
+    for name, when in (
+        ("reward_collapse", "mean(reward, 20) < 0.5 * max(mean(reward, 20), 50)"),
+        ("gradient_explosion", "grad_norm > 10 * min(mean(grad_norm, 15), 5)"),
+    )
+}
+
+
 def documented_recipes():
     page = (Path(__file__).parents[2] / "docs/custom-rules.md").read_text()
     blocks = re.findall(r"```yaml\n(.*?)```", page.partition("## Recipes")[2], re.DOTALL)
@@ -193,16 +194,19 @@ def documented_recipes():
 
 
 @pytest.mark.parametrize("name", sorted({*documented_recipes(), *HEALTHY_AND_FAULTY}))
-def test_each_documented_recipe_tells_faulty_from_healthy(name):
-    rules, (healthy, faulty) = (documented_recipes()[name],), HEALTHY_AND_FAULTY[name]
+def test_each_recipe_tells_faulty_from_healthy(name):
+    rules, (healthy, faulty) = (
+        ((documented_recipes() | WINDOWS_ON_WINDOWS)[name],),
+        HEALTHY_AND_FAULTY[name],
+    )
     assert found(healthy, rules) == []
     (incident,) = found(faulty, rules)
     assert "{" not in incident.fault.message
 
 
 @pytest.mark.parametrize("explosion", [[50.0] * 3, [30.0, 900.0, 27_000.0]])
-def test_the_gradient_recipe_works_on_a_short_run(explosion):
-    rules = (documented_recipes()["gradient_explosion"],)
+def test_a_window_on_a_window_works_on_a_short_run(explosion):
+    rules = (WINDOWS_ON_WINDOWS["gradient_explosion"],)
     (incident,) = found(logged(grad_norm=noisy(1, 25, 0.2) + explosion), rules)
     assert incident.step == 280
 
