@@ -16,8 +16,8 @@ from pathlib import Path
 
 from watcher.engine.history import History
 from watcher.rules.base import Context
-from watcher.sources.dialects import Translator
 from watcher.sources.steps import Trail
+from watcher.sources.translator import Translator
 
 SHARED = Path(__file__).parents[2] / "shared"
 CORPORA = [SHARED / "corpus", SHARED / "corpus-b"]
