@@ -1,4 +1,5 @@
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -64,6 +65,15 @@ def test_systemd_reads_odd_paths_back_unchanged(tmp_path, monkeypatch, user):
     assert f"Environment: STATE_DIRECTORY={folder}/s\n" in dump
     assert (f"ReadWritePaths: {folder}/s -{tmp_path}/{ODD}/a\n" in dump) == bool(user)
     assert '/my \\"50%h\\" \\$\\$HOME \\\\n é/cfg.yaml"\n' in dump  # $$ is undone at the start
+
+
+def test_a_reload_fails_before_the_signal_if_the_config_is_refused(tmp_path):
+    lines = generate(tmp_path, "watch: /a", None).read_text().splitlines()
+    check, hang_up = (line.partition("=")[2] for line in lines if line.startswith("ExecReload="))
+    assert "kill -HUP" in hang_up
+    assert subprocess.run(shlex.split(check), capture_output=True).returncode == 0
+    write(tmp_path, "watch: /a\nnotfy: x")
+    assert subprocess.run(shlex.split(check), capture_output=True).returncode == 2
 
 
 def test_only_folders_that_actions_write_to_are_writable(tmp_path, monkeypatch):

@@ -96,4 +96,5 @@ def test_the_daemon_takes_an_acknowledgement_from_another_process(tmp_path):
                 request = Acknowledgement(run=run, incident=1, dismiss=False, at=time.time())
                 store.add_acknowledgement(request)
             wait_for(lambda: not store.acknowledgements())
-        assert daemon.status("gpt").incidents[0].actions == ["Acknowledged."]
+            (entry,) = store.record(request.run).run.ledger.entries
+    assert entry.acknowledged

@@ -1,9 +1,14 @@
 """The daemon as systemd and its neighbours see it."""
 
 import json
+import os
+import signal
 import socket
+import sqlite3
 import subprocess
+import time
 import urllib.request
+from contextlib import closing
 
 from tests.support.alertmanager import Alertmanager
 from tests.support.daemon import REPOSITORY, WATCHER, Daemon, titles, watcher
@@ -19,7 +24,12 @@ def test_systemd_hears_ready_the_watchdog_and_stopping(tmp_path):
         systemd.settimeout(60)
         environment = {"NOTIFY_SOCKET": str(tmp_path / "notify"), "WATCHDOG_USEC": "1000000"}
         with Daemon(tmp_path, environment=environment, scan_interval="1h") as daemon:
-            assert [systemd.recv(99) for _ in range(4)] == [b"READY=1", *[b"WATCHDOG=1"] * 3]
+            heard = [systemd.recv(999) for _ in range(5)]
+            assert heard.pop(2) == b"STATUS=Watching 0 runs in progress."
+            assert heard == [b"READY=1", *[b"WATCHDOG=1"] * 3]
+            daemon.config.write_text("watch: runs\nnotfy: x\n")
+            daemon.process.send_signal(signal.SIGHUP)
+            wait_for(lambda: systemd.recv(999).startswith(b"STATUS=Reload refused"))
             daemon.process.terminate()
             wait_for(lambda: systemd.recv(99) == b"STOPPING=1")
             assert daemon.process.wait(60) == 0
@@ -43,6 +53,43 @@ def test_a_reload_applies_new_rules_repeats_nothing_and_survives_a_bad_config(tm
         "[resolved] dead: non_finite",
         "[warning] gpt: late at step 395",
     ]
+
+
+def test_the_journal_gets_each_line_with_its_priority(tmp_path):
+    def lines():
+        return daemon.log_file.read_text().splitlines()
+
+    daemon = Daemon(tmp_path)
+    save(daemon.runs / "gpt", 200, nan_at=175)
+    with daemon.log_file.open("a") as journal:
+        status = os.fstat(journal.fileno())
+        environment = os.environ | {"JOURNAL_STREAM": f"{status.st_dev}:{status.st_ino}"}
+        command = [*WATCHER, "--config", daemon.config]
+        with subprocess.Popen(command, cwd=REPOSITORY, env=environment, stderr=journal) as process:
+            try:
+                wait_for(lambda: any("non_finite at" in line for line in lines()))
+                daemon.config.write_text("watch: runs\nnotfy: x\n")
+                process.send_signal(signal.SIGHUP)
+                wait_for(lambda: "reload failed" in lines()[-1])
+            finally:
+                process.terminate()
+    priority = {json.loads(line[3:])["event"]: line[:3] for line in lines()}
+    assert priority["started"] == "<6>"
+    assert priority["[critical] gpt: non_finite at step 175"] == "<4>"
+    assert priority["reload failed; keeping the old config"] == "<3>"
+
+
+def test_hangups_that_come_during_a_reload_are_one_more_reload(tmp_path):
+    with Daemon(tmp_path) as daemon:
+        with closing(sqlite3.connect(daemon.state_dir / "state.db", isolation_level=None)) as other:
+            other.execute("BEGIN EXCLUSIVE")  # holds up the main loop
+            time.sleep(1.5)
+            for _ in range(20):
+                daemon.process.send_signal(signal.SIGHUP)
+                time.sleep(0.02)
+            time.sleep(6)
+        daemon.catch_up()
+    assert 1 <= len(daemon.logged("reloaded")) <= 2
 
 
 def test_a_second_daemon_on_the_same_state_is_refused(tmp_path):

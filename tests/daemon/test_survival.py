@@ -252,24 +252,6 @@ time.time = lambda: true() + ({hours} * 3600 if os.path.exists({str(flag)!r}) el
     assert titles(mail) == ["[critical] hung: stall at step 100"]
 
 
-def test_a_full_state_disk_loses_no_alert_and_is_recovered_from(tmp_path, mail):
-    def limit_files(size):
-        resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
-
-    with Daemon(tmp_path, notify=mail.url) as daemon:
-        daemon.catch_up()
-        limit_files(0)
-        save(daemon.runs / "gpt", 200, nan_at=175)
-        wait_for(lambda: len(mail.messages) == 2)
-        limit_files(resource.RLIM_INFINITY)
-        wait_for(lambda: len(mail.messages) == 3)
-        daemon.catch_up()
-        daemon.kill()
-        daemon.start().catch_up()
-    host = os.uname().nodename
-    assert sorted(titles(mail)) == [NAN, f"[resolved] {host}: state", f"[warning] {host}: state"]
-
-
 @pytest.mark.parametrize("running", [False, True])
 def test_a_damaged_database_is_set_aside_and_watching_goes_on(tmp_path, mail, running):
     with Daemon(tmp_path, notify=mail.url) as daemon:

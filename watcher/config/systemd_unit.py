@@ -22,6 +22,7 @@ def shipped_unit(*, system: bool) -> str:
         generated=None,
         system=system,
         command=f"/usr/bin/env watcher --config {folder}/watcher.yaml",
+        validate=f"/usr/bin/env watcher validate --config {folder}/watcher.yaml",
         environment=[] if system else ["PATH=%h/.local/bin:/usr/local/bin:/usr/bin:/bin"],
         environment_file=f"{folder}/watcher.env",
         user="watcher",
@@ -49,7 +50,8 @@ def generated_unit(path: str, config: Config, *, user: str | None) -> str:
     return _render(
         generated=GENERATED,
         system=user is not None,
-        command=" ".join(_quote(word.replace("$", "$$")) for word in words),
+        command=_command_line(words),
+        validate=_command_line([*program, "validate", *words[-2:]]),
         environment=[_quote(f"{name}={value}") for name, value in environment.items()],
         # This setting takes no quotes, and is a glob.
         environment_file=re.sub(r"[\\*?\[]", r"\\\g<0>", environment_file(path)).replace("%", "%%"),
@@ -74,6 +76,10 @@ def _nameable_folder(pattern: str) -> str:
     while not folder.isprintable():
         folder = os.path.dirname(folder)
     return folder
+
+
+def _command_line(words: list[str]) -> str:
+    return " ".join(_quote(word.replace("$", "$$")) for word in words)
 
 
 def _quote(word: str) -> str:

@@ -13,7 +13,7 @@ from watcher.model.incident import Fault, Severity
 from watcher.model.message import Message
 from watcher.model.status import IncidentRecord
 from watcher.settings import Watch
-from watcher.store.records import DaemonState, HostSubject
+from watcher.store.records import Acknowledgement, DaemonState, HostSubject
 
 DELIVERY = "delivery "  # followed by a destination's name, it is that destination's key
 
@@ -51,6 +51,11 @@ class HostIncidents:
         for entry in ledger.open_entries():
             ledger.drop(entry, why, 0, now)
         self._changed.add(key)
+
+    def acknowledge(self, request: Acknowledgement) -> None:
+        if stored := self._state.host_subjects.get(request.run):
+            stored.ledger.acknowledge(request.incident, request.at, dismiss=request.dismiss)
+            self._changed.add(request.run)
 
     def notify(
         self,

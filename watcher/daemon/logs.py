@@ -3,11 +3,14 @@
 import contextlib
 import logging
 import sys
+import syslog
+from functools import partial
 from typing import Any
 
 import structlog
 from structlog.typing import EventDict, Processor
 
+from watcher.daemon import systemd
 from watcher.model import strict_json
 from watcher.model.text import printable
 
@@ -37,12 +40,17 @@ def configure(level: int = logging.INFO) -> None:
 
 
 class _Stderr:
-    def msg(self, line: str) -> None:
-        with contextlib.suppress(OSError, ValueError):  # a full disk or a closed terminal
-            sys.stderr.write(line + "\n")
-            sys.stderr.flush()
+    def __init__(self) -> None:
+        self.debug, self.info = partial(_write, syslog.LOG_DEBUG), partial(_write, syslog.LOG_INFO)
+        self.warning = partial(_write, syslog.LOG_WARNING)
+        self.error = self.exception = partial(_write, syslog.LOG_ERR)
+        self.critical = partial(_write, syslog.LOG_CRIT)
 
-    debug = info = warning = error = critical = exception = msg
+
+def _write(priority: int, line: str) -> None:
+    with contextlib.suppress(OSError, ValueError):  # a full disk or a closed terminal
+        sys.stderr.write(systemd.with_priority(priority, line) + "\n")
+        sys.stderr.flush()
 
 
 class _Relay(logging.Handler):

@@ -1,5 +1,6 @@
 """The main loop: the clock, signals, reload, and telling systemd."""
 
+import gc
 import signal
 import time
 from collections.abc import Callable, Sequence
@@ -16,12 +17,15 @@ from watcher.daemon.outputs import ListenError, Outputs
 from watcher.daemon.reports import Inbox, Request
 from watcher.daemon.supervisor import Supervisor
 from watcher.model.message import Message
+from watcher.model.text import printable
 from watcher.settings import Settings
 from watcher.store.store import Store
 
 _TICK = 1.0
 _BATCH_SECONDS = 0.2  # reports that are already waiting share one commit
 _CLOCK_JUMP = 2.0
+_LONGEST_STATUS = 500
+_ALLOCATIONS_PER_COLLECTION = 20_000  # unpacking one history makes thousands of short-lived tuples
 
 log = structlog.get_logger()
 
@@ -44,6 +48,9 @@ class Daemon:
         self._load = load
         self._show = show
         self._inbox = Inbox()
+        self._reload_waits = False
+        self._refusal = ""  # of the last reload
+        self._status = ""
         self._before_commit: Callable[[], None] = lambda: None
 
     def stop(self) -> None:
@@ -51,7 +58,10 @@ class Daemon:
         self._inbox.put(Request.STOP)
 
     def reload(self) -> None:
-        self._inbox.put(Request.RELOAD)
+        """Requests that come before it has begun are one."""
+        if not self._reload_waits:
+            self._reload_waits = True
+            self._inbox.put(Request.RELOAD)
 
     def wake(self) -> None:
         self._inbox.put(Request.WAKE)
@@ -62,6 +72,7 @@ class Daemon:
         signal.signal(signal.SIGINT, lambda *_: self.stop())
         if reload_on_hangup:
             signal.signal(signal.SIGHUP, lambda *_: self.reload())
+        gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
         self.serve()
 
     def serve(self, companion: Companion | None = None) -> None:
@@ -109,6 +120,7 @@ class Daemon:
                 tick_at = time.monotonic() + period
                 self._supervisor.tick(self._now())
                 systemd.notify("WATCHDOG=1")
+                self._show_status()
             self._commit()
             if request is Request.STOP:
                 return
@@ -145,7 +157,14 @@ class Daemon:
         if self._supervisor.commit():
             self._outputs.new_messages()
 
+    def _show_status(self) -> None:
+        status = printable(self._refusal + self._supervisor.summary()).strip()[:_LONGEST_STATUS]
+        if status != self._status:
+            self._status = status
+            systemd.notify(f"STATUS={status}")
+
     def _reload(self) -> None:
+        self._reload_waits, self._refusal = False, ""
         try:
             settings = self._load()
             if settings.state_dir != self._settings.state_dir:
@@ -154,3 +173,6 @@ class Daemon:
             self._apply(settings, "reloaded")
         except (ConfigError, ListenError) as error:
             log.error("reload failed; keeping the old config", problems=str(error).split("\n"))
+            self._refusal = (
+                f"Reload refused, so the old config holds: {str(error).splitlines()[0]} "
+            )

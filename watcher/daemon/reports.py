@@ -32,6 +32,7 @@ class SweepDone(Struct, kw_only=True):
     watch: str
     began: float  # monotonic
     runs: frozenset[str]
+    unread: frozenset[str] = frozenset()  # among `runs`, but not yet read to their end
     roots: dict[str, int]  # with their devices
     lost: dict[str, str]  # folder: why it cannot be read
     tidied: set[str]  # earlier roots that were simply deleted from under a glob or a link

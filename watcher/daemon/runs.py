@@ -29,8 +29,8 @@ from watcher.model.rows import Memory
 from watcher.rules import finished
 from watcher.rules.base import Context
 from watcher.settings import Watch
-from watcher.store.records import Acknowledgement, RunRecord
-from watcher.store.recovery import mark_known_incidents
+from watcher.store import recovery
+from watcher.store.records import Acknowledgement, DaemonState, RunRecord
 
 MISSING_RUN_KEPT = 7 * 86400.0  # so that a folder that comes back repeats no message
 _RESTING_TICK = 600.0  # for a run that is over, time changes no more than its shown state
@@ -39,7 +39,9 @@ log = structlog.get_logger()
 
 
 class Runs:
-    def __init__(self, records: list[RunRecord], dispatcher: Dispatcher, saver: Saver) -> None:
+    def __init__(
+        self, records: list[RunRecord], dispatcher: Dispatcher, saver: Saver, state: DaemonState
+    ) -> None:
         self.records = {record.run.path: record for record in records}
         self.active: dict[str, Observation] = {  # read by the threads that probe
             path: record.run.seen for path, record in self.records.items() if record.run.active
@@ -47,6 +49,7 @@ class Runs:
         self._by_inode = {record.inode: path for path, record in self.records.items()}
         self._dispatcher = dispatcher
         self._saver = saver
+        self._state = state
         self.renamed_to: dict[str, str] = {}
         self._resting_until: dict[str, float] = {}
         self._blind_logged: dict[str, list[str]] = {}
@@ -62,7 +65,7 @@ class Runs:
             if record.judged_with == rules.get(record.watch)
         }
 
-    def observe(self, report: RunChanged, watch: Watch, watching_since: float, now: float) -> None:
+    def observe(self, report: RunChanged, watch: Watch, now: float) -> None:
         record = self.records.get(report.path) or self._renamed(report) or self._new(report)
         self._saver.load(record)
         self._resting_until.pop(report.path, None)
@@ -72,7 +75,7 @@ class Runs:
         run, found = record.run, report.found
         record.watch, record.found_as, record.missing_since = watch.path, report.found_as, None
         run.name = name_of(report.found_as, watch.path)
-        if report.as_it_happened and found.step != run.seen.step:
+        if not is_new and report.as_it_happened and found.step != run.seen.step:
             record.known = []
         actions.before_observing(run, found, record.actions)
         run.observe(
@@ -87,7 +90,10 @@ class Runs:
         if report.from_start or not record.judged_with:
             record.judged_with = _fingerprint(watch)
         if is_new:
-            clock.first_seen(run, watch.rules, watching_since, now, report.process_alive)
+            since = self._state.watching_since[watch.path]
+            clock.first_seen(run, watch.rules, since, now, report.process_alive)
+            if watch.path in self._state.unsure:
+                recovery.wake_after_loss(run, now)
         clock.tick(run, watch.rules, now)
         self._log_blind_rules(run)
         self._publish(record, watch, now, changed=True, urgent=returned)
@@ -137,9 +143,7 @@ class Runs:
     def acknowledge(
         self, record: RunRecord, watch: Watch, request: Acknowledgement, now: float
     ) -> None:
-        for entry in record.run.ledger.open_entries():
-            if entry.id == request.incident:
-                entry.actions["ack"] = "Dismissed." if request.dismiss else "Acknowledged."
+        record.run.ledger.acknowledge(request.incident, request.at, dismiss=request.dismiss)
         self._publish(record, watch, now, changed=True, urgent=True)
 
     def missing(self, record: RunRecord, now: float, *, root_lost: bool) -> bool:
@@ -220,7 +224,9 @@ class Runs:
         audience = self._audience(record, watch, now)
         if changed:
             if record.known:
-                mark_known_incidents(record, audience, now)
+                recovery.mark_known_incidents(record, audience, now)
+            if watch.path in self._state.unsure:
+                recovery.skip_commands(run, watch)
             due = actions.decide(run, watch, record.actions, now)
             dispatcher.changes.actions += due
             urgent |= bool(due)
@@ -289,4 +295,6 @@ def _context(watch: Watch) -> Context:
 
 
 def _fingerprint(watch: Watch) -> str:
-    return hashlib.sha256(pack((__version__, watch.rules, watch.custom_rules))).hexdigest()[:16]
+    return hashlib.sha256(
+        pack((__version__, watch.rules, watch.custom_rules, watch.layout))
+    ).hexdigest()[:16]

@@ -48,10 +48,13 @@ class Supervisor:
         self._store = store
         self._inbox = inbox
         self._started_at = time.time()
+        was_lost = bool(store.database.losses)
         self._state = store.daemon_state()
+        if was_lost:
+            self._state.unsure = [watch.path for watch in settings.watch]
         self._runner = Runner(store, settings, inbox.put)
         self._saver = Saver(store, self.dispatcher)
-        self._runs = Runs(store.records(unload=True), self.dispatcher, self._saver)
+        self._runs = Runs(store.records(unload=True), self.dispatcher, self._saver, self._state)
         store.drop_damaged_history()
         self._host_incidents = HostIncidents(self._state, self.dispatcher)
         self._errors = InternalErrors(self._host_incidents)
@@ -61,6 +64,8 @@ class Supervisor:
         self._scanners: dict[str, Scanner] = {}
         self._prober: Prober | None = None
         self._disks: dict[str, dict[str, Disk]] = {}  # by watched path, then run
+        self._problems: list[str] = []
+        self._absent: dict[str, bool] = {}  # by watched path
         self._health: tuple[object, ...] = ()
         self._last: dict[str, float] = {}
 
@@ -153,6 +158,7 @@ class Supervisor:
     def tick(self, now: float) -> None:
         """The checks that go by the clock, about once a second."""
         database, settings = self._store.database, self.dispatcher.settings
+        self._store.guard()
         if database.unwritable and self._due("disk", _RETRY_DISK_EVERY):
             database.return_to_disk()
         if database.losses:
@@ -164,6 +170,7 @@ class Supervisor:
             self._saver.save_batch(now, every)
         for request in self._store.acknowledgements():
             self.dispatcher.changes.acknowledgements_done.append(request.id)
+            self._host_incidents.acknowledge(request)
             for record, watch in self._watched(request.run):
                 with self._contained(request.run, watch, now):
                     self._runs.acknowledge(record, watch, request, now)
@@ -196,11 +203,19 @@ class Supervisor:
             problems=problems + state_problem,
             destinations=destinations,
             incidents=incidents,
+            absent=[path for path in self._watches if self._absent.get(path)],
         )
-        summary = (health.swept_at is None, health.problems, len(health.incidents))
-        if self._due("health", _HEALTH_EVERY) or summary != self._health:
-            self._health = summary
+        failing = [each.name for each in destinations if each.failing_since is not None]
+        self._problems = health.problems + [f"Messages to {name} fail." for name in failing]
+        outline = (health.swept_at is None, health.problems, len(health.incidents), health.absent)
+        if self._due("health", _HEALTH_EVERY) or outline != self._health:
+            self._health = outline
             self.dispatcher.changes.health = HealthReport(health, now + _STUCK_AFTER)
+
+    def summary(self) -> str:
+        """One line, as of the last tick."""
+        runs, problems = len(self._runs.active), self._problems
+        return f"Watching {runs} {'run' if runs == 1 else 'runs'} in progress. {' '.join(problems)}"
 
     def commit(self) -> bool:
         """Returns whether there are new messages."""
@@ -239,7 +254,7 @@ class Supervisor:
             self._scanners[watch.path].read_again(report.path)
             return
         with self._contained(report.path, watch, now):
-            self._runs.observe(report, watch, self._state.watching_since[watch.path], now)
+            self._runs.observe(report, watch, now)
 
     def _sweep_done(self, report: SweepDone, now: float) -> None:
         watch, root = self._watches[report.watch], self._roots[report.watch]
@@ -253,11 +268,15 @@ class Supervisor:
         for record in records:
             path = record.run.path
             if path in report.runs:
-                if not self._runs.is_resting(path, now):
+                if not (self._runs.is_resting(path, now) or path in report.unread):
                     with self._contained(path, watch, now):
                         self._runs.tick(record, report, watch, began, now)
             elif self._runs.missing(record, now, root_lost=root.hides(record)):
                 self._scanners[watch.path].read_again(path)
+        if watch.path in self._state.unsure and not (root.lost or report.unread):
+            self._state.unsure.remove(watch.path)
+            self.dispatcher.changes.daemon_state = self._state
+        self._absent[watch.path] = not (report.roots or root.lost)
         # A run that cannot be measured just now still saves where it did.
         earlier = {
             p: disk for p, disk in self._disks.get(watch.path, {}).items() if self._watched(p)

@@ -1,4 +1,4 @@
-"""The sd_notify protocol: one datagram to the socket that systemd names."""
+"""Talking to systemd: the sd_notify protocol, and priorities for the journal."""
 
 import contextlib
 import os
@@ -19,3 +19,12 @@ def watchdog_period() -> float | None:
     microseconds = os.environ.get("WATCHDOG_USEC", "")
     for_us = os.environ.get("WATCHDOG_PID", str(os.getpid())) == str(os.getpid())
     return int(microseconds) / 1e6 / 4 if microseconds.isdecimal() and for_us else None
+
+
+def with_priority(priority: int, text: str) -> str:
+    """Where stderr goes to the journal, that takes each line's priority from a prefix."""
+    with contextlib.suppress(OSError):
+        stream = os.environ.get("JOURNAL_STREAM")
+        if stream and stream == f"{(status := os.fstat(2)).st_dev}:{status.st_ino}":
+            return "\n".join(f"<{priority}>{line}" for line in text.split("\n"))
+    return text

@@ -112,7 +112,8 @@ def _digest(text: str) -> str:
 
 
 def _actionable(run: Run) -> list[Entry]:
-    return [entry for entry in run.ledger.open_entries() if catalog.starts_actions(entry.incident)]
+    entries = run.ledger.open_entries()
+    return [e for e in entries if catalog.starts_actions(e.incident) and not e.dismissed]
 
 
 def _command(

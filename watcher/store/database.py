@@ -59,23 +59,33 @@ class Database:
     refuses writes, and replaces a damaged file. Anyone else gets a StateError instead.
     """
 
-    def __init__(self, state_dir: str, *, resilient: bool, create: bool) -> None:
+    def __init__(
+        self, state_dir: str, *, resilient: bool, create: bool, is_ours: Callable[[], bool]
+    ) -> None:
         self.path = os.path.join(state_dir, FILE_NAME)
         self.unwritable: str | None = None  # why the state is in memory only
         self.losses: list[str] = []  # accounts of lost state, for the daemon to take and report
+        self.spare: dict[str, dict[int, Any]] = {
+            table: {} for table in _WORTH_SALVAGING
+        }  # rows by id
         self._resilient = resilient
+        self._is_ours = is_ours
         self._lock = threading.RLock()
-        if not create and _is_absent(self.path):
+        size = _size(self.path)
+        if not create and not size:
             self._connection = _connect(":memory:")
             return
         try:
+            if size == 0:  # SQLite would take it for a new database
+                raise sqlite3.DatabaseError("the file is empty")
             self._connection = _connect(self.path, verify=resilient, migrate=create)
         except sqlite3.Error as error:
-            holds_state = os.path.exists(self.path) and os.path.getsize(self.path) > 0
-            if not resilient or (holds_state and not _is_damage(error)):
+            if not resilient or (size is not None and not _is_damage(error)):
                 raise StateError(f"cannot use {self.path}: {error}") from error
             self._connection, self.unwritable = _connect(":memory:"), str(error)
-            if holds_state:
+            if size is None:
+                _remove(self.path)
+            else:
                 self._set_aside(error)
 
     def query(self, sql: str, *parameters: object) -> Rows:
@@ -95,18 +105,24 @@ class Database:
 
         return self._attempt(transaction)
 
+    def replace_if_deleted(self) -> None:
+        """The open connection can still read all of it."""
+        with self._lock:
+            if not self.unwritable and _size(self.path) is None:
+                self._move_to_memory(sqlite3.OperationalError("it was deleted"))
+                self.return_to_disk()
+
     def return_to_disk(self) -> None:
         """Try again to store what is only in memory."""
         with self._lock:
-            if not self.unwritable:
+            if not (self.unwritable and self._is_ours()):
                 return
             staged = self.path + ".new"
             try:
-                os.makedirs(os.path.dirname(self.path), mode=0o700, exist_ok=True)
-                with open(staged, "wb") as file:
-                    file.write(self._connection.serialize())
-                    file.flush()
-                    os.fsync(file.fileno())
+                _remove(staged)
+                with contextlib.closing(sqlite3.connect(staged)) as copy:
+                    copy.execute("PRAGMA journal_mode = OFF")
+                    self._connection.backup(copy)
                 _remove(self.path + "-journal")
                 os.replace(staged, self.path)
                 connection = _connect(self.path)
@@ -138,7 +154,7 @@ class Database:
         try:
             if not damage:
                 self._connection.execute("SELECT count(*) FROM meta").fetchall()
-                memory.deserialize(self._connection.serialize())
+                self._connection.backup(memory)
                 memory.executescript(_SCHEMA)
         except sqlite3.Error as cause:
             memory.close()
@@ -165,6 +181,10 @@ class Database:
                 for row in old.execute(f"SELECT * FROM {table}"):
                     marks = ", ".join("?" * len(row))
                     self._connection.execute(f"INSERT INTO {table} VALUES ({marks})", row)
+        for table, rows in self.spare.items():
+            for row in rows.copy().values():
+                marks = ", ".join("?" * len(row))
+                self._connection.execute(f"REPLACE INTO {table} VALUES ({marks})", row)
         self.losses.append(f"The state database was damaged ({cause}) and is set aside as {aside}.")
         self.return_to_disk()
 
@@ -197,12 +217,12 @@ def _is_damage(error: sqlite3.Error) -> bool:
     return not isinstance(error, sqlite3.OperationalError) or code == sqlite3.SQLITE_ERROR
 
 
-def _is_absent(path: str) -> bool:
+def _size(path: str) -> int | None:
+    """None if there is no such file; -1 if it cannot be told, which opening it then explains."""
     try:
-        os.stat(path)
+        return os.stat(path).st_size
     except OSError as error:
-        return isinstance(error, FileNotFoundError)
-    return False
+        return None if isinstance(error, FileNotFoundError) else -1
 
 
 def _remove(path: str) -> None:

@@ -6,7 +6,7 @@ import os
 import socket
 import time
 
-from watcher.store.errors import StateError
+from watcher.store.errors import FolderError, StateError
 
 _NAME = "daemon.lock"
 _TRIES, _PAUSE = 10, 0.05  # `is_held` takes the lock for an instant
@@ -18,7 +18,7 @@ def acquire(state_dir: str) -> int:
         os.makedirs(state_dir, mode=0o700, exist_ok=True)
         descriptor = os.open(os.path.join(state_dir, _NAME), os.O_RDWR | os.O_CREAT, 0o644)
     except OSError as error:
-        raise StateError(
+        raise FolderError(
             f"cannot use the state folder {state_dir}: {error.strerror}; set `state_dir`"
         ) from error
     for _ in range(_TRIES):
@@ -29,7 +29,7 @@ def acquire(state_dir: str) -> int:
             continue
         except OSError as error:
             os.close(descriptor)
-            raise StateError(
+            raise FolderError(
                 f"cannot lock {state_dir}: {error.strerror}; set `state_dir` to a local disk"
             ) from error
         with contextlib.suppress(OSError):  # a full disk
@@ -42,6 +42,14 @@ def acquire(state_dir: str) -> int:
         f"another watcher ({holder}) is already running on the state folder {state_dir};"
         " stop it, or give this one its own `state_dir`"
     )
+
+
+def is_in_place(descriptor: int, state_dir: str) -> bool:
+    """The lock on a deleted file keeps nobody out."""
+    try:
+        return os.path.samestat(os.fstat(descriptor), os.stat(os.path.join(state_dir, _NAME)))
+    except OSError as error:
+        return not isinstance(error, FileNotFoundError | NotADirectoryError)
 
 
 def is_held(state_dir: str) -> bool:

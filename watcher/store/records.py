@@ -1,11 +1,14 @@
 """What the daemon stores, and one transaction's worth of changes to it."""
 
+from typing import Any
+
 from msgspec import Struct, field
 
 from watcher.engine.actions import ActionState
 from watcher.engine.run import Run
 from watcher.incidents.ledger import Ledger
 from watcher.model.action import Action
+from watcher.model.codec import unpack
 from watcher.model.message import Message
 from watcher.model.status import Health, IncidentRecord, RunStatus
 
@@ -65,6 +68,7 @@ class DaemonState(Struct, kw_only=True):
     watching_since: dict[str, float] = {}  # by watched path
     roots: dict[str, dict[str, int]] = {}  # by watched path: each root seen, and its device
     host_subjects: dict[str, HostSubject] = field(name="concerns", default_factory=dict)
+    unsure: list[str] = []  # watched paths that have not been swept since the state was lost
 
 
 class HealthReport(Struct):
@@ -94,3 +98,11 @@ class Changes(Struct, kw_only=True):
     acknowledgements_done: list[int] = []
     daemon_state: DaemonState | None = None
     health: HealthReport | None = None
+
+
+def decode(data: bytes, kind: Any) -> Any:
+    """None if it cannot be decoded."""
+    try:
+        return unpack(data, kind)
+    except (ValueError, TypeError, AttributeError):  # the last two: it is not even bytes
+        return None

@@ -1,4 +1,4 @@
-"""Stand-ins for records that cannot be decoded, from what the incident history still knows."""
+"""Going on after stored state was lost, without losing an alert or repeating a command."""
 
 from collections.abc import Sequence
 
@@ -6,9 +6,12 @@ from watcher.engine.actions import triggers
 from watcher.engine.run import Run
 from watcher.incidents.ledger import Ledger
 from watcher.incidents.routing import LOG, Audience
-from watcher.model.incident import Fault
+from watcher.model.incident import Fault, Severity
 from watcher.model.status import IncidentRecord, RunStatus
+from watcher.settings import Watch
 from watcher.store.records import DaemonState, HostSubject, KnownIncident, RunRecord
+
+_RECENT = 3 * 86400.0
 
 History = Sequence[tuple[list[str], IncidentRecord | None]]  # each key, split; None: undecodable
 
@@ -46,6 +49,24 @@ def mark_known_incidents(record: RunRecord, audience: Audience, now: float) -> N
                 entry.told = dict.fromkeys(told, (fault.rule, fault.severity))
                 entry.told_at, entry.routed, entry.acted_as = now, fault.severity, triggers(fault)
                 break
+
+
+def wake_after_loss(run: Run, now: float) -> None:
+    """A recent run is not old news when the whole state was lost: its alert may have waited."""
+    critical = any(
+        e.incident.fault.severity is Severity.CRITICAL for e in run.ledger.open_entries()
+    )
+    if now - run.timer.alive_at < _RECENT and (critical or not run.ended):
+        run.dormant, run.finish_told = False, run.ended
+
+
+def skip_commands(run: Run, watch: Watch) -> None:
+    """After such a loss a message may come twice, but a command may not."""
+    for entry in run.ledger.open_entries():
+        fault = entry.incident.fault
+        entry.acted_as = triggers(fault)
+        if any(fault.rule in command.rules for command in watch.command):
+            entry.actions["command"] = "Ran no command: it may have run before the state was lost."
 
 
 def unconfirmed_commands(records: Sequence[RunRecord]) -> list[str]:

@@ -1,31 +1,34 @@
-"""Typed access to the state: the daemon's memory, the outbox, and the view that others read."""
+"""Typed access to the state: the daemon's memory, and the view that others read."""
 
 import contextlib
-import itertools
 import os
+import threading
 import time
-from collections.abc import Collection, Iterator, Sequence
-from typing import Any, Literal, Self, TypeVar
+from collections.abc import Collection, Iterator
+from typing import Literal, Self, TypeVar
 
 from msgspec import structs
 
 from watcher.engine.views import View
-from watcher.model.action import Action
 from watcher.model.codec import pack, unpack
-from watcher.model.message import Message
 from watcher.model.status import (
-    DestinationHealth,
     Health,
     IncidentRecord,
     RunDetail,
     RunStatus,
-    Silence,
 )
 from watcher.model.text import printable
 from watcher.store import lock, recovery
 from watcher.store.database import Database, Rows, Statement
-from watcher.store.errors import StateError
-from watcher.store.records import Acknowledgement, Changes, DaemonState, HealthReport, RunRecord
+from watcher.store.errors import FolderError, StateError
+from watcher.store.queues import Queues
+from watcher.store.records import (
+    Changes,
+    DaemonState,
+    HealthReport,
+    RunRecord,
+    decode,
+)
 
 T = TypeVar("T")
 
@@ -34,28 +37,30 @@ INCIDENTS_KEPT = 10_000
 ORPHANED_MAIL_KEPT = 30 * 86400.0  # for a destination that has left the config
 
 
-class Store:
-    """An `Outbox`, an `ActionQueue` and a `Fleet`.
-
-    Only the daemon locks the folder; a reader creates and migrates nothing.
-    """
+class Store(Queues):
+    """Only the daemon locks the folder; a reader creates and migrates nothing."""
 
     def __init__(
         self, state_dir: str, role: Literal["daemon", "writer", "reader"] = "daemon"
     ) -> None:
         self._state_dir = state_dir = os.fspath(state_dir)
         self._unsaved: dict[str, bytes] = {}  # records that are newer than those on disk
-        self.failed_since_start: set[str] = set()  # destinations
-        self._action_ids: Iterator[int] | None = None
+        self._renewing = threading.Lock()
         self._lock = lock.acquire(state_dir) if role == "daemon" else None
         if role == "writer":
             with contextlib.suppress(OSError):  # opening the database says what is wrong
                 os.makedirs(state_dir, mode=0o700, exist_ok=True)
         try:
-            self.database = Database(state_dir, resilient=role == "daemon", create=role != "reader")
+            database = Database(
+                state_dir,
+                resilient=role == "daemon",
+                create=role != "reader",
+                is_ours=self._holds_lock,
+            )
         except StateError:
             self._unlock()
             raise
+        super().__init__(database, is_daemon=role == "daemon")
 
     def __enter__(self) -> Self:
         return self
@@ -66,6 +71,26 @@ class Store:
     def close(self) -> None:
         self.database.close()
         self._unlock()
+
+    def guard(self) -> None:
+        """Put back a lock or a database that was deleted. Raises if another daemon was quicker."""
+        with contextlib.suppress(FolderError):  # the database then reports that it cannot write
+            self._renew_lock()
+        self.database.replace_if_deleted()
+
+    def _renew_lock(self) -> None:
+        with self._renewing:
+            if self._lock is not None and not lock.is_in_place(self._lock, self._state_dir):
+                descriptor = lock.acquire(self._state_dir)
+                self._unlock()
+                self._lock = descriptor
+
+    def _holds_lock(self) -> bool:
+        try:
+            self._renew_lock()
+        except StateError:
+            return False
+        return self._lock is not None
 
     def _unlock(self) -> None:
         if self._lock is not None:
@@ -102,7 +127,7 @@ class Store:
 
     def daemon_state(self) -> DaemonState:
         rows = self.database.query("SELECT value FROM meta WHERE key = 'memo'")
-        if state := _decode(rows[0][0], DaemonState) if rows else DaemonState():
+        if state := decode(rows[0][0], DaemonState) if rows else DaemonState():
             return state
         self.database.losses.append("The stored record of the watched paths could not be decoded.")
         names = self.database.query("SELECT name FROM destinations")
@@ -117,14 +142,11 @@ class Store:
 
     def _history(self) -> recovery.History:
         rows = self.database.query("SELECT key, record FROM incidents ORDER BY id")
-        return [(os.fsdecode(key).split("\0"), _decode(data, IncidentRecord)) for key, data in rows]
+        return [(os.fsdecode(key).split("\0"), decode(data, IncidentRecord)) for key, data in rows]
 
     def commit(self, changes: Changes) -> None:
         """Incidents, messages and actions go in together, so a crash loses or repeats none."""
-        if changes.actions and not self._action_ids:  # SQLite's own would restart in a new file
-            ((last,),) = self.database.query("SELECT coalesce(max(id), 0) FROM actions")
-            self._action_ids = itertools.count(max(last + 1, time.time_ns() // 1000))
-        self.database.write(_statements(changes, self._action_ids or iter(())))
+        self.database.write([*_statements(changes), *self._enqueue(changes)])
         saved = {*changes.forgotten, *(record.run.path for record in changes.runs)}
         self._unsaved |= {r.run.path: pack(r) for r in changes.shown if r.run.path not in saved}
         for path in saved:
@@ -144,104 +166,6 @@ class Store:
                 ),
             ]
         )
-
-    # Outbox
-
-    def waiting(self, destination: str, limit: int) -> list[tuple[int, Message]]:
-        rows = self.database.query(
-            "SELECT id, message FROM outbox WHERE destination = ? ORDER BY id LIMIT ?",
-            destination,
-            limit,
-        )
-        waiting = []
-        for id_, data in rows:
-            try:
-                waiting.append((id_, unpack(data, Message)))
-            except ValueError:
-                self.database.write([("DELETE FROM outbox WHERE id = ?", [id_])])
-                self.database.losses.append(f"A damaged message for {destination} was dropped.")
-        return waiting if waiting or not rows else self.waiting(destination, limit)
-
-    def mark_sent(self, destination: str, ids: Sequence[int], now: float) -> None:
-        remove = "DELETE FROM outbox WHERE id = ? AND destination = ?"
-        healthy = "INSERT OR REPLACE INTO destinations VALUES (?, ?, NULL, NULL)"
-        self.database.write(
-            [*((remove, [id_, destination]) for id_ in ids), (healthy, [destination, now])]
-        )
-
-    def mark_failed(self, destination: str, error: str, now: float) -> None:
-        self.failed_since_start.add(destination)
-        failing = """
-            INSERT INTO destinations VALUES (?1, NULL, ?2, ?3) ON CONFLICT (name)
-            DO UPDATE SET failing_since = coalesce(failing_since, ?2), error = ?3
-        """
-        self.database.write([(failing, [destination, now, printable(error)])])
-
-    def destinations(self, names: Sequence[str]) -> list[DestinationHealth]:
-        query = self.database.query
-        waiting = dict(query("SELECT destination, count(*) FROM outbox GROUP BY destination"))
-        known = {name: rest for name, *rest in query("SELECT * FROM destinations")}
-        return [
-            DestinationHealth(
-                name=name,
-                waiting=waiting.get(name, 0),
-                last_sent_at=sent_at,
-                failing_since=failing_since,
-                error=error,
-            )
-            for name in names
-            for sent_at, failing_since, error in [known.get(name, [None] * 3)]
-        ]
-
-    # ActionQueue
-
-    def actions(self, after: int) -> list[tuple[int, Action, bool]]:
-        actions = []
-        rows = self.database.query("SELECT * FROM actions WHERE id > ? ORDER BY id", after)
-        for id_, started, data in rows:
-            if action := _decode(data, Action):
-                actions.append((id_, action, bool(started)))
-            else:
-                self.database.write([("DELETE FROM actions WHERE id = ?", [id_])])
-                self.database.losses.append("A waiting action could not be decoded, so is dropped.")
-        return actions
-
-    def mark_started(self, action_id: int) -> bool:
-        self.database.write([("UPDATE actions SET started = 1 WHERE id = ?", [action_id])])
-        return not self.database.unwritable
-
-    # Acknowledgements
-
-    def add_acknowledgement(self, request: Acknowledgement) -> None:
-        values = [os.fsencode(request.run), request.incident, request.dismiss, request.at]
-        self.database.write([("INSERT INTO acknowledgements VALUES (NULL, ?, ?, ?, ?)", values)])
-
-    def acknowledgements(self) -> list[Acknowledgement]:
-        """Those that the daemon has not taken yet."""
-        rows = self.database.query("SELECT * FROM acknowledgements ORDER BY id")
-        return [
-            Acknowledgement(id=id_, run=os.fsdecode(run), incident=entry, dismiss=bool(flag), at=at)
-            for id_, run, entry, flag, at in rows
-        ]
-
-    # Silences
-
-    def silences(self, now: float) -> list[Silence]:
-        rows = self.database.query("SELECT * FROM silences WHERE until > ? ORDER BY id", now)
-        return [
-            Silence(id=id_, run_glob=os.fsdecode(glob), rule=rule, until=until)
-            for id_, glob, rule, until in rows
-        ]
-
-    def add_silence(self, run_glob: str, rule: str | None, until: float) -> Silence:
-        insert = "INSERT INTO silences VALUES (NULL, ?, ?, ?)"
-        rows = self.database.write(
-            [(insert, [os.fsencode(run_glob), rule, until]), ("SELECT last_insert_rowid()", [])]
-        )
-        return Silence(id=rows[0][0], run_glob=run_glob, rule=rule, until=until)
-
-    def end_silence(self, silence_id: int) -> None:
-        self.database.write([("DELETE FROM silences WHERE id = ?", [silence_id])])
 
     # Fleet
 
@@ -275,19 +199,12 @@ class Store:
         return next(iter(_readable(rows, kind)), None)
 
 
-def _decode(data: bytes, kind: Any) -> Any:
-    try:
-        return unpack(data, kind)
-    except (ValueError, TypeError, AttributeError):  # the last two: it is not even bytes
-        return None
-
-
 def _readable(rows: Rows, kind: type[T]) -> list[T]:
     """For those who only look. The daemon reports and replaces what cannot be decoded."""
-    return [value for (data,) in rows if (value := _decode(data, kind)) is not None]
+    return [value for (data,) in rows if (value := decode(data, kind)) is not None]
 
 
-def _statements(changes: Changes, action_ids: Iterator[int]) -> Iterator[Statement]:
+def _statements(changes: Changes) -> Iterator[Statement]:
     for path in changes.forgotten:
         yield "DELETE FROM runs WHERE path = ?", [os.fsencode(path)]
     for record in changes.runs:
@@ -305,14 +222,6 @@ def _statements(changes: Changes, action_ids: Iterator[int]) -> Iterator[Stateme
             yield upsert, [os.fsencode(key), pack(incident)]
         else:
             yield "DELETE FROM incidents WHERE key = ?", [os.fsencode(key)]
-    for destination, message in changes.messages:
-        yield "INSERT INTO outbox VALUES (NULL, ?, ?, ?)", [destination, time.time(), pack(message)]
-    for action in changes.actions:
-        yield "INSERT INTO actions VALUES (?, 0, ?)", [next(action_ids), pack(action)]
-    for id_ in changes.actions_done:
-        yield "DELETE FROM actions WHERE id = ?", [id_]
-    for id_ in changes.acknowledgements_done:
-        yield "DELETE FROM acknowledgements WHERE id = ?", [id_]
     for key, value in (("memo", changes.daemon_state), ("health", changes.health)):
         if value is not None:
             yield "REPLACE INTO meta VALUES (?, ?)", [key, pack(value)]

@@ -1,0 +1,145 @@
+"""What waits in the state: messages, actions, acknowledgements and silences."""
+
+import itertools
+import os
+import time
+from collections.abc import Sequence
+
+from watcher.model.action import Action
+from watcher.model.codec import pack
+from watcher.model.message import Message
+from watcher.model.status import DestinationHealth, Silence
+from watcher.model.text import printable
+from watcher.store.database import Database, Statement
+from watcher.store.records import Acknowledgement, Changes, decode
+
+
+class Queues:
+    """An `Outbox` and an `ActionQueue`.
+
+    No run's files could rebuild these, so the daemon keeps a spare copy against damage.
+    """
+
+    def __init__(self, database: Database, *, is_daemon: bool) -> None:
+        self.database = database
+        self.failed_since_start: set[str] = set()  # destinations
+        self._spare = spare = database.spare
+        for table in ("outbox", "actions") if is_daemon else ():
+            spare[table] |= {row[0]: row for row in database.query(f"SELECT * FROM {table}")}
+        # SQLite's own ids would start again in a new file, where a thread still holds old ones.
+        self._ids = itertools.count(max([0, *spare["outbox"], *spare["actions"]]) + 1)
+
+    def _enqueue(self, changes: Changes) -> list[Statement]:
+        messages = [(next(self._ids), to, time.time(), pack(each)) for to, each in changes.messages]
+        actions = [(next(self._ids), 0, pack(each)) for each in changes.actions]
+        self._spare["outbox"] |= {row[0]: row for row in messages}
+        self._spare["actions"] |= {row[0]: row for row in actions}
+        return [
+            *(("REPLACE INTO outbox VALUES (?, ?, ?, ?)", row) for row in messages),
+            *(("REPLACE INTO actions VALUES (?, ?, ?)", row) for row in actions),
+            *self._remove("actions", changes.actions_done),
+            *self._remove("acknowledgements", changes.acknowledgements_done),
+        ]
+
+    def _remove(self, table: str, ids: Sequence[int]) -> list[Statement]:
+        for id_ in ids:
+            self._spare[table].pop(id_, None)
+        return [(f"DELETE FROM {table} WHERE id = ?", [id_]) for id_ in ids]
+
+    # Outbox
+
+    def waiting(self, destination: str, limit: int) -> list[tuple[int, Message]]:
+        rows = self.database.query(
+            "SELECT id, message FROM outbox WHERE destination = ? ORDER BY id LIMIT ?",
+            destination,
+            limit,
+        )
+        waiting = []
+        for id_, data in rows:
+            if message := decode(data, Message):
+                waiting.append((id_, message))
+            else:
+                self.database.write(self._remove("outbox", [id_]))
+                self.database.losses.append(f"A damaged message for {destination} was dropped.")
+        return waiting if waiting or not rows else self.waiting(destination, limit)
+
+    def mark_sent(self, destination: str, ids: Sequence[int], now: float) -> None:
+        healthy = "INSERT OR REPLACE INTO destinations VALUES (?, ?, NULL, NULL)"
+        self.database.write([*self._remove("outbox", ids), (healthy, [destination, now])])
+
+    def mark_failed(self, destination: str, error: str, now: float) -> None:
+        self.failed_since_start.add(destination)
+        failing = """
+            INSERT INTO destinations VALUES (?1, NULL, ?2, ?3) ON CONFLICT (name)
+            DO UPDATE SET failing_since = coalesce(failing_since, ?2), error = ?3
+        """
+        self.database.write([(failing, [destination, now, printable(error)])])
+
+    def destinations(self, names: Sequence[str]) -> list[DestinationHealth]:
+        query = self.database.query
+        waiting = dict(query("SELECT destination, count(*) FROM outbox GROUP BY destination"))
+        known = {name: rest for name, *rest in query("SELECT * FROM destinations")}
+        return [
+            DestinationHealth(
+                name=name,
+                waiting=waiting.get(name, 0),
+                last_sent_at=sent_at,
+                failing_since=failing_since,
+                error=error,
+            )
+            for name in names
+            for sent_at, failing_since, error in [known.get(name, [None] * 3)]
+        ]
+
+    # ActionQueue
+
+    def actions(self, after: int) -> list[tuple[int, Action, bool]]:
+        actions = []
+        rows = self.database.query("SELECT * FROM actions WHERE id > ? ORDER BY id", after)
+        for id_, started, data in rows:
+            if action := decode(data, Action):
+                actions.append((id_, action, bool(started)))
+            else:
+                self.database.write(self._remove("actions", [id_]))
+                self.database.losses.append("A waiting action could not be decoded, so is dropped.")
+        return actions
+
+    def mark_started(self, action_id: int) -> bool:
+        if row := self._spare["actions"].get(action_id):
+            self._spare["actions"][action_id] = (action_id, 1, row[2])
+        self.database.write([("UPDATE actions SET started = 1 WHERE id = ?", [action_id])])
+        return not self.database.unwritable
+
+    # Acknowledgements
+
+    def add_acknowledgement(self, request: Acknowledgement) -> None:
+        values = [os.fsencode(request.run), request.incident, request.dismiss, request.at]
+        self.database.write([("INSERT INTO acknowledgements VALUES (NULL, ?, ?, ?, ?)", values)])
+
+    def acknowledgements(self) -> list[Acknowledgement]:
+        """Those that the daemon has not taken yet."""
+        rows = self.database.query("SELECT * FROM acknowledgements ORDER BY id")
+        return [
+            Acknowledgement(id=id_, run=os.fsdecode(run), incident=entry, dismiss=bool(flag), at=at)
+            for id_, run, entry, flag, at in rows
+        ]
+
+    # Silences
+
+    def silences(self, now: float) -> list[Silence]:
+        rows = self.database.query("SELECT * FROM silences WHERE until > ? ORDER BY id", now)
+        self._spare["silences"] = {row[0]: row for row in rows}
+        return [
+            Silence(id=id_, run_glob=os.fsdecode(glob), rule=rule, until=until)
+            for id_, glob, rule, until in rows
+        ]
+
+    def add_silence(self, run_glob: str, rule: str | None, until: float) -> Silence:
+        insert = "INSERT INTO silences VALUES (NULL, ?, ?, ?)"
+        rows = self.database.write(
+            [(insert, [os.fsencode(run_glob), rule, until]), ("SELECT last_insert_rowid()", [])]
+        )
+        return Silence(id=rows[0][0], run_glob=run_glob, rule=rule, until=until)
+
+    def end_silence(self, silence_id: int) -> None:
+        self.database.write([("DELETE FROM silences WHERE id = ?", [silence_id])])
