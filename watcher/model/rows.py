@@ -28,6 +28,7 @@ class RlKeys(Struct, frozen=True, gc=False):
     entropy: str | None = None
     cut_off: str | None = None  # the share of completions that ran into the length limit
     parts: tuple[str, ...] = ()  # the mean of each reward function
+    kl_is_sum: bool = False  # over a completion's tokens, and not their mean
 
 
 class Row(Struct, gc=False):

@@ -21,6 +21,7 @@ KEYS = {
     "entropy": ("entropy", "policy/entropy_avg", "ppo/policy/entropy", "actor/entropy"),
     "cut_off": ("completions/clipped_ratio", "response_clip_ratio", "response_length/clip_ratio"),
 }
+SUMMED_KLS = ("objective/kl",)
 _PART = re.compile(r"rewards/(?!(chosen|rejected|margins|accuracies)$)[^/]+(/mean)?")
 
 
@@ -31,4 +32,5 @@ def rl_keys(values: Mapping[str, float]) -> RlKeys | None:
     }
     if not (found["reward"] or found["margin"]):
         return None
-    return RlKeys(**found, parts=tuple(filter(_PART.fullmatch, values)))
+    parts = tuple(filter(_PART.fullmatch, values))
+    return RlKeys(**found, parts=parts, kl_is_sum=found["kl"] in SUMMED_KLS)
