@@ -14,7 +14,7 @@ from watcher.offline.judging import judge_folder
 pytestmark = pytest.mark.trainer
 
 SHORT = "--steps 60 --save-steps 10 --eval-steps 10"
-RULES = {"throughput_drop": "off", "not_learning": "off"}
+RULES = {"throughput_drop": "off"}
 
 
 def trainer_for(run, flags="", **hooks):
