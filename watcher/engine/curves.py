@@ -11,7 +11,7 @@ from watcher.model.curve import CurveKind, Point
 from watcher.model.incident import Incident
 from watcher.model.rows import Row
 
-MAX_CURVES = 24
+MAX_CURVES, MAX_LEFT_OUT = 24, 200
 OVERVIEW_POINTS = 480
 TRACE_BEFORE, TRACE_AFTER = 60, 40
 
@@ -29,15 +29,21 @@ class Curve(Struct):
         self.recent = (self.recent + points[-TRACE_BEFORE:])[-TRACE_BEFORE:]
         self.overview = self.overview + points
         if len(self.overview) > OVERVIEW_POINTS:
-            self.overview = thin(self.overview, OVERVIEW_POINTS // 4)
-        known = [*self.overview, *filter(None, (self.lowest, self.highest))]
+            points = self.overview = thin(self.overview, OVERVIEW_POINTS // 4)  # keeps extremes
+        known = [*filter(None, (self.lowest, self.highest)), *points]
         finite = [point for point in known if math.isfinite(point[1])]
         self.lowest = min(finite, key=_value, default=None)
         self.highest = max(finite, key=_value, default=None)
 
 
+def progress_metric(named: Mapping[str, Curve]) -> str:
+    """The curve that shows how a run is doing: an RL run's reward, else the loss."""
+    return next((name for name, curve in named.items() if curve.kind == "reward"), "loss")
+
+
 class Curves(Struct):
     named: dict[str, Curve] = {}
+    left_out: list[str] = []  # metrics for which there was no room
 
     def extend(
         self,
@@ -55,8 +61,12 @@ class Curves(Struct):
         for incident in incidents:
             self._trace(incident, batch)
         for name, (kind, points) in batch.items():
-            if points and (name in self.named or self._has_room_for(kind)):
+            if not points:
+                continue
+            if name in self.named or self._has_room_for(kind):
                 self.named.setdefault(name, Curve(kind)).extend(points)
+            elif len(self.left_out) < MAX_LEFT_OUT and name not in self.left_out:
+                self.left_out.append(name)
 
     def _has_room_for(self, kind: CurveKind) -> bool:
         return kind == "loss" or sum(c.kind == kind for c in self.named.values()) < MAX_CURVES

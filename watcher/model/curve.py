@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 Point = tuple[int, float]  # step, value; the value may be NaN or infinite
-CurveKind = Literal["loss", "eval", "speed", "memory", "other"]
+CurveKind = Literal["reward", "loss", "eval", "speed", "memory", "other"]
 STEP_RATE = "steps/s"  # the speed curve from which the time left is worked out
 
 
