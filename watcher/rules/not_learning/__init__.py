@@ -1,0 +1,1 @@
+"""A run that spends its budget and learns nothing."""

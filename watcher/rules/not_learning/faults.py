@@ -1,0 +1,143 @@
+"""What `not_learning` says: the sign that it saw, and the likely cause."""
+
+from watcher.model.incident import Fault, Severity
+from watcher.model.text import number
+from watcher.rules.not_learning.eval_trend import EvalTrend
+from watcher.rules.not_learning.loss_trend import LossTrend
+
+NAME = "not_learning"
+
+_FROZEN = (
+    "The weights are probably frozen or cut off from the loss. Check that some parameters have "
+    "requires_grad, that the optimizer holds them, and that nothing detaches the output."
+)
+_STUCK = (
+    "The likely causes are a learning rate that is far too high or too low, labels that do not "
+    "match the inputs, and frozen weights. Start a new run once a few examples can be overfitted."
+)
+
+
+def zero_rate(since: int, *, from_start: bool) -> Fault:
+    return Fault(
+        rule=NAME,
+        severity=Severity.CRITICAL if from_start else Severity.WARNING,
+        headline="the learning rate is 0",
+        message=f"The learning rate has been 0 since step {since:,}, so the weights do not change.",
+        metric="learning_rate",
+        value=0.0,
+        onset_step=since,
+        advice=(
+            "Check learning_rate and the scheduler. With fp16, every update may be skipped for "
+            "overflow: use bf16. Then start a new run."
+            if from_start
+            else "The schedule probably ended before the run: check the number of steps that the "
+            "scheduler was given."
+        ),
+    )
+
+
+def zero_gradient(since: int, *, rewarded: bool) -> Fault:
+    despite = ", though the rewards differ" if rewarded else ""
+    return Fault(
+        rule=NAME,
+        severity=Severity.WARNING,
+        headline="there is no gradient",
+        message=f"The gradient norm has been 0 since step {since:,}{despite}.",
+        metric="grad_norm",
+        value=0.0,
+        onset_step=since,
+        advice=_FROZEN,
+    )
+
+
+def fixed_loss(loss: float, since: int, *, preference: bool) -> Fault:
+    meaning = ", which is ln 2: the model prefers neither answer" if preference else ""
+    return Fault(
+        rule=NAME,
+        severity=Severity.CRITICAL,
+        headline="the loss never changes",
+        message=f"Loss has been {number(loss)} on every row since step {since:,}{meaning}.",
+        metric="loss",
+        value=loss,
+        onset_step=since,
+        advice=(
+            "Check that the answers are not cut off by the length limit, that chosen and rejected "
+            "differ, and that the reference model is not the model being trained."
+            if preference
+            else "The output does not depend on the input. Check that the weights were loaded, "
+            "and that they are not all zero or frozen."
+        ),
+    )
+
+
+def flat_loss(loss: LossTrend, since: int, step: int, *, evaluated: bool) -> Fault:
+    classes = loss.guessed_classes()
+    if loss.guesses_tokens():
+        meaning = ", about what guessing tokens scores"
+    else:
+        meaning = f", about what guessing among {classes} classes scores" if classes else ""
+    return Fault(
+        rule=NAME,
+        severity=Severity.WARNING,
+        headline="the loss is not falling",
+        message=(
+            f"Loss was {number(loss.start)} at the start and {number(loss.level)} at step "
+            f"{step:,}{meaning}{', and no eval metric has improved' if evaluated else ''}."
+        ),
+        metric="loss",
+        value=loss.level,
+        normal=loss.start,
+        onset_step=since,
+        advice=_STUCK,
+    )
+
+
+def frozen_eval(metric: EvalTrend, *, loss_falls: bool) -> Fault:
+    return _of_eval(
+        metric,
+        "evaluations repeat exactly",
+        "to the last digit" + (", though the training loss has fallen" if loss_falls else ""),
+        "Evaluation probably sees other weights than training: check for an adapter that is "
+        "merged or switched off, and for a cached result."
+        if loss_falls
+        else _FROZEN,
+    )
+
+
+def one_class(metric: EvalTrend) -> Fault:
+    return _of_eval(
+        metric,
+        "every prediction is the same",
+        "as when a model predicts one class for everything",
+        "The likely causes are too high a learning rate and unbalanced classes. Start a new run "
+        "with a tenth of the rate and a warm-up, or weight the classes.",
+    )
+
+
+def all_wrong(metric: EvalTrend) -> Fault:
+    return Fault(
+        rule=NAME,
+        severity=Severity.WARNING,
+        headline="nothing is transcribed",
+        message=f"{metric.name} was still {number(metric.latest)} at step {metric.step:,}.",
+        metric=metric.name,
+        value=metric.latest,
+        advice="The model probably outputs only blanks. Check the vocabulary, the padding token "
+        "and the sampling rate, or start a new run with a lower learning rate.",
+    )
+
+
+def _of_eval(metric: EvalTrend, headline: str, meaning: str, advice: str) -> Fault:
+    return Fault(
+        rule=NAME,
+        severity=Severity.WARNING,
+        headline=headline,
+        message=(
+            f"{metric.name} has been {number(metric.latest)} at every evaluation since step "
+            f"{metric.since_step:,}, {meaning}."
+        ),
+        metric=metric.name,
+        value=metric.latest,
+        onset_step=metric.since_step,
+        advice=advice,
+    )

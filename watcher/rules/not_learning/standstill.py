@@ -1,0 +1,91 @@
+"""The certain signs in training rows: no learning rate, no gradient, or one loss on every row."""
+
+from math import log
+
+from msgspec import Struct, field
+
+from watcher.model.rows import Row
+from watcher.rules.not_learning import faults
+from watcher.rules.signs import Signs
+
+LEAST_ROWS, SAME_LOSS_ROWS = 3, 5
+# An fp16 loss scaler skips updates while it halves its way down from 2**32.
+LEAST_STEPS, SHORT_RUN_STEPS = 40, 15
+# ms-swift rounds to eight decimals, so a schedule reads 0 in these shares of the run.
+WARM_UP, WIND_DOWN = 0.002, 0.15
+SAME_LOSS = 2e-5  # relative; float32 sums differ in their last digits
+TINY_LOSS = 0.01  # rounding can make such a loss repeat, and an easy batch has no gradient
+MAX_PASSING = 10
+
+
+class Streak(Struct, gc=False):
+    rows: int = 0
+    first_step: int = 0
+    from_start: bool = True
+    passed: int = 0  # earlier streaks, which ended by themselves
+
+    def take(self, step: int, *, holds: bool) -> None:
+        if holds:
+            self.first_step = self.first_step if self.rows else step
+            self.rows += 1
+        else:
+            self.passed = min(self.passed + (self.rows > 0 and not self.from_start), MAX_PASSING)
+            self.rows, self.from_start = 0, False
+
+    def has_lasted(self, step: int, rows: int, steps: float) -> bool:
+        return self.rows >= rows and step - self.first_step + 1 >= steps
+
+
+class Standstill(Struct):
+    rate: Streak = field(default_factory=Streak)
+    gradient: Streak = field(default_factory=Streak)
+    same_loss: Streak = field(default_factory=Streak)
+    loss: float = 0.0  # which that streak repeats
+
+    def take_zeros(self, row: Row, max_steps: int | None, signs: Signs, *, learned: bool) -> None:
+        """A figure that was always 0 in a run that learned is merely not measured."""
+        rate, gradient, step = self.rate, self.gradient, row.step
+        if row.learning_rate is not None:
+            rate.take(step, holds=row.learning_rate == 0)
+            if not rate.rows or (learned and rate.from_start):
+                signs.take("rate", None)
+            elif rate.has_lasted(step, LEAST_ROWS, least_steps(max_steps)) and (
+                rate.from_start or not max_steps or rate.first_step < (1 - WIND_DOWN) * max_steps
+            ):
+                signs.take("rate", faults.zero_rate(rate.first_step, from_start=rate.from_start))
+
+        if row.grad_norm is not None and (row.grad_norm or self._should_have_gradient(row)):
+            gradient.take(step, holds=row.grad_norm == 0)
+            rows = LEAST_ROWS * (1 if gradient.from_start else 2 + gradient.passed)
+            if not gradient.rows or (learned and gradient.from_start):
+                signs.take("gradient", None)
+            elif gradient.has_lasted(step, rows, least_steps(max_steps)):
+                rewarded = bool(row.rl and row.rl.spread)
+                signs.take("gradient", faults.zero_gradient(gradient.first_step, rewarded=rewarded))
+
+    def take_loss(self, row: Row, loss: float, max_steps: int | None, signs: Signs) -> None:
+        streak = self.same_loss
+        if loss < TINY_LOSS or abs(loss - self.loss) > SAME_LOSS * loss:
+            streak.rows, streak.first_step, self.loss = 1, row.step, loss
+            if signs.told:
+                signs.take("same loss", None, resolve_after=LEAST_ROWS)
+            return
+        streak.rows += 1
+        if streak.has_lasted(row.step, SAME_LOSS_ROWS, least_steps(max_steps)):
+            preference = bool(row.rl and row.rl.margin) and abs(loss - log(2)) < TINY_LOSS
+            fault = faults.fixed_loss(loss, streak.first_step, preference=preference)
+            signs.take("same loss", fault)
+
+    def _should_have_gradient(self, row: Row) -> bool:
+        keys = row.rl
+        if not (keys and keys.reward):
+            return row.loss is None or abs(row.loss) > TINY_LOSS
+        # Equal rewards give none, and the norm is of one step while the spread is of many.
+        tied, spread = row.values.get(keys.tied or "", 0), row.values.get(keys.spread or "", 1)
+        return self.gradient.from_start and tied < 0.5 and spread > 0
+
+
+def least_steps(max_steps: int | None) -> float:
+    if not max_steps:
+        return LEAST_STEPS
+    return max(min(LEAST_STEPS, max_steps / 4), SHORT_RUN_STEPS, WARM_UP * max_steps)

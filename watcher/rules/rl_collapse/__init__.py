@@ -1,0 +1,1 @@
+"""An RL or preference run that has gone wrong, which its loss does not show."""

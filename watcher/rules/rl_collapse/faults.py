@@ -1,0 +1,132 @@
+"""What `rl_collapse` says: the sign that it saw, and the likely cause."""
+
+from math import nan
+
+from watcher.model.incident import Fault, Severity
+from watcher.model.text import number
+from watcher.rules.rl_collapse.reward_level import RewardLevel
+
+NAME = "rl_collapse"
+
+
+def reward_fell(name: str, reward: RewardLevel) -> Fault:
+    return Fault(
+        rule=NAME,
+        severity=Severity.CRITICAL,
+        headline="the reward has fallen",
+        message=_fall(name, reward) + ".",
+        metric=name,
+        value=reward.level,
+        normal=reward.best,
+        good_step=reward.good_step,
+        advice="Read the latest completions. If they look sound, the reward function or its "
+        "server is failing. If not, the updates were too large: raise the KL penalty (beta).",
+        lower_rate=True,
+    )
+
+
+def part_fell(name: str, part: RewardLevel) -> Fault:
+    return Fault(
+        rule=NAME,
+        severity=Severity.WARNING,
+        headline="one reward was given up",
+        message=_fall(name, part) + ", which the other rewards hide in the total.",
+        metric=name,
+        value=part.level,
+        normal=part.best,
+        onset_step=part.good_step,
+        advice="The policy has probably found an easier reward, such as the format. Read the "
+        "latest completions, and give the easy reward less weight.",
+    )
+
+
+def kl_exploded(name: str, value: float, normal: float | None, good_step: int) -> Fault:
+    was = "" if normal is None else f", from {number(normal)} at step {good_step:,}"
+    return Fault(
+        rule=NAME,
+        severity=Severity.CRITICAL,
+        headline="the KL has exploded",
+        message=f"{name} has reached {number(value)}{was}: the policy is far from its reference.",
+        metric=name,
+        value=value,
+        normal=normal,
+        good_step=good_step,
+        advice="The updates are probably too large. Raise the KL penalty (beta), and check that "
+        "sampling and training use the same weights and precision.",
+        lower_rate=True,
+    )
+
+
+def not_a_number(name: str, since: int, *, is_kl: bool) -> Fault:
+    return Fault(
+        rule=NAME,
+        severity=Severity.WARNING,
+        headline=f"the {'KL' if is_kl else 'reward'} is NaN",
+        message=f"{name} has been NaN or infinite on most rows since step {since:,}.",
+        metric=name,
+        value=nan,
+        onset_step=since,
+        advice="The likely causes are fp16 overflow, so use bf16, and batches with every "
+        "completion masked, as mask_truncated_completions does when all are cut off."
+        if is_kl
+        else "Check what each reward function returns for an empty or malformed completion.",
+    )
+
+
+def no_signal(name: str, level: float, since: int) -> Fault:
+    return Fault(
+        rule=NAME,
+        severity=Severity.WARNING,
+        headline="there is no reward signal",
+        message=(
+            f"Since step {since:,}, the completions of nearly every prompt have all got the same "
+            f"reward, which leaves nothing to learn from; {name} is stuck at {number(level)}."
+        ),
+        metric=name,
+        value=level,
+        onset_step=since,
+        advice="Try the reward function on a few completions: it may never match. Otherwise the "
+        "task is too hard or too easy: change the prompts, or sample more at a higher temperature.",
+    )
+
+
+def entropy_collapsed(name: str, value: float, normal: float, reward: float, since: int) -> Fault:
+    return Fault(
+        rule=NAME,
+        severity=Severity.WARNING,
+        headline="the policy has stopped exploring",
+        message=(
+            f"{name} has fallen from {number(normal)} to {number(value)}, and the spread of the "
+            f"rewards with it, while the reward is only {number(reward)}."
+        ),
+        metric=name,
+        value=value,
+        normal=normal,
+        onset_step=since,
+        advice="The policy gives one answer to each prompt, right or wrong. Go back to an earlier "
+        "checkpoint with a higher temperature, KL penalty (beta) or upper clip (epsilon_high).",
+    )
+
+
+def cut_off(name: str, share: float, since: int) -> Fault:
+    return Fault(
+        rule=NAME,
+        severity=Severity.WARNING,
+        headline="completions are cut off",
+        message=(
+            f"Since step {since:,}, {share:.0%} of the completions have run into the length "
+            "limit, and the reward has not risen."
+        ),
+        metric=name,
+        value=share,
+        onset_step=since,
+        advice="Raise max_completion_length, and check that the chat template ends an answer with "
+        "the token at which sampling stops.",
+    )
+
+
+def _fall(name: str, reward: RewardLevel) -> str:
+    return (
+        f"{name} has fallen from {number(reward.best)} to {number(reward.level)} "
+        f"since step {reward.good_step:,}"
+    )
