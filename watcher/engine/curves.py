@@ -10,9 +10,11 @@ from msgspec import Struct
 from watcher.model.curve import CurveKind, Point
 from watcher.model.incident import Incident
 from watcher.model.rows import Row
+from watcher.model.text import number
 
 MAX_CURVES, MAX_LEFT_OUT = 24, 200
 OVERVIEW_POINTS = 480
+REWARD_ROWS = 10
 TRACE_BEFORE, TRACE_AFTER = 60, 40
 
 _step, _value = itemgetter(0), itemgetter(1)
@@ -24,8 +26,11 @@ class Curve(Struct):
     recent: list[Point] = []
     lowest: Point | None = None
     highest: Point | None = None
+    first: list[Point] = []  # of a reward only
 
     def extend(self, points: list[Point]) -> None:
+        if self.kind == "reward":
+            self.first = self.first + points[: REWARD_ROWS - len(self.first)]
         self.recent = (self.recent + points[-TRACE_BEFORE:])[-TRACE_BEFORE:]
         self.overview = self.overview + points
         if len(self.overview) > OVERVIEW_POINTS:
@@ -39,6 +44,15 @@ class Curve(Struct):
 def progress_metric(named: Mapping[str, Curve]) -> str:
     """The curve that shows how a run is doing: an RL run's reward, else the loss."""
     return next((name for name, curve in named.items() if curve.kind == "reward"), "loss")
+
+
+def start_to_end(curve: Curve) -> str:
+    """Of a reward, whose single rows are too noisy to quote."""
+    count = min(REWARD_ROWS, len(curve.recent) // 4 or 1)
+    start, end = (
+        sum(map(_value, points)) / count for points in (curve.first[:count], curve.recent[-count:])
+    )
+    return f"{number(start)} at the start, {number(end)} at the end"
 
 
 class Curves(Struct):

@@ -62,9 +62,12 @@ class EvalTrend(Struct, array_like=True):
 
 
 def _last_digit(value: float) -> float:
-    """What the value was rounded to, if that was half precision or four decimals."""
+    """What the value was rounded to, if that was a few decimals or half precision."""
+    for decimals in range(1, 5):
+        if round(value, decimals) == value:
+            return 10.0**-decimals
     mantissa, exponent = frexp(value)
     for bits in (8, 11):  # bfloat16, float16
         if (mantissa * 2**bits).is_integer():
             return float(2.0 ** (exponent - bits))
-    return 1e-4 if round(value, 4) == value else 0.0
+    return 0.0
