@@ -67,8 +67,10 @@ def test_the_alerts_way_back_ends_in_a_healthy_run(daemon, mail, bare):
 
 
 def test_nan_after_the_last_logged_row_is_critical(daemon, mail):
-    flags = "--logging-steps 25 --eval-steps 999 --fault nan --fault-step 55"
-    trainer_for(daemon.runs / "gpt", flags, on_save=in_step_with(daemon)).train()
+    flags = "--logging-steps 25 --fault nan --fault-step 55"
+    trainer = trainer_for(daemon.runs / "gpt", flags, on_save=in_step_with(daemon))
+    trainer.args.eval_strategy = "no"
+    trainer.train()
     daemon.catch_up()
     assert titles(mail) == [
         "[critical] gpt: bad_checkpoint, NaN in the weights at step 60",
