@@ -3,11 +3,12 @@
 import argparse
 import contextlib
 import sys
+import syslog
 from collections.abc import Callable
 from functools import partial
 
 from watcher.config.load import load_config, settings_for_folders
-from watcher.daemon import logs
+from watcher.daemon import logs, systemd
 from watcher.daemon.loop import Daemon
 from watcher.daemon.outputs import ListenError
 from watcher.model.incident import Severity
@@ -28,7 +29,7 @@ def serve(daemon: Daemon, *, reload_on_hangup: bool = True) -> int:
     try:
         daemon.run(reload_on_hangup=reload_on_hangup)
     except ListenError as error:
-        print(error, file=sys.stderr)
+        print(systemd.with_priority(syslog.LOG_ERR, str(error)), file=sys.stderr)
         return 2
     return 0
 

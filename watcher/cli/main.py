@@ -5,10 +5,12 @@ import importlib
 import io
 import os
 import sys
+import syslog
 from collections.abc import Sequence
 
 from watcher import __version__
 from watcher.config.errors import ConfigError
+from watcher.daemon.systemd import with_priority
 from watcher.model.text import printable
 from watcher.store.errors import StateError
 
@@ -50,7 +52,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         code: int = importlib.import_module(f"watcher.cli.{args.module}").run(args)
         sys.stdout.flush()
     except (ConfigError, StateError) as error:
-        print("\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
+        text = "\n".join(map(printable, str(error).split("\n")))
+        print(with_priority(syslog.LOG_ERR, text), file=sys.stderr)
         return BAD_USAGE
     except KeyboardInterrupt:
         return INTERRUPTED
