@@ -37,5 +37,5 @@ bench: .venv/installed-trainer
 	touch $@
 
 .venv/installed-trainer: .venv/installed-dev
-	$(BIN)/pip install -q torch==2.13.0 'transformers>=5,<6' accelerate
+	$(BIN)/pip install -q torch==2.13.0 'transformers>=5,<6' accelerate lightning tensorboard
 	touch $@

@@ -114,6 +114,9 @@ def build_parser() -> argparse.ArgumentParser:
     )
     last_good.add_argument("run", metavar="RUN")
 
+    rows = command("rows", "print the rows that rules see, as JSON", config="take keys from it")
+    rows.add_argument("path", metavar="PATH", help="a run, or one of its files")
+
     rollback = command(
         "rollback", "make the last good checkpoint the newest one", config="take rules from it"
     )

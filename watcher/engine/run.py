@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct, field, structs
 
+from watcher.engine.backlog import Backlog
 from watcher.engine.change import Change, HighWaterMark, Move
 from watcher.engine.checkpoints import keep_verifications, report_flaws
 from watcher.engine.gauges import GAUGED, Gauges
@@ -17,6 +18,7 @@ from watcher.model.rows import Memory, Row
 from watcher.rules import bad_checkpoint, stall
 from watcher.rules.base import Context, Harm
 from watcher.rules.catalog import harm, is_fatal, spec_of
+from watcher.rules.loss_kind import NO_LOSS
 from watcher.rules.stall_timer import ProgressTimer
 
 _LAST_ROWS = 10
@@ -102,12 +104,14 @@ class Run(Struct, kw_only=True):
         as_it_happened: bool = False,
         rejudging: bool = False,
         returned: bool = False,
+        backlog: Backlog | None = None,
     ) -> None:
         """Take in one look at the run.
 
         `as_it_happened`: the run was under watch, so a change is from now whatever its files say.
         `rejudging`: the history comes again only because the rules have changed.
         `returned`: the run's folder had been gone.
+        `backlog`: the portions that this look comes after.
         """
         context.max_steps = found.max_steps
         before = self.seen
@@ -121,7 +125,7 @@ class Run(Struct, kw_only=True):
         if change.starts_over:
             self._reset_gauges(change.why, now)
 
-        history = self._judge_rows(found, context)
+        history = self._judge_rows(found, context, backlog if found.after_portions else None)
         if found.step >= self.high_water.step:  # else files were deleted, which heals nothing
             self._reconcile(
                 history.row_incidents.incidents, found, change, now, rejudging=rejudging
@@ -141,6 +145,10 @@ class Run(Struct, kw_only=True):
         if change.starts_over or (found.step > before.step and not self.ended):
             self.finish_told = False
         self.blind = history.blind(context)
+        if found.no_loss:
+            self.blind |= {
+                rule: found.no_loss for rule, why in self.blind.items() if why == NO_LOSS
+            }
         self._see_by_gauges(gauges, context, history.clocked)
         guessing = self.timer.blind(stall.RULE.of(context.rules))
         if guessing and found.checkpoints and not self.ended:
@@ -179,17 +187,19 @@ class Run(Struct, kw_only=True):
             return structs.replace(found, ending=None)
         return found
 
-    def _judge_rows(self, found: Observation, context: Context) -> History:
+    def _judge_rows(self, found: Observation, context: Context, backlog: Backlog | None) -> History:
         """The result holds every incident, even if they are too many to be stored."""
         if found.rewind is Rewind.EVERYTHING or found.new_run:
             self.saved_history = b""
         if found.rewind is not Rewind.NOTHING or found.rows or found.new_run:
             self.live_history = b""
-        history = self.history()
+        history = backlog.history if backlog else self.history()
+        if backlog and backlog.saved:
+            self.saved_history = _packed(backlog.saved)
         if found.rows:
             history.feed(found.rows, context)
             self.saved_history = _packed(history)
-        if found.live_rows:
+        if found.live_rows or backlog:
             history.feed(found.live_rows, context)
             self.live_history = _packed(history)
         return history

@@ -3,13 +3,14 @@
 import os
 
 from watcher.config.watch_paths import name_of, watch_for
+from watcher.engine.backlog import Backlog
 from watcher.engine.run import Run
 from watcher.rules import bad_checkpoint
 from watcher.rules.base import Context
 from watcher.settings import Settings, Watch
 from watcher.sources.errors import Unreadable
 from watcher.sources.folders.discovery import RunFiles, find_targets
-from watcher.sources.run_reader import read_run
+from watcher.sources.run_reader import read_in_portions
 from watcher.sources.weights.verifier import Verifier
 
 
@@ -25,11 +26,14 @@ def judge(files: RunFiles, under: str, settings: Settings | None = None) -> Run:
     watch = watch_of(files, settings)
     context = Context(rules=watch.rules, custom_rules=watch.custom_rules)
     run = Run(path=files.run, name=name_of(files.found_as, under))
-    found, _ = read_run(files, None)
+    backlog = Backlog()
+    for found, _ in read_in_portions(files, None, at_rest=True):
+        if found.partial:
+            backlog.add(found, context)
     verifier = Verifier(waits=False) if bad_checkpoint.RULE.of(watch.rules).enabled else None
     if verifier:
         verifier.verify(files.run, found)
-    run.observe(found, context, now=0.0)
+    run.observe(found, context, now=0.0, backlog=backlog)
     while verifier and (good := run.last_good()) and good.verification is None:
         checked = verifier.checked(good)
         run.seen.checkpoints = [checked if each == good else each for each in run.checkpoints]
@@ -37,12 +41,16 @@ def judge(files: RunFiles, under: str, settings: Settings | None = None) -> Run:
 
 
 def judge_folder(path: str, settings: Settings | None = None) -> Run:
+    return judge(one_run(path, settings), path, settings)
+
+
+def one_run(path: str, settings: Settings | None = None) -> RunFiles:
     """The one run that a path stands for. Raises Unreadable."""
     targets = find_targets(path)
     itself = [each for each in targets if each.run == os.path.realpath(path)]
     if len(itself or targets) > 1:
         raise Unreadable(f"{path} holds {len(targets)} runs; name one, such as {targets[0].run}")
-    return judge((itself or targets)[0], path, settings)
+    return (itself or targets)[0]
 
 
 def watch_of(files: RunFiles, settings: Settings | None) -> Watch:

@@ -19,7 +19,7 @@ from watcher.sources.trainer.endings import ending_of_state, schedule_of, why_en
 from watcher.sources.trainer.kept import kept_checkpoints
 from watcher.sources.trainer.outline import Outline, outline_of
 from watcher.sources.trainer.state_file import Fingerprint, StateFile, open_state
-from watcher.sources.translator import Translator
+from watcher.sources.translator import Keys, Translator
 from watcher.sources.values import number, numbers_of, whole
 
 # Files written closer together than this may have been copied, in any order. No relaunch is as
@@ -107,7 +107,7 @@ class Saves:
             while state := self._open(file):
                 best, state = self._climb(file, state, rivals)
                 try:
-                    return _load(best, state, earlier)
+                    return _load(best, state, earlier, self._files.keys)
                 except BadFile as error:
                     self.known[key_of(best)] = Known(key_of(best), fault=reason_of(error))
         return None
@@ -126,7 +126,7 @@ class Saves:
         @cache
         def losses() -> dict[int, float]:
             opened = present() if history is None else None
-            return _losses(_rows(opened) if opened else history or [])
+            return _losses(_rows(opened, self._files.keys) if opened else history or [])
 
         last_step = max(save.step if save else 0, history[-1].step if history else 0)
         files = [*self._files.states, *(file for _, file in self._kept if file)]
@@ -144,7 +144,9 @@ class Saves:
                 self.known[key] = Known(key, outline.step, file.in_checkpoint)
             elif other := self._open(file):
                 try:
-                    self.known[key] = _verdict(file, other, last_step, present(), losses)
+                    self.known[key] = _verdict(
+                        file, other, last_step, present(), losses, self._files.keys
+                    )
                 except BadFile as error:
                     self.known[key] = Known(key, fault=reason_of(error))
         self.known = {key: self.known[key] for key in map(key_of, files) if key in self.known}
@@ -232,8 +234,8 @@ def _step(state: StateFile, file: File) -> int:
     return step if step is not None else file.number % UNNUMBERED
 
 
-def _rows(state: StateFile) -> list[Row]:
-    return Translator(Trail(), Cadence.of(state.header)).rows(state.entries())
+def _rows(state: StateFile, keys: Keys) -> list[Row]:
+    return Translator(Trail(), Cadence.of(state.header), keys).rows(state.entries())
 
 
 def _losses(rows: Iterable[Row]) -> dict[int, float]:
@@ -246,11 +248,12 @@ def _verdict(
     last_step: int,
     present: StateFile | None,
     losses: Callable[[], dict[int, float]],
+    keys: Keys,
 ) -> Known:
     step = _step(state, file)
     belongs = file.in_checkpoint and step <= last_step
     if belongs and not (present and present.continues(state.fingerprint)):
-        own, true = _losses(_rows(state)), losses()
+        own, true = _losses(_rows(state, keys)), losses()
         shared = own.keys() & true.keys()
         belongs = all(same_loss(own[at], true[at]) for at in shared) and (
             bool(shared) or not own or max(own) < min(true, default=math.inf)
@@ -258,13 +261,13 @@ def _verdict(
     return Known(key_of(file), step, belongs)
 
 
-def _load(file: File, state: StateFile, earlier: Save | None) -> Loaded:
+def _load(file: File, state: StateFile, earlier: Save | None, keys: Keys) -> Loaded:
     header, cadence = state.header, Cadence.of(state.header)
     if earlier and not state.continues(earlier.fingerprint):
         earlier = None
     trail = replace(earlier.trail) if earlier else Trail()
     entries = state.entries(earlier.fingerprint.length if earlier else 0)
-    rows = Translator(trail, cadence).rows(entries)
+    rows = Translator(trail, cadence, keys).rows(entries)
     if entries and not rows and not earlier and not any(isinstance(e, dict) for e in entries):
         raise BadFile("log_history holds no logged rows")
     if not header and not earlier and not any(map(_is_trainers, rows)):
