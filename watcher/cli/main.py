@@ -92,11 +92,25 @@ def build_parser() -> argparse.ArgumentParser:
     def add_format(added: argparse.ArgumentParser) -> None:
         added.add_argument("--format", choices=("text", "json"), default="text")
 
-    def add_folders(added: argparse.ArgumentParser) -> None:
-        added.add_argument("folders", nargs="+", metavar="DIR", help="searched at any depth")
+    def add_notify(added: argparse.ArgumentParser) -> None:
         added.add_argument(
             "--notify", action="append", default=[], metavar="URL", help="an Apprise or Slack URL"
         )
+
+    def add_folders(added: argparse.ArgumentParser) -> None:
+        added.add_argument("folders", nargs="+", metavar="DIR", help="searched at any depth")
+        add_notify(added)
+
+    run = command("run", "run a training command and watch it", config="take settings from it")
+    add_notify(run)
+    run.add_argument(
+        "--restarts", type=int, default=0, metavar="N", help="roll back and relaunch up to N times"
+    )
+    run.add_argument(
+        "--lr-scale", type=float, metavar="X", help="multiply the rate by X after NaN or divergence"
+    )
+    run.add_argument("--resume", metavar="RUN", help="roll this run back, and resume it")
+    run.add_argument("job", nargs=argparse.REMAINDER, metavar="-- CMD...", help="the command")
 
     watch = command("watch", "watch folders with no config file; alerts show here too")
     watch.set_defaults(module="daemon")

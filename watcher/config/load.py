@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from watcher.config import document
 from watcher.config.convert import Converter
 from watcher.config.document import read_document
 from watcher.config.endpoints import Endpoints, name_for, notify_url_problem
@@ -34,8 +35,14 @@ def load_config(path: str, *, secrets: bool = True) -> Settings:
     return read_config(path, secrets=secrets).settings
 
 
-def read_config(path: str, *, secrets: bool) -> Config:
+def read_config(path: str, *, secrets: bool, everywhere: bool = False) -> Config:
+    """`everywhere`: `watch` is optional and gains `/`, so that any folder has settings."""
     root, problems = read_document(path)
+    if everywhere and isinstance(root, document.Mapping):
+        listed = root.values.get("watch", document.Sequence(root.line, []))
+        entries = listed.items if isinstance(listed, document.Sequence) else [listed]
+        everything = document.Scalar(root.line, os.sep, False)
+        root.values["watch"] = document.Sequence(listed.line, [*entries, everything])
     base = os.path.dirname(os.path.abspath(path))
     converter = Converter(path, problems, secrets=secrets)
     file = converter.convert(root, ConfigFile)
