@@ -13,6 +13,9 @@ def main() -> int:
             " `pipx install --python python3.11 .`; `watcher run` can then train on 3.9 or later.\n"
         )
         return 2
+    if sys.platform == "win32":  # where not even the imports work
+        sys.stderr.write("watcher needs Linux. On Windows, run it under WSL.\n")
+        return 2
     from watcher.cli.main import main as run_command
 
     return run_command()

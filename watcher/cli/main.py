@@ -187,7 +187,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def _not_linux() -> str:
-    system = {"darwin": "macOS", "win32": "Windows"}.get(sys.platform, sys.platform)
+    system = "macOS" if sys.platform == "darwin" else sys.platform
     return (
         f"watcher needs Linux to watch runs, and this is {system}. Run it on the machine that"
         " trains; here, `watcher check` may still read a copy of a run."
