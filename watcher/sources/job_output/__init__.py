@@ -1,0 +1,1 @@
+"""What a job printed, and what that says of its end."""

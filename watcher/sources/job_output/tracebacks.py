@@ -1,0 +1,89 @@
+"""Follows the Python tracebacks in a job's output, where those of many ranks can interleave."""
+
+import re
+
+from msgspec import Struct
+
+# What torch, torchrun, srun --label, mpirun, Ray and container runtimes put before each line.
+_PREFIX = re.compile(
+    r"(?:\[[a-z]+\d+\]: ?|\[\d+,\d+\]<\w+>:| *\d{1,5}: |\([\w. ]+ pid=[^)]*\) "
+    r"|\d{4}-\d\d-\d\dT[\d:.]+Z )+"
+)
+_HEADER = "Traceback (most recent call last)"
+_FRAME = re.compile(r'  File "[^"]*", line \d+(?:, in (\S+))?')
+_EXCEPTION = re.compile(r"(?:\w+\.)*(?:[A-Z_]\w*)?(?:Error|Exception|Interrupt)(?:\(\w+\))?(?::|$)")
+_ANY_CLASS = re.compile(r"(?:[\w<>]+\.)*(?:[A-Z]\w*[a-z]\w*|\w*error|timeout)(?:: |:?$)")
+_CHAINED = ("During handling of the above", "The above exception was the direct", "-- Process ")
+_ASIDE = re.compile(
+    r"Exception ignored|--- Logging error|Exception in thread|Error in atexit|^Process \S+:$"
+)
+_OUTERMOST = ("<module>", "_run_module_as_main", None)
+_LONGEST_SILENCE = 200  # lines; a traceback that was cut short must not claim a later line
+
+
+class Raised(Struct):
+    text: str
+    uncaught: bool  # the traceback reaches the top of the program
+    aside: bool  # of a thread, a finaliser or a worker, which the program can outlive
+    chained: bool  # raised while handling the one before
+    rank: str
+
+
+class _Open(Struct):
+    at: int
+    aside: bool
+    chained: bool
+    uncaught: bool | None = None
+    margin: int = 0  # width of what stands before each of its lines
+    framed: bool = False
+
+
+def split_rank(line: str) -> tuple[str, str]:
+    """The label of the process that printed a line, and the rest."""
+    prefix = _PREFIX.match(line)
+    if not prefix:
+        return "", line
+    return prefix[0].rpartition("Z ")[2].strip(), line[prefix.end() :]
+
+
+class Tracebacks:
+    def __init__(self) -> None:
+        self._open: dict[str, _Open] = {}
+        self._before: dict[str, str] = {}  # by rank: its last line outside a traceback
+        self._aside: dict[str, bool] = {}  # by rank: whether its last traceback was
+
+    def read(self, at: int, rank: str, line: str) -> Raised | bool:
+        """The exception that this line states, or else whether the line is a traceback's."""
+        current = self._open.get(rank)
+        if current and at - current.at > _LONGEST_SILENCE:
+            current = None
+        if _HEADER in line:
+            before = self._before.pop(rank, "")
+            chained = any(each in before for each in _CHAINED) or "Original Trace" in line
+            aside = bool(_ASIDE.search(before)) or (chained and self._aside.get(rank, False))
+            self._open[rank] = _Open(at, aside, chained)
+            return True
+        if frame := _FRAME.search(line):
+            if current is None:  # its header is before the tail, or went to another rank's
+                current = self._open[rank] = _Open(at, aside=False, chained=False, uncaught=False)
+            if current.uncaught is None:
+                current.uncaught = frame[1] in _OUTERMOST
+            current.at, current.margin, current.framed = at, frame.start(), True
+            return True
+        if current:
+            inner = line[current.margin :]
+            named = next((each for each in (inner, line.strip()) if _EXCEPTION.match(each)), None)
+            if named or (current.framed and at - current.at <= 3 and _ANY_CLASS.match(inner)):
+                del self._open[rank]
+                self._before[rank], self._aside[rank] = "", current.aside
+                uncaught = current.uncaught is not False
+                return Raised(named or inner, uncaught, current.aside, current.chained, rank)
+            if inner.startswith(("    ", "│", "╰")):
+                current.at = at if inner[0] != " " else current.at
+                return True
+        self._before[rank] = line
+        return False
+
+
+def states_exception(line: str) -> bool:
+    return bool(_EXCEPTION.match(line))
