@@ -1,6 +1,5 @@
 """What is known of the job behind a run, apart from its rows."""
 
-from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct
@@ -29,15 +28,50 @@ class Failure(Struct, frozen=True):
     keyboard: bool = False  # cancelled by Ctrl-C, so the user knows already
     certain: bool = True  # else an error was printed that the job may have caught
 
+    @property
+    def vagueness(self) -> int:
+        """0 for a first cause. A signal or a lost peer may follow from something else."""
+        if self.cause == "none":
+            return 6
+        if self.evidence is None:
+            return 5
+        if not self.certain:
+            return 4
+        if self.keyboard:
+            return 0
+        return {"cancelled": 1, "crash": 2, "collective": 3}.get(self.cause, 0)
 
-def first_cause(failures: Iterable[Failure | None]) -> Failure | None:
-    """Of several witnesses' accounts of one ending, the one that explains the others."""
-    known = [each for each in failures if each]
-    return min(known, key=lambda each: (not each.certain, _vagueness(each)), default=None)
+
+def first_cause(*accounts: Failure | None) -> Failure | None:
+    """Of several accounts of one ending, the one that explains the others."""
+    return min(filter(None, accounts), key=lambda each: each.vagueness, default=None)
 
 
-def _vagueness(failure: Failure) -> int:
-    # The scheduler's and the kernel's kills look like a bare signal or a lost peer from inside.
-    if failure.cause == "cancelled":
-        return 1 if failure.keyboard else 3
-    return {"crash": 2, "collective": 2, "hung": 4, "none": 5}.get(failure.cause, 0)
+class SlurmJob(Struct, frozen=True, kw_only=True):
+    id: str
+    state: str = ""  # empty once Slurm has forgotten the job
+    reason: str = ""
+    restarts: int = 0
+    wait_status: int = 0
+    started_at: float | None = None  # of the present attempt
+    ends_at: float | None = None  # while it runs, its time limit
+    time_limit: float | None = None  # seconds
+    logs: tuple[str, ...] = ()
+    name: str = ""
+    owner: int = -1
+    folder: str = ""
+
+
+class JobStatus(Struct, frozen=True, kw_only=True):
+    """What one look found in a run's process, its output and its scheduler."""
+
+    as_of: float | None = None  # the run's `progress_at`; later progress makes this stale
+    over: bool = False  # the job has ended, and there is no more to learn by waiting
+    failure: Failure | None = None  # unless `over`, only what would explain a stall
+    source: str | None = None  # the log that `failure` quotes
+    alive: bool = False  # the job is known to be there still
+    stuck_in: str | None = None
+    output_grew: bool = False
+    slurm: SlurmJob | None = None
+    waiting: bool = False  # Slurm has requeued or suspended it
+    restarted: bool = False  # by Slurm; what the run's files say is of the attempt before

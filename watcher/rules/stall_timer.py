@@ -38,6 +38,8 @@ class ProgressTimer(Struct):
     gaps: list[float] = []
     evaluation: float = 0.0  # the longest so far
     least: float = FLOOR
+    stalled_launch: str | None = None  # the callback's, when the latest stall began
+    first_in_job: tuple[int, float] | None = None  # step and file time, in this Slurm attempt
 
     @property
     def alive_at(self) -> float:

@@ -186,7 +186,9 @@ class _Attempt:
         if self._fatal:
             return False
         traced = any(each.traced for each in self._signs)
-        return alone and (steps > since.bars or since.bars > 1 or (not traced and since.plain >= _PLAIN))
+        return alone and (
+            steps > since.bars or since.bars > 1 or (not traced and since.plain >= _PLAIN)
+        )
 
 
 def _exception_sign(text: str) -> _Sign:
