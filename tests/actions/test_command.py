@@ -69,6 +69,7 @@ def test_the_program_gets_its_arguments_as_typed_and_the_incident_twice(tmp_path
         "WATCHER_RULE": "non_finite",
         "WATCHER_SEVERITY": "critical",
         "WATCHER_STEP": "175",
+        "WATCHER_CAUSE": "",
         "WATCHER_METRIC": "grad\\x00norm",
         "WATCHER_VALUE": "NaN",
         "WATCHER_MESSAGE": "It is NaN.\\nReally.",

@@ -105,6 +105,7 @@ def _variables(action: RunCommand) -> dict[str, str]:
         "WATCHER_RULE": printable(incident.rule),
         "WATCHER_SEVERITY": str(incident.severity),
         "WATCHER_STEP": str(incident.step),
+        "WATCHER_CAUSE": incident.cause or "",
         "WATCHER_METRIC": printable(incident.metric or ""),
         "WATCHER_VALUE": "" if incident.value is None else number(incident.value).replace(",", ""),
         "WATCHER_MESSAGE": printable(incident.message),

@@ -169,8 +169,10 @@ def _keep(run: Run, watch: Watch, state: ActionState) -> list[Action]:
         holding = state.keeping
         if holding is None:
             holding = [each for each in checkpoints if each.kept]
+        if not holding:
+            return []
         state.keeping = []
-        return [Release(run=run.path, watch=watch.path, name=_KEEP)] if holding else []
+        return [Release(run=run.path, watch=watch.path, name=_KEEP)]
     named = [(entry, good_before(run, entry.incident)) for entry in troubles]
     for entry, good in named:
         if good and good.kept:
