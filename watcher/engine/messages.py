@@ -5,6 +5,7 @@ import shlex
 from urllib.parse import quote
 
 from watcher.engine import advice
+from watcher.engine.curves import progress_metric
 from watcher.engine.run import Run
 from watcher.engine.views import View
 from watcher.incidents import wording
@@ -70,7 +71,7 @@ def about_finish(
     facts += [("Not seen", "; ".join(unseen)) for unseen in [_unseen(run)] if unseen]
     facts += [("Action", text) for text in actions] + _page(run, settings, host)
     ending = run.seen.ending or Ending.FINISHED
-    chart = view.overview("loss")
+    chart = view.overview(progress_metric(view.curves))
     return wording.finish_message(subject_of(run, host), ending, facts, still_open, chart, now)
 
 

@@ -7,6 +7,7 @@ from msgspec import Struct, field, structs
 from watcher.engine.backlog import Backlog
 from watcher.engine.change import Change, HighWaterMark, Move
 from watcher.engine.checkpoints import keep_verifications, report_flaws
+from watcher.engine.curves import progress_metric
 from watcher.engine.gauges import GAUGED, Gauges
 from watcher.engine.history import Findings, History
 from watcher.incidents.last_good import beyond_doubt, to_resume
@@ -135,7 +136,7 @@ class Run(Struct, kw_only=True):
         if bad_checkpoint.RULE.of(context.rules).enabled:
             report_flaws(self.ledger, before, found, now)
 
-        losses = history.curves.named.get("loss")
+        losses = history.curves.named.get(progress_metric(history.curves.named))
         self.loss_step = losses.recent[-1][0] if losses else 0
         self.seconds_trained = _seconds_trained(found) or self.seconds_trained
         self.doubted_after = history.doubted_after()
