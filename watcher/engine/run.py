@@ -14,6 +14,7 @@ from watcher.incidents.last_good import beyond_doubt, to_resume
 from watcher.incidents.ledger import REMEMBERED, Entry, Ledger
 from watcher.model.codec import pack, unpack
 from watcher.model.incident import Fault, Incident, Severity
+from watcher.model.job import JobStatus
 from watcher.model.observation import Checkpoint, Ending, Observation, Rewind
 from watcher.model.rows import Memory, Row
 from watcher.rules import bad_checkpoint, stall
@@ -48,6 +49,7 @@ class Run(Struct, kw_only=True):
     finish_told: bool = False
     outran_an_end: bool = False  # it went on after its files had suggested an end
     seconds_trained: float | None = None  # in the latest launch
+    job: JobStatus = JobStatus()
 
     @property
     def ended(self) -> bool:
@@ -59,7 +61,7 @@ class Run(Struct, kw_only=True):
 
     @property
     def stalled(self) -> Entry | None:
-        return self.ledger.open_for(stall.DIED) or self.ledger.open_for(stall.RULE.name)
+        return next(filter(None, map(self.ledger.open_for, stall.STOPPED_KEYS)), None)
 
     @property
     def incidents(self) -> list[Incident]:
