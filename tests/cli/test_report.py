@@ -28,9 +28,11 @@ def test_a_broken_run_says_what_happened_and_where_to_resume(report):
         "",
         "  critical non_finite since step 180",
         "    The loss is NaN, where it had been about 2.1.",
-        "    Last good checkpoint:",
-        '    resume_from_checkpoint="/runs/a/checkpoint-150"',
         "    Try: Lower the learning rate.",
+        "",
+        "  Last good checkpoint: step 150",
+        "  Resume with:",
+        '    resume_from_checkpoint="/runs/a/checkpoint-150"',
         "",
         "1 run checked: 1 critical",
     ]
@@ -42,7 +44,7 @@ def test_the_worst_run_comes_first_and_ended_incidents_count(report):
     assert text.index("✗ c") < text.index("! b") < text.index("✓ a")
     assert text.count("warning loss_spike steps 180 to 190, resolved") == 2
     assert text.count("Lower the learning rate") == 2  # once for each run
-    assert text.endswith("3 runs checked: 1 critical, 1 with warnings, 1 quiet\n")
+    assert text.endswith("3 runs checked: 1 critical, 1 recovered, 1 quiet\n")
 
 
 def test_each_run_names_its_blind_rules_but_a_fix_stands_once(report):

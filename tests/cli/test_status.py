@@ -104,7 +104,9 @@ def test_the_table_fits_80_columns_stays_aligned_and_cuts_no_name(capsys, monkey
     ]
     failing = DestinationHealth(name="team", waiting=2, failing_since=40.0, error="refused " * 20)
     health = Health(running=True, destinations=[failing], incidents=[incident("/scratch")])
-    print_status(health, [detail.status for detail in details], [], now=100.0)
+    print_status(
+        [("", health)], [detail.status for detail in details], [], now=100.0, everything=True
+    )
     text = capsys.readouterr().out
     assert max(map(cell_len, text.splitlines())) <= 80
     assert "n" * 70 in text

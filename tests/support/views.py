@@ -10,6 +10,7 @@ from watcher.model.curve import Chart, Span
 from watcher.model.incident import Severity
 from watcher.model.observation import Checkpoint
 from watcher.model.status import Health, IncidentRecord, RunDetail, RunStatus
+from watcher.model.text import resume_argument
 from watcher.settings import Http
 
 ODD_NAMES = [
@@ -52,7 +53,11 @@ def healthy(name, incidents=(), **changes):
         "recent_loss": [value for _, value in points],
         "incidents": [each for each in incidents if each.end_step is None],
     }
+    good = f"/runs/{name}/checkpoint-150"
+    fields["last_good_checkpoint"] = good
+    way_back = [("Last good checkpoint", "step 150"), ("Resume with", resume_argument(good))]
     return RunDetail(
+        way_back=way_back if fields["incidents"] else [],
         status=RunStatus(**{**fields, **changes}),
         incidents=list(incidents),
         charts=[chart],

@@ -65,7 +65,7 @@ def test_from_the_list_to_a_broken_run_behind_a_token(page):
         assert fits(page)
         page.locator("a.row").first.click()
         paste = f'resume_from_checkpoint="/runs/{long}/checkpoint-150"'
-        expect(page.locator(".paste")).to_have_text(paste)
+        expect(page.locator(".paste").first).to_have_text(paste)
         expect(page.locator(".curve")).to_be_visible()
         expect(page.locator(".incident .band.critical")).to_be_visible()
         assert fits(page)
@@ -85,12 +85,12 @@ def test_names_stay_text_and_each_leads_to_its_own_run(page):
 
 
 def test_it_refreshes_in_place_and_says_when_it_cannot(page):
-    fleet = GivenFleet([healthy(f"run-{i:02}") for i in range(60)])
+    fleet = GivenFleet([healthy(f"run-{i:02}") for i in range(50)])
     page.clock.install()
     with serving(fleet, token=Secret("key")) as port:
         page.goto(f"http://127.0.0.1:{port}/")
         page.evaluate("scrollTo(0, 1500)")
-        fleet.details[-1] = healthy("run-59", step=250)
+        fleet.details[-1] = healthy("run-49", step=250)
         page.clock.fast_forward(10_000)
         expect(page.locator("a.row").last).to_contain_text("step 250")
         assert page.evaluate("scrollY") == 1500
@@ -98,7 +98,7 @@ def test_it_refreshes_in_place_and_says_when_it_cannot(page):
         expect(page.get_by_role("alert")).to_be_hidden()
     page.clock.fast_forward(10_000)
     expect(page.get_by_role("alert")).to_contain_text("Cannot reach watcher")
-    assert page.locator("a.row").count() == 60
+    assert page.locator("a.row").count() == 50
 
 
 def test_it_follows_the_readers_colour_scheme(page):
@@ -111,7 +111,7 @@ def test_it_follows_the_readers_colour_scheme(page):
 
 def test_the_report_is_one_file_that_opens_on_the_worst_run(page, tmp_path):
     file = tmp_path / "report.html"
-    file.write_text(render_report([healthy("a"), *map(broken, ODD_NAMES)]), encoding="utf-8")
+    file.write_text(render_report([healthy("a"), *map(broken, ODD_NAMES)], 0), encoding="utf-8")
     page.goto(file.as_uri())
     expect(page.locator("h1")).to_have_text("7 runs checked: 6 critical, 1 quiet")
     expect(page.locator("summary b")).to_have_text([*map(printable, sorted(ODD_NAMES)), "a"])

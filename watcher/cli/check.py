@@ -4,9 +4,10 @@ import argparse
 import gc
 import os
 import sys
+import time
 from collections.abc import Iterable
 
-from watcher.cli.stderr import say
+from watcher.cli.stderr import refuse, say
 from watcher.engine.run import Run
 from watcher.engine.views import View, run_record
 from watcher.model import strict_json
@@ -35,7 +36,8 @@ Target = tuple[RunFiles, str]  # with the path that it was found under
 def run(args: argparse.Namespace) -> int:
     settings = settings_from(args.config)
     gc.disable()  # rows make no cycles, and collecting among 100,000 of them is pure cost
-    targets, failed = _find(args.paths)
+    targets, errors = _find(args.paths)
+    unreadable = len(errors)
     details: list[RunDetail] = []
     alarming = False
     for files, under in _with_progress(targets):
@@ -47,35 +49,36 @@ def run(args: argparse.Namespace) -> int:
         if seen.problem:
             harmless = seen.saving and has_history  # a live run, caught in the middle of a save
             say(f"{'note' if harmless else 'error'}: {seen.problem}")
-            failed |= not harmless
+            errors += [] if harmless else [seen.problem]
             if not has_history:
+                unreadable += 1
                 continue
         alarming |= any(each.fault.severity >= Severity.WARNING for each in judged.incidents)
         if args.format == "json":
             _print_json(judged)
         if args.format == "text" or args.html:
-            details.append(View(judged).detail())
+            details.append(View(judged).detail(charts=bool(args.html)))
     gc.enable()
     if args.format == "text" and details:
         from watcher.cli.report import print_report
 
-        print_report(details)
-    if args.html:
-        failed |= not _write_html(args.html, details)
-    return 2 if failed else int(alarming)
+        print_report(details, unreadable)
+    if args.html and (problem := _write_html(args.html, details, errors, unreadable)):
+        return refuse(f"error: {problem}")
+    return 2 if errors else int(alarming)
 
 
-def _find(paths: list[str]) -> tuple[list[Target], bool]:
+def _find(paths: list[str]) -> tuple[list[Target], list[str]]:
     targets: dict[RunFiles, str] = {}
-    failed = False
+    errors = []
     for path in paths:
         try:
             for files in find_targets(path):
                 targets.setdefault(files, os.path.abspath(path))
         except Unreadable as error:
             say(f"error: {error}")
-            failed = True
-    return list(targets.items()), failed
+            errors.append(str(error))
+    return list(targets.items()), errors
 
 
 def _with_progress(targets: list[Target]) -> Iterable[Target]:
@@ -96,13 +99,20 @@ def _print_json(judged: Run) -> None:
         print(strict_json.dumps({name: getattr(record, name) for name in JSON_FIELDS}))
 
 
-def _write_html(path: str, details: list[RunDetail]) -> bool:
-    from watcher.web.report import render_report
+def _write_html(
+    path: str, details: list[RunDetail], errors: list[str], unreadable: int
+) -> str | None:
+    """Returns why it did not."""
+    from watcher.web.report import is_report, render_report
 
+    if not details:
+        return f"no run could be read, so {path} was not written"
     try:
+        if os.path.isfile(path) and os.path.getsize(path) and not is_report(path):
+            return f"{path} is not a report, so it was left as it is; name another file"
+        report = render_report(details, time.time(), errors, unreadable)
         with open(path, "w", encoding="utf-8", errors="backslashreplace") as file:
-            file.write(render_report(details))
+            file.write(report)
     except OSError as error:
-        say(f"error: cannot write {path}: {error.strerror}")
-        return False
-    return True
+        return f"cannot write {path}: {error.strerror}"
+    return None

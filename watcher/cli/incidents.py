@@ -2,35 +2,39 @@
 
 import argparse
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from watcher.cli.terminal import Terminal, severity_and_rule
-from watcher.config.load import load_config
+from watcher.cli.terminal import Terminal
+from watcher.cli.watchers import all_runs, open_watchers
+from watcher.display import wording
 from watcher.model import strict_json
-from watcher.model.status import IncidentRecord
-from watcher.store.store import Store
-from watcher.web import wording
+from watcher.model.status import IncidentRecord, RunStatus
 
 
 def run(args: argparse.Namespace) -> int:
-    with Store(load_config(args.config, secrets=False).state_dir, role="reader") as fleet:
-        incidents = fleet.incidents(args.limit)
-    if args.format == "json":
-        for incident in incidents:
-            print(strict_json.dumps(incident))
-    else:
-        print_incidents(incidents, time.time())
+    with open_watchers(args.config) as watchers:
+        incidents = [each for watcher in watchers for each in watcher.fleet.incidents(args.limit)]
+        if len(watchers) > 1:
+            incidents.sort(key=lambda each: -(each.opened_at or 0.0))
+            del incidents[args.limit :]
+        if args.format == "json":
+            for incident in incidents:
+                print(strict_json.dumps(incident))
+        else:
+            runs, _ = all_runs(watchers)
+            print_incidents(incidents, {each.run: each for each in runs}, time.time())
     return 0
 
 
-def print_incidents(incidents: Sequence[IncidentRecord], now: float) -> None:
+def print_incidents(
+    incidents: Sequence[IncidentRecord], runs: Mapping[str, RunStatus], now: float
+) -> None:
     terminal = Terminal()
     for incident in incidents:
         terminal.line((incident.run, "bold"))
-        terminal.paragraph(severity_and_rule(incident), " ", wording.step_range(incident), indent=2)
-        if incident.opened_at is not None:
-            terminal.paragraph((wording.timing(incident, now), "dim"), indent=4)
-        terminal.incident_body(incident, indent=4)
+        terminal.incident(incident, indent=2, when=wording.timing(incident, now))
+        if incident.end_step is None and incident.run in runs:
+            terminal.last_good(runs[incident.run].last_good_checkpoint, indent=4)
         terminal.line()
     still_open = sum(incident.end_step is None for incident in incidents)
     shown = f"{wording.count(len(incidents), 'incident')} shown, {still_open:,} open"

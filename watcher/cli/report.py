@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 
-from watcher.cli.terminal import STYLES, Terminal, severity_and_rule
+from watcher.cli.terminal import STYLES, Terminal
+from watcher.display import ranking, wording
 from watcher.model.status import RunDetail
 from watcher.model.text import number
-from watcher.web import wording
 
 
-def print_report(details: Sequence[RunDetail]) -> None:
+def print_report(details: Sequence[RunDetail], unreadable: int = 0) -> None:
     terminal = Terminal()
-    ranked = wording.worst_history_first(details)
+    ranked = ranking.worst_history_first(details)
     for index, detail in enumerate(ranked):
         if index:
             terminal.line()
@@ -19,14 +19,14 @@ def print_report(details: Sequence[RunDetail]) -> None:
     terminal.blind_spots([detail.status for detail in ranked])
     if ranked:
         terminal.line()
-    worst = wording.history_tone(ranked[0]) if ranked else "idle"
-    terminal.paragraph((wording.check_summary(ranked), STYLES[worst]))
+    worst = ranking.history_tone(ranked[0]) if ranked else "idle"
+    terminal.paragraph((wording.check_summary(ranked, unreadable), STYLES[worst]))
 
 
 def _print_run(terminal: Terminal, detail: RunDetail) -> None:
     run = detail.status
     terminal.paragraph(
-        terminal.mark(wording.history_tone(detail)),
+        terminal.mark(ranking.history_tone(detail)),
         (run.name, "bold"),
         f"  {wording.state_on_disk(run)}, {wording.progress(run)}",
         hang=2,
@@ -40,14 +40,25 @@ def _print_run(terminal: Terminal, detail: RunDetail) -> None:
         terminal.paragraph("loss ", (bars, "blue"), ends, indent=2)
     if run.blind:
         terminal.paragraph((f"blind: {', '.join(sorted(run.blind))}", "dim"), indent=2, hang=2)
+    if detail.uncharted:
+        terminal.paragraph((wording.uncharted(detail), "dim"), indent=2, hang=2)
 
 
 def _print_incidents(terminal: Terminal, detail: RunDetail) -> None:
     advised = {""}
     for incident in detail.incidents:
         terminal.line()
-        terminal.paragraph(severity_and_rule(incident), " ", wording.step_range(incident), indent=2)
-        terminal.incident_body(incident, indent=4)
+        terminal.incident(incident, indent=2)
+        if incident.end_step is not None and incident.last_good_checkpoint:
+            terminal.line(("Saved before it: ", "dim"), incident.last_good_checkpoint, indent=4)
         if incident.advice not in advised:
             advised.add(incident.advice)
             terminal.paragraph(("Try: ", "dim"), incident.advice, indent=4)
+    if detail.way_back:
+        terminal.line()
+    for label, text in detail.way_back:
+        if wording.is_to_paste(text):
+            terminal.line((f"{label}:", "dim"), indent=2)
+            terminal.line((text, "green"), indent=4)
+        else:
+            terminal.paragraph((f"{label}: ", "dim"), text, indent=2, hang=2)

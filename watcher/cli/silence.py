@@ -1,56 +1,54 @@
 """`watcher silence`."""
 
 import argparse
-import os
-import sys
 import time
+from collections.abc import Sequence
 
-from watcher.cli.stderr import refuse
+from watcher.cli import selection
+from watcher.cli.stderr import refuse, say
+from watcher.cli.watchers import Watcher, open_watchers
 from watcher.config import quantities
-from watcher.config.load import load_config
-from watcher.incidents.routing import muted_rules
-from watcher.model.incident import OWN_RULE_NAMES
+from watcher.display.wording import muting, silenced
 from watcher.model.status import Silence
 from watcher.model.text import printable
-from watcher.rules.catalog import BY_NAME
-from watcher.settings import Settings
-from watcher.store.store import Store
-from watcher.web.wording import muting
 
 _LONGEST = 366 * 86400
 
 
 def run(args: argparse.Namespace) -> int:
-    settings = load_config(args.config, secrets=False)
     now = time.time()
-    with Store(settings.state_dir, "reader" if args.list else "writer") as store:
-        silences = store.silences(now)
+    with open_watchers(args.config, "reader" if args.list else "writer") as watchers:
+        in_force = [(each, silence) for each in watchers for silence in each.fleet.silences(now)]
         if args.list:
-            print("\n".join(_describe(each, now) for each in silences) or "No silence is in force.")
+            lines = dict.fromkeys(_describe(silence, now) for _, silence in in_force)
+            print("\n".join(lines) or "No silence is in force.")
             return 0
-        if args.end is not None:
-            if args.end not in [each.id for each in silences]:
-                return refuse(f"no silence {args.end} is in force; see `watcher silence --list`")
-            store.end_silence(args.end)
-            print(f"Silence {args.end} has ended.")
-            return 0
-        seconds = quantities.duration(args.duration or "")
-        if not seconds or not 0 < seconds <= _LONGEST:
-            return refuse("--for takes a time of up to a year, such as 2h, 30m or 1h30m")
-        if args.rule not in (None, *(known := _rule_names(settings))):
-            return refuse(f"there is no rule {args.rule}; choose from {', '.join(known)}")
-        relative = args.run_glob == "." or args.run_glob.startswith(("./", "../"))
-        run_glob = os.path.realpath(args.run_glob) if relative else args.run_glob
-        silence = store.add_silence(run_glob, args.rule, now + seconds)
-        print(_describe(silence, now))
-        if not any(muted_rules([silence], status.run) for status in store.runs()):
-            print("note: it matches no run that is known now", file=sys.stderr)
+        if args.end is None:
+            return _add(args, watchers, now)
+        ending = [(each, silence) for each, silence in in_force if silence.id == args.end]
+        for each, silence in ending:
+            each.fleet.store.end_silence(silence.id)
+            which = f" ({silence.run_glob})" if len(ending) > 1 else ""
+            print(printable(f"Silence {silence.id}{which} has ended."))
+    if not ending:
+        return refuse(f"no silence {args.end} is in force; see `watcher silence --list`")
     return 0
 
 
-def _rule_names(settings: Settings) -> list[str]:
-    custom = [rule.name for each in settings.watch for rule in each.custom_rules]
-    return list(dict.fromkeys([*BY_NAME, *custom, *OWN_RULE_NAMES]))
+def _add(args: argparse.Namespace, watchers: Sequence[Watcher], now: float) -> int:
+    seconds = quantities.duration(args.duration or "")
+    if not seconds or not 0 < seconds <= _LONGEST:
+        return refuse("--for takes a time of up to a year, such as 2h, 30m or 1h30m")
+    if problem := selection.unknown_rule(args.rule, watchers):
+        return refuse(problem)
+    glob = selection.run_glob(args.run_glob)
+    wanted = Silence(id=0, run_glob=glob, rule=args.rule, until=now + seconds)
+    knowing = [w for w in watchers if any(silenced(r, [wanted], now) for r in w.fleet.runs())]
+    added = [w.fleet.store.add_silence(glob, args.rule, wanted.until) for w in knowing or watchers]
+    print("\n".join(dict.fromkeys(_describe(silence, now) for silence in added)))
+    if not knowing:
+        say("note: it matches no run that is known now")
+    return 0
 
 
 def _describe(silence: Silence, now: float) -> str:

@@ -1,13 +1,15 @@
 """Printing for people. Text is never read as markup, and control characters are spelled out."""
 
+import os
 from collections.abc import Sequence
 
 from rich.console import Console
 from rich.text import Text
 
+from watcher.display import wording
+from watcher.display.ranking import Tone
 from watcher.model.status import IncidentRecord, RunStatus
 from watcher.model.text import printable, resume_argument, sparkline
-from watcher.web import wording
 
 Part = str | tuple[str, str]  # text, or text and its style
 STYLES = {"critical": "bold red", "warning": "yellow", "info": "cyan", "good": "green", "idle": ""}
@@ -38,7 +40,7 @@ class Terminal:
             has_words = True
         self._console.print(line, soft_wrap=True)
 
-    def mark(self, tone: wording.Tone) -> Part:
+    def mark(self, tone: Tone) -> Part:
         """Differs in shape as well as colour, for a pipe and for colour-blind eyes."""
         marks = {"critical": "✗x", "warning": "!!", "good": "✓+", "idle": "·-"}[tone]
         return f"{marks[0 if self._unicode else 1]} ", STYLES[tone]
@@ -46,14 +48,27 @@ class Terminal:
     def sparkline(self, values: Sequence[float], width: int) -> str:
         return sparkline(values, width) if self._unicode else ""
 
-    def incident_body(self, incident: IncidentRecord, indent: int) -> None:
+    def incident(self, incident: IncidentRecord, indent: int, *, when: str = "") -> None:
+        notes = "".join(f", {note}" for note in [wording.handling(incident)] if note)
+        self.paragraph(
+            severity_and_rule(incident), f" {wording.step_range(incident)}{notes}", indent=indent
+        )
+        indent += 2
+        if when:
+            self.paragraph((when, "dim"), indent=indent)
         self.paragraph(incident.message, indent=indent)
+        if cause := wording.cause(incident):
+            self.line(("Cause: ", "dim"), cause, indent=indent)
+        if incident.evidence:
+            self.line(("Evidence: ", "dim"), incident.evidence, indent=indent)
         for action in incident.actions:
             self.paragraph(("Action: ", "dim"), action, indent=indent)
-        if incident.last_good_checkpoint:
-            self.line(("Last good checkpoint:", "dim"), indent=indent)
-            argument = resume_argument(incident.last_good_checkpoint)
-            self.line((argument, "green"), indent=indent)
+
+    def last_good(self, path: str | None, indent: int) -> None:
+        if path and os.path.basename(path).startswith("checkpoint-"):
+            path = resume_argument(path)
+        answer = (path, "green") if path else "none on disk"
+        self.line(("Last good checkpoint: ", "dim"), answer, indent=indent)
 
     def blind_spots(self, runs: Sequence[RunStatus]) -> None:
         spots = wording.blind_spots(runs)
@@ -66,7 +81,8 @@ class Terminal:
 
 
 def severity_and_rule(incident: IncidentRecord) -> Part:
-    return f"{incident.severity} {incident.rule}", STYLES[incident.severity.value]
+    style = "dim" if incident.acknowledged else STYLES[incident.severity.value]
+    return f"{incident.severity} {incident.rule}", style
 
 
 def _text(parts: Sequence[Part]) -> Text:

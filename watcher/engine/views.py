@@ -1,5 +1,8 @@
 """A run as `check`, `status` and the web page show it."""
 
+from msgspec import structs
+
+from watcher.engine.advice import way_back
 from watcher.engine.curves import Curve
 from watcher.engine.run import Run
 from watcher.incidents import last_good
@@ -57,6 +60,7 @@ class View:
         self.run = run
         history = run.findings()
         self.curves: dict[str, Curve] = {**run.gauges().curves.named, **history.curves.named}
+        self._uncharted = history.curves.left_out
         self._traces = {
             (each.key, each.step): each.trace for each in history.row_incidents.incidents
         }
@@ -68,6 +72,7 @@ class View:
         rate = rates[len(rates) // 2] if rates else None
         phase = self._phase()
         steps_left = (seen.max_steps or 0) - seen.step if phase == "running" else 0
+        good = run.last_good()
         return RunStatus(
             run=run.path,
             name=run.name,
@@ -81,19 +86,38 @@ class View:
             alive_at=run.timer.alive_at or None,
             incidents=[run_record(run, entry) for entry in run.ledger.open_entries()],
             blind=run.blind,
+            progress_at=run.timer.progress_at or None,
+            last_good_checkpoint=good.path if good else None,
+            problem=None if seen.saving and phase == "running" else seen.problem,
         )
 
-    def detail(self) -> RunDetail:
-        entries = [entry for entry in self.run.ledger.entries if not entry.dropped]
+    def detail(self, *, charts: bool = True) -> RunDetail:
+        """Without `charts`, only the loss is drawn."""
+        run, status = self.run, self.status()
+        entries = [entry for entry in run.ledger.entries if not entry.dropped]
         entries.sort(key=lambda entry: entry.incident.step)
         names = sorted(self.curves, key=lambda name: _KIND_ORDER.index(self.curves[name].kind))
-        return RunDetail(
-            status=self.status(),
-            incidents=[run_record(self.run, entry) for entry in entries],
-            charts=[chart for name in names if (chart := self.overview(name))],
-            close_ups=[self.close_up(entry.incident) for entry in entries],
-            checkpoints=self.run.seen.checkpoints,
+        troubled = any(
+            each.is_open and each.fault.severity > Severity.INFO for each in run.incidents
         )
+        cut_short = not run.ended and status.state not in ("running", "unreadable")
+        keeps = any(each.kept for each in run.checkpoints)
+        return RunDetail(
+            status=status,
+            incidents=[run_record(run, entry) for entry in entries],
+            charts=list(filter(None, map(self.overview, names if charts else ["loss"]))),
+            close_ups=[self._close_up_now(entry) if charts else None for entry in entries],
+            checkpoints=run.seen.checkpoints,
+            way_back=way_back(run, keeps=keeps) if troubled or cut_short else [],
+            uncharted=self._uncharted,
+        )
+
+    def _close_up_now(self, entry: Entry) -> Chart | None:
+        """What was good before an ended incident is not the checkpoint to resume from today."""
+        chart = self.close_up(entry.incident)
+        if chart and (entry.dismissed or not entry.incident.is_open):
+            return structs.replace(chart, last_good_step=None)
+        return chart
 
     def results(self, settings: EvalSettings) -> list[tuple[str, str]]:
         """The final value of the loss and each eval metric, and the best where that is known."""
@@ -145,7 +169,9 @@ class View:
         self, metric: str, points: list[Point], marked: list[Incident], focus: Incident | None
     ) -> Chart:
         harmed = focus is not None and focus.fault.good_step is not None
-        good = good_before(self.run, focus) if focus and harmed else None
+        good = None
+        if focus and harmed:
+            good = self.run.last_good() if focus.is_open else good_before(self.run, focus)
         return Chart(
             metric=metric,
             kind=self.curves[metric].kind if metric in self.curves else "other",
@@ -170,8 +196,12 @@ class View:
         run = self.run
         if run.ended:
             return "finished" if run.seen.ending is Ending.FINISHED else "stopped early"
+        if run.dormant and run.seen.problem and not (run.saved_history or run.live_history):
+            return "unreadable"
         if run.abandoned:
             return "abandoned"
         if run.stalled:
             return "died" if run.stalled.incident.key == DIED else "stalled"
-        return "interrupted" if run.seen.ending else "running"
+        if run.seen.ending:
+            return "interrupted"
+        return "abandoned" if run.dormant else "running"

@@ -7,6 +7,7 @@ from watcher.model.rows import GIB
 
 _BARS = "▁▂▃▄▅▆▇█"
 _NOT_FINITE = "\N{MULTIPLICATION SIGN}"
+_JOINERS = "\N{ZERO WIDTH NON-JOINER}\N{ZERO WIDTH JOINER}"
 
 
 def number(value: float) -> str:
@@ -37,10 +38,19 @@ def duration(seconds: float) -> str:
 
 def printable(text: str) -> str:
     """One line that any terminal, mail server or database takes, whatever bytes a name held."""
+    if text.isprintable():
+        return text
     return "".join(
-        char if char.isprintable() or char == "\N{IDEOGRAPHIC SPACE}" else _escape(char)
-        for char in text
+        char if char.isprintable() or _is_spelling(char, text[index - 1 : index]) else _escape(char)
+        for index, char in enumerate(text)
     )
+
+
+def _is_spelling(char: str, before: str) -> bool:
+    """Joiners and tags shape Persian words and emoji. After ASCII they could only hide."""
+    if char in _JOINERS or "\U000e0020" <= char <= "\U000e007f":
+        return not before.isascii()
+    return char == "\N{IDEOGRAPHIC SPACE}"
 
 
 def _escape(char: str) -> str:
@@ -52,8 +62,10 @@ def _escape(char: str) -> str:
 def resume_argument(path: str) -> str:
     """Python source that gives back exactly this path, whatever characters it holds."""
     literal = "".join(
-        char if char.isprintable() and char != "\\" else char.encode("unicode_escape").decode()
-        for char in path
+        char
+        if (char.isprintable() and char != "\\") or _is_spelling(char, path[index - 1 : index])
+        else char.encode("unicode_escape").decode()
+        for index, char in enumerate(path)
     ).replace('"', '\\"')
     return f'resume_from_checkpoint="{literal}"'
 

@@ -4,18 +4,20 @@ import gzip
 import time
 from urllib.parse import parse_qs
 
-from flask import Flask, Response, request
+from flask import Flask, Response, abort, request
 
-from watcher.model import strict_json
+from watcher.display import ranking, wording
+from watcher.display.listing import Query, list_runs
+from watcher.display.runs_json import runs_json
 from watcher.model.status import Fleet
 from watcher.model.text import printable
 from watcher.settings import Http
-from watcher.web import access, metrics, pages, wording
+from watcher.web import access, metrics, pages
 
 _WORTH_COMPRESSING = 4096  # bytes
 
 
-def create_app(http: Http, fleet: Fleet) -> Flask:
+def create_app(http: Http, fleet: Fleet, config: str | None = None) -> Flask:
     app = Flask(__name__, static_folder=None)
 
     @app.before_request
@@ -28,19 +30,22 @@ def create_app(http: Http, fleet: Fleet) -> Flask:
             return refusal
         return None
 
+    def render(template: str, now: float, **data: object) -> str:
+        health, silences = fleet.health(), fleet.silences(now)
+        return pages.render(template, now=now, health=health, silences=silences, **data)
+
     @app.get("/")
     def fleet_page() -> str:
         now = time.time()
-        runs, health, silences = fleet.runs(), fleet.health(), fleet.silences(now)
-        return pages.render("fleet.html", runs=runs, health=health, silences=silences, now=now)
+        return render("fleet.html", now, listing=list_runs(fleet.runs(), _query(), now, "live"))
 
     @app.get("/run")
     def run_page() -> tuple[str, int]:
         # Flask's own parsing would lose the undecodable bytes that a path may hold.
         query = parse_qs(request.query_string.decode("latin-1"), errors="surrogateescape")
         detail = fleet.detail(query.get("path", [""])[0])
-        page = pages.render("run.html", detail=detail, health=fleet.health(), now=time.time())
-        return page, 200 if detail else 404
+        page = render("run.html", time.time(), detail=detail, config=config)
+        return page, 200 if detail and detail.gone_at is None else 404
 
     @app.get("/metrics")
     def metrics_page() -> Response:
@@ -55,12 +60,25 @@ def create_app(http: Http, fleet: Fleet) -> Flask:
 
     @app.get("/api/v1/runs")
     def runs_api() -> Response:
-        runs = wording.worst_first(fleet.runs())
-        return Response(strict_json.dumps({"runs": runs}), mimetype="application/json")
+        if request.args.keys().isdisjoint(Query._fields):
+            body = f'{{"runs": {runs_json(ranking.ranked(fleet.runs(), time.time()))}}}'
+        else:
+            query = _query()
+            found = list_runs(fleet.runs(), query, time.time(), "all")
+            runs = runs_json(run for _, run in found.rows if query.page == found.page)
+            body = f'{{"runs": {runs}, "total": {found.total}, "pages": {found.pages}}}'
+        return Response(body, mimetype="application/json")
 
     app.after_request(_protect)
     app.after_request(_compress)
     return app
+
+
+def _query() -> Query:
+    try:
+        return Query.parse(request.args)
+    except ValueError as error:
+        abort(_plain(str(error), 400))
 
 
 def _plain(text: str, status: int) -> Response:

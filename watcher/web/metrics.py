@@ -1,5 +1,6 @@
 """Prometheus metrics. No label holds a step, a value or a message, so series stay bounded."""
 
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import get_args
@@ -8,9 +9,9 @@ from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from watcher.model.status import Fleet, Health, Phase, RunStatus
+from watcher.display.ranking import ranked
+from watcher.model.status import Fleet, Health, IncidentRecord, Phase, RunStatus
 from watcher.model.text import printable
-from watcher.web.wording import worst_first
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 MAX_RUNS = 2000  # with series of their own, worst first; totals count every run
@@ -35,7 +36,7 @@ class _FleetCollector(Collector):
         self._fleet = fleet
 
     def collect(self) -> Iterator[Metric]:
-        health, runs = self._fleet.health(), worst_first(self._fleet.runs())
+        health, runs = self._fleet.health(), ranked(self._fleet.runs(), time.time())
         yield from _daemon(health)
         yield from _totals(health, runs)
         yield from _each_run(runs[:MAX_RUNS])
@@ -68,7 +69,7 @@ def _totals(health: Health, runs: Sequence[RunStatus]) -> Iterator[Metric]:
     yield _gauge(
         "runs", "Runs in each state.", ("state",), {(s,): states[s] for s in get_args(Phase)}
     )
-    incidents = [*health.incidents, *(each for run in runs for each in run.incidents)]
+    incidents = _real([*health.incidents, *(each for run in runs for each in run.incidents)])
     yield _gauge(
         "open_incidents",
         "Open incidents of runs, roots, filesystems and the host.",
@@ -89,10 +90,16 @@ def _each_run(runs: Sequence[RunStatus]) -> Iterator[Metric]:
         "run_open_incidents",
         "Open incidents of the run.",
         ("run", "rule", "severity"),
-        Counter((path, i.rule, i.severity.value) for path, run in named for i in run.incidents),
+        Counter(
+            (path, i.rule, i.severity.value) for path, run in named for i in _real(run.incidents)
+        ),
     )
     for name, (about, read) in _RUN_GAUGES.items():
         yield _gauge(f"run_{name}", about, ("run",), {(path,): read(run) for path, run in named})
+
+
+def _real(incidents: Sequence[IncidentRecord]) -> list[IncidentRecord]:
+    return [each for each in incidents if not each.dismissed]
 
 
 def _gauge(

@@ -10,10 +10,10 @@ from markupsafe import Markup
 
 from watcher.charts.layout import lay_out
 from watcher.charts.svg import render_sparkline, render_svg
+from watcher.display import listing, ranking, wording
 from watcher.model import text
 from watcher.model.curve import Chart
 from watcher.model.status import IncidentRecord, RunDetail
-from watcher.web import wording
 
 
 def _asset(name: str) -> Markup:
@@ -34,11 +34,24 @@ def _run_link(path: str) -> str:
     return f"run?path={quote(path, errors='surrogateescape')}"
 
 
+def _element_id(*parts: object) -> str:
+    """The same at each refresh, which is how the script knows what to leave in place."""
+    return "e" + sha256(ascii(parts).encode()).hexdigest()[:12]
+
+
+def _icon(tone: ranking.Tone) -> str:
+    colour = {"critical": "#d6333a", "warning": "#e09400", "good": "#1f9d60"}.get(tone, "#98a2b1")
+    circle = f"<circle cx='8' cy='8' r='7' fill='{colour}'/>"
+    svg = f"<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 16 16'>{circle}</svg>"
+    return f"data:image/svg+xml,{quote(svg)}"
+
+
 def _incidents_of(detail: RunDetail, open: bool) -> list[tuple[IncidentRecord, Chart | None]]:
     """The open or the ended ones with their close-ups: the worst first, then the newest."""
     pairs = zip(detail.incidents, detail.close_ups, strict=True)
     chosen = [pair for pair in pairs if (pair[0].end_step is None) == open]
-    return sorted(chosen, key=lambda pair: (pair[0].severity, pair[0].step), reverse=True)
+    chosen.sort(key=lambda pair: (not pair[0].acknowledged, pair[0].severity, pair[0].step))
+    return chosen[::-1]
 
 
 def _other_charts(detail: RunDetail) -> list[Chart]:
@@ -47,11 +60,13 @@ def _other_charts(detail: RunDetail) -> list[Chart]:
     return [chart for chart in detail.charts if repr(chart) not in shown]
 
 
-# Both are inline, which makes a page one file, and the policy lets in nothing but them.
-_STYLE, _SCRIPT = _asset("style.css"), _asset("refresh.js")
+# All are inline, which makes a page one file, and the policy lets in nothing but them.
+_STYLE = _asset("style.css")
+_SCRIPTS = {name: _asset(f"{name}.js") for name in ("copy", "morph", "refresh", "report")}
 POLICY = (
-    f"default-src 'none'; style-src {_digest(_STYLE)}; script-src {_digest(_SCRIPT)}; "
-    "connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'"
+    f"default-src 'none'; style-src {_digest(_STYLE)}; "
+    f"script-src {' '.join(map(_digest, _SCRIPTS.values()))}; "
+    "connect-src 'self'; img-src data:; base-uri 'none'; form-action 'self'"
 )
 
 _templates = Environment(
@@ -65,11 +80,14 @@ _templates = Environment(
 )
 _templates.globals.update(
     style=_STYLE,
-    script=_SCRIPT,
+    scripts=_SCRIPTS,
     policy=POLICY,
     wording=wording,
+    ranking=ranking,
+    page_size=listing.PAGE_SIZE,
+    element_id=_element_id,
+    icon=_icon,
     number=text.number,
-    resume_argument=text.resume_argument,
     duration=text.duration,
     incidents_of=_incidents_of,
     other_charts=_other_charts,

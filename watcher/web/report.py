@@ -1,10 +1,29 @@
-"""The HTML report of `watcher check`: one file, which loads nothing and runs no script."""
+"""The HTML report of `watcher check`: one file, which loads nothing."""
 
 from collections.abc import Sequence
 
+from watcher.display import ranking
 from watcher.model.status import RunDetail
-from watcher.web import pages, wording
+from watcher.web import pages
+
+CHARTED_RUNS = 300  # the worst; at some 20 kB each, more would make the file too slow to open
 
 
-def render_report(details: Sequence[RunDetail]) -> str:
-    return pages.render("report.html", details=wording.worst_history_first(details))
+def render_report(
+    details: Sequence[RunDetail], made_at: float, errors: Sequence[str] = (), unreadable: int = 0
+) -> str:
+    """`unreadable` counts the inputs that gave no run; `errors` may name damaged runs too."""
+    return pages.render(
+        "report.html",
+        details=ranking.worst_history_first(details),
+        made_at=made_at,
+        errors=errors,
+        unreadable=unreadable,
+        charted=CHARTED_RUNS,
+    )
+
+
+def is_report(path: str) -> bool:
+    """Whether an existing file can be taken for an earlier one. Raises OSError."""
+    with open(path, "rb") as file:
+        return path.endswith((".html", ".htm")) or file.read(15) == b"<!doctype html>"

@@ -18,9 +18,10 @@ _STOP_SECONDS = 2
 
 
 class StatusServer:
-    def __init__(self, http: Http, fleet: Fleet) -> None:
+    def __init__(self, http: Http, fleet: Fleet, config: str | None = None) -> None:
+        """`config` is the file that the commands on the page should name."""
         self.port = http.port  # once started, the real one even where 0 asked for any
-        self._http, self._fleet = http, fleet
+        self._http, self._fleet, self._config = http, fleet, config
         self._stop: Callable[[], None] | None = None
 
     def start(self) -> None:
@@ -30,7 +31,7 @@ class StatusServer:
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # warns of any request waiting
         channels: dict[int, Any] = {}
         server: Any = create_server(
-            create_app(self._http, self._fleet),
+            create_app(self._http, self._fleet, self._config),
             map=channels,
             sockets=[listener],
             ident="watcher",

@@ -1,34 +1,59 @@
-// Swaps in a fresh <main> instead of reloading, which keeps the reader's place.
+// Keeps the page up to date, also in a background tab, and says so when it cannot.
 const EVERY_MS = 10000;
-const lost = document.getElementById("lost");
+const TYPING_MS = 250;
+const icon = document.querySelector("link[rel=icon]");
 let freshAt = new Date();
+let latest = 0;
+let typing;
 
 async function refresh() {
-  if (document.hidden) return;
+  const request = ++latest;
+  let page, trouble = "Cannot reach watcher.";
   try {
     // Built from parts, because fetch() refuses an address with a password in it.
     const address = location.origin + location.pathname + location.search;
-    const reply = await fetch(address, { signal: AbortSignal.timeout(EVERY_MS) });
-    const page = new DOMParser().parseFromString(await reply.text(), "text/html");
-    if (!page.getElementById("lost")) throw new Error("not a page of watcher's");
-    lost.hidden = true;
-    if (!getSelection().isCollapsed) return; // someone is copying a path
-    show(page);
+    const reply = await fetch(address, { signal: AbortSignal.timeout(EVERY_MS - 1000) });
+    page = new DOMParser().parseFromString(await reply.text(), "text/html");
+    trouble = reply.status === 401
+      ? "Watcher did not accept the token. Reload to sign in again."
+      : `The server answered with HTTP ${reply.status}, not with this page.`;
   } catch {
-    lost.textContent = `Cannot reach watcher. This page is from ${freshAt.toLocaleString()}.`;
-    lost.hidden = false;
+    page = null;
   }
+  if (request !== latest) return;
+  if (page?.getElementById("lost")) show(page);
+  else showTrouble(trouble);
 }
 
 function show(page) {
-  const focused = document.activeElement.getAttribute("href");
-  const { scrollX, scrollY } = window;
-  document.querySelector("main").replaceWith(page.querySelector("main"));
+  setLost("");
+  updateInPlace(document.querySelector("main"), page.querySelector("main"));
   document.title = page.title;
-  scrollTo(scrollX, scrollY);
-  [...document.links].find((link) => link.getAttribute("href") === focused)?.focus({ preventScroll: true });
+  icon.href = page.querySelector("link[rel=icon]").href;
   freshAt = new Date();
 }
 
+function showTrouble(trouble) {
+  setLost(`${trouble} This page is from ${freshAt.toLocaleString()}.`);
+  Object.assign(document.getElementById("daemon"), { className: "dot critical", textContent: "Not connected" });
+  document.title = "(?) Not connected · watcher";
+  icon.href = "data:,";
+}
+
+function setLost(text) {
+  const lost = document.getElementById("lost");
+  if (lost.textContent !== text) lost.textContent = text;
+  lost.hidden = !text;
+  document.body.classList.toggle("lost", Boolean(text));
+}
+
+document.addEventListener("input", ({ target }) => {
+  const query = new URLSearchParams(new FormData(target.form));
+  if (!target.value) query.delete("q");
+  history.replaceState(null, "", String(query) ? `?${query}` : location.pathname);
+  clearTimeout(typing);
+  typing = setTimeout(refresh, TYPING_MS);
+});
 setInterval(refresh, EVERY_MS);
-document.addEventListener("visibilitychange", refresh);
+document.addEventListener("visibilitychange", () => document.hidden || refresh());
+addEventListener("pageshow", ({ persisted }) => persisted && refresh());

@@ -1,0 +1,91 @@
+"""Which runs need attention, and the order in which runs are shown."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Literal, get_args
+
+from watcher.model.incident import Severity
+from watcher.model.status import Group, Health, IncidentRecord, RunDetail, RunStatus
+
+Tone = Literal["critical", "warning", "good", "idle"]
+GROUPS: tuple[Group, ...] = get_args(Group)
+TONES: tuple[Tone, ...] = get_args(Tone)
+
+RECENT = 3 * 86400.0  # a run that ended badly on Friday evening is still news on Monday
+_OVER = ("finished", "stopped early", "abandoned", "unreadable")
+
+
+def group_of(run: RunStatus, now: float) -> Group:
+    if run.state in _OVER and not _ended_lately(run, now):
+        return "rest"
+    if run.incidents and _tone(each for each in run.incidents if not each.acknowledged):
+        return "attention"
+    return "running" if run.state == "running" else "rest"
+
+
+def _ended_lately(run: RunStatus, now: float) -> bool:
+    return run.state != "abandoned" and (run.alive_at is None or now - run.alive_at < RECENT)
+
+
+def run_tone(run: RunStatus, now: float) -> Tone:
+    """Red and amber are kept for what needs attention, and green for what has no fault."""
+    if group_of(run, now) == "attention":
+        return _tone(each for each in run.incidents if not each.acknowledged) or "warning"
+    faulty = _tone(each for each in run.incidents if not each.dismissed)
+    return "good" if run.state == "running" and not faulty else "idle"
+
+
+def fleet_tone(groups: Mapping[Group, Sequence[RunStatus]], health: Health, now: float) -> Tone:
+    worst = [run_tone(run, now) for run in groups["attention"][:1]]
+    host = _tone(each for each in health.incidents if not each.acknowledged)
+    otherwise: Tone = "critical" if not health.ok else "good" if groups["running"] else "idle"
+    return min([*worst, host or otherwise, otherwise], key=TONES.index)
+
+
+def history_tone(detail: RunDetail) -> Tone:
+    """A report judges the whole history, so incidents that have ended count too."""
+    return _tone(detail.incidents) or "good"
+
+
+def _tone(incidents: Iterable[IncidentRecord]) -> Tone | None:
+    severities = [incident.severity for incident in incidents]
+    if Severity.CRITICAL in severities:
+        return "critical"
+    return "warning" if Severity.WARNING in severities else None
+
+
+def grouped(runs: Iterable[RunStatus], now: float) -> dict[Group, list[RunStatus]]:
+    """Trouble by its gravity, running runs by name, so that they stay put, and the rest by age."""
+    groups: dict[Group, list[RunStatus]] = {group: [] for group in GROUPS}
+    for run in runs:
+        groups[group_of(run, now)].append(run)
+    groups["attention"].sort(
+        key=lambda run: (TONES.index(run_tone(run, now)), run.state in _OVER, run.run)
+    )
+    groups["running"].sort(key=lambda run: run.run)
+    groups["rest"].sort(key=lambda run: (-(run.alive_at or 0.0), run.run))
+    return groups
+
+
+def ranked(runs: Iterable[RunStatus], now: float) -> list[RunStatus]:
+    return [run for members in grouped(runs, now).values() for run in members]
+
+
+def open_incidents(run: RunStatus) -> list[IncidentRecord]:
+    """The one that matters most comes first."""
+    return sorted(run.incidents, key=lambda i: (not i.acknowledged, i.severity), reverse=True)
+
+
+def has_open_fault(detail: RunDetail) -> bool:
+    return _tone(detail.status.incidents) is not None
+
+
+def worst_history_first(details: Iterable[RunDetail]) -> list[RunDetail]:
+    """What is still wrong comes before what has healed."""
+    return sorted(
+        details,
+        key=lambda each: (
+            not has_open_fault(each),
+            TONES.index(history_tone(each)),
+            each.status.run,
+        ),
+    )

@@ -1,0 +1,93 @@
+"""The stored state as people should see it: up to date, and with their own requests applied."""
+
+import time
+
+from msgspec import structs
+
+from watcher.display.names import with_distinct_names
+from watcher.display.present import as_of
+from watcher.engine.run import Run
+from watcher.engine.views import View
+from watcher.incidents.ledger import Ledger
+from watcher.model.status import Health, IncidentRecord, RunDetail, RunStatus, Silence
+from watcher.store.records import Acknowledgement, HostSubject
+from watcher.store.store import Store
+
+
+class StoredFleet:
+    """A `Fleet`."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+
+    def runs(self) -> list[RunStatus]:
+        waiting = self._waiting()
+        runs = self.store.runs()
+        for index, status in enumerate(runs):
+            if status.run in waiting and (run := self._run(status.run, waiting)):
+                runs[index] = View(run).status()
+        known_until = self._known_until()
+        return with_distinct_names([as_of(status, known_until) for status in runs])
+
+    def detail(self, run: str) -> RunDetail | None:
+        detail, record = self.store.detail(run), self.store.record(run)
+        if detail is None:
+            return None
+        names = (each.name for each in with_distinct_names(self.store.runs()) if each.run == run)
+        status = structs.replace(detail.status, name=next(names, detail.status.name))
+        status = as_of(status, self._known_until())
+        incidents = _updated(detail.incidents, status.incidents)
+        gone_at = record.missing_since if record else None
+        return structs.replace(detail, status=status, incidents=incidents, gone_at=gone_at)
+
+    def health(self) -> Health:
+        return self.store.health()
+
+    def incidents(self, limit: int) -> list[IncidentRecord]:
+        still_open = [incident for run in self.runs() for incident in run.incidents]
+        return _updated(self.store.incidents(limit), still_open)
+
+    def silences(self, now: float) -> list[Silence]:
+        return self.store.silences(now)
+
+    def run(self, path: str) -> Run | None:
+        """As it will be once the daemon has taken the waiting acknowledgements."""
+        return self._run(path, self._waiting())
+
+    def host_subjects(self) -> dict[str, HostSubject]:
+        subjects, waiting = self.store.daemon_state().host_subjects, self._waiting()
+        for key, subject in subjects.items():
+            _acknowledge(subject.ledger, waiting.get(key, []))
+        return subjects
+
+    def _run(self, path: str, waiting: dict[str, list[Acknowledgement]]) -> Run | None:
+        record = self.store.record(path)
+        if record:
+            _acknowledge(record.run.ledger, waiting.get(path, []))
+        return record.run if record else None
+
+    def _waiting(self) -> dict[str, list[Acknowledgement]]:
+        waiting: dict[str, list[Acknowledgement]] = {}
+        # A reader does not migrate, and format 1 has no such table.
+        if self.store.database.query("SELECT 1 FROM sqlite_master WHERE name = 'acknowledgements'"):
+            for request in self.store.acknowledgements():
+                waiting.setdefault(request.run, []).append(request)
+        return waiting
+
+    def _known_until(self) -> float:
+        """What a run did after the daemon stopped is unknown."""
+        health = self.store.health()
+        return time.time() if health.running else health.swept_at or 0.0
+
+
+def _acknowledge(ledger: Ledger, requests: list[Acknowledgement]) -> None:
+    for request in requests:
+        ledger.acknowledge(request.incident, request.at, dismiss=request.dismiss)
+
+
+def _updated(history: list[IncidentRecord], newer: list[IncidentRecord]) -> list[IncidentRecord]:
+    def identity(each: IncidentRecord) -> tuple[object, ...]:
+        return each.run, each.rule, each.metric, each.step, each.end_step
+
+    latest = {identity(each): each for each in newer}
+    return [latest.get(identity(each), each) for each in history]
