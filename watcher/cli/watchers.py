@@ -6,8 +6,8 @@ from contextlib import ExitStack, contextmanager
 from typing import Literal, NamedTuple
 
 from watcher.cli.stderr import say
-from watcher.config.load import load_config
-from watcher.config.locate import find_config, side_state_dirs
+from watcher.config.load import read_config
+from watcher.config.locate import NO_CONFIG, find_config, side_state_dirs
 from watcher.display.names import with_distinct_names
 from watcher.model.status import RunStatus
 from watcher.settings import Settings
@@ -15,8 +15,6 @@ from watcher.store.database import FILE_NAME
 from watcher.store.errors import StateError
 from watcher.store.fleet import StoredFleet
 from watcher.store.store import Store
-
-NO_CONFIG = "there is no ./watcher.yaml and no user unit; give --config FILE"
 
 
 class Watcher(NamedTuple):
@@ -53,7 +51,7 @@ def _find(config: str | None) -> list[tuple[str, Settings | None, str]]:
     path = config or find_config()
     if path and not config:
         say(f"note: using {path}")
-    settings = load_config(path, secrets=False) if path else None
+    settings = read_config(path, secrets=False, everywhere=True).settings if path else None
     others = side_state_dirs(settings.state_dir if settings else None, unconfigured=not config)
     found: list[tuple[str, Settings | None, str]] = []
     if settings and (not others or os.path.exists(os.path.join(settings.state_dir, FILE_NAME))):

@@ -12,6 +12,7 @@ import platformdirs
 from watcher.config.paths import default_state_dir
 
 DEFAULT_NAME = "watcher.yaml"
+NO_CONFIG = "there is no ./watcher.yaml and no user unit; give --config FILE"
 _RECENT = 3 * 86400.0
 
 
