@@ -22,6 +22,8 @@ _GROUPS = {
     "The morning check": ("status", "incidents", "ack", "silence"),
     "Set up a service": ("init", "validate", "test-notify", "service", "schema", "completion"),
 }
+_FOUND = "default: ./watcher.yaml, or that of the user unit"
+_ANY_WATCHER = f"{_FOUND}, and each `watcher watch` and `watcher run`"
 _NEED_LINUX = ("daemon", "run", "demo", "service")
 
 
@@ -45,7 +47,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         if args.module in _NEED_LINUX:
             return BAD_USAGE
     if args.needs_config and args.config is None:
-        parser.error(f"{args.command} needs --config FILE")
+        from watcher.config.locate import NO_CONFIG, find_config
+
+        args.config = find_config() or parser.error(NO_CONFIG)
+        print(printable(f"note: using {args.config}"), file=sys.stderr)
     if args.command == "init":
         args.config = args.config or "watcher.yaml"
     try:
@@ -85,7 +90,7 @@ def build_parser() -> argparse.ArgumentParser:
         added.set_defaults(module=name.replace("-", "_"), needs_config=needs_config)
         if config or needs_config:
             # Suppressed, so that `watcher --config F status` works too.
-            text = config or "the config file (required)"
+            text = config or _FOUND
             added.add_argument("--config", metavar="FILE", default=argparse.SUPPRESS, help=text)
         return added
 
@@ -140,13 +145,22 @@ def build_parser() -> argparse.ArgumentParser:
         "--force", action="store_true", help="the run has stopped, whatever it seems"
     )
 
-    add_format(command("status", "show every run, worst first", needs_config=True))
+    status = command("status", "show what needs attention, and what runs", config=_ANY_WATCHER)
+    add_format(status)
+    status.add_argument("--all", action="store_true", help="list every run, as JSON always does")
 
-    incidents = command("incidents", "show past and open incidents", needs_config=True)
+    incidents = command("incidents", "show past and open incidents", config=_ANY_WATCHER)
     add_format(incidents)
     incidents.add_argument("--limit", type=_count, default=100, metavar="N", help="the newest N")
 
-    silence = command("silence", "mute notifications for a while", needs_config=True)
+    ack = command("ack", "mark incidents as seen, or as false alarms", config=_ANY_WATCHER)
+    ack.add_argument("run_glob", metavar="RUN_GLOB", help="the end of a run's or folder's path")
+    ack.add_argument("--rule", help="only this rule's incident")
+    ack.add_argument(
+        "--dismiss", action="store_true", help="a false alarm: free the checkpoints it held back"
+    )
+
+    silence = command("silence", "mute notifications for a while", config=_ANY_WATCHER)
     what = silence.add_mutually_exclusive_group(required=True)
     what.add_argument(
         "run_glob", nargs="?", metavar="RUN_GLOB", help="the end of a run's or folder's path"

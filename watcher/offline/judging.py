@@ -1,10 +1,13 @@
 """Judges runs as they lie on disk: the daemon's engine with no clock, probe or memory."""
 
 import os
+from collections.abc import Sequence
 
 from watcher.config.watch_paths import name_of, watch_for
 from watcher.engine.backlog import Backlog
 from watcher.engine.run import Run
+from watcher.incidents.ledger import Entry
+from watcher.offline.dismissals import dismissed_in
 from watcher.rules import bad_checkpoint
 from watcher.rules.base import Context
 from watcher.settings import Settings, Watch
@@ -22,7 +25,9 @@ def settings_from(config: str | None) -> Settings | None:
     return load_config(config, secrets=False)
 
 
-def judge(files: RunFiles, under: str, settings: Settings | None = None) -> Run:
+def judge(
+    files: RunFiles, under: str, settings: Settings | None = None, dismissed: Sequence[Entry] = ()
+) -> Run:
     watch = watch_of(files, settings)
     context = Context(rules=watch.rules, custom_rules=watch.custom_rules)
     run = Run(path=files.run, name=name_of(files.found_as, under))
@@ -34,6 +39,7 @@ def judge(files: RunFiles, under: str, settings: Settings | None = None) -> Run:
     if verifier:
         verifier.verify(files.run, found)
     run.observe(found, context, now=0.0, backlog=backlog)
+    run.ledger.copy_dismissals(dismissed)
     while verifier and (good := run.last_good()) and good.verification is None:
         checked = verifier.checked(good)
         run.seen.checkpoints = [checked if each == good else each for each in run.checkpoints]
@@ -41,7 +47,8 @@ def judge(files: RunFiles, under: str, settings: Settings | None = None) -> Run:
 
 
 def judge_folder(path: str, settings: Settings | None = None) -> Run:
-    return judge(one_run(path, settings), path, settings)
+    files = one_run(path, settings)
+    return judge(files, path, settings, dismissed_in(files.run, settings))
 
 
 def one_run(path: str, settings: Settings | None = None) -> RunFiles:
