@@ -2,7 +2,6 @@
 
 import json
 import math
-import socket
 import time
 
 import pytest
@@ -10,7 +9,7 @@ from rich.cells import cell_len
 
 from tests.support.daemon import Daemon, watcher
 from tests.support.runs import save
-from tests.support.views import broken, fetch, healthy, incident, run_page
+from tests.support.views import broken, fetch, healthy, incident, run_page, spare_port
 from tests.support.waiting import wait_for
 from watcher.cli.status import print_status
 from watcher.model.status import DestinationHealth, Health
@@ -30,8 +29,7 @@ def output(daemon, *arguments):
 
 @pytest.fixture(scope="module")
 def daemon(tmp_path_factory):
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        port = spare.getsockname()[1]
+    port = spare_port()
     daemon = Daemon(tmp_path_factory.mktemp("status"), http={"listen": f"127.0.0.1:{port}"})
     daemon.port = port
     save(daemon.runs / "fine", 200, spike_at=100)

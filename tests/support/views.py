@@ -2,6 +2,7 @@
 
 import http.client
 import math
+import socket
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from urllib.parse import quote
@@ -101,6 +102,11 @@ def serving(fleet, **settings):
         yield server.port
     finally:
         server.stop()
+
+
+def spare_port():
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        return spare.getsockname()[1]
 
 
 def fetch(port, path, method="GET", **headers):

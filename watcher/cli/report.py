@@ -32,12 +32,13 @@ def _print_run(terminal: Terminal, detail: RunDetail) -> None:
         hang=2,
     )
     terminal.line((run.run, "dim"), indent=2)
-    if run.loss is not None:
-        whole = next((chart.points for chart in detail.charts if chart.kind == "loss"), [])
-        values = [value for _, value in whole] or [run.loss]
+    label, latest, _ = wording.figure(run)
+    if latest is not None:
+        whole = next((chart.points for chart in detail.charts if chart.kind == label), [])
+        values = [value for _, value in whole] or [latest]
         bars = terminal.sparkline(values, 40)
-        ends = f"{' ' if bars else ''}{number(values[0])} to {number(run.loss)}"
-        terminal.paragraph("loss ", (bars, "blue"), ends, indent=2)
+        ends = f"{' ' if bars else ''}{number(values[0])} to {number(latest)}"
+        terminal.paragraph(f"{label} ", (bars, "blue"), ends, indent=2)
     if run.blind:
         terminal.paragraph((f"blind: {', '.join(sorted(run.blind))}", "dim"), indent=2, hang=2)
     if detail.uncharted:

@@ -77,13 +77,14 @@ class RunTable:
         return "".join(f"  {cell:{side}{width}}" for cell, side, width in columns).rstrip()
 
     def _cells_of(self, run: RunStatus) -> tuple[str, ...]:
-        percent = wording.percent_done(run)
+        percent, figure = wording.percent_done(run), wording.figure(run)
+        label = "" if figure.label == "loss" else f"{figure.label} "
         return (
             run.state,
             f"{run.step:,}",
             "-" if percent is None else f"{percent}%",
             wording.time_left(run) or "-",
-            "-" if run.loss is None else number(run.loss),
-            self._terminal.sparkline(run.recent_loss, 8),
+            "-" if figure.value is None else label + number(figure.value),
+            self._terminal.sparkline(figure.recent, 8),
             "-" if run.alive_at is None else duration(self._now - run.alive_at).split()[0],
         )

@@ -59,8 +59,8 @@ class Terminal:
         self.paragraph(incident.message, indent=indent)
         if cause := wording.cause(incident):
             self.line(("Cause: ", "dim"), cause, indent=indent)
-        if incident.evidence:
-            self.line(("Evidence: ", "dim"), incident.evidence, indent=indent)
+        if evidence := wording.evidence(incident):
+            self.line(("Evidence: ", "dim"), evidence, indent=indent)
         for action in incident.actions:
             self.paragraph(("Action: ", "dim"), action, indent=indent)
 

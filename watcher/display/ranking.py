@@ -19,7 +19,7 @@ def group_of(run: RunStatus, now: float) -> Group:
         return "rest"
     if run.incidents and _tone(each for each in run.incidents if not each.acknowledged):
         return "attention"
-    return "running" if run.state == "running" else "rest"
+    return "running" if run.state in ("running", "waiting") else "rest"
 
 
 def _ended_lately(run: RunStatus, now: float) -> bool:

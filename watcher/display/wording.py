@@ -35,6 +35,20 @@ class BlindSpot(NamedTuple):
     where: str  # which runs
 
 
+class Figure(NamedTuple):
+    """What shows how a run is doing."""
+
+    label: str
+    value: float | None
+    recent: list[float]
+
+
+def figure(run: RunStatus) -> Figure:
+    if run.reward is not None:
+        return Figure("reward", run.reward, run.recent_reward)
+    return Figure("loss", run.loss, run.recent_loss)
+
+
 def count(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
 
@@ -80,6 +94,11 @@ def handling(incident: IncidentRecord) -> str:
 
 def cause(incident: IncidentRecord) -> str:
     return "" if incident.cause in (None, "none") else str(incident.cause).replace("_", " ")
+
+
+def evidence(incident: IncidentRecord) -> str:
+    """Unless the message already quotes it."""
+    return "" if (incident.evidence or "") in incident.message else incident.evidence or ""
 
 
 def ack_command(path: str, config: str | None) -> str:

@@ -3,7 +3,7 @@
 from msgspec import structs
 
 from watcher.engine.advice import way_back
-from watcher.engine.curves import Curve
+from watcher.engine.curves import Curve, progress_metric, start_to_end
 from watcher.engine.run import Run
 from watcher.incidents import last_good
 from watcher.incidents.ledger import Entry
@@ -17,7 +17,7 @@ from watcher.rules.eval_names import direction
 from watcher.rules.eval_regression import EvalSettings
 from watcher.rules.stall import DIED
 
-_KIND_ORDER = ("loss", "eval", "speed", "memory", "other")
+_KIND_ORDER = ("reward", "loss", "eval", "speed", "memory", "other")
 _SPARKLINE_POINTS = 48
 _RATES_AVERAGED = 5
 
@@ -61,6 +61,7 @@ class View:
         history = run.findings()
         self.curves: dict[str, Curve] = {**run.gauges().curves.named, **history.curves.named}
         self._uncharted = history.curves.left_out
+        self.progress = progress_metric(self.curves)
         self._traces = {
             (each.key, each.step): each.trace for each in history.row_incidents.incidents
         }
@@ -68,6 +69,9 @@ class View:
     def status(self) -> RunStatus:
         run, seen = self.run, self.run.seen
         losses = self._recent("loss")[-_SPARKLINE_POINTS:]
+        rewards = (
+            self._recent(self.progress)[-_SPARKLINE_POINTS:] if self.progress != "loss" else []
+        )
         rates = sorted(self._recent(STEP_RATE)[-_RATES_AVERAGED:])
         rate = rates[len(rates) // 2] if rates else None
         phase = self._phase()
@@ -83,6 +87,8 @@ class View:
             seconds_left=steps_left / rate if rate and steps_left > 0 else None,
             loss=losses[-1] if losses else None,
             recent_loss=losses,
+            reward=rewards[-1] if rewards else None,
+            recent_reward=rewards,
             alive_at=run.timer.alive_at or None,
             incidents=[run_record(run, entry) for entry in run.ledger.open_entries()],
             blind=run.blind,
@@ -92,7 +98,7 @@ class View:
         )
 
     def detail(self, *, charts: bool = True) -> RunDetail:
-        """Without `charts`, only the loss is drawn."""
+        """Without `charts`, only the loss or the reward is drawn."""
         run, status = self.run, self.status()
         entries = [entry for entry in run.ledger.entries if not entry.dropped]
         entries.sort(key=lambda entry: entry.incident.step)
@@ -100,12 +106,12 @@ class View:
         troubled = any(
             each.is_open and each.fault.severity > Severity.INFO for each in run.incidents
         )
-        cut_short = not run.ended and status.state not in ("running", "unreadable")
+        cut_short = not run.ended and status.state not in ("running", "waiting", "unreadable")
         keeps = any(each.kept for each in run.checkpoints)
         return RunDetail(
             status=status,
             incidents=[run_record(run, entry) for entry in entries],
-            charts=list(filter(None, map(self.overview, names if charts else ["loss"]))),
+            charts=list(filter(None, map(self.overview, names if charts else [self.progress]))),
             close_ups=[self._close_up_now(entry) if charts else None for entry in entries],
             checkpoints=run.seen.checkpoints,
             way_back=way_back(run, keeps=keeps) if troubled or cut_short else [],
@@ -126,7 +132,9 @@ class View:
             goal = settings.metrics.get(name) or direction(name)
             best = {"min": curve.lowest, "max": curve.highest}.get(goal)
             final = number(curve.recent[-1][1])
-            if curve.kind == "loss":
+            if curve.kind == "reward":
+                results.insert(0, ("Reward", start_to_end(curve)))
+            elif name == self.progress:
                 results.insert(0, ("Final loss", final))
             elif curve.kind == "eval" and best:
                 results.append((name, f"final {final}, best {number(best[1])} at step {best[0]}"))
@@ -163,7 +171,8 @@ class View:
 
     def _chart_of(self, incident: Incident) -> str:
         metric = incident.fault.metric or ""
-        return metric if metric in self.curves else spec_of(incident.fault.rule).curve
+        name = metric if metric in self.curves else spec_of(incident.fault.rule).curve
+        return self.progress if name == "loss" and metric != "loss" else name
 
     def _chart(
         self, metric: str, points: list[Point], marked: list[Incident], focus: Incident | None
@@ -200,6 +209,8 @@ class View:
             return "unreadable"
         if run.abandoned:
             return "abandoned"
+        if run.job.waiting:
+            return "waiting"
         if run.stalled:
             return "died" if run.stalled.incident.key == DIED else "stalled"
         if run.seen.ending:

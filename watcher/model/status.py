@@ -11,6 +11,7 @@ from watcher.model.observation import Checkpoint
 
 Phase = Literal[
     "running",
+    "waiting",  # Slurm has requeued or suspended it
     "finished",
     "stopped early",
     "interrupted",
@@ -52,6 +53,8 @@ class RunStatus(Struct, frozen=True, kw_only=True):
     seconds_left: float | None = None
     loss: float | None = None
     recent_loss: list[float] = []  # for a sparkline
+    reward: float | None = None  # of an RL run, whose loss says nothing
+    recent_reward: list[float] = []
     alive_at: float | None = None  # the last sign of life
     incidents: list[IncidentRecord] = []  # the open ones
     blind: dict[str, str] = {}  # rule: why, and the setting that would fix it
