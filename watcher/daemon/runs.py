@@ -1,32 +1,25 @@
-"""For each run: judge what the scanners found, act, tell, and store."""
+"""The runs that the main loop knows, and what a scanner's report does to one."""
 
 import hashlib
 import math
-from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 
 import structlog
-from msgspec import structs
 
 from watcher import __version__
 from watcher.config.watch_paths import name_of
 from watcher.daemon import renames
 from watcher.daemon.dispatcher import Dispatcher
+from watcher.daemon.publishing import Publisher
 from watcher.daemon.reports import RunChanged, SweepDone
 from watcher.daemon.saving import Saver
-from watcher.engine import actions, clock, messages
+from watcher.engine import actions, clock
 from watcher.engine.run import Run
-from watcher.engine.views import View, run_record
-from watcher.incidents import wording
-from watcher.incidents.routing import Audience, Notice
+from watcher.engine.views import run_record
 from watcher.model.action import Outcome
 from watcher.model.codec import pack
-from watcher.model.curve import Chart
-from watcher.model.incident import Severity
-from watcher.model.message import Message
 from watcher.model.observation import Observation
 from watcher.model.rows import Memory
-from watcher.rules import finished
 from watcher.rules.base import Context
 from watcher.settings import Watch
 from watcher.store import recovery
@@ -50,6 +43,7 @@ class Runs:
         self._dispatcher = dispatcher
         self._saver = saver
         self._state = state
+        self._publisher = Publisher(dispatcher, saver, state)
         self.renamed_to: dict[str, str] = {}
         self._resting_until: dict[str, float] = {}
         self._blind_logged: dict[str, list[str]] = {}
@@ -131,13 +125,8 @@ class Runs:
         self._publish(record, watch, now, changed=True)
 
     def acted(self, record: RunRecord, watch: Watch, outcome: Outcome, now: float) -> None:
-        run = record.run
-        if actions.note(run, outcome, now):
-            audience = self._audience(record, watch, now)
-            names = [each.name for each in audience.wanting("action", Severity.WARNING)]
-            subject = messages.subject_of(run, self._dispatcher.host)
-            message = wording.notice_message(subject, "action", "action failed", outcome.text, now)
-            self._dispatcher.send(names, message)
+        if actions.note(record.run, outcome, now):
+            self._publisher.action_failed(record, watch, outcome.text, now)
         self._publish(record, watch, now, changed=True, urgent=True)
 
     def acknowledge(
@@ -211,76 +200,12 @@ class Runs:
     def _publish(
         self, record: RunRecord, watch: Watch, now: float, *, changed: bool, urgent: bool = False
     ) -> None:
-        run, dispatcher = record.run, self._dispatcher
-        if not changed and not (run.active and run.ledger.open_entries()):
-            return  # else a silence may have ended, or a reminder be due
-        self._saver.load(record)
+        run = record.run
         if run.active:
             self.active[run.path] = run.seen
         else:
             self.active.pop(run.path, None)
-        view = cache(partial(View, run))
-        word = partial(self._word, run, watch, view, now)
-        audience = self._audience(record, watch, now)
-        if changed:
-            if record.known:
-                recovery.mark_known_incidents(record, audience, now)
-            if watch.path in self._state.unsure:
-                recovery.skip_commands(run, watch)
-            due = actions.decide(run, watch, record.actions, now)
-            dispatcher.changes.actions += due
-            urgent |= bool(due)
-            if any(not each.done and not each.incident.is_open for each in run.ledger.entries):
-                dispatcher.record_incidents(run.path, run.ledger, now, partial(run_record, run))
-        urgent |= dispatcher.announce(run.ledger, audience, now, word)
-        if run.ended and not run.finish_told:
-            run.finish_told = True
-            self._announce_finish(record, view(), watch, audience, now)
-        if changed or urgent:
-            run.dormant = run.dormant or run.ended or run.abandoned
-            run.ledger.prune()
-            dispatcher.keep_firing(
-                run.path, [] if run.abandoned else run.ledger.open_entries(), word
-            )
-            self._saver.changed(record, now, urgent=urgent)
-
-    def _audience(self, record: RunRecord, watch: Watch, now: float) -> Audience:
-        run = record.run
-        audience = self._dispatcher.audience(
-            watch, (run.path, record.found_as), now, remind=run.active
-        )
-        return structs.replace(audience, dormant=run.dormant)
-
-    def _word(
-        self, run: Run, watch: Watch, view: Callable[[], View], now: float, notice: Notice
-    ) -> Message:
-        incident, dispatcher = notice.entry.incident, self._dispatcher
-
-        def word(chart: Chart | None) -> Message:
-            return messages.about_incident(
-                run, notice, chart, watch, dispatcher.settings, dispatcher.host, now
-            )
-
-        try:
-            return word(view().latest(incident) if notice.earlier else view().close_up(incident))
-        except Exception:  # it is already marked as told, so it must go out
-            log.exception("sending a message without its chart", run=run.path)
-            return word(None)
-
-    def _announce_finish(
-        self, record: RunRecord, view: View, watch: Watch, audience: Audience, now: float
-    ) -> None:
-        run = record.run
-        if run.dormant or run.seen.ending is None:
-            return
-        texts, due = actions.on_finish(run, watch, record.actions)
-        dispatcher = self._dispatcher
-        dispatcher.changes.actions += due
-        message = messages.about_finish(
-            run, view, texts, watch, dispatcher.settings, dispatcher.host, now
-        )
-        if finished.RULE.of(watch.rules).enabled:
-            self._dispatcher.send(audience.of_finish(), message)
+        self._publisher.publish(record, watch, now, changed=changed, urgent=urgent)
 
     def _log_blind_rules(self, run: Run) -> None:
         logged = self._blind_logged.get(run.path)

@@ -9,6 +9,7 @@ import structlog
 from watcher.actions.runner import Runner
 from watcher.config.watch_paths import watch_for
 from watcher.daemon.dispatcher import Dispatcher
+from watcher.daemon.health import WRITTEN_EVERY, HealthCheck
 from watcher.daemon.host import Host, Prober
 from watcher.daemon.host_incidents import HostIncidents
 from watcher.daemon.internal_errors import InternalErrors
@@ -22,17 +23,14 @@ from watcher.model.action import Outcome
 from watcher.model.disk import Disk
 from watcher.model.message import Message
 from watcher.model.observation import Rewind
-from watcher.model.status import Health
 from watcher.probes.host import Probes, Readings
 from watcher.settings import Settings, Watch
 from watcher.store import recovery
-from watcher.store.records import HealthReport, RunRecord
+from watcher.store.records import RunRecord
 from watcher.store.store import Store
 
 _FILE_TIME_LAG = 0.05  # file times come from a coarser clock
-_HEALTH_EVERY = 10.0
 _FASTEST_BATCH = 5.0  # of statuses; the slowest is that of the health, whose commit it then shares
-_STUCK_AFTER = 120.0
 _RETRY_DISK_EVERY = 5.0
 _TIDY_EVERY = 3600.0
 _LAST_ACTIONS = 5.0  # seconds that a stop waits for the actions that have started
@@ -47,7 +45,6 @@ class Supervisor:
         self.dispatcher = Dispatcher(store, settings, show)
         self._store = store
         self._inbox = inbox
-        self._started_at = time.time()
         was_lost = bool(store.database.losses)
         self._state = store.daemon_state()
         if was_lost:
@@ -64,13 +61,11 @@ class Supervisor:
         self._scanners: dict[str, Scanner] = {}
         self._prober: Prober | None = None
         self._disks: dict[str, dict[str, Disk]] = {}  # by watched path, then run
-        self._problems: list[str] = []
-        self._absent: dict[str, bool] = {}  # by watched path
-        self._health: tuple[object, ...] = ()
+        self._health = HealthCheck(store, self.dispatcher, self._host, self._host_incidents)
         self._last: dict[str, float] = {}
 
     def start(self, settings: Settings, now: float) -> None:
-        """Scanners start from the committed cursors, so a reload is as safe as a restart."""
+        """Scanners start from the records' cursors, so a reload is as safe as a restart."""
         self._stop_looking()
         daemon_state, records = self._state, self._runs.records
         self.dispatcher.settings = self._runner.settings = settings
@@ -165,7 +160,7 @@ class Supervisor:
             losses = dict.fromkeys(database.losses.pop(0) for _ in range(len(database.losses)))
             self._host_incidents.notify("state", "stored state was damaged", " ".join(losses), now)
             self._store_everything(now)
-        every = min(max(settings.scan_interval, _FASTEST_BATCH), _HEALTH_EVERY)
+        every = min(max(settings.scan_interval, _FASTEST_BATCH), WRITTEN_EVERY)
         if self._due("batch", every):
             self._saver.save_batch(now, every)
         for request in self._store.acknowledgements():
@@ -174,9 +169,8 @@ class Supervisor:
             for record, watch in self._watched(request.run):
                 with self._contained(request.run, watch, now):
                     self._runs.acknowledge(record, watch, request, now)
-        names = [each.name for each in settings.destinations]
         if self._due("tidy", _TIDY_EVERY):
-            self._store.tidy(names, now)
+            self._store.tidy([each.name for each in settings.destinations], now)
             for record in list(self._runs.records.values()):
                 if record.watch not in self._watches:
                     self._runs.missing(record, now, root_lost=False)
@@ -184,37 +178,13 @@ class Supervisor:
             root.judge(self._runs.records.values(), self._host_incidents, now)
         if all(root.swept_at for root in self._roots.values()):
             self._errors.resolve(3 * max(settings.scan_interval, 1), self._is_judged, now)
-        destinations = self._store.destinations(names)
-        self._host.check_destinations(
-            {each.name: each for each in destinations}, self._store.failed_since_start, now
-        )
-        state_problem = self._host.check_state(database.path, database.unwritable, now)
+        write = self._due("health", WRITTEN_EVERY)
+        self._health.update(self._roots.values(), now, write=write)
         self._host_incidents.publish(self._watches, now)
-
-        sweeps = [root.swept_at for root in self._roots.values()]
-        incidents = self._host_incidents.open_incidents()
-        problems = [problem for root in self._roots.values() for problem in root.problems]
-        problems += [each.message for each in incidents if each.rule == "internal_error"]
-        health = Health(
-            running=True,
-            host=self.dispatcher.host,
-            started_at=self._started_at,
-            swept_at=None if None in sweeps else min(filter(None, sweeps), default=now),
-            problems=problems + state_problem,
-            destinations=destinations,
-            incidents=incidents,
-            absent=[path for path in self._watches if self._absent.get(path)],
-        )
-        failing = [each.name for each in destinations if each.failing_since is not None]
-        self._problems = health.problems + [f"Messages to {name} fail." for name in failing]
-        outline = (health.swept_at is None, health.problems, len(health.incidents), health.absent)
-        if self._due("health", _HEALTH_EVERY) or outline != self._health:
-            self._health = outline
-            self.dispatcher.changes.health = HealthReport(health, now + _STUCK_AFTER)
 
     def summary(self) -> str:
         """One line, as of the last tick."""
-        runs, problems = len(self._runs.active), self._problems
+        runs, problems = len(self._runs.active), self._health.problems
         return f"Watching {runs} {'run' if runs == 1 else 'runs'} in progress. {' '.join(problems)}"
 
     def commit(self) -> bool:
@@ -276,7 +246,7 @@ class Supervisor:
         if watch.path in self._state.unsure and not (root.lost or report.unread):
             self._state.unsure.remove(watch.path)
             self.dispatcher.changes.daemon_state = self._state
-        self._absent[watch.path] = not (report.roots or root.lost)
+        self._health.absent[watch.path] = not (report.roots or root.lost)
         # A run that cannot be measured just now still saves where it did.
         earlier = {
             p: disk for p, disk in self._disks.get(watch.path, {}).items() if self._watched(p)
