@@ -22,7 +22,12 @@ from watcher.sources.trainer.saves import CLOSE_SECONDS
 class RunLogs:
     def __init__(self, files: RunFiles, *, at_rest: bool) -> None:
         self._files = grouping.named(files)
-        self._options = Options(files.keys, beside_trainer=bool(files.states), at_rest=at_rest)
+        self._options = Options(
+            files.keys,
+            beside_trainer=bool(files.states),
+            marks_rows=bool(files.states) or len(files.logs) > 1,
+            at_rest=at_rest,
+        )
         self.by_name: dict[str, Log] = {}
         self.faults: dict[str, str] = {}  # log: why it cannot be read
         self.has_more = False  # the leading log was left at the end of a portion

@@ -25,7 +25,15 @@ def place(
         if time is not None and not _DATES[0] < time < _DATES[1]:
             time = None
     if plan.loss:
-        step = _training_step(parser, step, values[plan.epoch] if plan.epoch else None)
+        epoch = values[plan.epoch] if plan.epoch else None
+        if (
+            step is None
+            or not step > cursor.loss_step >= 0
+            or cursor.in_new_file
+            or cursor.step_base
+        ):
+            step = _training_step(parser, step, epoch)
+        cursor.epoch, cursor.ended = epoch, False
     else:
         if not cursor.loss_key and len(cursor.keys) < _KEYS_SHOWN:
             cursor.keys = tuple(dict.fromkeys([*cursor.keys, *values]))[:_KEYS_SHOWN]
@@ -43,7 +51,7 @@ def place(
         cursor.ended = True
     elif time is not None:
         cursor.began_at = cursor.began_at or time
-        row.seconds = max(0.0, time - cursor.began_at)
+        row.seconds = time - cursor.began_at if time > cursor.began_at else 0.0
     if row.seconds is not None:
         if row.evals and not (plan.loss or row.eval_seconds) and cursor.elapsed is not None:
             row.eval_seconds = max(0.0, row.seconds - cursor.elapsed) or None  # at most
@@ -54,11 +62,8 @@ def place(
 def _training_step(parser: Parser, logged: int | None, epoch: float | None) -> int:
     cursor = parser.cursor
     last, last_epoch = cursor.loss_step, cursor.epoch
-    cursor.epoch, cursor.ended = epoch, False
     if logged is not None:
         step = logged + cursor.step_base
-        if step > last and cursor.launch and not cursor.in_new_file:
-            return step
     elif last < 0:  # rows are counted, from the epoch as Keras's CSV has it
         step = 1 if epoch is None else whole(epoch) or 0
     else:

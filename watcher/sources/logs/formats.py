@@ -8,7 +8,7 @@ from msgspec import Struct
 from watcher.sources.dialects import LOSSES, STEPS, plain
 from watcher.sources.errors import BadFile
 from watcher.sources.files import parse_object, read_bytes, read_text
-from watcher.sources.logs import tensorboard
+from watcher.sources.logs import event_records, tensorboard
 from watcher.sources.logs.callback_log import CallbackParser
 from watcher.sources.logs.csv_log import CsvParser
 from watcher.sources.logs.json_lines import JsonLinesParser
@@ -34,7 +34,7 @@ FORMATS = {
     "events": Format(
         tensorboard.EventParser,
         r".*tfevents.*",
-        tensorboard.HEAD,
+        event_records.HEAD,
         binary=True,
         file_per_launch=True,
     ),

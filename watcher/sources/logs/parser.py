@@ -27,6 +27,7 @@ class Options(Struct, frozen=True):
     keys: Keys = ()
     evaluates: bool = False  # all that this log holds is of the validation set
     beside_trainer: bool = False  # the run has Trainer's state files
+    marks_rows: bool = True  # a later read may go on from any row, so each gets its own cursor
     at_rest: bool = False  # there will be no later read, so a last line counts without its end
     launches: tuple[Launch, ...] = ()  # known from a read ahead, so what they redo is left out
 
@@ -58,7 +59,7 @@ class Parser(ABC):
             cursor.gap, cursor.loss_step = row.step - max(0, cursor.loss_step), row.step
         cursor.clock, cursor.loss_key = trail.clock, trail.loss_key
         if row.step <= self._redone_after:
-            self.records.append(Record(row, replace(cursor)))
+            self.records.append(Record(row, replace(cursor) if self.options.marks_rows else cursor))
 
     def relaunch(self, keep_until: int) -> None:
         """Training starts again, and redoes the steps after this one."""
