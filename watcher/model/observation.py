@@ -13,6 +13,7 @@ STATE_FILE = "trainer_state.json"
 KEPT_FOLDER = "_watcher-kept"
 SET_ASIDE_FOLDER = "_watcher-rolled-back"
 CALLBACK_LOG = "watcher_log.jsonl"
+STACKS_FOLDER = "_watcher-stacks"
 STOP_REQUEST = "_watcher-stop.json"
 
 
@@ -48,6 +49,10 @@ class Process(Struct, frozen=True):
     launch: str  # unique to one call of `train()`
     started_at: float | None = None  # tells a reused pid apart
     pid_namespace: str | None = None  # a pid means nothing outside its own
+    ranks: int | None = None  # `None`: an older callback, which leaves no word of a failure
+    output: str | None = None  # the file that the job prints to
+    slurm_job: str | None = None
+    slurm_restarts: int = 0
 
 
 class Schedule(Struct, frozen=True):
