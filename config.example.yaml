@@ -53,6 +53,10 @@ rules:
     #: tolerance: 5%                # from the best value; default: from the metric's noise
     #: patience: 3                  # bad evaluations; default: fewer for a larger regression
     #: metrics: {eval_wer: min, eval_score: max, eval_gen_len: off}  # default: by name
+  not_learning:
+    after: 40%                      # of max_steps, for a loss that is merely level
+  rl_collapse:                      # GRPO, PPO and DPO: the reward falls or gives no signal
+    sensitivity: normal
   bad_checkpoint:                   # saved weights that are damaged, empty or NaN
     #: after: 10 min                # for files to arrive; default: 30s to 5m
   stall:

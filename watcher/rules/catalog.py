@@ -20,11 +20,15 @@ from watcher.rules import (
     unreadable,
 )
 from watcher.rules.base import Harm, RuleSpec
+from watcher.rules.not_learning import rule as not_learning
+from watcher.rules.rl_collapse import rule as rl_collapse
 from watcher.rules.settings import CustomRule, RuleSet, RuleSettings, about
 
 # In order of precedence, where several speak at once.
 CATALOG: tuple[RuleSpec[RuleSettings], ...] = (
     non_finite.RULE,
+    rl_collapse.RULE,
+    not_learning.RULE,
     loss.SPIKE_RULE,
     loss.DIVERGENCE_RULE,
     eval_regression.RULE,
