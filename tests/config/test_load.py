@@ -201,3 +201,10 @@ def test_a_bad_url_on_the_command_line_is_not_repeated():
     with pytest.raises(ConfigError, match=r"^--notify: slak: ") as caught:
         settings_for_folders(["/a"], ["slak://T/B/hunter2"])
     assert "hunter2" not in str(caught.value)
+
+
+def test_a_custom_rule_keeps_a_name_that_has_since_become_built_in(tmp_path):
+    settings = load(tmp_path, "watch: /a\ncustom_rules: [{name: not_learning, when: loss > 9}]")
+    for each in (settings, *settings.watch):
+        assert not each.rules.not_learning.enabled and each.rules.rl_collapse.enabled
+        assert [rule.name for rule in each.custom_rules] == ["not_learning"]
