@@ -1,24 +1,25 @@
-"""`watcher demo`: recorded runs of the real Trainer, replayed past the real daemon."""
+"""`watcher demo`: recorded runs of the real Trainer, replayed past the real watcher."""
 
 import argparse
 import json
 import logging
+import subprocess
+import sys
 import tempfile
 import threading
 import time
 from functools import partial
-from importlib import resources
 from pathlib import Path
 
+from watcher.cli import demo_job
 from watcher.cli.daemon import serve, show
+from watcher.cli.demo_job import MAX_STEPS, SAVE_STEPS
 from watcher.config.load import load_config
 from watcher.daemon import logs
 from watcher.daemon.loop import Daemon
 from watcher.model.message import Message
-from watcher.model.observation import STATE_FILE
 
 RUNS = ("healthy", "nan", "spike", "diverge", "overfit", "hang")
-_MAX_STEPS, _SAVE_STEPS = 300, 50
 _SAVE_SECONDS = 1.5
 _STALL_SECONDS = 8
 _LONGEST_SECONDS = 50.0
@@ -26,7 +27,10 @@ _LONGEST_SECONDS = 50.0
 
 def run(args: argparse.Namespace) -> int:
     logs.configure(logging.ERROR)
+    deadline = time.monotonic() + _LONGEST_SECONDS
     with tempfile.TemporaryDirectory(prefix="watcher-demo-") as folder:
+        if code := _heal(Path(folder)):
+            return code
         config = Path(folder, "watcher.yaml")
         config.write_text(json.dumps(_config(args.http)))  # JSON is YAML
         runs = Path(folder, "runs")
@@ -39,7 +43,6 @@ def run(args: argparse.Namespace) -> int:
                 hang_seen.set()
 
         def direct() -> None:
-            deadline = time.monotonic() + _LONGEST_SECONDS
             try:
                 _replay(runs, over)
                 (over if args.http else hang_seen).wait(deadline - time.monotonic())
@@ -47,10 +50,10 @@ def run(args: argparse.Namespace) -> int:
                 daemon.stop()
 
         daemon = Daemon(partial(load_config, str(config)), tell)
-        print(f"Replaying {len(RUNS)} recorded training runs: {', '.join(RUNS)}.")
-        print("Each message below would go to Slack or email. The demo sends nothing.")
+        print(f"\n2. The daemon watches {len(RUNS)} recorded runs: {', '.join(RUNS)}.")
         if args.http:
-            print(f"The status page is at http://{args.http}/ for {_LONGEST_SECONDS:.0f} seconds.")
+            left = deadline - time.monotonic()
+            print(f"The status page is at http://{args.http}/ for {left:.0f} seconds.")
         director = threading.Thread(target=direct)
         director.start()
         try:
@@ -60,8 +63,20 @@ def run(args: argparse.Namespace) -> int:
             hang_seen.set()
             director.join()
     if code == 0:
-        print("\nThat is the demo. To watch your own runs: watcher watch DIR")
+        print("\nThat is the demo. For your own run: watcher run -- python train.py")
+        print("For runs that are already going: watcher watch DIR")
     return code
+
+
+def _heal(folder: Path) -> int:
+    print("Each message below would go to Slack or email. The demo sends nothing.")
+    print("\n1. `watcher run --restarts 1` heals a recorded run that goes to NaN.\n", flush=True)
+    config = folder / "run.yaml"
+    config.write_text("state_dir: state\n")
+    python = [sys.executable, "-m"]
+    watcher = [*python, "watcher", "run", "--config", str(config), "--restarts", "1"]
+    job = [*python, demo_job.__name__, str(folder / "tonight")]
+    return subprocess.call([*watcher, "--", *job], stderr=subprocess.STDOUT)
 
 
 def _config(listen: str | None) -> dict[str, object]:
@@ -78,15 +93,10 @@ def _config(listen: str | None) -> dict[str, object]:
 
 
 def _replay(runs: Path, over: threading.Event) -> None:
-    recorded = resources.files("watcher.cli") / "demo_runs"
-    histories = {name: json.loads((recorded / f"{name}.json").read_text()) for name in RUNS}
-    for step in range(_SAVE_STEPS, _MAX_STEPS + 1, _SAVE_STEPS):
+    histories = {name: demo_job.recorded(name) for name in RUNS}
+    for step in range(SAVE_STEPS, MAX_STEPS + 1, SAVE_STEPS):
         if over.wait(_SAVE_SECONDS):
             return
         for name, history in histories.items():
             if history[-1]["step"] >= step:
-                rows = [row for row in history if row["step"] <= step]
-                state = {"global_step": step, "log_history": rows, "max_steps": _MAX_STEPS}
-                checkpoint = runs / name / f"checkpoint-{step}"
-                checkpoint.mkdir(parents=True)
-                (checkpoint / STATE_FILE).write_text(json.dumps(state, indent=2))
+                demo_job.save(runs / name, history, step)

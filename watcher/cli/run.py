@@ -1,0 +1,92 @@
+"""`watcher run`. The job starts first, and the heavy imports come while it loads its own."""
+
+import argparse
+import logging
+import os
+import shutil
+from collections.abc import Callable
+
+from watcher.cli.stderr import refuse
+from watcher.launcher import nodes
+from watcher.launcher.injected.link import Resume
+from watcher.launcher.launcher import Launcher, say
+from watcher.launcher.options import Options, load_settings
+from watcher.launcher.signals import exit_like
+from watcher.model.message import Message
+from watcher.model.text import number
+
+_NOT_FOUND, _NOT_EXECUTABLE = 127, 126  # as a shell has them
+
+
+def run(args: argparse.Namespace) -> int:
+    command = args.job[1:] if args.job[:1] == ["--"] else args.job
+    if problem := _usage_problem(args, command):
+        return refuse(problem)
+    options = Options(
+        command=command,
+        settings=load_settings(args.config, args.notify),
+        restarts=args.restarts,
+        lr_scale=args.lr_scale,
+        obstacle=nodes.obstacle(command),
+    )
+    if options.restarts and options.obstacle:
+        say(f"--restarts is refused: {options.obstacle}. The run is still watched.")
+    if options.lr_scale and not (options.restarts or args.resume):
+        say("--lr-scale does nothing without --restarts or --resume.")
+    resumes: dict[str, Resume] = {}
+    if args.resume:
+        if not shutil.which(command[0]):
+            return refuse(f"cannot run {command[0]}: no such program", _NOT_FOUND)
+        if not (resumes := _roll_back(args.resume, options)):
+            return 2
+    launcher = Launcher(options)
+    try:
+        launcher.launch(resumes)
+    except OSError as error:
+        code = _NOT_FOUND if isinstance(error, FileNotFoundError) else _NOT_EXECUTABLE
+        return refuse(f"cannot run {command[0]}: {error.strerror or error}", code)
+    return exit_like(launcher.wait(lambda _: supervise(launcher, _show)))
+
+
+def supervise(launcher: Launcher, show: Callable[[Message], None]) -> None:
+    from watcher.daemon import logs
+    from watcher.launcher.supervision import Supervision
+
+    logs.configure(logging.ERROR)
+    Supervision(launcher, show).run()
+
+
+def _usage_problem(args: argparse.Namespace, command: list[str]) -> str | None:
+    if not command:
+        return "give the training command, as in: watcher run -- python train.py"
+    if args.restarts < 0:
+        return "--restarts needs a whole number from 0 up"
+    if args.lr_scale is not None and not 0 < args.lr_scale <= 1:
+        return "--lr-scale needs a number above 0 and at most 1, such as 0.1"
+    return None
+
+
+def _roll_back(path: str, options: Options) -> dict[str, Resume]:
+    """Empty if it cannot."""
+    from watcher.actions.errors import ActionError
+    from watcher.launcher.recovery import resume_by_hand
+    from watcher.sources.errors import Unreadable
+
+    try:
+        rollback, resume = resume_by_hand(path, options.settings, options.lr_scale)
+    except (ActionError, Unreadable) as error:
+        say(f"cannot resume: {error}")
+        return {}
+    if rollback.set_aside:
+        say(f"moved {', '.join(rollback.set_aside)} to {rollback.folder}")
+    rate = f", at {number(resume[1])} times the script's learning rate" if resume[1] < 1 else ""
+    say(f"resuming from {rollback.path}{rate}")
+    return {os.path.realpath(rollback.run): resume}
+
+
+def _show(message: Message) -> None:
+    """On stderr, since stdout is the job's alone."""
+    details = [message.summary, message.sparkline]
+    details += [f"{label}: {text}" for label, text in message.facts]
+    details += [f"Try: {message.advice}"] if message.advice else []
+    say(message.title, *(f"  {line}" for line in details if line))

@@ -1,0 +1,1 @@
+"""`watcher run`: runs a training command, watches it, and restarts it."""

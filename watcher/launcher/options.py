@@ -1,0 +1,89 @@
+"""What `watcher run` was asked to do, and the settings that follow."""
+
+import glob
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from watcher.config.load import read_config, settings_for_folders
+from watcher.config.watch_paths import watch_for
+from watcher.settings import Settings, Watch
+from watcher.store import lock
+from watcher.store.errors import StateError
+
+_STATE_KEPT = 7 * 86400.0
+
+
+class Options(Struct, frozen=True, kw_only=True):
+    command: Sequence[str]
+    settings: Settings  # the last of its watches covers every folder
+    restarts: int = 0
+    lr_scale: float | None = None
+    obstacle: str | None = None  # why no restart would be safe
+
+
+def load_settings(config: str | None, urls: Sequence[str]) -> Settings:
+    """Raises ConfigError."""
+    plain = settings_for_folders([os.sep], urls)
+    if config is None:
+        return replace(plain, state_dir=os.path.dirname(plain.state_dir))
+    settings = read_config(config, secrets=True, everywhere=True).settings
+    taken = {each.name for each in settings.destinations}
+    added = [
+        replace(each, name=f"{each.name} (--notify)") if each.name in taken else each
+        for each in plain.destinations
+    ]
+    names = tuple(each.name for each in added)
+    return replace(
+        settings,
+        destinations=(*settings.destinations, *added),
+        watch=tuple(
+            each if each.notify is None else replace(each, notify=each.notify + names)
+            for each in settings.watch
+        ),
+    )
+
+
+def watch_of(folder: str, settings: Settings) -> Watch:
+    """The config's settings for this folder alone."""
+    return replace(_covering(folder, settings), path=glob.escape(folder))
+
+
+def has_daemon(settings: Settings, folder: str | None = None) -> bool:
+    """Whether a daemon runs on the same config; with `folder`, one that watches it."""
+    covers = folder is None or _covering(folder, settings).path != os.sep
+    return bool(settings.config_file) and covers and lock.is_held(settings.state_dir)
+
+
+def _covering(folder: str, settings: Settings) -> Watch:
+    """The job reports the real path, and the config may know it through a link."""
+    real = [replace(each, path=os.path.realpath(each.path)) for each in settings.watch]
+    return watch_for(folder, real) or settings.watch[-1]
+
+
+def new_state_folder(base: str) -> str:
+    """Under `base`, where `watcher status` looks, unless that cannot be used. Raises OSError."""
+    prefix = time.strftime("run-%Y%m%d-%H%M%S-")
+    with suppress(OSError, StateError):
+        os.makedirs(base, mode=0o700, exist_ok=True)
+        folder = tempfile.mkdtemp(prefix=prefix, dir=base)
+        os.close(lock.acquire(folder))
+        return folder
+    return tempfile.mkdtemp(prefix=f"watcher-{prefix}")
+
+
+def remove_old_state(base: str) -> None:
+    pattern = f"run-{'[0-9]' * 8}-{'[0-9]' * 6}-*"
+    for folder in glob.glob(os.path.join(glob.escape(base), pattern)):
+        with suppress(OSError, ValueError), os.scandir(folder) as entries:
+            written = {each.name: each.stat().st_mtime for each in entries}
+            is_old = time.time() - max(written.values()) > _STATE_KEPT
+            is_ours = os.path.isdir(os.path.join(folder, "job", "_watcher_job"))
+            if is_old and is_ours and not lock.is_held(folder):
+                shutil.rmtree(folder)
