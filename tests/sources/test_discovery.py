@@ -119,10 +119,16 @@ def test_a_snapshot_changes_exactly_when_the_run_does(tmp_path):
 def test_signs_of_life(tmp_path):
     save(tmp_path, history(50))
     follower = Follower(tmp_path)
-    for name in (STOP_REQUEST, f"{KEPT_FOLDER}/x.log", "wandb/debug.log", "nested/logging.jsonl"):
+    for name in (
+        STOP_REQUEST,
+        f"{KEPT_FOLDER}/x.log",
+        "wandb/debug.log",
+        "_watcher-stacks/0.log",
+        "nested/logging.jsonl",
+    ):
         put(tmp_path / name)
     assert follower.look().activity_at is None
-    signs = ["runs/a/events.out.tfevents.1", "debug.log", "tmp-checkpoint-100/step/shard.pt"]
+    signs = ["plots/a/render.log", "debug.log", "tmp-checkpoint-100/step/shard.pt"]
     for at, name in enumerate(signs * 2, 1000):
         put(tmp_path / name, at=at)
         seen = follower.look()

@@ -22,7 +22,7 @@ from watcher.settings import Watch
 from watcher.sources.files import status_of
 from watcher.sources.folders.discovery import Finder, RunFiles
 from watcher.sources.folders.events import FileEvents
-from watcher.sources.folders.listing import CHECKPOINT, LOGS
+from watcher.sources.folders.names import CHECKPOINT, LOGS
 from watcher.sources.run_reader import Cursor, read_run
 from watcher.sources.weights.verifier import Verifier, is_in_progress
 
@@ -53,7 +53,7 @@ class Scanner(threading.Thread):
         self._watch = watch
         self._known_roots = known_roots
         self._shared = shared
-        self._finder = Finder(watch.path)
+        self._finder = Finder(watch.path, watch.layout)
         self._wakes: SimpleQueue[str | None] = SimpleQueue()
         self._events = FileEvents((STATE_FILE, *LOGS), self._wakes.put)
         self._room = threading.Semaphore(_REPORTS_AHEAD)
@@ -110,7 +110,7 @@ class Scanner(threading.Thread):
     def _read_changed(self, paths: set[str]) -> None:
         for path in paths:
             known = self._seen.get(path)
-            files = self._finder.look(known.found_as) if known else None
+            files = self._finder.look(path, known) if known else None
             if files and files.run == path:
                 self._read(files)
             else:

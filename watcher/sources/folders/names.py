@@ -1,0 +1,115 @@
+"""What trainers call their files and folders. Another trainer's convention is a table entry."""
+
+import re
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from functools import cache
+
+from msgspec import Struct
+
+from watcher.model.observation import CALLBACK_LOG, KEPT_FOLDER, SET_ASIDE_FOLDER
+from watcher.model.paths import parts_of
+from watcher.settings import RunLayout
+
+LOGS = (CALLBACK_LOG, "trainer_log.jsonl", "logging.jsonl")
+LIGHTNING_CSV = "metrics.csv"
+RESULTS = ("train_results.json", "all_results.json")
+WEIGHTS = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "adapter_model.safetensors",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+    "adapter_model.bin",
+)
+SKIPPED = frozenset(
+    {KEPT_FOLDER, SET_ASIDE_FOLDER}
+    | {".git", ".hg", ".svn", ".cache", ".venv", ".tox", ".ipynb_checkpoints"}
+    | {".snapshot", ".snapshots", ".zfs", "lost+found", "node_modules", "site-packages"}
+    | {"__pycache__", "wandb", "_watcher-stacks"}  # the last two change while a run hangs
+)
+
+_STEP = "(?P<step>[0-9]{1,18})"
+CHECKPOINT = re.compile(f"(tmp-)?checkpoint-{_STEP}")
+HUB_CHECKPOINT = "last-checkpoint"
+INCOMPLETE_MARK = "checkpoint-is-incomplete.txt"
+TRACKER = "latest_checkpointed_iteration.txt"  # holds the step of the newest complete save
+# In a checkpoint that never gets a state file, one of these shows that it is complete.
+COMPLETE_MARKS = (
+    "CHECKPOINT_COMPLETE",  # LLaMA-Factory v1
+    TRACKER,  # Megatron-SWIFT
+)
+
+
+class Convention(Struct, frozen=True):
+    """How a trainer that writes no state file names its saves.
+
+    `step-1` might as well be a folder of runs, so a folder's name counts only with more evidence.
+    """
+
+    name: re.Pattern[str]
+    is_file: bool = False
+    inside: str | None = None  # the name of the folder that holds them
+    tracked: bool = False  # TRACKER lies beside them
+    mark: str | None = None  # the file that is written last
+
+
+CONVENTIONS = (
+    Convention(re.compile(rf"(.*[-_])?step={_STEP}([-_].*)?\.ckpt"), is_file=True),  # Lightning
+    Convention(re.compile(f"iter_{_STEP}"), tracked=True),  # Megatron
+    Convention(re.compile(f"global_step_{_STEP}"), tracked=True),  # verl
+    Convention(re.compile(f"step-{_STEP}"), inside="checkpoint", mark=".metadata"),  # torchtitan
+)
+CHECKPOINT_FOLDERS = ("checkpoints", "checkpoint", "ckpt", "ckpts")  # of a run, beside its logs
+# tensorboard_log/PROJECT/NAME saves to checkpoints/PROJECT/NAME: verl, and Megatron's examples.
+MIRRORED = re.compile(r"(.*)/tensorboard(?:_log)?/([^/]+(?:/[^/]+)?)")
+
+# What is left of the path of a folder of event files, without such an ending, is their run.
+TRAINER_LAUNCH = re.compile(r"/runs/[A-Z][^/]{1,8}\d\d_\d\d-\d\d-\d\d[^/]*$")
+LOG_FOLDER = re.compile(
+    r"/(train|validation)$"  # Keras
+    r"|/tb/\d{8}-\d{4}(/rank_0)?$"  # torchtitan
+    r"|/(tensorboard|tensorboard_logs?|tb|tb_logs|logs|runs)$"  # Megatron, SWIFT, by hand
+)
+# Event files here only repeat or annotate those of a run.
+SIDE_FOLDER = re.compile(
+    r"/tb/\d{8}-\d{4}/rank_[1-9]\d*$"  # torchtitan's other ranks
+    r"|/\d{10}\.\d+$"  # `add_hparams`
+)
+LIGHTNING_VERSION = re.compile(r"/version_\d+$")
+
+
+def is_event_file(name: str) -> bool:
+    """Not rsync's temporary copy, nor the markers that profilers and uploaders leave."""
+    return "tfevents" in name and name[0] != "." and not name.endswith(("-empty", "-uploaded"))
+
+
+class Naming:
+    """The names that a user's `logs` and `checkpoints` add."""
+
+    def __init__(self, layout: RunLayout) -> None:
+        self.layout = layout
+        self.log_globs = [[part for part in parts_of(glob) if part != "."] for glob in layout.logs]
+        self.log_globs = [parts for parts in self.log_globs if parts]
+        *self.checkpoints_in, name = parts_of(layout.checkpoints or "") or [""]
+        wildcards = re.escape(name).replace(r"\*", ".*").replace(r"\?", ".")
+        self._checkpoint = re.compile(wildcards.replace(r"\{step\}", _STEP))
+
+    def may_be_log(self, name: str) -> bool:
+        return any(fnmatchcase(name, parts[-1]) for parts in self.log_globs)
+
+    def step_of(self, name: str) -> int | None:
+        """Of a checkpoint, by Trainer's name or the user's."""
+        match = CHECKPOINT.fullmatch(name) or self._checkpoint.fullmatch(name)
+        return int(match["step"]) if match and "step" in match.re.groupindex else None
+
+
+naming_of = cache(Naming)
+
+
+def matches(parts: Sequence[str], glob: Sequence[str]) -> bool:
+    if glob and glob[0] == "**":
+        return any(matches(parts[skip:], glob[1:]) for skip in range(len(parts) + 1))
+    if not (parts and glob):
+        return not (parts or glob)
+    return fnmatchcase(parts[0], glob[0]) and matches(parts[1:], glob[1:])
