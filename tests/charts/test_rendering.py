@@ -74,3 +74,9 @@ def test_the_png_marks_the_onset_in_red_and_the_last_good_checkpoint_in_green(ma
 
     assert stands_out(of(3.0, 2.0, 1.0, **marks))
     assert not stands_out(of(3.0, 2.0, 1.0))
+
+
+def test_the_lettering_of_a_png_is_legible_on_a_phone():
+    title = picture(of(3.0, 2.0)).crop((0, 0, WIDTH, 60)).convert("L")
+    _, top, _, bottom = title.point(lambda grey: grey < 128).getbbox()
+    assert (bottom - top) * 340 / WIDTH >= 10

@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import shutil
 import subprocess
 
@@ -163,3 +164,32 @@ def test_a_save_in_progress_is_a_note_unless_there_is_nothing_else(tmp_path):
     beside = check(tmp_path)[0]
     assert (alone.returncode, alone.stderr.count("incomplete")) == (2, 1)
     assert (beside.returncode, beside.stderr[:5]) == (0, "note:")
+
+
+def test_the_html_report_is_dated_and_names_what_it_could_not_read(tmp_path):
+    save(tmp_path / "runs/healed", 400, spike_at=175)
+    bad = save(tmp_path / "runs/bad", 200)
+    bad.write_text("{")
+    assert watcher("check", tmp_path / "runs", "--html", tmp_path / "r.html").returncode == 2
+    report = (tmp_path / "r.html").read_text()
+    assert "1 run checked: 1 recovered; 1 could not be read" in report
+    assert str(bad) in report
+    assert "loss_spike, resolved" in report
+    assert re.search(r"\d{4}-\d\d-\d\d \d\d:\d\d", report)
+
+
+@pytest.mark.parametrize(("path", "file"), [("rnus", "r.html"), ("runs", "notes.txt")])
+def test_a_mistyped_path_overwrites_nothing(tmp_path, path, file):
+    save(tmp_path / "runs", 100)
+    (tmp_path / file).write_text("mine")
+    result = watcher("check", tmp_path / path, "--html", tmp_path / file)
+    assert (result.returncode, (tmp_path / file).read_text()) == (2, "mine")
+    assert file in result.stderr
+
+
+def test_metrics_that_are_not_charted_are_named(tmp_path):
+    evals = {f"eval_task{n:02}": 0.5 for n in range(26)}
+    save(tmp_path, 5, rows=[{"step": 5, "loss": 1.0}, {"step": 5, **evals}])
+    result = watcher("check", tmp_path, "--html", tmp_path / "r.html")
+    for text in (result.stdout, (tmp_path / "r.html").read_text()):
+        assert "Left out: eval_task24, eval_task25." in text

@@ -13,6 +13,8 @@ from tests.support.views import broken, fetch, healthy, incident, run_page, spar
 from tests.support.waiting import wait_for
 from watcher.cli.status import print_status
 from watcher.model.status import DestinationHealth, Health
+from watcher.model.text import duration
+from watcher.store.fleet import StoredFleet
 
 BROKEN = "z<b>[red]实验\udcff"
 
@@ -116,3 +118,15 @@ def test_the_table_fits_80_columns_stays_aligned_and_cuts_no_name(capsys, monkey
         if word in line
     }
     assert len(starts) == 1
+
+
+def test_the_length_of_a_stall_is_that_of_now(tmp_path):
+    with Daemon(tmp_path, rules={"stall": {"after": "1s"}}) as daemon, daemon.store() as store:
+        save(daemon.runs / "hung", 100)
+        (opened,) = wait_for(lambda: store.incidents(1))
+        fleet = StoredFleet(store)
+        wait_for(lambda: fleet.incidents(1)[0].value > opened.value + 1)
+        detail = fleet.detail(opened.run)
+        for shown in (fleet.runs()[0].incidents[0], fleet.incidents(1)[0], detail.incidents[0]):
+            assert shown.message != opened.message
+            assert duration(shown.value) in shown.message

@@ -93,10 +93,10 @@ class GivenFleet:
 
 
 @contextmanager
-def serving(fleet, **settings):
+def serving(fleet, port=0, **settings):
     from watcher.web.server import StatusServer
 
-    server = StatusServer(Http(port=0, **settings), fleet)
+    server = StatusServer(Http(port=port, **settings), fleet)
     server.start()
     try:
         yield server.port

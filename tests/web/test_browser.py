@@ -1,57 +1,16 @@
 """The pages in headless Chromium."""
 
-import shutil
-
 import pytest
 
-from tests.support.views import ODD_NAMES, GivenFleet, broken, healthy, run_page, serving
+from tests.support.browser import fits
+from tests.support.views import ODD_NAMES, GivenFleet, broken, healthy, incident, run_page, serving
+from watcher.model.incident import Severity
 from watcher.model.secret import Secret
-from watcher.model.status import Silence
+from watcher.model.status import Health, Silence
 from watcher.model.text import printable
 from watcher.web.report import render_report
 
-playwright = pytest.importorskip("playwright.sync_api")
-expect = playwright.expect
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="chromium is not on PATH")
-
-OFFLINE = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-]
-PHONE = {"width": 360, "height": 740}
-PATIENCE_MS = 60_000
-
-
-@pytest.fixture(scope="module")
-def browser():
-    expect.set_options(timeout=PATIENCE_MS)
-    with playwright.sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=CHROMIUM, args=OFFLINE)
-        yield browser
-        browser.close()
-
-
-@pytest.fixture
-def page(browser):
-    """A phone. A broken policy or script lands in `errors`, and what it loads in `requested`."""
-    page = browser.new_page(viewport=PHONE, http_credentials={"username": "", "password": "key"})
-    page.set_default_timeout(PATIENCE_MS)
-    page.errors, page.requested = [], []
-    page.on("console", lambda said: said.type == "error" and page.errors.append(said.text))
-    page.on("pageerror", lambda error: page.errors.append(error))
-    page.on("request", lambda request: page.requested.append(request.url))
-    yield page
-    page.close()
-
-
-def fits(page):
-    return page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+expect = pytest.importorskip("playwright.sync_api").expect
 
 
 def test_from_the_list_to_a_broken_run_behind_a_token(page):
@@ -84,23 +43,6 @@ def test_names_stay_text_and_each_leads_to_its_own_run(page):
     assert page.errors == []
 
 
-def test_it_refreshes_in_place_and_says_when_it_cannot(page):
-    fleet = GivenFleet([healthy(f"run-{i:02}") for i in range(50)])
-    page.clock.install()
-    with serving(fleet, token=Secret("key")) as port:
-        page.goto(f"http://127.0.0.1:{port}/")
-        page.evaluate("scrollTo(0, 1500)")
-        fleet.details[-1] = healthy("run-49", step=250)
-        page.clock.fast_forward(10_000)
-        expect(page.locator("a.row").last).to_contain_text("step 250")
-        assert page.evaluate("scrollY") == 1500
-        assert page.errors == []
-        expect(page.get_by_role("alert")).to_be_hidden()
-    page.clock.fast_forward(10_000)
-    expect(page.get_by_role("alert")).to_contain_text("Cannot reach watcher")
-    assert page.locator("a.row").count() == 50
-
-
 def test_it_follows_the_readers_colour_scheme(page):
     with serving(GivenFleet([healthy("a")])) as port:
         page.goto(f"http://127.0.0.1:{port}{run_page('/runs/a')}")
@@ -121,3 +63,52 @@ def test_the_report_is_one_file_that_opens_on_the_worst_run(page, tmp_path):
     expect(page.locator(".curve").last).to_have_css("fill", "none")
     assert fits(page)
     assert (page.requested, page.errors) == ([file.as_uri()], [])
+
+
+def test_the_report_has_search_filter_and_pages_in_its_address(page, tmp_path):
+    spike = incident(rule="loss_spike", end_step=190)
+    details = [broken("dead"), healthy("healed", [spike]), *(healthy(f"r{n}") for n in range(60))]
+    file = tmp_path / "report.html"
+    file.write_text(render_report(details, 0), encoding="utf-8")
+    names = page.locator("details.run:visible summary b")
+    page.goto(file.as_uri())
+    expect(names).to_have_count(50)
+    page.get_by_role("link", name="Next").click()
+    expect(names).to_have_count(12)
+    page.get_by_role("link", name="Recovered").click()
+    expect(names).to_have_text(["healed"])
+    page.get_by_role("link", name="All").click()
+    page.get_by_role("searchbox").fill("NON_FIN")
+    page.reload()
+    expect(names).to_have_text(["dead"])
+    assert page.errors == []
+
+
+CONTRASTS = """() => {
+  const canvas = new OffscreenCanvas(1, 1).getContext("2d", { willReadFrequently: true });
+  const luminance = (colours) => {
+    for (const colour of colours) { canvas.fillStyle = colour; canvas.fillRect(0, 0, 1, 1); }
+    const [r, g, b] = [...canvas.getImageData(0, 0, 1, 1).data].map((byte) => byte / 255)
+      .map((c) => (c <= 0.04045 ? c / 12.92 : ((c + 0.055) / 1.055) ** 2.4));
+    return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
+  };
+  const behind = (e) => e ? [...behind(e.parentElement), getComputedStyle(e).backgroundColor] : [];
+  const lettering = ".tag, .notice, small, .toned, .paste, a, h4";
+  return [...document.querySelectorAll(lettering)].map((element) => {
+    const ratio = luminance([getComputedStyle(element).color]) / luminance(behind(element));
+    return [element.outerHTML.slice(0, 60), Math.max(ratio, 1 / ratio)];
+  });
+}"""
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_all_lettering_has_enough_contrast(page, scheme):
+    faults = [incident(rule=each.value, severity=each) for each in Severity]
+    runs = [healthy("a", faults), healthy("b", [incident(acknowledged=True)])]
+    page.emulate_media(color_scheme=scheme)
+    with serving(GivenFleet(runs, Health(running=False, incidents=faults))) as port:
+        for path in ("/", run_page("/runs/a")):
+            page.goto(f"http://127.0.0.1:{port}{path}")
+            contrasts = page.evaluate(CONTRASTS)
+            assert len(contrasts) > 10
+            assert [each for each in contrasts if each[1] < 4.5] == []

@@ -7,10 +7,11 @@ from PIL import Image, ImageDraw, ImageFont
 from watcher.charts.layout import Layout, Tone, lay_out
 from watcher.model.curve import Chart
 
-WIDTH, HEIGHT = 1000, 500
+WIDTH, HEIGHT = 1000, 640
+LETTERING = 36  # a phone shows the picture a third as wide, which makes this 12 pixels
 _SCALE = 2  # Pillow draws no smooth lines, so draw large and shrink
-_EDGE, _TOP, _BOTTOM = 24, 68, HEIGHT - 104
-_LEGEND_ROWS = (HEIGHT - 50, HEIGHT - 21)
+_EDGE, _TOP, _BOTTOM = 20, 84, HEIGHT - 196
+_LEGEND_ROWS = (HEIGHT - 112, HEIGHT - 68, HEIGHT - 24)
 _INK, _MUTED, _GRID, _LINE = "#1c2330", "#5f6b7c", "#e6e9ee", "#2f62d0"
 _TONES: dict[Tone, str] = {
     "critical": "#cf3339",
@@ -19,6 +20,7 @@ _TONES: dict[Tone, str] = {
     "checkpoint": "#8b96a6",
     "gap": "#6b5ca5",
 }
+_MOST_LETTERS = 120  # more than fit on a line
 _WASH = "1c"  # alpha of a band
 
 
@@ -40,18 +42,17 @@ class _Picture:
     def __init__(self, layout: Layout) -> None:
         self.image = Image.new("RGB", (WIDTH * _SCALE, HEIGHT * _SCALE), "white")
         self._draw = ImageDraw.Draw(self.image, "RGBA")
-        self._font = ImageFont.load_default(21 * _SCALE)
+        self._font = ImageFont.load_default(LETTERING * _SCALE)
         self._layout = layout
         labels = [self._width(tick.label) for tick in layout.y_ticks]
         self._left = _EDGE + 12 + max(labels, default=12)
         self._right = WIDTH - _EDGE - 24
 
     def draw_title(self) -> None:
-        font = ImageFont.load_default(27 * _SCALE)
-        title = _legible(self._layout.title, 48)
-        self._draw.text(_scaled(_EDGE, 42), title, _INK, font, "ls")
-        after = _EDGE + font.getlength(title) / _SCALE + 12
-        self._text(after, 42, "by step, log scale" if self._layout.log else "by step", "ls")
+        note = "by step, log scale" if self._layout.log else "by step"
+        title = self._fitted(self._layout.title, WIDTH - 3 * _EDGE - self._width(note))
+        self._text(_EDGE, 50, title, "ls", _INK)
+        self._text(2 * _EDGE + self._width(title), 50, note, "ls")
 
     def draw_axes(self) -> None:
         for tick in self._layout.y_ticks:
@@ -59,8 +60,12 @@ class _Picture:
             self._box(self._left, y - 0.5, self._right, y + 0.5, _GRID)
             self._text(self._left - 12, y, tick.label, "rm")
         self._box(self._left, _BOTTOM, self._right, _BOTTOM + 1, _TONES["checkpoint"])
-        for tick in self._layout.x_ticks:
-            self._text(self._x(tick.at), _BOTTOM + 22, tick.label, "mm")
+        ticks = self._layout.x_ticks
+        widest = max((self._width(tick.label) for tick in ticks), default=0.0)
+        crowded = ticks[1:] and self._x(ticks[1].at) - self._x(ticks[0].at) < widest + _EDGE
+        for tick in ticks[:: 2 if crowded else 1]:
+            x = min(self._x(tick.at), WIDTH - self._width(tick.label) / 2 - 4)
+            self._text(x, _BOTTOM + 34, tick.label, "mm")
         if not self._layout.lines:
             self._text(self._x(0.5), self._y(0.5), "No finite value", "mm")
 
@@ -74,31 +79,31 @@ class _Picture:
             if band.has_onset:
                 self._box(start - 1, _TOP, start + 1, _BOTTOM, colour)
         for at in self._layout.checkpoints:
-            self._dot(self._x(at), _BOTTOM, 4, _TONES["checkpoint"])
+            self._dot(self._x(at), _BOTTOM, 6, _TONES["checkpoint"])
         if self._layout.last_good is not None:
             x = self._x(self._layout.last_good)
             for y in range(_TOP, _BOTTOM - 8, 14):
                 self._box(x - 1, y, x + 1, y + 8, _TONES["good"])
-            self._dot(x, _BOTTOM, 7, _TONES["good"])
+            self._dot(x, _BOTTOM, 11, _TONES["good"])
 
     def draw_lines(self) -> None:
         for line in self._layout.lines:
             points = [(self._x(x), self._y(y)) for x, y in line]
-            width = 3 if len(points) < 200 else 2
+            width = 4 if len(points) < 200 else 3
             self._draw.line([_scaled(*point) for point in points], _LINE, width * _SCALE, "curve")
             self._dot(*points[-1], 4, _LINE)
 
     def draw_legend(self) -> None:
         x, row = float(_EDGE), 0
         for tone, label in self._layout.legend:
-            label = _legible(label, 60)
-            if x + 22 + self._width(label) > WIDTH - _EDGE:
+            label = self._fitted(label, WIDTH - 2 * _EDGE - 32)
+            if x + 32 + self._width(label) > WIDTH - _EDGE:
                 x, row = _EDGE, row + 1
             if row == len(_LEGEND_ROWS):
                 return
-            self._dot(x + 7, _LEGEND_ROWS[row], 4 if tone == "checkpoint" else 7, _TONES[tone])
-            self._text(x + 22, _LEGEND_ROWS[row], label, "lm", _INK)
-            x += self._width(label) + 48
+            self._dot(x + 11, _LEGEND_ROWS[row], 6 if tone == "checkpoint" else 11, _TONES[tone])
+            self._text(x + 32, _LEGEND_ROWS[row], label, "lm", _INK)
+            x += self._width(label) + 64
 
     def _x(self, at: float) -> float:
         return self._left + at * (self._right - self._left)
@@ -108,6 +113,13 @@ class _Picture:
 
     def _width(self, text: str) -> float:
         return self._font.getlength(text) / _SCALE
+
+    def _fitted(self, text: str, room: float) -> str:
+        """The bundled font has little beyond ASCII, and an escape says more than an empty box."""
+        text = text.encode("ascii", "backslashreplace").decode()[:_MOST_LETTERS]
+        while self._width(text) > room:
+            text = text[:-4] + "..."
+        return text
 
     def _text(self, x: float, y: float, text: str, anchor: str, colour: str = _MUTED) -> None:
         self._draw.text(_scaled(x, y), text, colour, self._font, anchor)
@@ -121,9 +133,3 @@ class _Picture:
 
 def _scaled(x: float, y: float) -> tuple[float, float]:
     return x * _SCALE, y * _SCALE
-
-
-def _legible(text: str, limit: int) -> str:
-    """The bundled font has little beyond ASCII, and an escape says more than an empty box."""
-    text = text.encode("ascii", "backslashreplace").decode()
-    return text if len(text) <= limit else text[: limit - 3] + "..."

@@ -7,7 +7,10 @@ import sys
 import time
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from watcher.cli.stderr import refuse, say
+from watcher.display.names import with_distinct_names
 from watcher.engine.run import Run
 from watcher.engine.views import View, run_record
 from watcher.model import strict_json
@@ -59,6 +62,8 @@ def run(args: argparse.Namespace) -> int:
         if args.format == "text" or args.html:
             details.append(View(judged).detail(charts=bool(args.html)))
     gc.enable()
+    named = with_distinct_names([each.status for each in details])
+    details = [replace(each, status=status) for each, status in zip(details, named, strict=True)]
     if args.format == "text" and details:
         from watcher.cli.report import print_report
 

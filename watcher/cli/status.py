@@ -16,6 +16,7 @@ from watcher.model import strict_json
 from watcher.model.status import Group, Health, RunStatus, Silence
 
 _SHOWN: dict[Group, int] = {"attention": 20, "running": 40, "rest": 5}  # without --all
+_HOW_TO_ACK = "`watcher ack RUN` takes a run off this list; add --dismiss for a false alarm."
 
 
 def run(args: argparse.Namespace) -> int:
@@ -43,7 +44,7 @@ def run(args: argparse.Namespace) -> int:
             silences,
             now,
             unwatched=unwatched,
-            everything=getattr(args, "all", False),
+            everything=args.all,
         )
     return 0
 
@@ -75,12 +76,14 @@ def print_status(
         if hidden:
             more = f"{'and ' if members else ''}{wording.states(hidden)}; --all lists them"
             terminal.paragraph((more, "dim"), indent=2)
+        if members and group == "attention":
+            terminal.paragraph((_HOW_TO_ACK, "dim"), indent=2)
     if silences:
         terminal.line()
         terminal.line(("Silences", "bold"))
     for silence in silences:
         terminal.paragraph(f"{silence.id}: {wording.muting(silence, now)}", indent=2, hang=2)
-    terminal.blind_spots([each for each in runs if each.state == "running"])
+    terminal.blind_spots([each for each in runs if each.state == "running"], "live run")
     terminal.line()
     total = f". {wording.count(len(runs), 'run')}: {wording.states(runs)}" if runs else ""
     if runs:

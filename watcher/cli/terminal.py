@@ -70,8 +70,8 @@ class Terminal:
         answer = (path, "green") if path else "none on disk"
         self.line(("Last good checkpoint: ", "dim"), answer, indent=indent)
 
-    def blind_spots(self, runs: Sequence[RunStatus]) -> None:
-        spots = wording.blind_spots(runs)
+    def blind_spots(self, runs: Sequence[RunStatus], kind: str = "run") -> None:
+        spots = wording.blind_spots(runs, kind)
         if spots:
             self.line()
             self.line(("Blind rules", "bold"))

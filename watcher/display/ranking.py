@@ -10,7 +10,8 @@ Tone = Literal["critical", "warning", "good", "idle"]
 GROUPS: tuple[Group, ...] = get_args(Group)
 TONES: tuple[Tone, ...] = get_args(Tone)
 
-RECENT = 3 * 86400.0  # a run that ended badly on Friday evening is still news on Monday
+_DAY = 86400.0
+RECENT = 3 * _DAY  # a run that ended badly on Friday evening is still news on Monday
 _OVER = ("finished", "stopped early", "abandoned", "unreadable")
 
 
@@ -80,12 +81,13 @@ def has_open_fault(detail: RunDetail) -> bool:
 
 
 def worst_history_first(details: Iterable[RunDetail]) -> list[RunDetail]:
-    """What is still wrong comes before what has healed."""
+    """What is still wrong comes before what has healed, and the newer before the older."""
     return sorted(
         details,
         key=lambda each: (
             not has_open_fault(each),
             TONES.index(history_tone(each)),
+            -max((saved.written_at for saved in each.checkpoints), default=0.0) // _DAY,
             each.status.run,
         ),
     )

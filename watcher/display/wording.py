@@ -153,19 +153,19 @@ def uncharted(detail: RunDetail) -> str:
     return f"Too many metrics to chart them all. Left out: {', '.join(names[:5])}{more}."
 
 
-def blind_spots(runs: Sequence[RunStatus]) -> list[BlindSpot]:
+def blind_spots(runs: Sequence[RunStatus], kind: str = "run") -> list[BlindSpot]:
     """Each reason once, however many runs share it."""
     names: dict[tuple[str, str], list[str]] = {}
     for run in runs:
         for spot in run.blind.items():
             names.setdefault(spot, []).append(run.name)
     commonest = sorted(names, key=lambda spot: -len(names[spot]))[:_BLIND_SPOTS]
-    return [BlindSpot(*spot, _some_of(names[spot], len(runs))) for spot in sorted(commonest)]
+    return [BlindSpot(*spot, _some_of(names[spot], len(runs), kind)) for spot in sorted(commonest)]
 
 
-def _some_of(names: list[str], total: int) -> str:
-    if len(names) == total:
-        return "" if total == 1 else "in every run"
+def _some_of(names: list[str], total: int, kind: str) -> str:
+    if len(names) == total and (total > 1 or kind == "run"):
+        return "" if total == 1 else f"in every {kind}"
     more = f" and {len(names) - 2:,} more" if len(names) > 3 else ""
     return f"in {', '.join(names[:2] if more else names)}{more}"
 
