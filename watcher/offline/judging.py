@@ -51,9 +51,15 @@ def judge_folder(path: str, settings: Settings | None = None) -> Run:
     return judge(files, path, settings, dismissed_in(files.run, settings))
 
 
+def targets_of(path: str, settings: Settings | None = None) -> list[RunFiles]:
+    """The runs that a path stands for, each by its watched path's layout. Raises Unreadable."""
+    watches = settings.watch if settings else ()
+    return find_targets(path, lambda at: (watch_for(at, watches) or Watch(path=at)).layout)
+
+
 def one_run(path: str, settings: Settings | None = None) -> RunFiles:
     """The one run that a path stands for. Raises Unreadable."""
-    targets = find_targets(path)
+    targets = targets_of(path, settings)
     itself = [each for each in targets if each.run == os.path.realpath(path)]
     if len(itself or targets) > 1:
         raise Unreadable(f"{path} holds {len(targets)} runs; name one, such as {targets[0].run}")
