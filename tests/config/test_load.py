@@ -2,7 +2,6 @@ import glob
 import os
 
 import pytest
-from msgspec.structs import replace
 
 from tests.support.config import MAIL, SLACK, errors, interface_example, load, set_variables
 from watcher.config.errors import ConfigError
@@ -29,10 +28,9 @@ def test_the_interface_example_loads_as_it_stands(tmp_path, monkeypatch):
 
 def test_only_watch_is_required(tmp_path, monkeypatch):
     monkeypatch.setenv("STATE_DIRECTORY", "/var/lib/a:/var/lib/b")
-    expected = Settings(watch=(Watch(path="/runs"),), state_dir="/var/lib/a")
-    assert load(tmp_path, "watch: /runs") == replace(
-        expected, config_file=str(tmp_path / "cfg.yaml")
-    )
+    file = str(tmp_path / "cfg.yaml")
+    expected = Settings(watch=(Watch(path="/runs"),), state_dir="/var/lib/a", config_file=file)
+    assert load(tmp_path, "watch: /runs") == expected
     assert load(tmp_path, "watch: /runs\nrules:\nnotify:\nhttp: off\nheartbeat: ~") == expected
     monkeypatch.delenv("STATE_DIRECTORY")
     monkeypatch.setenv("XDG_STATE_HOME", "/xdg")
