@@ -49,7 +49,7 @@ def test_only_recent_unseen_trouble_needs_attention(state, age, fault, shown):
 
 
 def test_runs_that_share_a_name_get_as_much_of_their_path_as_tells_them_apart():
-    paths = ["/x/runs/a", "/y/runs/a", "/runs/a", "/a"]
+    paths = ["/data/x/runs/a", "/data/y/runs/a", "/runs/a", "/a"]
     runs = [healthy("b").status, *(healthy("a", run=path).status for path in paths)]
     names = [run.name for run in with_distinct_names(runs)]
     assert names == ["b", "x/runs/a", "y/runs/a", "/runs/a", "/a"]

@@ -1,9 +1,11 @@
 """A folder as it looks in the morning: many runs that ended a month ago, and six live ones."""
 
+import contextlib
 import time
 
 from tests.support.runs import history, save
 from tests.support.waiting import wait_for
+from watcher.store.errors import StateError
 
 MONTH = 30 * 86400
 FAULTY = ["qwen/sft/lr3e-4/seed0", "qwen/sft/lr3e-4/seed1", "whisper/large"]
@@ -24,5 +26,9 @@ def build(root, old_runs):
 
 
 def wait_until_swept(daemon, timeout=120):
-    with daemon.store() as store:
-        wait_for(lambda: store.health().swept_at, timeout=timeout)
+    def swept():
+        time.sleep(0.2)  # a reader holds up the daemon's commits
+        with contextlib.suppress(StateError), daemon.store() as store:
+            return store.health().swept_at
+
+    wait_for(swept, timeout=timeout)

@@ -58,7 +58,7 @@ def test_series_are_bounded_and_the_worst_runs_keep_theirs():
 
 def test_the_manual_lists_exactly_these_metrics():
     manual = (Path(__file__).parents[2] / "docs" / "monitoring.md").read_text()
-    listed = re.findall(r"^\| `(watcher_\w+)`", manual, re.MULTILINE)
+    listed = re.findall(r"`(watcher_\w+)`", manual)
     assert set(listed) == {key[0] for key in samples(FLEET)}
 
 

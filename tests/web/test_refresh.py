@@ -25,6 +25,7 @@ def test_the_list_updates_around_a_selection_and_the_row_being_read(page):
     with serving(fleet, token=Secret("key")) as port:
         page.goto(f"http://127.0.0.1:{port}/")
         name = page.get_by_text("run-20")
+        name.evaluate("row => row.scrollIntoView({ block: 'center' })")
         name.select_text()
         place = name.bounding_box()["y"]
         fleet.details[21], fleet.details[49] = broken("run-21"), broken("run-49")

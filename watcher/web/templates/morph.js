@@ -4,6 +4,7 @@ function updateInPlace(old, fresh) {
   const { anchorNode, anchorOffset, focusNode, focusOffset, isCollapsed } = selection;
   const focused = document.activeElement;
   const inView = scrollY ? landmarksInView(old) : [];
+  inView.sort(([a], [b]) => b.contains(anchorNode) - a.contains(anchorNode));
 
   morph(old, fresh);
 
@@ -13,12 +14,12 @@ function updateInPlace(old, fresh) {
     const within = (node, offset) => [node, Math.min(offset, node.length ?? node.childNodes.length)];
     selection.setBaseAndExtent(...within(anchorNode, anchorOffset), ...within(focusNode, focusOffset));
   }
-  // The median, so that the page does not follow one row that has moved to the top.
+  // Follows the selection or else the top row, but not a row that has left its neighbours.
   const shifts = inView
     .filter(([element]) => element.isConnected)
-    .map(([element, top]) => element.getBoundingClientRect().top - top)
-    .sort((a, b) => a - b);
-  if (shifts.length) scrollBy(0, shifts[shifts.length >> 1]);
+    .map(([element, top]) => Math.round(element.getBoundingClientRect().top - top));
+  const shared = shifts.find((shift, index) => shifts.lastIndexOf(shift) !== index);
+  scrollBy(0, shared ?? shifts[0] ?? 0);
 }
 
 function landmarksInView(root) {
