@@ -6,6 +6,7 @@ from typing import Protocol
 from watcher.delivery.senders import Senders
 from watcher.model.message import Message
 from watcher.settings import Http, Settings
+from watcher.store.fleet import StoredFleet
 from watcher.store.store import Store
 
 _LAST_MESSAGES = 3.0  # seconds that a stop waits for messages in flight
@@ -32,9 +33,9 @@ class Outputs:
         """Raises ListenError, and then changes nothing."""
         if settings.http != self._settings.http:
             try:
-                self._serve(settings.http)
+                self._serve(settings.http, settings.config_file)
             except ListenError:
-                self._serve(self._settings.http)
+                self._serve(self._settings.http, self._settings.config_file)
                 raise
         self._senders.stop(0)
         self._senders = Senders(settings.destinations, self._store, self._firing)
@@ -61,14 +62,14 @@ class Outputs:
         health = self._store.health()
         return health.ok and health.swept_at is not None
 
-    def _serve(self, http: Http | None) -> None:
+    def _serve(self, http: Http | None, config: str | None) -> None:
         if self._server:
             self._server.stop()
             self._server = None
         if http:
             from watcher.web.server import StatusServer
 
-            server = StatusServer(http, self._store)
+            server = StatusServer(http, StoredFleet(self._store), config)
             try:
                 server.start()
             except OSError as error:
