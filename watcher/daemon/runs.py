@@ -14,6 +14,7 @@ from watcher.daemon.publishing import Publisher
 from watcher.daemon.reports import RunChanged, SweepDone
 from watcher.daemon.saving import Saver
 from watcher.engine import actions, clock
+from watcher.engine.backlog import Backlog
 from watcher.engine.run import Run
 from watcher.engine.views import run_record
 from watcher.model.action import Outcome
@@ -46,6 +47,7 @@ class Runs:
         self._publisher = Publisher(dispatcher, saver, state)
         self.renamed_to: dict[str, str] = {}
         self._resting_until: dict[str, float] = {}
+        self._backlogs: dict[str, Backlog] = {}  # of the runs that are being read in portions
         self._blind_logged: dict[str, list[str]] = {}
         for record in records:
             record.actions.keeping = None  # a restart may follow a fix, so try again
@@ -60,6 +62,9 @@ class Runs:
         }
 
     def observe(self, report: RunChanged, watch: Watch, now: float) -> None:
+        if report.found.partial:
+            self._backlogs.setdefault(report.path, Backlog()).add(report.found, _context(watch))
+            return
         record = self.records.get(report.path) or self._renamed(report) or self._new(report)
         self._saver.load(record)
         self._resting_until.pop(report.path, None)
@@ -79,6 +84,7 @@ class Runs:
             as_it_happened=report.as_it_happened,
             rejudging=not is_new and report.from_start,
             returned=returned,
+            backlog=self._backlogs.pop(report.path, None),
         )
         record.cursor = report.cursor
         if report.from_start or not record.judged_with:

@@ -219,7 +219,8 @@ class Supervisor:
 
     def _run_changed(self, report: RunChanged, now: float) -> None:
         watch = self._watches[report.watch]
-        whole = report.from_start or report.found.rewind is Rewind.EVERYTHING
+        found = report.found
+        whole = report.from_start or found.partial or found.rewind is Rewind.EVERYTHING
         if not whole and not self._runs.has_history(report.path):
             self._scanners[watch.path].read_again(report.path)
             return
