@@ -7,6 +7,7 @@ from math import exp, inf, nan
 import msgspec
 import pytest
 
+from tests.support.generated_runs import grpo, rows_of, supervised
 from tests.support.scenario import judge
 from watcher.model.rows import GIB, Memory, Row
 from watcher.settings import CustomRule
@@ -18,6 +19,19 @@ CONTEXT = {
 }
 SHAPES = ["calm"] * 3 + ["spike", "jump", "climb", "drop", "zero", "nan", "overflow"]
 SHAPES += ["slow", "full", "aux"]
+RL_SHAPES = [
+    *[{"success": chance} for chance in (0, 0.6, 0.6, 0.8, 1)],
+    *[{"success": 0.6, "kl": kl} for kl in (nan, 500.0)],
+    {"success": 0.6, "completions/clipped_ratio": 1.0},
+    {"success": 0.6, "variety": 0.001, "entropy": 0.001},
+    *[{"success": 0.6, "rewards/a": part, "rewards/b": 0.3} for part in (0.0, 0.3)],
+]
+IDLE_SHAPES = [
+    *[{"loss": loss, "noise": noise} for loss in (10.8, 0.69) for noise in (0, 0.005)],
+    *[{"loss": 10.8, name: 0.0} for name in ("learning_rate", "grad_norm")],
+    {"loss": 0.69, "evals": {"eval_loss": 0.6931234, "eval_accuracy": 0.5}},
+    {"loss": 10.8, "evals": {"eval_wer": 1.0}},
+]
 AWKWARD = [0.0, -0.0, -1.0, 5e-324, 1e308, -1e308, nan, inf, -inf, 1.0, 1e-4]
 
 
@@ -50,6 +64,33 @@ def history_of(seed):
     return rows
 
 
+def rl_history(seed):
+    """A GRPO run made of stretches, likewise."""
+    rng = random.Random(seed)
+    every, log = rng.choice([1, 3, 50]), []
+    for _ in range(6):
+        stretch = grpo(**rng.choice(RL_SHAPES), rows=rng.choice([2, 15, 60]), seed=rng.random())
+        log += stretch + [{"eval_reward": rng.random()}] * rng.randint(0, 1)
+    return rows_of([row | {"step": n * every} for n, row in enumerate(log, 1)])
+
+
+def idle_history(seed):
+    """A run that does not learn, in one way after another, and may then take off."""
+    rng = random.Random(seed)
+    every, log = rng.choice([1, 10, 500]), []
+    for _ in range(4):
+        log += supervised(**rng.choice(IDLE_SHAPES), rows=rng.choice([10, 60]), seed=rng.random())
+    return rows_of([row | {"step": n * every} for n, row in enumerate(log, 1)])
+
+
+def awkward_rl_history(seed):
+    rng = random.Random(seed)
+    pool, [row] = rng.sample(AWKWARD, rng.randint(2, 5)), grpo(0.5, rows=1)
+    names = [*row, "rewards/a", "rewards/b", "rewards/margins"]
+    log = [{name: rng.choice(pool) for name in names if rng.random() < 0.9} for _ in range(200)]
+    return rows_of([row | {"step": step} for step, row in enumerate(log)])
+
+
 def awkward_history(seed):
     rng = random.Random(seed)
     pool = rng.sample(AWKWARD, rng.randint(2, 5))
@@ -60,6 +101,9 @@ def awkward_history(seed):
         values = {"loss": loss, "grad_norm": gradient, **(evals or {})}
         rows.append(Row(step, values, loss, gradient, epoch, evals))
     return rows
+
+
+HISTORIES = [history_of, rl_history, idle_history]
 
 
 def told(*batches):
@@ -75,7 +119,7 @@ def openings(rows):
     return [(each.key, each.step) for each in judge(rows, **CONTEXT).row_incidents.incidents]
 
 
-@pytest.mark.parametrize("make", [history_of, awkward_history])
+@pytest.mark.parametrize("make", [*HISTORIES, awkward_history, awkward_rl_history])
 @pytest.mark.parametrize("seed", SEEDS)
 def test_any_chunks_with_a_restart_between_them_give_the_same_incidents(seed, make):
     rows, rng = make(seed), random.Random(seed)
@@ -84,14 +128,16 @@ def test_any_chunks_with_a_restart_between_them_give_the_same_incidents(seed, ma
 
 
 @pytest.mark.parametrize("seed", SEEDS[:4])
-def test_a_restart_after_every_row(seed):
-    rows = history_of(seed)
+@pytest.mark.parametrize("make", HISTORIES)
+def test_a_restart_after_every_row(seed, make):
+    rows = make(seed)
     assert told(*([row] for row in rows)) == told(rows)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_later_rows_never_move_an_opening(seed):
-    rows = history_of(seed)
+@pytest.mark.parametrize("make", HISTORIES)
+def test_later_rows_never_move_an_opening(seed, make):
+    rows = make(seed)
     whole = openings(rows)
     for cut in random.Random(seed).sample(range(1, len(rows)), 4):
         early = openings(rows[:cut])
@@ -100,19 +146,22 @@ def test_later_rows_never_move_an_opening(seed):
 
 
 def test_the_histories_exercise_every_rule():
-    books = [judge(history_of(seed), **CONTEXT).row_incidents for seed in SEEDS]
+    books = [judge(make(seed), **CONTEXT).row_incidents for seed in SEEDS for make in HISTORIES]
     assert {each.fault.rule for book in books for each in book.incidents} == {
         "non_finite",
         "loss_spike",
         "loss_divergence",
         "eval_regression",
+        "not_learning",
+        "rl_collapse",
         "throughput_drop",
         "memory_ceiling",
         "steep",
     }
 
 
-def test_what_the_rules_remember_is_bounded():
-    rows = [row for seed in SEEDS for row in history_of(seed)]
+@pytest.mark.parametrize("make", HISTORIES)
+def test_what_the_rules_remember_is_bounded(make):
+    rows = [row for seed in SEEDS for row in make(seed)]
     rows = [msgspec.structs.replace(row, step=step) for step, row in enumerate(rows)]
     assert len(msgspec.msgpack.encode(judge(rows, **CONTEXT).rules)) < 8000

@@ -71,7 +71,7 @@ class Curves(Struct):
         for row in [row for row in rows if row.evals]:
             for name, value in (row.evals or {}).items():
                 batch.setdefault(name, ("eval", []))[1].append((row.step, value))
-        batch = {**plotted, **batch}
+        batch = {**plotted, **_rewards(rows), **batch}
         for incident in incidents:
             self._trace(incident, batch)
         for name, (kind, points) in batch.items():
@@ -98,6 +98,16 @@ class Curves(Struct):
         else:
             after = len(incident.trace) - bisect_left(incident.trace, incident.step, key=_step)
             incident.trace += points[: max(0, TRACE_AFTER - after)]
+
+
+def _rewards(rows: Sequence[Row]) -> dict[str, tuple[CurveKind, list[Point]]]:
+    """A preference run goes by its loss, which unlike a policy loss measures progress."""
+    found: dict[str, tuple[CurveKind, list[Point]]] = {}
+    for keys in {id(row.rl): row.rl for row in rows if row.rl}.values():
+        if (name := keys.reward or keys.margin) and name not in found:
+            points = [(row.step, row.values[name]) for row in rows if name in row.values]
+            found[name] = ("reward" if keys.reward else "other", points)
+    return found
 
 
 def thin(points: list[Point], buckets: int) -> list[Point]:

@@ -41,8 +41,8 @@ class EvalTrend(Struct, array_like=True):
     def is_loss(self) -> bool:
         return "loss" in self.name.lower()
 
-    def has_improved(self, share: float = LEAST_GAIN) -> bool:
-        wobble = WOBBLES * self.setbacks / max(self.count - 1, 1)
+    def has_improved(self, share: float = LEAST_GAIN, wobbles: float = WOBBLES) -> bool:
+        wobble = wobbles * self.setbacks / max(self.count - 1, 1)
         return self.sign * (self.level - self.first) > max(share * abs(self.first), wobble)
 
     def is_frozen(self) -> bool:

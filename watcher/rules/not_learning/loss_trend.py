@@ -11,7 +11,7 @@ SIGMA = sqrt(3.1416) / 2  # of normal noise, in mean jumps from one row to the n
 VOCABULARY_LOSS = (9.0, 13.0)
 CLASS_COUNTS = (2, 3, 4, 5, 10)
 NEAR_CHANCE = 0.03
-CHANCE_NOISE = 0.05  # guessing costs much the same on any batch
+STEADY = 0.05  # noise from row to row; guessing costs much the same on any batch
 
 
 class LossTrend(Struct):
@@ -71,15 +71,25 @@ class LossTrend(Struct):
             for mean, rows in earlier
         )
 
+    def is_within(self, share: float, sigmas: float) -> bool:
+        """Whether the rows are enough to rule out a fall by this share."""
+        error = self.noise * sqrt(2 / (self._third * self.width))
+        fall = max(0.0, self._mean(0, self._third) - self.level)
+        return self._is_steady and fall + sigmas * error < share * self.level
+
     def guesses_tokens(self) -> bool:
         low, high = VOCABULARY_LOSS
-        return low < self.level < high and self.noise < CHANCE_NOISE * self.level
+        return low < self.level < high and self._is_steady
 
     def guessed_classes(self) -> int | None:
         """The number of classes for which this is the loss of a guess."""
         level = self.level
         near = (count for count in CLASS_COUNTS if abs(level / log(count) - 1) < NEAR_CHANCE)
-        return next(near, None) if self.noise < CHANCE_NOISE * level else None
+        return next(near, None) if self._is_steady else None
+
+    @property
+    def _is_steady(self) -> bool:
+        return self.noise < STEADY * self.level
 
     @property
     def _third(self) -> int:

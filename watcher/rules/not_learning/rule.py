@@ -1,6 +1,6 @@
 """Weighs the signs that a run is not learning."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from math import inf, isfinite
 from typing import Annotated
 
@@ -11,7 +11,7 @@ from watcher.model.rows import Row
 from watcher.rules.base import Context, Rule, RuleSpec
 from watcher.rules.eval_names import direction
 from watcher.rules.not_learning import faults
-from watcher.rules.not_learning.eval_trend import LEAST_GAIN, EvalTrend
+from watcher.rules.not_learning.eval_trend import LEAST_GAIN, WOBBLES, EvalTrend
 from watcher.rules.not_learning.loss_trend import LossTrend
 from watcher.rules.not_learning.standstill import TINY_LOSS, WIND_DOWN, Standstill, least_steps
 from watcher.rules.settings import Fraction, RuleSettings, about
@@ -27,7 +27,7 @@ MOVING = (0.01, 2.0)  # enough to hold back an alert
 RISEN = 1.5  # a loss this far above its start is for `loss_divergence`
 
 # With nothing but a level loss to go by, it has to be well measured.
-PLAIN_ROWS, PLAIN_NOISE = 20, 0.10
+PLAIN_ROWS, RULED_OUT = 20, (0.03, 2.0)
 CHANCE_ROWS = 4
 # Steps to wait: at least the first, and at most the second, whatever the run's length.
 TOKENS_WAIT = (30, 500.0)  # a language model leaves its chance level at once
@@ -101,9 +101,12 @@ class NotLearning(Rule):
 
     def _judge_loss(self, step: int, context: Context) -> None:
         if self.signs.shows("flat loss"):
-            improved = any(each.has_improved(RECOVERED[0]) for each in self.evals.values())
-            if improved or self.loss.has_fallen(*RECOVERED) or self.learned:
+            if self.learned or _has_recovered(self.evals.values()):
+                self.learned = True
                 self.signs.take("flat loss", None)
+            elif self.loss.has_fallen(*RECOVERED):
+                self.signs.take("flat loss", None, resolve_after=LEAST_EVALS)
+                self.learned = not self.signs.shows("flat loss")
         elif not self.learned and self._loss_is_flat(step, context):
             evaluated = any(each.count > 1 for each in self.evals.values())
             fault = faults.flat_loss(self.loss, self.first_step or 0, step, evaluated=evaluated)
@@ -114,22 +117,24 @@ class NotLearning(Rule):
         if loss.rows < CHANCE_ROWS or not TINY_LOSS < loss.level < RISEN * min(loss.starts):
             return False
         evaluations = max((each.count for each in self.evals.values()), default=0)
-        fall, gain = MOVING[0], LEAST_GAIN
+        fall, gain, wobbles = MOVING[0], LEAST_GAIN, WOBBLES
         if loss.guesses_tokens():
             wait, fall, gain = TOKENS_WAIT, RECOVERED[0], MOVING[0]
         elif loss.guessed_classes() and evaluations >= LEAST_EVALS:
             wait, fall = CLASSES_WAIT, LEARNED[0]  # coming down to a guess is not learning
-        elif evaluations >= LEAST_EVALS or (
-            not evaluations and loss.rows >= PLAIN_ROWS and loss.noise < PLAIN_NOISE * loss.level
-        ):
-            wait = PLAIN_WAIT
+        elif evaluations >= LEAST_EVALS or (not evaluations and self._is_well_measured()):
+            wait, wobbles = PLAIN_WAIT, 0.5  # it may be a fine-tune, so any hint counts
         else:
             return False
         return (
             self._has_had_time(step, wait, context)
             and not loss.has_fallen(fall, MOVING[1])
-            and not any(each.has_improved(gain) for each in self.evals.values())
+            and not any(each.has_improved(gain, wobbles) for each in self.evals.values())
         )
+
+    def _is_well_measured(self) -> bool:
+        saw_start = (self.first_step or 0) <= PLAIN_WAIT[0]
+        return saw_start and self.loss.rows >= PLAIN_ROWS and self.loss.is_within(*RULED_OUT)
 
     def _has_had_time(self, step: int, wait: tuple[float, float], context: Context) -> bool:
         least, most = wait
@@ -152,7 +157,7 @@ class NotLearning(Rule):
             self.loss_since_eval = None
         if fault := self._stuck_score(step, scores, context):
             self.signs.take("stuck score", fault)
-        elif any(each.has_improved(RECOVERED[0]) and not each.is_all_wrong() for each in scores):
+        elif _has_recovered(scores):
             self.signs.take("stuck score", None)
         self._judge_loss(step, context)
 
@@ -204,6 +209,12 @@ class NotLearning(Rule):
             and not any(each.has_improved(MOVING[0]) for each in self.evals.values())
         )
         return faults.one_class(worst) if stuck else None
+
+
+def _has_recovered(metrics: Iterable[EvalTrend]) -> bool:
+    return any(
+        each.has_improved(RECOVERED[0], 2 * WOBBLES) and not each.is_all_wrong() for each in metrics
+    )
 
 
 RULE = RuleSpec(

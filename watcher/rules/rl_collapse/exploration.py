@@ -73,6 +73,7 @@ class Exploration(Struct):
         if not (self.differed and (reward.level > 0 or reward.has_risen(sigmas=1))):
             return False
         span = max(abs(self.top_reward), self.top_reward - self.least_reward)
-        return self.top_reward - reward.level <= STEADY * span or (
-            max(self.top_reward, 1) - reward.level <= NEAR_TOP * max(span, 1)
+        level = max(reward.level, reward.best)
+        return self.top_reward - level <= STEADY * span or (
+            max(self.top_reward, 1) - level <= NEAR_TOP * max(span, 1)
         )

@@ -115,7 +115,7 @@ def cut_off(name: str, share: float, since: int) -> Fault:
         headline="completions are cut off",
         message=(
             f"Since step {since:,}, {share:.0%} of the completions have run into the length "
-            "limit, and the reward has not risen."
+            "limit, and the reward has not clearly risen."
         ),
         metric=name,
         value=share,

@@ -1,16 +1,16 @@
 """One reward over time: where it began, its best level, and how noisy it is."""
 
-from math import inf, sqrt
+from itertools import pairwise
+from math import inf, pi, sqrt
 
 from msgspec import Struct
 
-WINDOW = 12  # blocks that are remembered
-LOW_BLOCKS = 4  # that must all be low
-BEST_BLOCKS = 8  # a level is the mean of so many
+# In blocks.
+BRIEF, LOW_BLOCKS, BEST_BLOCKS, WINDOW = 3, 4, 8, 12
 NOISE_BLOCKS = 64  # the noise is of about so many
-SIGMA = sqrt(3.1416) / 2  # of normal noise, in mean jumps from one block to the next
-SIGMAS = 4.5  # the best level is a lucky one, and a long run gives noise many tries
-DOUBT = 5  # a noise measured on so few jumps may be twice as large
+SIGMA = sqrt(pi)  # of normal noise, in mean rises (or falls) a block
+SIGMAS = 5.0  # the best level is a lucky one, and a long run gives noise many tries
+DOUBT = 5  # a noise measured on so few blocks may be twice as large
 NEAR_BEST = 0.1
 
 
@@ -20,60 +20,76 @@ class RewardLevel(Struct, array_like=True):
     start: float = 0.0
     best: float = -inf
     good_step: int = 0  # the latest at which it was near the best
-    jumps: float = 0.0  # the sum of the latest changes from block to block
-    largest_jump: float = 0.0
+    noise: float = 0.0
+    rises: float = 0.0  # the sum of the latest, from block to block
+    falls: float = 0.0
+    largest_fall: float = 0.0
+    held: int = 0  # the most blocks in a row that were above half of the best
+    holding: int = 0
 
     def add(self, step: int, value: float) -> None:
         recent = self.recent
         if recent:
-            if self.blocks > NOISE_BLOCKS:
-                self.jumps *= 1 - 1 / NOISE_BLOCKS
-                self.largest_jump *= 1 - 1 / NOISE_BLOCKS
-            jump = abs(value - recent[-1])
-            self.jumps += jump
-            if jump > self.largest_jump:
-                self.largest_jump = jump
+            self._note_change(value - recent[-1])
         recent.append(value)
         del recent[:-WINDOW]
         self.blocks += 1
-        if self.blocks <= LOW_BLOCKS:
-            self.start = sum(recent) / self.blocks
         level = sum(recent[-BEST_BLOCKS:]) / min(self.blocks, BEST_BLOCKS)
-        if level > self.best or (self.blocks <= BEST_BLOCKS and not self._has_dropped(value)):
-            self.best = level
+        if self.blocks <= LOW_BLOCKS:
+            self.start = level
+            if value > self.best / 2:  # else the first blocks are not one level
+                self.best = level
+        # The mean lags behind a reward that rises fast.
+        self.best = max(self.best, level, min(recent[-BRIEF:]) - self.noise)
         if value >= self.best - max(NEAR_BEST * abs(self.best), self.noise):
             self.good_step = step
+        self.holding = self.holding + 1 if value > self.best / 2 else 0
+        self.held = max(self.held, self.holding)
 
-    def _has_dropped(self, value: float) -> bool:
-        """If not, the first few blocks are one level, and their mean is a fairer best."""
-        return self.best - value > SIGMAS * self.noise
+    def _note_change(self, change: float) -> None:
+        """Noise goes both ways, unlike a trend or the very fall that is looked for."""
+        if self.blocks > NOISE_BLOCKS:
+            fade = 1 - 1 / NOISE_BLOCKS
+            self.rises *= fade
+            self.falls *= fade
+            self.largest_fall *= fade
+        if change > 0:
+            self.rises += change
+        else:
+            self.falls -= change
+            self.largest_fall = max(self.largest_fall, -change)
+        both_ways = min(self.rises, self.falls - self.largest_fall)
+        self.noise = SIGMA * both_ways / min(max(self.blocks - 2, 1), NOISE_BLOCKS)
 
     @property
     def level(self) -> float:
         latest = sorted(self.recent[-LOW_BLOCKS:])
         return (latest[len(latest) // 2] + latest[(len(latest) - 1) // 2]) / 2
 
-    @property
-    def noise(self) -> float:
-        """The largest jump is left out: it may be the very fall that is looked for."""
-        return SIGMA * (self.jumps - self.largest_jump) / min(max(self.blocks - 2, 1), NOISE_BLOCKS)
-
     def is_down(self, fall: float) -> bool:
         """Whether the latest block is this far below the best level, and beyond the noise."""
         return self.best - self.recent[-1] > max(fall, SIGMAS / 2 * self.noise)
 
-    def stays_down(self, fall: float) -> bool:
-        """A noisier reward takes more blocks to tell."""
+    def stays_down(self, fall: float, deep_fall: float) -> bool:
+        """A few blocks tell a deep fall, or one of a steady reward. Any other has to last."""
         if self.best - self.recent[-1] < fall / 2:
             return False
-        noise = self.noise * (1 + DOUBT / self.blocks)
-        for count in (LOW_BLOCKS, WINDOW):
-            if self.blocks > count:
+        changes = [later - earlier for earlier, later in pairwise(self.recent)]
+        falls = sorted(-change for change in changes if change < 0)[:-1]
+        both_ways = min(sum(change for change in changes if change > 0), sum(falls))
+        lately = SIGMA * both_ways / max(len(changes) - 2, 1)
+        noise = max(self.noise, lately) * (1 + DOUBT / self.blocks)
+        for count, least, sigmas in (
+            (BRIEF, deep_fall, SIGMAS),
+            (LOW_BLOCKS, fall, 3 * SIGMAS),
+            (WINDOW, fall, SIGMAS),
+        ):
+            if self.blocks > max(count, LOW_BLOCKS):
                 latest = self.recent[-count:]
                 error = noise * sqrt(1 / count + 1 / min(self.blocks - count, BEST_BLOCKS))
                 if (
-                    self.best - sum(latest) / count > max(fall, SIGMAS * error)
-                    and self.best - max(latest) > fall / 2
+                    self.best - sum(latest) / count > max(least, sigmas * error)
+                    and self.best - max(latest) > least / 2
                 ):
                     return True
         return False

@@ -1,7 +1,7 @@
 """Weighs the signs that an RL run has collapsed."""
 
 from collections.abc import Iterator, Sequence
-from math import isfinite
+from math import inf, isfinite
 
 from msgspec import field
 
@@ -12,19 +12,24 @@ from watcher.rules.rl_collapse import faults
 from watcher.rules.rl_collapse.blocks import MAX_PARTS, Block, Blocks
 from watcher.rules.rl_collapse.exploration import Exploration
 from watcher.rules.rl_collapse.lasting import Lasting, mean, patience
-from watcher.rules.rl_collapse.reward_level import LOW_BLOCKS, RewardLevel
+from watcher.rules.rl_collapse.reward_level import LOW_BLOCKS, WINDOW, RewardLevel
 from watcher.rules.settings import SensitivitySettings
 from watcher.rules.signs import Signs
 
 FALL = {"low": 0.6, "normal": 0.4, "high": 0.25}  # of the best level
+DEEP = 1.75  # times that
 # A reward near zero has no scale of its own, so a fall is also at least:
 FALL_SPREADS = 0.5  # so many times the spread of the rewards,
+FALL_POINTS = 0.05  # more than a few lucky completions earn,
 FALL_MARGIN = 0.25  # or so much of a DPO margin, in nats
+SPREAD_FADE = 0.9
 PART_FALL, PART_WEIGHT = 0.9, 0.05  # of its own best level; that, of the total's
+HELD = 3  # blocks, and times its noise: a rare reward is 0 for long stretches
 # In nats. Sampling from a reference at random would not reach the first.
 TOKEN_KL, COMPLETION_KL = 10.0, 300.0
 KL_BLOCKS = 3
-CUT_OFF, NOT_CUT_OFF, CUT_OFF_STEPS = 0.9, 0.8, 80
+CUT_OFF, NOT_CUT_OFF = 0.9, 0.8
+CUT_OFF_BLOCKS, CUT_OFF_STEPS = 6, 80
 
 
 class RlCollapse(Rule):
@@ -91,11 +96,16 @@ class RlCollapse(Rule):
         reward = self.reward
         reward.add(block.first_step, value)
         if reward.good_step == block.first_step:
-            self.spread = mean(block.of(block.keys.spread)) or 0.0
-        least = FALL_SPREADS * self.spread if block.keys.reward else FALL_MARGIN
+            self.spread = max(mean(block.of(block.keys.spread)) or 0.0, SPREAD_FADE * self.spread)
+        least = max(FALL_SPREADS * self.spread, FALL_POINTS) if block.keys.reward else FALL_MARGIN
+        if reward.held < HELD:
+            least *= HELD  # its best may be one lucky batch
         fall = max(share * abs(reward.best), least)
+        deep_fall = max(min(DEEP * share, PART_FALL) * abs(reward.best), least)
+        if not block.keys.reward:
+            fall, deep_fall = deep_fall, inf  # the loss rules see a margin's lesser, brief falls
         self.falling = reward.is_down(fall)
-        if reward.stays_down(fall):
+        if reward.stays_down(fall, deep_fall):
             self.signs.take("reward", faults.reward_fell(name, reward))
         elif reward.best - value <= fall / 2:
             self.signs.take("reward", None, resolve_after=LOW_BLOCKS)
@@ -109,8 +119,9 @@ class RlCollapse(Rule):
         if value >= part.best / 2:
             self.signs.take(name, None, resolve_after=LOW_BLOCKS)
         elif (
-            part.best > PART_WEIGHT * abs(self.reward.best)
-            and part.stays_down(PART_FALL * part.best)
+            part.best > max(PART_WEIGHT * abs(self.reward.best), HELD * part.noise)
+            and part.held >= max(HELD, min(part.blocks / WINDOW, WINDOW))
+            and part.stays_down(PART_FALL * part.best, PART_FALL * part.best)
             # Else the total is falling too, which is the sign to report.
             and self.reward.best - self.reward.level < part.best / 2
         ):
@@ -138,7 +149,7 @@ class RlCollapse(Rule):
             if self.reward.has_risen(sigmas=5):
                 self.signs.take("cut off", None, resolve_after=LOW_BLOCKS)
         elif (
-            lasting.blocks >= LOW_BLOCKS
+            lasting.blocks >= CUT_OFF_BLOCKS
             and block.last_step - lasting.since >= patience(CUT_OFF_STEPS, max_steps)
             and not self.reward.has_risen(sigmas=1.5)
         ):
