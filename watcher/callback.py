@@ -1,18 +1,25 @@
 """Shows watcher a run between checkpoints: `Trainer(..., callbacks=[WatcherCallback()])`.
 
 This file stands alone. Copy it beside a training script where watcher is not installed.
+It must keep running on Python 3.9, transformers 4 and torch 2.1.
 """
 
 from __future__ import annotations
 
+import atexit
+import faulthandler
 import functools
 import json
 import logging
 import math
 import numbers
 import os
+import signal
 import socket
+import sys
+import threading
 import time
+import traceback
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
@@ -23,9 +30,15 @@ from transformers import TrainerCallback
 
 LOG_FILE = "watcher_log.jsonl"
 STOP_FILE = "_watcher-stop.json"
+STACKS_FOLDER = "_watcher-stacks"
 _LOOK_SECONDS = 1.0  # between looks for a stop request, and between memory readings
 _SLOWEST_BEAT_SECONDS = 10.0
 _LONGEST_TEXT = 200
+_LONGEST_ERROR = 1000
+_CHAINED_ERRORS = 4
+_FIRST_DUMP_SECONDS = 2.0  # without a step, or twice as long as the last one took
+_SLOWEST_DUMP_SECONDS = 60.0  # a fresh dump shows another host that the process lives
+_GIL_SECONDS = 4.0
 # Folder under the cgroup mount, file with the limit, and the counters that are not page cache.
 _CGROUP_V1 = ("memory", "memory.limit_in_bytes", ("total_rss", "total_shmem"))
 _CGROUP_V2 = ("", "memory.max", ("anon", "shmem"))
@@ -56,7 +69,9 @@ class WatcherCallback(TrainerCallback):  # type: ignore[misc]
 
     @_harmless
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self._launch = None
+        earlier, self._launch = self._launch, None
+        if earlier:
+            earlier.close()  # train() raised, and the script tries again
         self._launch = _Launch(args, state)
         self._launch.begin(state)
 
@@ -99,7 +114,7 @@ class WatcherCallback(TrainerCallback):  # type: ignore[misc]
 
 
 class _Launch:
-    """One call of `train()`, on one rank. Only the main process touches files."""
+    """One call of `train()`, on one rank. Other ranks write only their failures and stacks."""
 
     def __init__(self, args: Any, state: Any) -> None:
         self.folder = os.path.abspath(args.output_dir)
@@ -114,18 +129,59 @@ class _Launch:
         self.logged_step = state.global_step
         self.maybe_torn = True
         self.stopping = self.ended = False
+        self.stacks = _Stacks(os.path.join(self.folder, STACKS_FOLDER, str(self.rank)))
+        self.state = state
+        self.earlier_hook = sys.excepthook
+        self.failed = False
 
     def begin(self, state: Any) -> None:
         namespace = None
         with suppress(OSError):
             namespace = os.readlink("/proc/self/ns/pid")
-        self.write(state, "start", started_at=self.started_at, pid_namespace=namespace)
+        restarts = os.environ.get("SLURM_RESTART_COUNT", "")
+        self.stacks.start()
+        self.write(
+            state,
+            "start",
+            started_at=self.started_at,
+            pid_namespace=namespace,
+            ranks=self.ranks,
+            output=_output_file(),
+            slurm_job=os.environ.get("SLURM_JOB_ID"),
+            slurm_restarts=int(restarts) if restarts.isdecimal() else 0,
+        )
+        sys.excepthook = self.on_uncaught
+        atexit.register(self.on_exit)
         if self.ranks > 1:
             _store().set(f"watcher/rank/{self.rank}", self.name)
+            _raise_flag(f"watcher/has/{self.rank}")
+
+    def on_uncaught(self, kind: Any, error: Any, trace: Any) -> None:
+        self.record_failure(error)
+        self.earlier_hook(kind, error, trace)
+
+    def on_exit(self) -> None:
+        """Hydra and click catch the exception and exit, and another hook may have replaced ours."""
+        self.record_failure(getattr(sys, "last_value", None))
+        self.stacks.stop()
+
+    @_harmless
+    def record_failure(self, error: BaseException | None) -> None:
+        if not (self.ended or self.failed) and os.getpid() == self.origin["pid"]:
+            self.failed = True
+            self.write(self.state, "failure", rank=self.rank, errors=_error_texts(error))
+
+    def close(self) -> None:
+        self.ended = True
+        atexit.unregister(self.on_exit)
+        if sys.excepthook == self.on_uncaught:
+            sys.excepthook = self.earlier_hook
+        self.stacks.stop()
+        self.stacks.remove()
 
     def end(self, state: Any) -> None:
-        self.ended = True
         self.write(state, "end")
+        self.close()
         if self.stopping and self.is_main:
             with suppress(OSError):
                 os.unlink(os.path.join(self.folder, STOP_FILE))
@@ -133,6 +189,7 @@ class _Launch:
     def beat(self, state: Any, phase: str) -> None:
         """Every second at first, then less often, so that a long run's log stays small."""
         now = time.monotonic()
+        self.stacks.note_progress(now)
         if (now >= self.next_beat or phase != self.phase) and not self.ended:
             self.next_beat = now + min(_SLOWEST_BEAT_SECONDS, max(1, (now - self.began_at) / 100))
             self.write(state, "alive", phase=phase)
@@ -155,7 +212,7 @@ class _Launch:
     @_harmless
     def write(self, state: Any, event: str, **fields: Any) -> None:
         """Opens the file for each line: closing it wakes watcher, and deleting it is harmless."""
-        if not self.is_main:
+        if not self.is_main and event != "failure":
             return
         progress = {"step": int(state.global_step), "max_steps": int(state.max_steps)}
         record = {"v": 1, "event": event, "time": time.time(), **self.origin, **progress, **fields}
@@ -197,16 +254,16 @@ class _Launch:
 
         So all of them find it when they log this step, and no collective of ours can hang.
         """
-        store, keys = _store(), [f"watcher/rank/{rank}" for rank in range(self.ranks)]
-        if not store.check(keys):
+        store, ranks = _store(), range(self.ranks)
+        if not all(_is_raised(f"watcher/has/{rank}") for rank in ranks):
             raise RuntimeError("it can stop the run only if every rank has the callback")
-        launches = [store.get(key).decode() for key in keys]
+        launches = [store.get(f"watcher/rank/{rank}").decode() for rank in ranks]
         store.set("watcher/stop", json.dumps([state.global_step, launches]))
-        store.get("watcher/stop")  # `set` alone does not wait for the store
+        _raise_flag("watcher/stopping")
 
     def stop_with_other_ranks(self, state: Any, control: Any) -> None:
         self.logged_step = state.global_step
-        if self.ranks > 1 and not self.ended and _store().check(["watcher/stop"]):
+        if self.ranks > 1 and not self.ended and _is_raised("watcher/stopping"):
             step, launches = json.loads(_store().get("watcher/stop"))
             if step == state.global_step and self.name in launches:
                 self.stop(control)
@@ -219,6 +276,146 @@ class _Launch:
             request = _read(os.path.join(self.folder, STOP_FILE))
             _logger.warning("Stopping without a checkpoint, as watcher asked: %s", request)
         self.stopping = True
+
+
+class _Stacks:
+    """Writes every thread's stack to `RANK.stuck` while no step comes, `RANK.sigterm` on SIGTERM.
+
+    faulthandler's timer reads frames without the GIL, which can crash a thread that is running
+    Python. So a Python thread writes the stacks, and keeps putting that timer off: it fires only
+    when a call holds the GIL, and then no frame moves.
+    """
+
+    latest: _Stacks | None = None  # a process has one timer and one SIGTERM handler
+
+    def __init__(self, stem: str) -> None:
+        self.paths = [f"{stem}.stuck", f"{stem}.sigterm"]
+        self.files: list[int] = []
+        self.progress = (time.monotonic(), 0.0)  # when, and after how long a wait
+        self.gil_patience = _GIL_SECONDS
+        self.lock = threading.RLock()
+        self.stopped = threading.Event()
+
+    def note_progress(self, now: float) -> None:
+        self.progress = (now, now - self.progress[0])
+
+    @_harmless
+    def start(self) -> None:
+        if os.environ.get("WATCHER_STACKS") == "0" or not hasattr(faulthandler, "register"):
+            return
+        if _Stacks.latest:
+            _Stacks.latest.stop()
+        else:
+            os.register_at_fork(
+                before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_child
+            )
+        _Stacks.latest = self
+        os.makedirs(os.path.dirname(self.paths[0]), exist_ok=True)
+        flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND | os.O_NONBLOCK
+        self.files = [os.open(path, flags, 0o666) for path in self.paths]
+        if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:  # the signal still kills at once
+            faulthandler.register(signal.SIGTERM, self.files[1], all_threads=False, chain=True)
+        threading.Thread(target=self.watch, name="watcher-stacks", daemon=True).start()
+
+    @_harmless
+    def watch(self) -> None:
+        dumped_for, dump_after, woke_at = None, 0.0, time.monotonic()
+        while not self.stopped.wait(_LOOK_SECONDS):
+            now, (moved_at, gap) = time.monotonic(), self.progress
+            held, woke_at = now - woke_at, now
+            if dumped_for is None:
+                dump_after = max(_FIRST_DUMP_SECONDS, 2 * gap)
+            with self.lock, suppress(OSError):
+                if not self.files:
+                    return
+                if held >= self.gil_patience or dumped_for not in (None, moved_at):
+                    self.gil_patience = max(self.gil_patience, 2 * held)  # that was no hang
+                    dumped_for, dump_after = None, _FIRST_DUMP_SECONDS
+                    os.ftruncate(self.files[0], 0)
+                elif now - moved_at >= dump_after:
+                    dumped_for, dump_after = moved_at, now - moved_at
+                    dump_after += min(dump_after, _SLOWEST_DUMP_SECONDS)
+                    os.ftruncate(self.files[0], 0)
+                    faulthandler.dump_traceback(self.files[0])
+                    os.fsync(self.files[0])  # for readers on other hosts
+            self.arm()
+
+    def arm(self) -> None:
+        with self.lock:
+            if self.files:
+                faulthandler.dump_traceback_later(self.gil_patience, file=self.files[0])
+
+    @_harmless
+    def stop(self) -> None:
+        self.stopped.set()
+        with self.lock:
+            files, self.files = self.files, []
+            if not files:
+                return
+            faulthandler.cancel_dump_traceback_later()
+            os.close(files[0])
+            # A handler set since may pass the signal on to ours, so ours then keeps its file.
+            if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+                faulthandler.unregister(signal.SIGTERM)
+                os.close(files[1])
+
+    def remove(self) -> None:
+        with suppress(OSError):
+            for path in self.paths:
+                os.unlink(path)
+            os.rmdir(os.path.dirname(self.paths[0]))
+
+
+def _before_fork() -> None:
+    """A child that inherited the timer would wait for its thread at exit, for ever."""
+    if _Stacks.latest:
+        _Stacks.latest.lock.acquire()
+        if _Stacks.latest.files:
+            faulthandler.cancel_dump_traceback_later()
+
+
+def _after_fork() -> None:
+    if _Stacks.latest:
+        with suppress(RuntimeError):
+            _Stacks.latest.lock.release()
+
+
+def _in_child() -> None:
+    if _Stacks.latest:
+        _Stacks.latest.lock, _Stacks.latest.stopped = threading.RLock(), threading.Event()
+        _Stacks.latest.stop()
+
+
+def _error_texts(error: BaseException | None) -> list[str]:
+    """The exception, then those that it followed from."""
+    texts: list[str] = []
+    while error is not None and len(texts) < _CHAINED_ERRORS:
+        text = "".join(traceback.format_exception_only(type(error), error)).strip()
+        # An error that is passed on from a worker ends with the worker's own traceback.
+        text = text.rpartition("\n")[2] if "Original Traceback" in text else text
+        texts.append(
+            text if len(text) <= _LONGEST_ERROR else text[:_LONGEST_ERROR].rsplit(None, 1)[0]
+        )
+        error = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+    return texts
+
+
+def _output_file() -> str | None:
+    """Under srun the output is a pipe, but Slurm's default name can still be guessed."""
+    name = f"slurm-{os.environ.get('SLURM_JOB_ID')}.out"
+    for path in ("/proc/self/fd/2", os.path.join(os.environ.get("SLURM_SUBMIT_DIR", ""), name)):
+        if os.path.isfile(path := os.path.realpath(path)):
+            return path
+    return None
+
+
+def _raise_flag(key: str) -> None:
+    _store().add(key, 1)
+
+
+def _is_raised(key: str) -> bool:
+    """`get` would wait for the key, and torch 2.1 has no `check`."""
+    return bool(_store().add(key, 0))
 
 
 def _store() -> Any:

@@ -27,13 +27,14 @@ class Failure(Struct, frozen=True):
     evidence: str | None = None  # the one line that best states it, with secrets masked
     keyboard: bool = False  # cancelled by Ctrl-C, so the user knows already
     certain: bool = True  # else an error was printed that the job may have caught
+    second_hand: bool = False  # it says only that something else failed, as an exit code does
 
     @property
     def vagueness(self) -> int:
         """0 for a first cause. A signal or a lost peer may follow from something else."""
         if self.cause == "none":
             return 6
-        if self.evidence is None:
+        if self.evidence is None or self.second_hand:
             return 5
         if not self.certain:
             return 4
@@ -67,6 +68,7 @@ class JobStatus(Struct, frozen=True, kw_only=True):
 
     as_of: float | None = None  # the run's `progress_at`; later progress makes this stale
     over: bool = False  # the job has ended, and there is no more to learn by waiting
+    ending: bool = False  # it seems to have ended, and the cause may still come to light
     failure: Failure | None = None  # unless `over`, only what would explain a stall
     source: str | None = None  # the log that `failure` quotes
     alive: bool = False  # the job is known to be there still

@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from functools import reduce
 
 from msgspec import Struct, field
 
@@ -56,9 +57,11 @@ def failure_in(tail: bytes) -> Failure | None:
     return attempt.failure()
 
 
-def failure_from(exception: str) -> Failure:
-    """From the text of an uncaught exception, such as `KeyError: 'labels'`."""
-    return _failure(_exception_sign(exception[:_LONGEST_LINE]), certain=True)
+def failure_from(exceptions: list[str]) -> Failure:
+    """From the text of an uncaught exception, and of those that it followed from."""
+    signs = [_exception_sign(text[:_LONGEST_LINE]) for text in reversed(exceptions)]
+    sign = reduce(lambda first, later: later if _says_more(later, first) else first, signs)
+    return _failure(sign, certain=True)
 
 
 def may_tell_of_failure(data: bytes) -> bool:
@@ -243,4 +246,5 @@ def _first_cause(signs: list[_Sign]) -> _Sign:
 
 def _failure(sign: _Sign, *, certain: bool) -> Failure:
     keyboard = sign.cause == "cancelled" and bool(patterns.KEYBOARD.search(sign.line))
-    return Failure(sign.cause, quote(sign.line), keyboard, certain)
+    second_hand = sign.weight is Weight.EXIT
+    return Failure(sign.cause, quote(sign.line), keyboard, certain, second_hand)

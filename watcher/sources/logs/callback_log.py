@@ -1,7 +1,8 @@
 """Parses the log that `WatcherCallback` writes."""
 
-from typing import Any
+from typing import Any, get_args
 
+from watcher.model.job import Cause, Failure, first_cause
 from watcher.model.observation import Process
 from watcher.model.rows import Memory, Row
 from watcher.model.text import printable
@@ -12,6 +13,7 @@ from watcher.sources.values import amount, numbers_of, whole
 CALLBACK_FORMAT = 1
 # A sign of progress becomes a row only where the run logs more rarely than this.
 TICK_SECONDS = 30.0
+_LONGEST_PATH = 4096
 
 
 class CallbackParser(LineParser):
@@ -19,6 +21,10 @@ class CallbackParser(LineParser):
         cursor, event = self.cursor, entry.get("event")
         if (whole(entry.get("v")) or 0) > CALLBACK_FORMAT:
             cursor.newer_format = True
+            return None
+        if event == "failure":  # from any rank, each of which has its own `launch`
+            if cursor.process and not cursor.ended:
+                cursor.failure = first_cause(cursor.failure, _failure(entry))
             return None
         step, time = whole(entry.get("step")), amount(entry.get("time"))
         launch = _text(entry.get("launch"))
@@ -57,9 +63,31 @@ class CallbackParser(LineParser):
             launch,
             amount(entry.get("started_at")),
             _text(entry.get("pid_namespace")) or None,
+            ranks=whole(entry.get("ranks")) or None,
+            output=_path(entry.get("output")),
+            slurm_job=_text(entry.get("slurm_job")) or None,
+            slurm_restarts=whole(entry.get("slurm_restarts")) or 0,
         )
         cursor.began_at, cursor.resumed_from = time, step
         cursor.newer_format, cursor.by_trainer = False, True
+
+
+def _failure(entry: dict[str, Any]) -> Failure:
+    """The callback gives `errors`; `watcher run` gives the `cause` that it has found."""
+    from watcher.sources.job_output.classify import failure_from  # its tables are slow to compile
+    from watcher.sources.job_output.masking import quote
+
+    cause, evidence, errors = entry.get("cause", ""), entry.get("evidence"), entry.get("errors")
+    if cause in get_args(Cause):
+        quoted = quote(evidence[:_LONGEST_PATH]) if isinstance(evidence, str) else None
+        return Failure(cause, quoted, keyboard=entry.get("keyboard") is True)
+    texts = [each for each in errors if isinstance(each, str)] if isinstance(errors, list) else []
+    return failure_from(texts) if texts else Failure("none")
+
+
+def _path(value: Any) -> str | None:
+    is_path = isinstance(value, str) and value.startswith("/") and value.isprintable()
+    return value if is_path and len(value) < _LONGEST_PATH else None
 
 
 def _text(value: Any) -> str:

@@ -1,0 +1,48 @@
+"""Follows the logs of one run's job from sweep to sweep, and reads one only once it has paused."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+from watcher.model.job import Failure
+from watcher.sources.errors import BadFile
+from watcher.sources.job_output.logs import LogFile, look_at, may_have_failed, read_failure
+
+_SAME_MOMENT_SECONDS = 10.0
+
+
+class OutputFollower:
+    def __init__(self) -> None:
+        self.logs: list[LogFile] = []  # newest first
+        self._read: dict[str, tuple[LogFile, Failure | None]] = {}
+
+    def look(self, paths: Iterable[str], *, at_once: bool) -> bool:
+        """Returns whether a log has grown. `at_once`: read it even so."""
+        before = {each.path: each for each in self.logs}
+        self.logs = look_at(paths)
+        self._read = {log.path: self._read[log.path] for log in self.logs if log.path in self._read}
+        for log in self.logs:
+            if at_once or log == before.get(log.path):
+                with suppress(OSError, BadFile):
+                    self._read_on(log)
+        return any(log.size != before.get(log.path, log).size for log in self.logs)
+
+    def failure(self, since: float) -> tuple[Failure, LogFile] | None:
+        """The first cause in the logs that were written to after this file time."""
+        found = [
+            (failure, log)
+            for log, failure in self._read.values()
+            if failure and log.written_at >= since and log in self.logs
+        ]
+        return min(found, key=lambda each: (each[0].vagueness, -each[1].written_at), default=None)
+
+    def is_latest(self, log: LogFile) -> bool:
+        """Progress can go to one file and errors to another."""
+        return self.logs[0].written_at - log.written_at < _SAME_MOMENT_SECONDS
+
+    def _read_on(self, log: LogFile) -> None:
+        earlier, failure = self._read.get(log.path, (None, None))
+        if log == earlier:
+            return
+        if failure or may_have_failed(log, earlier.size if earlier else 0):
+            failure = read_failure(log)
+        self._read[log.path] = log, failure
