@@ -1,10 +1,11 @@
 """What the passing of time does to a run. `check` has no clock, so it never comes here."""
 
+from watcher.engine import stalls
 from watcher.engine.run import Run
 from watcher.model.incident import Fault
+from watcher.model.job import JobStatus
 from watcher.model.observation import Ending
 from watcher.rules import stall, unreadable
-from watcher.rules.stall import DIED
 from watcher.rules.stall_timer import ABANDONED, LONG_DEAD
 from watcher.settings import Rules
 
@@ -16,34 +17,48 @@ def tick(
     *,
     looked_at: float | None = None,
     process_alive: bool | None = None,
+    job: JobStatus | None = None,
 ) -> bool:
     """Returns whether anything changed.
 
     Silence counts only up to `looked_at`, when a sweep last made sure of it. Without that, a stall
-    can end but not begin.
+    can end but not begin. `job`, which that sweep found, takes the place of `process_alive`.
     """
-    timer, ledger = run.timer, run.ledger
+    timer = run.timer
+    if job and job.waiting and not run.stalled:
+        timer.progress_at = now
+    elif job and job.output_grew:
+        timer.activity_at = now
     overdue = timer.overdue(stall.RULE.of(rules), looked_at or timer.progress_at)
     was_abandoned = run.abandoned
     if looked_at:
         run.abandoned = overdue > ABANDONED
 
-    faults: dict[str, Fault | None] = {DIED: None, "stall": None}
-    interrupted = run.seen.ending is Ending.INTERRUPTED
-    stalled = run.stalled
+    known = run.job
+    job = _present_job(run, job, process_alive)
+    changed = (job.slurm, job.waiting) != (known.slurm, known.waiting)
     if run.ended or not stall.RULE.of(rules).enabled:
-        pass
-    elif stalled and timer.progress_at <= stalled.opened_at:
-        # Only progress ends it, and that a hung process has since died is no news.
-        faults[stalled.incident.key] = stalled.incident.fault
-    elif run.seen.process and process_alive is False and not interrupted:
-        faults[DIED] = stall.died(run.seen.process)
-    elif overdue > 0:
-        faults["stall"] = stall.stalled(timer, now, interrupted=interrupted, alive=process_alive)
-    faults["unreadable"] = _bad_file(run, rules, now)
+        changed |= stalls.end_all(run, now)
+    else:
+        changed |= stalls.judge(run, job, now, overdue=overdue > 0)
+    changed |= run.ledger.report("unreadable", _bad_file(run, rules, now), now, run.seen.step)
+    return changed or run.abandoned != was_abandoned
 
-    news = [ledger.report(key, fault, now, run.seen.step) for key, fault in faults.items()]
-    return any(news) or run.abandoned != was_abandoned
+
+def _present_job(run: Run, job: JobStatus | None, process_alive: bool | None) -> JobStatus:
+    seen = run.seen
+    if job:
+        run.job = JobStatus(
+            as_of=job.as_of, slurm=job.slurm, waiting=job.waiting, restarted=job.restarted
+        )
+        if job.as_of == seen.progress_at:
+            return job
+    elif seen.process and process_alive is not None:
+        over = not process_alive and seen.ending is not Ending.INTERRUPTED
+        return JobStatus(over=over, alive=process_alive, failure=seen.failure)
+    if run.job.as_of != seen.progress_at:
+        run.job = JobStatus(as_of=seen.progress_at, slurm=run.job.slurm)
+    return run.job
 
 
 def first_seen(
@@ -52,7 +67,8 @@ def first_seen(
     """On first sight: what was over before watching began is nobody's news."""
     if run.timer.alive_at >= watching_since:
         return
-    gone = process_alive is False or run.seen.ending is Ending.INTERRUPTED
+    stopped = run.seen.failure is not None or run.seen.ending is Ending.INTERRUPTED
+    gone = process_alive is False or stopped
     long_dead = not process_alive and run.timer.overdue(stall.RULE.of(rules), now) > LONG_DEAD
     run.dormant = run.ended or gone or long_dead
     if run.dormant:

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from watcher.model.incident import Fault, Severity
 from watcher.model.job import Failure, JobStatus
-from watcher.model.observation import Ending, Observation, Process
+from watcher.model.observation import Ending, Observation
 from watcher.model.text import duration
 from watcher.rules.base import RuleSpec
 from watcher.rules.stall_causes import account_of
@@ -128,37 +128,3 @@ RULE = RuleSpec(
     keys=(DIED, QUIET, SHORT_OF_TIME),
     minor_keys=(QUIET, SHORT_OF_TIME),
 )
-
-
-def stalled(timer: ProgressTimer, now: float, *, interrupted: bool, alive: bool | None) -> Fault:
-    silence = now - timer.progress_at
-    usual = timer.usual_gap or None
-    message = f"No progress for {duration(silence)}"
-    message += f"; there is usually some every {duration(usual)}." if usual else "."
-    if interrupted:
-        message += " The run was told to stop, saved, and has not been resumed."
-        advice = "It was probably preempted: check the queue, or start it again."
-    elif alive:
-        message += " The process is still there, so it is hung."
-        advice = "`py-spy dump --pid PID` shows where; suspect the data loader or a collective."
-    else:
-        advice = "Check the job: it may have hung, crashed, or stopped early between two saves."
-    return Fault(
-        rule="stall",
-        severity=Severity.CRITICAL,
-        message=message,
-        metric="seconds without progress",
-        value=silence,
-        normal=usual,
-        advice=advice,
-    )
-
-
-def died(process: Process) -> Fault:
-    return Fault(
-        rule="stall",
-        severity=Severity.CRITICAL,
-        headline="process died",
-        message=f"The training process ({process.pid} on {process.host}) died before the end.",
-        advice="Look for a traceback in the job's output, or an out-of-memory kill in `dmesg`.",
-    )

@@ -1,0 +1,176 @@
+"""At each sweep, in the scanner's thread, how the job of each run in progress stands."""
+
+import time
+from collections.abc import Iterable, Mapping
+
+import structlog
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from watcher.daemon.jobs_evidence import Evidence
+from watcher.daemon.jobs_lookups import TrainerSearch
+from watcher.daemon.jobs_slurm import SlurmTracker
+from watcher.model.job import Failure, JobStatus, SlurmJob
+from watcher.model.observation import Observation
+from watcher.probes.host import Probes
+from watcher.probes.slurm_states import has_ended
+from watcher.probes.trainers import Trainer
+from watcher.rules import stall
+from watcher.settings import Watch
+from watcher.sources.files import status_of
+from watcher.sources.job_output.follower import OutputFollower
+from watcher.sources.job_output.logs import LogFinder
+
+_FIND_EVERY_SWEEPS = 3
+_SEARCH_EVERY_SECONDS = 60.0
+# How long an apparent end must last before it is reported:
+_LAST_WORDS_SECONDS = 3.0  # for a launcher or a shell to say why, or the job to go on
+_UNSEEN_END_SECONDS = 20.0  # for a clean end to show in the files
+_LONGEST_WAIT_SECONDS = 90.0  # for Slurm's word, or for the output to pause
+
+log = structlog.get_logger()
+
+
+class _Followed(Struct):
+    """What is remembered of one run between sweeps. Times are monotonic."""
+
+    slurm: SlurmTracker
+    output: OutputFollower = field(default_factory=OutputFollower)
+    logs: list[str] = []
+    find_in: int = 0  # sweeps
+    activity_at: float | None = None
+    progress_at: float | None = None
+    moved_at: float = 0.0
+    grew_at: float = 0.0
+    trainers: list[Trainer] = []
+    searched_at: float | None = None
+    over_since: float | None = None
+    failed: bool = False  # looking at it raised an error
+
+
+class Jobs:
+    def __init__(self, watch: Watch, probes: Probes, known: Mapping[str, SlurmJob]) -> None:
+        """`known` are the jobs from before a restart, which Slurm may have forgotten by now."""
+        self._patterns = watch.layout.job_logs
+        self._enabled = stall.RULE.of(watch.rules).enabled
+        self._probes = probes
+        self._known = known
+        self._finder = LogFinder()
+        self._search = TrainerSearch(probes)
+        self._followed: dict[str, _Followed] = {}
+
+    def look(self, active: Iterable[tuple[str, Observation]]) -> dict[str, JobStatus]:
+        """Call it before the runs' files are read, so that a clean end is not taken for a death."""
+        runs = dict(active) if self._enabled else {}
+        self._followed = {
+            run: self._followed.get(run) or self._start_following(run) for run in runs
+        }
+        self._search_for_trainers([run for run, seen in runs.items() if not seen.process])
+        found = {}
+        for run, followed in self._followed.items():
+            try:
+                found[run] = self._look(run, runs[run], followed)
+            except Exception:  # the run is still timed, only with no cause
+                found[run] = JobStatus(as_of=runs[run].progress_at)
+                if not followed.failed:
+                    log.exception("could not look at a run's job", run=run)
+                followed.failed = True
+        return found
+
+    def _start_following(self, run: str) -> _Followed:
+        owner = status.st_uid if (status := status_of(run)) else -1
+        return _Followed(SlurmTracker(owner, self._known.get(run)))
+
+    def _search_for_trainers(self, runs: list[str]) -> None:
+        """For a run that is new, has moved with no known process, or has lost its processes."""
+        now, due = time.monotonic(), []
+        for run in runs:
+            each = self._followed[run]
+            last = each.searched_at
+            if last is None:
+                due.append(run)
+            elif each.moved_at > last and not any(one.is_alive() for one in each.trainers):
+                each.trainers = []  # something else trains it now
+                due += [run] if now - last > _SEARCH_EVERY_SECONDS else []
+        if due and self._search.begin(due):
+            for run in due:
+                self._followed[run].searched_at = now
+
+    def _look(self, run: str, seen: Observation, followed: _Followed) -> JobStatus:
+        now = time.monotonic()
+        if seen.progress_at != followed.progress_at:
+            followed.progress_at, followed.moved_at, followed.over_since = (
+                seen.progress_at,
+                now,
+                None,
+            )
+        if (trainers := self._search.take(run)) is not None:
+            followed.trainers = trainers
+        alive = self._is_alive(seen, followed)
+        hint = next((each.slurm_job for each in followed.trainers if alive), None)
+        followed.slurm.update(run, seen, followed.moved_at, hint)
+        suspect = alive is False or seen.failure is not None or followed.over_since is not None
+        grew = followed.output.look(self._logs(run, seen, followed), at_once=suspect)
+        followed.grew_at = now if grew else followed.grew_at
+        status = Evidence(
+            run=run,
+            seen=seen,
+            output=followed.output,
+            alive=alive,
+            slurm=followed.slurm.job,
+            slurm_answers=followed.slurm.asked_at is not None,
+        ).weigh()
+        if not status.over:
+            followed.over_since = None
+            return replace(status, output_grew=grew)
+        if followed.over_since is None:
+            followed.over_since, followed.find_in = now, 0
+        if _is_settled(status, seen, followed, now):
+            return status
+        return replace(status, over=False, ending=True)
+
+    def _is_alive(self, seen: Observation, followed: _Followed) -> bool | None:
+        if seen.process:
+            return self._probes.is_alive(seen.process)
+        return any(each.is_alive() for each in followed.trainers) if followed.trainers else None
+
+    def _logs(self, run: str, seen: Observation, followed: _Followed) -> list[str]:
+        job = followed.slurm.job
+        followed.find_in -= 1
+        if followed.find_in < 0 or (not followed.logs and seen.activity_at != followed.activity_at):
+            job_id = job.id if job else seen.process.slurm_job if seen.process else None
+            followed.logs = self._finder.find(run, self._patterns, job_id)
+            followed.find_in, followed.activity_at = _FIND_EVERY_SWEEPS - 1, seen.activity_at
+        own = [seen.process.output] if seen.process and seen.process.output else []
+        own += [path for each in followed.trainers for path in each.outputs]
+        return [*own, *(job.logs if job else ()), *followed.logs]
+
+
+def _is_settled(status: JobStatus, seen: Observation, followed: _Followed, now: float) -> bool:
+    """One message should name the right cause, so a signal waits for word of who sent it."""
+    since, failure = followed.over_since or now, status.failure or Failure("none")
+    if now - since > _LONGEST_WAIT_SECONDS:
+        return True
+    is_final = not failure.vagueness and failure.cause != "preempted"
+    if _awaits_slurm(failure, followed, since, is_final=is_final):
+        return False
+    if failure.cause == "none" and not seen.process:
+        ended_at = status.slurm.ends_at if status.slurm else None
+        waited = max(now - since, time.time() - ended_at if ended_at and now > since else 0.0)
+        return waited >= _UNSEEN_END_SECONDS and not seen.look_again_in
+    if followed.output.logs:
+        return now - max(followed.grew_at, 0.0 if is_final else since) >= _LAST_WORDS_SECONDS
+    has_peers = seen.process is not None and (seen.process.ranks or 1) > 1
+    return not has_peers or now - since >= _LAST_WORDS_SECONDS
+
+
+def _awaits_slurm(failure: Failure, followed: _Followed, since: float, *, is_final: bool) -> bool:
+    job, asked_at = followed.slurm.job, followed.slurm.asked_at
+    if asked_at is None:
+        return False
+    if job and has_ended(job):  # but the latest progress may be the next job's
+        return asked_at < followed.moved_at and not is_final
+    if is_final or not (job or failure.cause in ("preempted", "cancelled")):
+        return False
+    is_leaving = job is not None and job.state == "COMPLETING"
+    return asked_at < since or (is_leaving and failure.cause != "cancelled")

@@ -1,0 +1,60 @@
+"""Keeps track of which Slurm job trains a run, from one of Slurm's answers to the next."""
+
+import time
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from watcher.daemon.jobs_lookups import SlurmPoller
+from watcher.model.job import SlurmJob
+from watcher.model.observation import Observation
+from watcher.probes.slurm import Queue
+from watcher.probes.slurm_match import match, was_running
+from watcher.probes.slurm_states import has_ended
+
+_LONGEST_BLIND_SECONDS = 6 * 3600.0  # for which a job is believed to be waiting still
+_POLLER = SlurmPoller()
+
+
+class SlurmTracker(Struct):
+    """Times are monotonic."""
+
+    owner: int
+    job: SlurmJob | None
+    asked_at: float | None = None  # of the answer in hand; `None` while there is none
+    known_at: float = field(default_factory=time.monotonic)
+    matched_at: tuple[float, float] = (0.0, 0.0)  # the answer and the move that were matched
+
+    def update(self, run: str, seen: Observation, moved_at: float, hint: str | None) -> None:
+        """`moved_at`: when the run's last progress was noticed."""
+        named = seen.process.slurm_job if seen.process else None
+        self.asked_at = None
+        if seen.process and seen.process.ranks and (not self.job or self.job.id != named):
+            self.job = None
+            if not named:  # the callback would have named a job
+                return
+        queue = _POLLER.queue(self.owner, scripts=not (named or self.job))
+        if queue is None or self.owner not in queue.owners:
+            went_on = self.job and self.job.state != "RUNNING" and moved_at > self.known_at + 1
+            if went_on or time.monotonic() - self.known_at > _LONGEST_BLIND_SECONDS:
+                self.job = None
+            return
+        self.asked_at, self.known_at = queue.asked_at, time.monotonic()
+        earlier, self.matched_at = self.matched_at, (queue.asked_at, moved_at)
+        if earlier == self.matched_at:
+            return
+        at = seen.progress_at or 0.0
+        job = self._refreshed(queue, at)
+        # Once an answer has followed the last progress, no job that shows later can have made it.
+        may_show = earlier[0] < moved_at or queue.unread
+        if named or (may_show and not (job and job.state == "RUNNING")):
+            job = match(run, self.owner, seen, queue, hint) or job
+        self.job = job if job and was_running(job, at) else None
+
+    def _refreshed(self, queue: Queue, at: float) -> SlurmJob | None:
+        job = self.job
+        if job is None or job.id in queue.jobs:
+            return queue.jobs[job.id] if job else None
+        if has_ended(job):
+            return job
+        return replace(job, state="", started_at=job.started_at or at, ends_at=at)
