@@ -21,8 +21,6 @@ from transformers import (
     set_seed,
 )
 
-from watcher.callback import WatcherCallback
-
 FAULTS = ("none", "nan", "spike", "diverge", "overfit", "hang", "slow", "crash")
 VOCAB, LENGTH, BATCH, SPIKE_STEPS = 64, 32, 16, 5
 
@@ -79,6 +77,8 @@ def parse_options(arguments: list[str] | None = None) -> argparse.Namespace:
     add("--save-steps", type=int, default=50)
     add("--logging-steps", type=int, default=5)
     add("--eval-steps", type=int, default=25)
+    add("--learning-rate", type=float, default=5e-3)
+    add("--warmup-steps", type=int, default=10)
     add("--seed", type=int, default=0)
     add("--step-seconds", type=float, default=0.0, help="sleep before each step")
     add("--resume", nargs="?", const=True, help="checkpoint folder (default: latest)")
@@ -114,8 +114,8 @@ def make_trainer(options: argparse.Namespace) -> FaultyTrainer:
         max_steps=options.steps,
         per_device_train_batch_size=BATCH,
         per_device_eval_batch_size=64,
-        learning_rate=5e-3,
-        warmup_steps=10,
+        learning_rate=options.learning_rate,
+        warmup_steps=options.warmup_steps,
         logging_steps=options.logging_steps,
         eval_strategy="steps",
         eval_steps=options.eval_steps,
@@ -140,6 +140,8 @@ def make_trainer(options: argparse.Namespace) -> FaultyTrainer:
     if options.patience:
         trainer.add_callback(EarlyStoppingCallback(options.patience))
     if options.callback or options.callback_on_rank == arguments.process_index:
+        from watcher.callback import WatcherCallback  # otherwise this runs without watcher
+
         trainer.add_callback(WatcherCallback())
     return trainer
 
