@@ -133,6 +133,10 @@ def build_parser() -> argparse.ArgumentParser:
     )
     last_good.add_argument("run", metavar="RUN")
 
+    why = command("why", "say why a run or a job ended", config="take job_logs from it")
+    why.add_argument("path", metavar="PATH", help="a run, or a job's output file")
+    add_format(why)
+
     rows = command("rows", "print the rows that rules see, as JSON", config="take keys from it")
     rows.add_argument("path", metavar="PATH", help="a run, or one of its files")
 
