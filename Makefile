@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-trainer lint score bench
+.PHONY: demo test test-trainer test-slurm lint score bench
 
 demo: .venv/installed
 	$(BIN)/watcher demo
@@ -11,6 +11,9 @@ test: .venv/installed-dev
 
 test-trainer: .venv/installed-trainer
 	$(BIN)/pytest -m trainer tests/trainer
+
+test-slurm: .venv/installed-trainer
+	$(BIN)/pytest -m slurm tests/slurm
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
