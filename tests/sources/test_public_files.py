@@ -1,5 +1,6 @@
 """Real files from the shared folder, which is not part of the repository."""
 
+import json
 import os
 import shutil
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.run_folders import read, steps
+from watcher.cli.main import main
 from watcher.model.observation import Ending
 from watcher.model.rows import GIB
 
@@ -57,3 +59,13 @@ def test_recorded_runs_with_their_times(tmp_path, name, step, ending):
             os.utime(tmp_path / path, (float(time), float(time)))
     seen = read(tmp_path / name)
     assert (seen.step, steps(seen.checkpoints)[-1], seen.ending) == (step, step, ending)
+
+
+def test_other_trainers_logs_give_the_last_loss_that_tensorboard_does(capsys):
+    lines = (SHARED / "formats/expected.jsonl").read_text().splitlines()
+    for item in map(json.loads, lines):
+        assert main(["rows", str(SHARED / "formats" / item["id"])]) == 0
+        rows = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
+        curve = [(row["step"], row["loss"]) for row in rows if "loss" in row]
+        assert curve[-1] == (item["last_step"], item["last_loss"]), item["id"]
+        assert len(curve) == item["distinct_steps"], item["id"]
