@@ -12,6 +12,7 @@ class Memory(Struct, frozen=True, gc=False):
     used: float
     capacity: float | None = None
     accelerator: bool = True  # `memory_ceiling.limit` applies to these only
+    with_cache: bool = False  # `used` counts what torch holds for reuse, as the driver sees it
 
 
 class RlKeys(Struct, frozen=True, gc=False):
