@@ -197,7 +197,7 @@ class Translator:
             clocks=present(dialects.CLOCKS) if timed else (),
             tokens=_first(present(dialects.TOKENS)) if timed else None,
             rate=_first(present(dialects.RATES)) if timed and not of_eval else None,
-            used=present(dialects.MEMORY_USED),
+            used=_without_cache(present(dialects.MEMORY_USED)),
             capacity=_first(present(dialects.MEMORY_CAPACITY)),
         )
         more = (plan.evals, plan.eval_times, plan.clocks, plan.tokens, plan.rate, plan.used)
@@ -237,3 +237,8 @@ def _first(names: tuple[str, ...]) -> str | None:
 
 def _positive(value: float) -> float | None:
     return value if 0 < value < math.inf else None
+
+
+def _without_cache(used: tuple[str, ...]) -> tuple[str, ...]:
+    """Reserved memory counts torch's cache, so it serves only where nothing better is logged."""
+    return tuple(name for name in used if "reserved" not in name) or used
