@@ -30,7 +30,7 @@ CALLBACK, JSON_LINES = "callback", "json lines"
 # Of a run's logs, the first in this order leads and the others add to its rows.
 FORMATS = {
     CALLBACK: Format(CallbackParser, r"watcher_log\.jsonl", rb'\s*\{"v": ?\d+, ?"event"'),
-    JSON_LINES: Format(JsonLinesParser, r"(trainer_log|logging)\.jsonl", rb'(.*[\r\n])*?\s*\{\s*"'),
+    JSON_LINES: Format(JsonLinesParser, r"(trainer_log|logging)\.jsonl", rb'(?sm).*?^[ \t]*\{\s*"'),
     "events": Format(
         tensorboard.EventParser,
         r".*tfevents.*",
@@ -39,7 +39,9 @@ FORMATS = {
         file_per_launch=True,
     ),
     "csv": Format(
-        CsvParser, r"(?i).*\.[ct]sv", rb"(.*[\r\n]){0,5}?.*(?i:loss|step).*[\r\n].*\d[,;\t]"
+        CsvParser,
+        r"(?i).*\.[ct]sv",
+        rb"(?is).{0,1000}?(loss|step)[^\r\n]*+[\r\n]++[^\r\n]*\d[,;\t]",
     ),
 }
 

@@ -69,6 +69,7 @@ class Tailer:
             raise Rewritten
 
     def _read_chunk(self, end: LogCursor | None) -> int:
+        """Returns the bytes that count towards a portion, so that none ends inside a line."""
         cursor, size = self.parser.cursor, self._size
         offset, is_final_file = cursor.offset, cursor.file == len(self._files) - 1
         count = size
@@ -76,9 +77,10 @@ class Tailer:
             count, is_final_file = max(0, min(size, end.offset - offset)), True
         data = self._read(self._files[cursor.file].path, offset, count)
         self.parser.feed(data, is_last=len(data) < size)
-        self._size = _CHUNK_BYTES if cursor.offset > offset else 2 * size
+        moved = cursor.offset > offset
+        self._size = _CHUNK_BYTES if moved else 2 * size
         if len(data) < size:
             self.has_more, self._size = not is_final_file, _CHUNK_BYTES
             if self.has_more:
                 self.parser.next_file()
-        return len(data)
+        return len(data) if moved else 0
