@@ -1,12 +1,16 @@
 """The list and `status` on what the real daemon made of 10,000 runs."""
 
+import os
 import resource
+import sys
 import tempfile
+from functools import partial
 from pathlib import Path
+from subprocess import DEVNULL, run
 
 from benchmarks.history import cpu_of
 from tests.support import morning
-from tests.support.daemon import Daemon, watcher
+from tests.support.daemon import Daemon
 from tests.support.views import fetch, spare_port
 
 RUNS = 10_000
@@ -27,10 +31,15 @@ def measure(daemon, port):
             fetch(port, route)
         cpu = (cpu_of(daemon.process.pid) - before) / REPEATS
         print(f"  GET {route}: {cpu:.2f} s of CPU, {size / 1000:,.0f} kB")
+    # An installed package has its bytecode, whatever this shell says. The first call writes it.
+    installed = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(daemon.folder / "pyc")}
     for options in ([], ["--format", "json"]):
+        command = [sys.executable, "-m", "watcher", "status", "--config", daemon.config, *options]
+        status = partial(run, command, env=os.environ | installed, stdout=DEVNULL, check=True)
+        status()
         before = children_cpu()
         for _ in range(REPEATS):
-            assert watcher("status", "--config", daemon.config, *options).returncode == 0
+            status()
         cpu = (children_cpu() - before) / REPEATS
         print(f"  {' '.join(['watcher status', *options])}: {cpu:.2f} s of CPU, start-up included")
 

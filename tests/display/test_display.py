@@ -56,10 +56,11 @@ def test_runs_that_share_a_name_get_as_much_of_their_path_as_tells_them_apart():
 
 
 def test_the_fast_json_says_the_same_as_the_plain():
-    runs = [each(name).status for name in ["a", *ODD_NAMES] for each in (healthy, broken)]
+    runs = [each(name).status for name in ["a", *ODD_NAMES] for each in (healthy, broken)] * 9
     runs.append(healthy("r", reward=math.inf, recent_reward=[math.inf]).status)
-    assert runs_json(runs).isascii()
-    assert json.loads(runs_json(runs)) == json.loads(strict_json.dumps(runs))
+    fast = "".join(runs_json(runs))
+    assert fast.isascii()
+    assert json.loads(fast) == json.loads(strict_json.dumps(runs))
 
 
 @pytest.mark.parametrize("name", ["می\u200cشود", "👩\u200d🔬", "❤\ufe0f\u200d🔥"])

@@ -73,4 +73,5 @@ def all_runs(watchers: Sequence[Watcher]) -> tuple[list[RunStatus], set[str]]:
         known = {run.run: run for run in fleet.runs()}
         runs |= known
         watched.update(known if health.running else ())
-    return with_distinct_names(list(runs.values())), runs.keys() - watched
+    merged = list(runs.values())
+    return with_distinct_names(merged) if healths[1:] else merged, runs.keys() - watched

@@ -42,6 +42,10 @@ def fleet_tone(groups: Mapping[Group, Sequence[RunStatus]], health: Health, now:
     return min([*worst, host or otherwise, otherwise], key=TONES.index)
 
 
+def least_healthy(healths: Iterable[Health]) -> Health:
+    return min(healths, key=lambda each: (each.ok, not each.incidents))
+
+
 def history_tone(detail: RunDetail) -> Tone:
     """A report judges the whole history, so incidents that have ended count too."""
     return _tone(detail.incidents) or "good"

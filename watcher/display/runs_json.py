@@ -1,16 +1,22 @@
 """Statuses as strict JSON, fast enough for tens of thousands."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
 
 import msgspec
 
 from watcher.model import strict_json
 from watcher.model.status import RunStatus
 
+_PIECE = 50  # runs
 
-def runs_json(runs: Iterable[RunStatus]) -> str:
-    return f"[{', '.join(map(_run_json, runs))}]"
+
+def runs_json(runs: Sequence[RunStatus]) -> Iterator[str]:
+    """The pieces of an array."""
+    yield "["
+    for start in range(0, len(runs), _PIECE):
+        yield ", " * (start > 0) + ", ".join(map(_run_json, runs[start : start + _PIECE]))
+    yield "]"
 
 
 def _run_json(run: RunStatus) -> str:

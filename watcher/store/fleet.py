@@ -33,7 +33,7 @@ class StoredFleet:
         detail, record = self.store.detail(run), self.store.record(run)
         if detail is None:
             return None
-        names = (each.name for each in with_distinct_names(self.store.runs()) if each.run == run)
+        names = (each.name for each in self.runs() if each.run == run)
         status = structs.replace(detail.status, name=next(names, detail.status.name))
         status = as_of(status, self._known_until())
         incidents = _updated(detail.incidents, status.incidents)

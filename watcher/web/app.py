@@ -61,12 +61,13 @@ def create_app(http: Http, fleet: Fleet, config: str | None = None) -> Flask:
     @app.get("/api/v1/runs")
     def runs_api() -> Response:
         if request.args.keys().isdisjoint(Query._fields):
-            body = f'{{"runs": {runs_json(ranking.ranked(fleet.runs(), time.time()))}}}'
+            runs, counts = ranking.ranked(fleet.runs(), time.time()), ""
         else:
             query = _query()
             found = list_runs(fleet.runs(), query, time.time(), "all")
-            runs = runs_json(run for _, run in found.rows if query.page == found.page)
-            body = f'{{"runs": {runs}, "total": {found.total}, "pages": {found.pages}}}'
+            runs = [run for _, run in found.rows if query.page == found.page]
+            counts = f', "total": {found.total}, "pages": {found.pages}'
+        body = "".join(['{"runs": ', *runs_json(runs), counts, "}"])
         return Response(body, mimetype="application/json")
 
     app.after_request(_protect)
