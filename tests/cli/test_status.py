@@ -130,3 +130,11 @@ def test_the_length_of_a_stall_is_that_of_now(tmp_path):
         for shown in (fleet.runs()[0].incidents[0], fleet.incidents(1)[0], detail.incidents[0]):
             assert shown.message != opened.message
             assert duration(shown.value) in shown.message
+
+
+def test_that_watcher_run_has_ended_with_its_job_is_no_trouble(capsys):
+    run = healthy("a", state="finished").status
+    print_status([("watcher run", Health(running=False))], [run], [], 0, unwatched={run.run})
+    text = capsys.readouterr().out
+    assert text.startswith("· `watcher run` has ended")
+    assert "Nothing needs attention" in text

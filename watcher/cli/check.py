@@ -11,12 +11,15 @@ from msgspec.structs import replace
 
 from watcher.cli.stderr import refuse, say
 from watcher.display.names import with_distinct_names
+from watcher.engine.advice import way_back
 from watcher.engine.run import Run
 from watcher.engine.views import View, run_record
 from watcher.model import strict_json
 from watcher.model.incident import Severity
 from watcher.model.status import RunDetail
-from watcher.offline.judging import judge, settings_from
+from watcher.offline.judging import judge, settings_from, watch_of
+from watcher.rules import stall
+from watcher.settings import Watch
 from watcher.sources.errors import Unreadable
 from watcher.sources.folders.discovery import RunFiles, find_targets
 
@@ -60,7 +63,7 @@ def run(args: argparse.Namespace) -> int:
         if args.format == "json":
             _print_json(judged)
         if args.format == "text" or args.html:
-            details.append(View(judged).detail(charts=bool(args.html)))
+            details.append(_detail(judged, watch_of(files, settings), charts=bool(args.html)))
     gc.enable()
     named = with_distinct_names([each.status for each in details])
     details = [replace(each, status=status) for each, status in zip(details, named, strict=True)]
@@ -71,6 +74,16 @@ def run(args: argparse.Namespace) -> int:
     if args.html and (problem := _write_html(args.html, details, errors, unreadable)):
         return refuse(f"error: {problem}")
     return 2 if errors else int(alarming)
+
+
+def _detail(judged: Run, watch: Watch, *, charts: bool) -> RunDetail:
+    from watcher.offline.causes import failure_of
+
+    detail, failure = View(judged).detail(charts=charts), failure_of(judged, watch.layout)
+    if failure is None or not failure.certain:
+        return detail
+    back = detail.way_back or way_back(judged)
+    return replace(detail, failure=stall.failed(failure).message, way_back=back)
 
 
 def _find(paths: list[str]) -> tuple[list[Target], list[str]]:

@@ -28,7 +28,7 @@ def _print_run(terminal: Terminal, detail: RunDetail) -> None:
     terminal.paragraph(
         terminal.mark(ranking.history_tone(detail)),
         (run.name, "bold"),
-        f"  {wording.state_on_disk(run)}, {wording.progress(run)}",
+        f"  {wording.state_on_disk(detail)}, {wording.progress(run)}",
         hang=2,
     )
     terminal.line((run.run, "dim"), indent=2)
@@ -41,6 +41,8 @@ def _print_run(terminal: Terminal, detail: RunDetail) -> None:
         terminal.paragraph(f"{label} ", (bars, "blue"), ends, indent=2)
     if run.blind:
         terminal.paragraph((f"blind: {', '.join(sorted(run.blind))}", "dim"), indent=2, hang=2)
+    if detail.failure:
+        terminal.paragraph((detail.failure, STYLES["warning"]), indent=2, hang=2)
     if detail.uncharted:
         terminal.paragraph((wording.uncharted(detail), "dim"), indent=2, hang=2)
 

@@ -21,9 +21,14 @@ def print_status(
     everything: bool = False,
 ) -> None:
     terminal = Terminal()
-    for label, health in healths:
-        _print_health(terminal, label, health, now)
     groups = ranking.grouped(runs, now)
+    # `watcher run` ends with its job, which is no trouble unless it left a run unwatched.
+    done = not any(each.state == "running" and each.run in unwatched for each in runs)
+    at_work = [(label, each) for label, each in healths if each.running or not (label and done)]
+    for label, health in at_work:
+        _print_health(terminal, label, health, now)
+    if not at_work:
+        terminal.paragraph(terminal.mark("idle"), f"`{healths[0][0]}` has ended")
     shown = groups if everything else {g: each[: _SHOWN[g]] for g, each in groups.items()}
     if not everything:
         shown["rest"] = [r for r in shown["rest"] if now - (r.alive_at or now) < ranking.RECENT]
@@ -48,7 +53,7 @@ def print_status(
     terminal.blind_spots([each for each in runs if each.state == "running"], "live run")
     terminal.line()
     if runs:
-        verdict = wording.verdict(groups, ranking.least_healthy(each for _, each in healths))
+        verdict = wording.verdict(groups, ranking.least_healthy(each for _, each in at_work))
         total = f". {wording.count(len(runs), 'run')}: {wording.states(runs)}"
         terminal.paragraph((verdict, "bold"), total)
     else:

@@ -2,10 +2,9 @@
 
 from msgspec import structs
 
+from watcher.model.incident import Fault
 from watcher.model.status import IncidentRecord, RunStatus
-from watcher.model.text import duration
-
-_SILENCE = "seconds without progress"  # the metric of a stall
+from watcher.rules import stall
 
 
 def as_of(run: RunStatus, now: float) -> RunStatus:
@@ -15,13 +14,13 @@ def as_of(run: RunStatus, now: float) -> RunStatus:
     return structs.replace(
         run,
         seconds_left=run.seconds_left and max(0.0, run.seconds_left - silence),
-        incidents=[restated(incident, silence) for incident in run.incidents],
+        incidents=[_restated(incident, silence) for incident in run.incidents],
     )
 
 
-def restated(incident: IncidentRecord, silence: float) -> IncidentRecord:
-    earlier = incident.value or 0.0
-    if incident.metric != _SILENCE or incident.end_step is not None or silence <= earlier:
+def _restated(incident: IncidentRecord, silence: float) -> IncidentRecord:
+    if incident.metric != stall.SILENCE or silence <= (incident.value or 0.0):
         return incident
-    message = incident.message.replace(duration(earlier), duration(silence), 1)
-    return structs.replace(incident, message=message, value=silence)
+    said = {name: getattr(incident, name) for name in ("rule", "severity", "metric", "value")}
+    fault = stall.with_silence(Fault(message=incident.message, **said), silence)
+    return structs.replace(incident, message=fault.message, value=fault.value)

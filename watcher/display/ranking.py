@@ -43,12 +43,14 @@ def fleet_tone(groups: Mapping[Group, Sequence[RunStatus]], health: Health, now:
 
 
 def least_healthy(healths: Iterable[Health]) -> Health:
-    return min(healths, key=lambda each: (each.ok, not each.incidents))
+    return min(
+        healths, key=lambda each: (each.ok, not each.incidents), default=Health(running=True)
+    )
 
 
 def history_tone(detail: RunDetail) -> Tone:
     """A report judges the whole history, so incidents that have ended count too."""
-    return _tone(detail.incidents) or "good"
+    return _tone(detail.incidents) or ("idle" if detail.failure else "good")
 
 
 def _tone(incidents: Iterable[IncidentRecord]) -> Tone | None:
@@ -84,13 +86,18 @@ def has_open_fault(detail: RunDetail) -> bool:
     return _tone(detail.status.incidents) is not None
 
 
+def has_had_fault(detail: RunDetail) -> bool:
+    return _tone(detail.incidents) is not None
+
+
 def worst_history_first(details: Iterable[RunDetail]) -> list[RunDetail]:
     """What is still wrong comes before what has healed, and the newer before the older."""
     return sorted(
         details,
         key=lambda each: (
             not has_open_fault(each),
-            TONES.index(history_tone(each)),
+            TONES.index(_tone(each.incidents) or "good"),
+            not each.failure,
             -max((saved.written_at for saved in each.checkpoints), default=0.0) // _DAY,
             each.status.run,
         ),

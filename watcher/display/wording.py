@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, get_args
 
-from watcher.display.ranking import Tone, has_open_fault, history_tone
+from watcher.display.ranking import Tone, has_had_fault, has_open_fault, history_tone
 from watcher.incidents.routing import matches
 from watcher.model.status import (
     DestinationHealth,
@@ -75,9 +75,11 @@ def time_left(run: RunStatus) -> str:
     return duration(run.seconds_left) if run.seconds_left else "due"
 
 
-def state_on_disk(run: RunStatus) -> str:
+def state_on_disk(detail: RunDetail) -> str:
     """Files alone cannot tell whether a run that has not ended is still going."""
-    return "unfinished" if run.state in ("running", "abandoned") else run.state
+    if detail.failure:
+        return "cut short"
+    return "unfinished" if detail.status.state in ("running", "abandoned") else detail.status.state
 
 
 def step_range(incident: IncidentRecord) -> str:
@@ -138,12 +140,14 @@ def states(runs: Sequence[RunStatus]) -> str:
 
 def check_summary(details: Sequence[RunDetail], unreadable: int = 0) -> str:
     tones = Counter(history_tone(each) for each in details if has_open_fault(each))
-    over = Counter(history_tone(each) != "good" for each in details if not has_open_fault(each))
+    over = Counter(has_had_fault(each) for each in details if not has_open_fault(each))
     labels: dict[Tone, str] = {"critical": "critical", "warning": "with warnings"}
     amounts = [(tones[tone], label) for tone, label in labels.items()]
     amounts += [(over[True], "recovered"), (over[False], "quiet")]
     parts = ", ".join(f"{amount:,} {label}" for amount, label in amounts if amount)
-    failed = f"; {unreadable:,} could not be read" if unreadable else ""
+    others = [(sum(bool(each.failure) for each in details), "cut short")]
+    others += [(unreadable, "could not be read")]
+    failed = "".join(f"; {amount:,} {label}" for amount, label in others if amount)
     return f"{count(len(details), 'run')} checked" + (f": {parts}" if parts else "") + failed
 
 

@@ -15,9 +15,10 @@ from watcher.model.text import number
 from watcher.rules.catalog import spec_of
 from watcher.rules.eval_names import direction
 from watcher.rules.eval_regression import EvalSettings
-from watcher.rules.stall import DIED
+from watcher.rules.stall import DIED, QUIET
 
 _KIND_ORDER = ("reward", "loss", "eval", "speed", "memory", "other")
+_STOPPED: dict[str, Phase] = {DIED: "died", QUIET: "went quiet"}
 _SPARKLINE_POINTS = 48
 _RATES_AVERAGED = 5
 
@@ -212,7 +213,7 @@ class View:
         if run.job.waiting:
             return "waiting"
         if run.stalled:
-            return "died" if run.stalled.incident.key == DIED else "stalled"
+            return _STOPPED.get(run.stalled.incident.key, "stalled")
         if run.seen.ending:
             return "interrupted"
         return "abandoned" if run.dormant else "running"

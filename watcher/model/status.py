@@ -16,6 +16,7 @@ Phase = Literal[
     "stopped early",
     "interrupted",
     "stalled",
+    "went quiet",  # its files cannot tell an end from a hang
     "died",
     "abandoned",
     "unreadable",
@@ -71,6 +72,7 @@ class RunDetail(Struct, frozen=True, kw_only=True):
     checkpoints: list[Checkpoint]
     way_back: list[tuple[str, str]] = []  # how to resume, if there is cause to: label and text
     uncharted: list[str] = []  # metrics for which there was no room
+    failure: str | None = None  # what its job's output says ended it, where no incident does
     gone_at: float | None = None  # when its folder was found to be missing
 
 

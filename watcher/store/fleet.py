@@ -24,7 +24,9 @@ class StoredFleet:
         waiting = self._waiting()
         runs = self.store.runs()
         for index, status in enumerate(runs):
-            if status.run in waiting and (run := self._run(status.run, waiting)):
+            # An earlier release stored neither the time of progress nor the last good checkpoint.
+            outdated = status.run in waiting or (status.incidents and status.progress_at is None)
+            if outdated and (run := self._run(status.run, waiting)):
                 runs[index] = View(run).status()
         known_until = self._known_until()
         return with_distinct_names([as_of(status, known_until) for status in runs])
