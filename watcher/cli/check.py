@@ -17,11 +17,11 @@ from watcher.engine.views import View, run_record
 from watcher.model import strict_json
 from watcher.model.incident import Severity
 from watcher.model.status import RunDetail
-from watcher.offline.judging import judge, settings_from, watch_of
+from watcher.offline.judging import judge, settings_from, targets_of, watch_of
 from watcher.rules import stall
-from watcher.settings import Watch
+from watcher.settings import Settings, Watch
 from watcher.sources.errors import Unreadable
-from watcher.sources.folders.discovery import RunFiles, find_targets
+from watcher.sources.folders.discovery import RunFiles
 
 JSON_FIELDS = (
     "run",
@@ -42,7 +42,7 @@ Target = tuple[RunFiles, str]  # with the path that it was found under
 def run(args: argparse.Namespace) -> int:
     settings = settings_from(args.config)
     gc.disable()  # rows make no cycles, and collecting among 100,000 of them is pure cost
-    targets, errors = _find(args.paths)
+    targets, errors = _find(args.paths, settings)
     unreadable = len(errors)
     details: list[RunDetail] = []
     alarming = False
@@ -86,12 +86,12 @@ def _detail(judged: Run, watch: Watch, *, charts: bool) -> RunDetail:
     return replace(detail, failure=stall.failed(failure).message, way_back=back)
 
 
-def _find(paths: list[str]) -> tuple[list[Target], list[str]]:
+def _find(paths: list[str], settings: Settings | None) -> tuple[list[Target], list[str]]:
     targets: dict[RunFiles, str] = {}
     errors = []
     for path in paths:
         try:
-            for files in find_targets(path):
+            for files in targets_of(path, settings):
                 targets.setdefault(files, os.path.abspath(path))
         except Unreadable as error:
             say(f"error: {error}")
