@@ -86,6 +86,17 @@ def test_mail_and_silences_are_salvaged_from_a_damaged_database(tmp_path):
         assert (len(store.waiting("team", 9)), len(store.silences(0))) == (1, 1)
 
 
+def test_damage_under_pages_that_are_cached_is_noticed(tmp_path):
+    with Store(tmp_path) as store:
+        store.commit(Changes(messages=[("team", alert())]))
+        with (tmp_path / "state.db").open("r+b") as file:  # as if cut short during a commit
+            file.truncate(4096)
+            file.truncate(65536)
+        store.guard()
+        assert len(store.waiting("team", 9)) == 1
+        assert "set aside" in store.database.losses[0]
+
+
 def test_tidying_bounds_the_history_but_keeps_mail_for_an_outage_of_any_length(tmp_path):
     fields = dict.fromkeys(("end_step", "metric", "value", "last_good_checkpoint"))
     incidents = {

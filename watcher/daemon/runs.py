@@ -94,7 +94,10 @@ class Runs:
             clock.first_seen(run, watch.rules, since, now, report.process_alive)
             if watch.path in self._state.unsure:
                 recovery.wake_after_loss(run, now)
-        clock.tick(run, watch.rules, now)
+        if is_new and run.dormant:  # now, or the sweep would do it to thousands at once
+            clock.tick(run, watch.rules, now, looked_at=now, process_alive=report.process_alive)
+        else:
+            clock.tick(run, watch.rules, now)
         self._log_blind_rules(run)
         self._publish(record, watch, now, changed=True, urgent=returned)
 
@@ -198,6 +201,7 @@ class Runs:
         self.active.pop(path, None)
         self._blind_logged.pop(path, None)
         self._resting_until.pop(path, None)
+        self._backlogs.pop(path, None)
         self._saver.forget(path)
         self._dispatcher.stop_firing(path)
         self._dispatcher.changes.forgotten.append(path)

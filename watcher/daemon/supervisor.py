@@ -32,6 +32,7 @@ from watcher.store.store import Store
 _FILE_TIME_LAG = 0.05  # file times come from a coarser clock
 _FASTEST_BATCH = 5.0  # of statuses; the slowest is that of the health, whose commit it then shares
 _RETRY_DISK_EVERY = 5.0
+_RECORDS_PER_COMMIT = 200  # a larger one would lock readers out, and hold every history in memory
 _TIDY_EVERY = 3600.0
 _LAST_ACTIONS = 5.0  # seconds that a stop waits for the actions that have started
 
@@ -63,6 +64,7 @@ class Supervisor:
         self._disks: dict[str, dict[str, Disk]] = {}  # by watched path, then run
         self._health = HealthCheck(store, self.dispatcher, self._host, self._host_incidents)
         self._last: dict[str, float] = {}
+        self._new_messages = False  # from a commit that the loop did not make
 
     def start(self, settings: Settings, now: float) -> None:
         """Scanners start from the records' cursors, so a reload is as safe as a restart."""
@@ -190,7 +192,7 @@ class Supervisor:
     def commit(self) -> bool:
         """Returns whether there are new messages."""
         new_actions = bool(self.dispatcher.changes.actions)
-        new_messages = self.dispatcher.commit()
+        new_messages, self._new_messages = self.dispatcher.commit() or self._new_messages, False
         self._saver.committed()
         if new_actions:
             self._runner.wake()
@@ -244,6 +246,8 @@ class Supervisor:
                         self._runs.tick(record, report, watch, began, now)
             elif self._runs.missing(record, now, root_lost=root.hides(record)):
                 self._scanners[watch.path].read_again(path)
+            if len(self.dispatcher.changes.runs) >= _RECORDS_PER_COMMIT:
+                self._new_messages = self.commit()
         if watch.path in self._state.unsure and not (root.lost or report.unread):
             self._state.unsure.remove(watch.path)
             self.dispatcher.changes.daemon_state = self._state

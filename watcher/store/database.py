@@ -105,9 +105,10 @@ class Database:
 
         return self._attempt(transaction)
 
-    def replace_if_deleted(self) -> None:
-        """The open connection can still read all of it."""
+    def check_file(self) -> None:
+        """Put back a deleted file, which the open connection can still read."""
         with self._lock:
+            self.query("PRAGMA shrink_memory")  # cached pages would hide damage done during a write
             if not self.unwritable and _size(self.path) is None:
                 self._move_to_memory(sqlite3.OperationalError("it was deleted"))
                 self.return_to_disk()

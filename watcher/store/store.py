@@ -76,7 +76,7 @@ class Store(Queues):
         """Put back a lock or a database that was deleted. Raises if another daemon was quicker."""
         with contextlib.suppress(FolderError):  # the database then reports that it cannot write
             self._renew_lock()
-        self.database.replace_if_deleted()
+        self.database.check_file()
 
     def _renew_lock(self) -> None:
         with self._renewing:
