@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from watcher.model.action import Outcome
 from watcher.model.disk import Disk
+from watcher.model.job import JobStatus
 from watcher.model.observation import Observation, Process
 from watcher.probes.host import Readings
 
@@ -39,6 +40,7 @@ class SweepDone(Struct, kw_only=True):
     absent: bool  # the watched path does not exist at all
     alive: dict[str, tuple[Process, bool | None]]  # probed before the files were read
     disks: dict[str, Disk]
+    jobs: dict[str, JobStatus] = {}  # of the runs in progress; also from before the files
 
 
 class ScanReport(Struct):

@@ -121,7 +121,8 @@ class Runs:
         run = record.run
         process, alive = report.alive.get(run.path, (None, None))
         alive = alive if process == run.seen.process else None
-        changed = clock.tick(run, watch.rules, now, looked_at=began, process_alive=alive)
+        job = report.jobs.get(run.path)
+        changed = clock.tick(run, watch.rules, now, looked_at=began, process_alive=alive, job=job)
         self._publish(record, watch, now, changed=changed)
         if not run.active and run.problem_since is None:
             self._resting_until[run.path] = math.inf if run.ended else now + _RESTING_TICK

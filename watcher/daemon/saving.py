@@ -98,5 +98,5 @@ def _outline(record: RunRecord) -> object:
         (entry.id, entry.incident.end_step, entry.incident.fault.severity, entry.done)
         for entry in run.ledger.entries
     ]
-    seen = (run.seen.ending, run.seen.process, run.seen.problem is None)
+    seen = (run.seen.ending, run.seen.process, run.seen.problem is None, run.job.slurm)
     return entries, seen, run.active, run.finish_told, record.judged_with, record.found_as
