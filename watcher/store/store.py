@@ -170,7 +170,13 @@ class Store(Queues):
     # Fleet
 
     def runs(self) -> list[RunStatus]:
-        return _readable(self.database.query("SELECT status FROM statuses"), RunStatus)
+        """Read a few at a time, which spares memory and lets the daemon commit in between."""
+        query = "SELECT path, status FROM statuses WHERE path > ? ORDER BY path LIMIT 500"
+        runs, after = [], b""
+        while rows := self.database.query(query, after):
+            runs += _readable([row[1:] for row in rows], RunStatus)
+            after = rows[-1][0]
+        return runs
 
     def detail(self, run: str) -> RunDetail | None:
         newer = self._unsaved.get(run)
