@@ -40,5 +40,5 @@ bench: .venv/installed-trainer
 	touch $@
 
 .venv/installed-trainer: .venv/installed-dev
-	$(BIN)/pip install -q torch==2.13.0 'transformers>=5,<6' accelerate lightning tensorboard
+	$(BIN)/pip install -q torch==2.13.0 'transformers>=5,<6' accelerate lightning tensorboard trl datasets
 	touch $@
