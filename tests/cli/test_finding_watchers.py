@@ -50,7 +50,7 @@ def test_the_shipped_unit_and_an_edit_of_it_are_understood():
     write(unit, shipped_unit(system=False))
     assert find_config() == shipped
     edited = write("config/other.yaml")
-    write(f"{unit}.d/override.conf", "ExecStart=\nExecStart=watcher --config=%E/other.yaml\n")
+    write(f"{unit}.d/override.conf", "ExecStart=\nExecStart=watcher \\\n --config=%E/other.yaml\n")
     assert find_config() == edited
 
 

@@ -24,8 +24,8 @@ def find_config() -> str | None:
     unit = os.path.join(home, "systemd", "user", "watcher.service")
     named = None
     for file in (unit, *sorted(glob.glob(f"{glob.escape(unit)}.d/*.conf"))):
-        with contextlib.suppress(OSError, ValueError), open(file, encoding="utf-8") as lines:
-            for line in lines:
+        with contextlib.suppress(OSError, ValueError), open(file, encoding="utf-8") as text:
+            for line in text.read().replace("\\\n", " ").splitlines():
                 named = _config_in(line, home) or named
     candidates = (named, os.path.join(home, "watcher", DEFAULT_NAME))  # that of the shipped unit
     return next((each for each in candidates if each and os.path.isfile(each)), None)
