@@ -3,7 +3,8 @@
 import math
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
-from operator import itemgetter
+from itertools import groupby
+from operator import attrgetter, itemgetter
 
 from msgspec import Struct
 
@@ -103,10 +104,10 @@ class Curves(Struct):
 def _rewards(rows: Sequence[Row]) -> dict[str, tuple[CurveKind, list[Point]]]:
     """A preference run goes by its loss, which unlike a policy loss measures progress."""
     found: dict[str, tuple[CurveKind, list[Point]]] = {}
-    for keys in {id(row.rl): row.rl for row in rows if row.rl}.values():
-        if (name := keys.reward or keys.margin) and name not in found:
-            points = [(row.step, row.values[name]) for row in rows if name in row.values]
-            found[name] = ("reward" if keys.reward else "other", points)
+    for keys, alike in groupby(rows, attrgetter("rl")):
+        if keys and (name := keys.reward or keys.margin):
+            _, points = found.setdefault(name, ("reward" if keys.reward else "other", []))
+            points += [(row.step, row.values[name]) for row in alike if name in row.values]
     return found
 
 

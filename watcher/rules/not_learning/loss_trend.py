@@ -1,11 +1,12 @@
 """Whether a loss has fallen from where it began, beyond its own noise."""
 
-from math import log, sqrt
+from math import log, pi, sqrt
 
 from msgspec import Struct
 
 MAX_BLOCKS = 32
-SIGMA = sqrt(3.1416) / 2  # of normal noise, in mean jumps from one row to the next
+SAME_LOSS = 2e-5  # relative; float32 sums differ in their last digits
+SIGMA = sqrt(pi) / 2  # of normal noise, in mean jumps from one row to the next
 
 # A language model that guesses scores the logarithm of its vocabulary: 8,000 to 400,000 tokens.
 VOCABULARY_LOSS = (9.0, 13.0)
@@ -41,6 +42,19 @@ class LossTrend(Struct):
         self.totals.append(self.total)
         if len(self.totals) == MAX_BLOCKS:
             self.totals, self.width = self.totals[1::2], self.width * 2
+        return True
+
+    def add_if_ordinary(self, loss: float | None) -> bool:
+        """The short way, for a loss that ends no block and is not much like the one before."""
+        if loss is None or (self.rows + 1) % self.width == 0:
+            return False
+        jump = abs(loss - self.latest)
+        if not 0 < SAME_LOSS * loss < jump <= self.largest_jump:
+            return False
+        self.jumps += jump
+        self.latest = loss
+        self.total += loss
+        self.rows += 1
         return True
 
     @property

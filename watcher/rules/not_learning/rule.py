@@ -58,7 +58,13 @@ class NotLearning(Rule):
             return
         news, at_ease = self.signs.news, self._at_ease()
         for index, row in enumerate(rows):
-            if at_ease and row.learning_rate != 0 and row.grad_norm != 0 and row.evals is None:
+            if (
+                at_ease
+                and row.learning_rate != 0
+                and row.grad_norm != 0
+                and row.evals is None
+                and (self.learned or self.policy or self.loss.add_if_ordinary(row.loss))
+            ):
                 continue
             self._take_training(row, context)
             if row.evals and not self.policy:
@@ -68,12 +74,14 @@ class NotLearning(Rule):
             at_ease = self._at_ease()
 
     def _at_ease(self) -> bool:
-        """Whether only a zero or an evaluation could change anything."""
-        return (self.learned or self.policy) and not (
+        """Whether no sign shows, and none has begun."""
+        standstill = self.standstill
+        return not (
             self.signs.told
             or self.loss_since_eval
-            or self.standstill.rate.rows
-            or self.standstill.gradient.rows
+            or standstill.rate.rows
+            or standstill.gradient.rows
+            or (standstill.same_loss.rows > 1 and not self.learned)
         )
 
     def _take_training(self, row: Row, context: Context) -> None:

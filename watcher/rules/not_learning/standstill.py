@@ -6,6 +6,7 @@ from msgspec import Struct, field
 
 from watcher.model.rows import Row
 from watcher.rules.not_learning import faults
+from watcher.rules.not_learning.loss_trend import SAME_LOSS
 from watcher.rules.signs import Signs
 
 LEAST_ROWS, SAME_LOSS_ROWS = 3, 5
@@ -13,7 +14,6 @@ LEAST_ROWS, SAME_LOSS_ROWS = 3, 5
 LEAST_STEPS, SHORT_RUN_STEPS = 40, 15
 # ms-swift rounds to eight decimals, so a schedule reads 0 in these shares of the run.
 WARM_UP, WIND_DOWN = 0.002, 0.15
-SAME_LOSS = 2e-5  # relative; float32 sums differ in their last digits
 TINY_LOSS = 0.01  # rounding can make such a loss repeat, and an easy batch has no gradient
 MAX_PASSING = 10
 

@@ -9,6 +9,7 @@ from watcher.model.rows import RlKeys, Row
 LEAST_STEPS, MOST_STEPS = 4, 64
 RUN_SHARE = 0.01  # between those, a block is this share of the steps so far
 MOST_ROWS = 64
+SAMPLE_ROWS = 8  # of a block, are enough for any figure but the reward
 MAX_PARTS = 6
 
 
@@ -24,11 +25,12 @@ class Block(Struct):
         return self.figures.get(name or "") or []
 
     def extend(self, rows: list[dict[str, float]]) -> None:
-        keys = self.keys
-        names = (keys.reward or keys.margin, keys.spread, keys.tied, keys.kl, keys.entropy)
-        for name in filter(None, (*names, keys.cut_off, *self.parts)):
-            values = [each[name] for each in rows if name in each]
-            self.figures.setdefault(name, []).extend(values)
+        keys, sample = self.keys, rows[: max(0, SAMPLE_ROWS - self.rows)]
+        others = (keys.spread, keys.tied, keys.kl, keys.entropy, keys.cut_off, *self.parts)
+        for names, source in (((keys.reward or keys.margin,), rows), (others, sample)):
+            for name in filter(None, names):
+                values = [each[name] for each in source if name in each]
+                self.figures.setdefault(name, []).extend(values)
         self.rows += len(rows)
 
     @property
@@ -44,19 +46,21 @@ class Blocks(Struct):
 
     def take(self, rows: Sequence[Row]) -> Iterator[tuple[int, Block]]:
         """Each block that ends in these rows, with the index of its last row."""
-        block, waiting = self.partial, []
-        for index, row in enumerate(rows):
-            if row.rl is None:
-                continue
-            if block is None:
-                steps = min(max(RUN_SHARE * self.step, LEAST_STEPS), MOST_STEPS)
-                block = Block(row.rl, row.step, self.step + steps)
-            waiting.append(row.values)
-            if row.step >= block.due_step or len(waiting) + block.rows >= MOST_ROWS:
-                block.extend(waiting)
-                block.last_step = self.step = row.step
-                yield index, block
-                block, waiting = None, []
-        if block:
-            block.extend(waiting)
-        self.partial = block
+        places = [index for index, row in enumerate(rows) if row.rl]
+        own = rows if len(places) == len(rows) else [rows[index] for index in places]
+        start = 0
+        while start < len(own):
+            first = own[start]
+            steps = min(max(RUN_SHARE * self.step, LEAST_STEPS), MOST_STEPS)
+            block = self.partial or Block(first.rl or RlKeys(), first.step, self.step + steps)
+            end = start + MOST_ROWS - block.rows
+            last = next(
+                (n for n, row in enumerate(own[start:end], start) if row.step >= block.due_step),
+                end - 1,
+            )
+            block.extend([row.values for row in own[start : last + 1]])
+            self.partial, start = block, last + 1
+            if last < len(own):
+                block.last_step = self.step = own[last].step
+                self.partial = None
+                yield places[last], block
