@@ -6,9 +6,9 @@ from msgspec import Struct
 
 from watcher.model.rows import RlKeys, Row
 
-LEAST_STEPS, MOST_STEPS = 4, 64
+LEAST_STEPS, MOST_STEPS = 4, 200
 RUN_SHARE = 0.01  # between those, a block is this share of the steps so far
-MOST_ROWS = 64
+MOST_ROWS = 200
 SAMPLE_ROWS = 8  # of a block, are enough for any figure but the reward
 MAX_PARTS = 6
 
