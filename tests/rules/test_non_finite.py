@@ -3,7 +3,7 @@ from math import inf, nan
 import pytest
 
 from tests.support.scenario import incidents, judge, noisy
-from watcher.model.rows import Row
+from watcher.model.rows import RlKeys, Row
 from watcher.rules.base import Context
 from watcher.rules.settings import RuleSettings
 from watcher.settings import Rules
@@ -13,8 +13,9 @@ HEALTHY = [(loss, 1.0) for loss in noisy(1.2, 30)]
 
 def training(pairs, every=10, **extra):
     """Rows from (loss, gradient norm)."""
+    rl = RlKeys(reward="reward") if "reward" in extra else None
     return [
-        Row(n * every, {"loss": loss, **extra}, loss=loss, grad_norm=gradient)
+        Row(n * every, {"loss": loss, **extra}, loss=loss, grad_norm=gradient, rl=rl)
         for n, (loss, gradient) in enumerate(pairs, 1)
     ]
 
@@ -216,3 +217,23 @@ def test_zero_for_good_after_converging(pairs):
 def test_a_rounding_error_below_zero_does_not_excuse_a_later_zero():
     rows = training([*HEALTHY, (-1e-7, 1.0), *HEALTHY, (0.0, 0.0)])
     assert incidents(rows) == [("non_finite", "critical", 620, None)]
+
+
+@pytest.mark.parametrize("last", [0.002, 0.012, 0.025])
+def test_long_means_that_come_down_to_zero_have_converged(last):
+    losses = [0.4, 0.06, 0.04, 1.2 * last, last, 0.0, 0.0, 0.0, 0.0, 0.006, 0.0, 0.0]
+    assert incidents(training([(loss, None) for loss in losses], every=500)) == []
+
+
+def test_a_zero_with_a_tiny_gradient_was_rounded():
+    assert incidents(training([(0.7, 2.0), (0.2, 1.0)] + [(0.0, 0.0004)] * 9, every=100)) == []
+
+
+def test_a_reward_beside_an_ordinary_loss_does_not_excuse_a_zero():
+    rows = training(without_gradient([*HEALTHY, (0.0, nan)]), reward=0.4)
+    assert ("non_finite", "critical", 310, None) in incidents(rows)
+
+
+def test_a_lower_rate_is_advised_for_nan_and_not_for_a_bare_zero():
+    assert only_fault(training([*HEALTHY, (nan, nan)])).lower_rate
+    assert not only_fault(training([*HEALTHY, (0.0, 0.0)])).lower_rate

@@ -11,20 +11,21 @@ from msgspec import Struct
 from watcher.model.incident import Fault, Severity
 from watcher.model.rows import Row
 from watcher.model.text import number
-from watcher.rules.loss_kind import is_policy_row, near_zero, rounding_error
+from watcher.rules.loss_kind import is_policy_row, rounding_error, vanishing
 
 CONFIRMING_ROWS = 3
 MASKED_STEPS = 4  # this many fully masked batches in a row can be chance
 RECENT_ROWS = 20  # that show how low the loss was before it became zero
 CONVERGED_ROWS = 5  # so many of them near zero are its level, and no dip
 CLIFF = 0.002  # a loss that holds above this is too far from zero to be rounded to it
+TINY_GRADIENT = 0.01  # goes with a loss that is rounded to zero; NaN and masking give none
 EASY_STEPS = 100  # near zero, a stretch of easy batches can be this long
 OVERFLOW_ROWS, OVERFLOW_STEPS = 4, 40  # by then a loss scaler has halved its way down from 2**32
 
-_NAN_ADVICE = "Lower the learning rate, and use bf16 rather than fp16."
+_NAN_ADVICE = "The usual causes are too high a learning rate, and fp16: use bf16 where you can."
 _ZERO_ADVICE = (
-    "Check that the labels are not all masked or cut off. "
-    "Otherwise this is a hidden NaN: lower the learning rate, and use bf16 rather than fp16."
+    "Check that the labels are not all masked or cut off. Otherwise this is a hidden NaN: "
+    "set logging_nan_inf_filter=False to see it, and use bf16 rather than fp16."
 )
 
 
@@ -69,8 +70,8 @@ class DeadLossDetector(Struct):
     def take(self, row: Row, loss: float) -> Fault | None:
         """The fault, if this row shows training to be dead."""
         if not self.converged_below:
-            self.converged_below, self.rounding = near_zero(loss), rounding_error(loss)
-            self.policy = is_policy_row(row.values)
+            self.converged_below, self.rounding = vanishing(loss), rounding_error(loss)
+            self.policy = is_policy_row(row)
         self.policy = self.policy or -inf < loss < -self.rounding
         self._count_gradient(row)
         self._count_zero(row, loss)
@@ -113,6 +114,8 @@ class DeadLossDetector(Struct):
     def _has_converged(self, row: Row) -> bool:
         """Whether the loss came down to this zero, and did not fall to it at once."""
         recent = self.recent
+        if 0 < (row.grad_norm or 0.0) < TINY_GRADIENT:
+            return True
         if len(recent) == RECENT_ROWS and min(recent) > CLIFF:
             return False
         # A loss that is rounded to zero still has a gradient. A hinge has none, but comes and goes.
@@ -131,13 +134,13 @@ class DeadLossDetector(Struct):
             )
             return death(message, loss, self.good_step)
         if loss == 0 and self._zero_is_dead(row):
-            message = f"Loss has been exactly 0.0 for {row.step - self.nonzero_step:,} steps."
+            message = f"Loss has been exactly 0.0 since step {self.nonzero_step:,}."
             return death(message, loss, self.good_step, advice=_ZERO_ADVICE)
         stuck_for = row.step - self.first_bad_gradient
         if self.bad_gradients >= OVERFLOW_ROWS and stuck_for >= OVERFLOW_STEPS:
             message = (
-                f"Gradient norm has been {number(row.grad_norm or 0)} for {stuck_for:,} steps, "
-                "so the model is not learning."
+                f"Gradient norm has been {number(row.grad_norm or 0)} since step "
+                f"{self.first_bad_gradient:,}, so every update is skipped."
             )
             return death(message, loss, self.sound_step)
         return None
@@ -172,4 +175,5 @@ def death(
         value=value,
         good_step=good_step,
         advice=advice,
+        lower_rate=advice == _NAN_ADVICE,
     )

@@ -9,50 +9,60 @@ from msgspec.structs import replace
 from watcher.model.incident import Fault, Severity, Verdict
 from watcher.model.rows import Row
 from watcher.rules.base import Context, Harm, Rule, RuleSpec
-from watcher.rules.loss_baseline import LEVEL_ROWS, MIN_SPIKE, Baseline, median
-from watcher.rules.loss_episode import DIVERGENCE, SPIKE, Episode, unlog
-from watcher.rules.loss_kind import NO_LOSS, is_policy_row, near_zero, rounding_error
-from watcher.rules.settings import (
-    RuleSet,
-    SensitivitySettings,
+from watcher.rules.loss_baseline import BLOWN_UP, LEVEL_ROWS, MIN_SPIKE, Baseline, median
+from watcher.rules.loss_episode import (
+    DIVERGENCE,
+    LENGTH_GROUP_STEPS,
+    SPIKE,
+    Episode,
+    unlog,
 )
+from watcher.rules.loss_gradient import GradientGrowth
+from watcher.rules.loss_kind import NO_LOSS, is_policy_row, near_zero, rounding_error, vanishing
+from watcher.rules.settings import RuleSet, SensitivitySettings
 
 RISE = "loss"  # the one incident key of both rules, so that the second is an escalation
 SCALE = {"low": 1.5, "normal": 1.0, "high": 0.7}  # of a margin, by sensitivity
 
 TOP_ROWS, OVER_TOP = 8, 0.35  # a spike also clears the latest rows by this much of its margin
-SHELF_ROWS, SHELF = 3, 0.7  # so many high rows together need only this much of it
-CLIMB_ROWS = 9  # most of these have to be high
 EPOCH_BUMP, EPOCH_MARGINS = log(2), 1.5  # the lesser is allowed on top where two epochs meet
-HABIT_ROWS, HABIT_HEIGHT = 100, log(2.7)  # mild rises that heal this close together are a habit
-BEYOND_DOUBT = log(20)  # less than this over the very first rows may be batch noise
-STEADY_STEPS = 200  # unless each row is a mean over this many steps
+CREEP_STEPS = 300  # a small rise has to last this long
+CREEP_SHARE = 0.02  # and be this much of the first loss, or it undoes nothing worth having
 POLICY_LEVEL = 3.0  # a policy loss means nothing until it is well above this
+# A classifier starts at chance, ln 2 or ln 3 if it has few classes, and else with even rows.
+# Once it has learned, one wrong example is most of a batch's loss, and adds up to this much.
+FEW_CLASSES, MANY_CLASSES = (0.5, 1.2), log(100)
+LEARNED, HARD_BATCH = 0.8, 1.5
+SMALL_BATCH_JITTER = 0.025  # smoother means come of batches too large for one example to matter
 
 _POLICY_BLIND = (
-    "the loss is about zero or below by design, as in GRPO, so only a blow-up shows; "
-    "add a custom_rules entry on reward or kl"
+    "the loss is about zero or below by design, so only a blow-up shows; "
+    "add a custom_rules entry on a key that measures progress"
 )
 
 
 class LossRise(Rule):
     baseline: Baseline = field(default_factory=Baseline)
+    gradient: GradientGrowth = field(default_factory=GradientGrowth)
     episode: Episode | None = None
+    first_loss: float | None = None
     policy: bool = False
-    least_level: float | None = None  # a lower level counts as this one; a logarithm
-    rounding: float = 0.0
+    rewarded: bool = False  # so `rl_collapse` sees what a policy loss cannot show
+    least_level: float = inf  # a lower level counts as this one; a logarithm
+    first_tooth_until: int = LENGTH_GROUP_STEPS  # a step; until then a climb may be a sawtooth
     epoch: float | None = None  # of the previous row
-    habit_until: int = 0  # a count of rows
 
     def judge(self, rows: Sequence[Row], context: Context) -> Iterator[Verdict]:
         rules = context.rules
-        if not (SPIKE_RULE.of(rules).enabled or DIVERGENCE_RULE.of(rules).enabled):
+        diverges = DIVERGENCE_RULE.of(rules).enabled
+        if not (diverges or SPIKE_RULE.of(rules).enabled):
             return
-        baseline = self.baseline
-        logs, steps = baseline.logs, baseline.steps
+        baseline, gradient = self.baseline, self.gradient
+        logs, steps, norms = baseline.logs, baseline.steps, gradient.block
         low, high = self._ordinary_range(rules)
+        high_norm = gradient.ordinary_below()
         for index, row in enumerate(rows):
-            loss = row.loss
+            loss, norm = row.loss, row.grad_norm
             if loss is None:
                 continue
             if low < loss < high:
@@ -60,59 +70,83 @@ class LossRise(Rule):
                 steps.append(row.step)
             else:
                 for fault in self._examine(row, loss, rules):
-                    yield Verdict(index, RISE, fault, self.sound_from())
+                    if fault or not gradient.is_open:
+                        yield Verdict(index, RISE, fault, self.sound_from())
                 low, high = self._ordinary_range(rules)
             self.epoch = row.epoch
             if len(logs) >= baseline.due:
                 baseline.refresh()
                 low, high = self._ordinary_range(rules)
+            if not norm:
+                continue
+            if norm < high_norm:
+                norms.append(norm)
+                if len(norms) >= gradient.block_size:
+                    gradient.close_block(row.step)
+                    high_norm = gradient.ordinary_below()
+            elif diverges and isfinite(norm):
+                if gradient.take(row.step, norm) and not (self.episode and self.episode.told):
+                    yield Verdict(index, RISE, gradient.fault(norm) if gradient.is_open else None)
+                high_norm = gradient.ordinary_below()
 
     def blind(self, context: Context) -> dict[str, str]:
-        if self.policy:
-            reason = _POLICY_BLIND
-        elif self.least_level is None:
+        if self.first_loss is None:
             reason = NO_LOSS
-        elif not self.baseline.count:
+        elif self.policy and not self.rewarded:
+            reason = _POLICY_BLIND
+        elif not (self.policy or self.baseline.count):
             reason = "the loss has only been zero or not finite; check that labels are not masked"
         else:
             return {}
         return {name: reason for name, spec in _SPECS.items() if spec.of(context.rules).enabled}
 
     def sound_from(self) -> int | None:
-        return self.episode.sound_from() if self.episode else None
+        return self.episode.sound_from() if self.episode and not self.gradient.is_open else None
 
     def doubted_after(self) -> int | None:
-        """The last good step, while a rise is neither confirmed nor over."""
+        """The last good step, while a rise is neither reported nor over."""
         episode = self.episode
         return episode.good_step if episode and not (episode.told or self.sound_from()) else None
 
-    def _margins(self, rules: RuleSet) -> tuple[float, float, float]:
-        """How far above normal one row, a shelf of rows and a climb may be."""
-        spike = self.baseline.spike_margin * SCALE[SPIKE_RULE.of(rules).sensitivity]
-        shelf = max(SHELF * spike, min(spike, MIN_SPIKE))
-        climb = self.baseline.climb_margin * SCALE[DIVERGENCE_RULE.of(rules).sensitivity]
-        return spike, shelf, climb if DIVERGENCE_RULE.of(rules).enabled else inf
-
-    def _has_drifted(self, least: float, rules: RuleSet) -> bool:
-        baseline, settings = self.baseline, DIVERGENCE_RULE.of(rules)
-        below_least = max(0.0, least - baseline.broad_floor)
-        margin = baseline.drift_margin * SCALE[settings.sensitivity]
-        return settings.enabled and baseline.drift > below_least + margin
-
     def _ordinary_range(self, rules: RuleSet) -> tuple[float, float]:
         """A loss within this needs only to be remembered."""
-        least = self.least_level
-        if self.episode or least is None or self._has_drifted(least, rules):
+        baseline = self.baseline
+        if self.episode or not baseline.count or baseline.steps[-1] <= LENGTH_GROUP_STEPS:
             return inf, inf
-        _, shelf, climb = self._margins(rules)
-        level, floor = max(self.baseline.level, least), max(self.baseline.floor, least)
-        return float(self.policy), unlog(min(level + shelf, floor + climb))
+        spike = max(baseline.level, self.least_level) + self._spike_margin(rules)
+        climb = max(baseline.floor, self.least_level) + self._climb_margin(rules)
+        return float(self.policy), unlog(min(spike, climb))
+
+    def _spike_margin(self, rules: RuleSet) -> float:
+        return self.baseline.spike_margin * SCALE[SPIKE_RULE.of(rules).sensitivity]
+
+    def _climb_margin(self, rules: RuleSet) -> float:
+        """How far above the floor the level may be. Less, once a rise has gone on for long."""
+        settings, baseline = DIVERGENCE_RULE.of(rules), self.baseline
+        if not settings.enabled:
+            return inf
+        scale, floor = SCALE[settings.sensitivity], max(baseline.floor, self.least_level)
+        margin = scale * baseline.climb_margin
+        if baseline.steps[-1] < self.first_tooth_until and not baseline.floor_doubt:
+            return max(margin, BLOWN_UP)
+        window_margin = scale * baseline.window_margin
+        if baseline.window_level > max(baseline.window_floor, self.least_level) + window_margin:
+            margin = min(margin, window_margin)
+        if baseline.steps[-1] - baseline.floor_step >= CREEP_STEPS:
+            worthwhile = log(1 + CREEP_SHARE * abs(self.first_loss or 0.0) / unlog(floor))
+            creep = max(scale * baseline.creep_margin, worthwhile)
+            if min(baseline.logs[-LEVEL_ROWS:]) > floor + creep / 2:
+                margin = min(margin, creep)
+        return margin
 
     def _examine(self, row: Row, loss: float, rules: RuleSet) -> Iterator[Fault | None]:
-        if self.least_level is None:
-            self.least_level, self.policy = log(near_zero(loss)), is_policy_row(row.values)
-            self.rounding = rounding_error(loss)
-        if self.policy or -inf < loss < -self.rounding:
+        if self.first_loss is None:
+            self.first_loss, self.least_level = (
+                loss if isfinite(loss) else 0.0,
+                log(near_zero(loss)),
+            )
+            self.policy, self.rewarded = is_policy_row(row), bool(row.rl and row.rl.reward)
+        if self.policy or -inf < loss < -rounding_error(self.first_loss):
             self.least_level, self.policy = log(POLICY_LEVEL), True
         if not isfinite(loss) or (loss <= 0 and not self.policy):
             return  # `non_finite` speaks for these
@@ -120,42 +154,36 @@ class LossRise(Rule):
 
         if self.episode:
             yield from self._follow(self.episode, row.step, value, rules)
-        elif episode := self._find_rise(row, value, self.least_level, rules):
+        elif episode := self._find_rise(row, value, rules):
             self.episode = episode
             # With a NaN gradient the run may be dying, which the next row will show.
             if isfinite(row.grad_norm or 0.0):
                 yield from self._announce(episode, rules)
         else:
-            self._remember(row.step, value)
+            self.baseline.add(row.step, value)
 
-    def _remember(self, step: int, value: float) -> None:
-        self.baseline.logs.append(value)
-        self.baseline.steps.append(step)
-
-    def _find_rise(self, row: Row, value: float, least: float, rules: RuleSet) -> Episode | None:
+    def _find_rise(self, row: Row, value: float, rules: RuleSet) -> Episode | None:
         baseline, logs = self.baseline, self.baseline.logs
         if not baseline.count:
             return None
-        spike, shelf, climb = self._margins(rules)
-        top = max(logs[-TOP_ROWS:])
-        young = len(logs) < LEVEL_ROWS
-        level = max(top if young else baseline.level, least)
-        floor = max(baseline.floor, least)
+        level, floor = max(baseline.level, self.least_level), max(baseline.floor, self.least_level)
+        spike, climb = self._spike_margin(rules), self._climb_margin(rules)
+        if self._may_be_hard_batch(value, level):
+            spike, held = inf, min(value, *logs[-LEVEL_ROWS:])
+        else:
+            held = min(value, median([value, *logs[1 - LEVEL_ROWS :]]))
         bump = min(EPOCH_BUMP, EPOCH_MARGINS * spike) if self._joins_epochs(row) else 0.0
-
-        alone = value > max(level + spike + bump, top + OVER_TOP * spike)
-        if alone or min(value, *logs[1 - SHELF_ROWS :]) > level + shelf:
-            rule, normal, base, margin = SPIKE, baseline.normal(), level, spike if alone else shelf
+        if value > max(level + spike + bump, max(logs[-TOP_ROWS:]) + OVER_TOP * spike):
+            if self._may_begin_tooth(row.step, value):
+                self.first_tooth_until = max(self.first_tooth_until, 2 * baseline.steps[-1])
+                return None
+            rule, normal, base, margin = SPIKE, baseline.normal(), level, spike
             good_step = baseline.step_before_rise()
-        elif min(value, median([value, *logs[1 - CLIMB_ROWS :]])) > floor + climb:
+        elif held > floor + climb:
             rule, normal, base, margin = DIVERGENCE, baseline.floor, floor, climb
             good_step = baseline.floor_step
-        elif self._has_drifted(least, rules) and value > baseline.broad_floor + baseline.drift:
-            rule, normal, margin = DIVERGENCE, baseline.broad_floor, baseline.drift_margin
-            base, good_step = max(normal, least), baseline.broad_floor_step
         else:
             return None
-        may_be_noise = young and baseline.steps_per_row() < STEADY_STEPS
         return Episode(
             rule=rule,
             loss=row.loss or 0.0,
@@ -165,8 +193,27 @@ class LossRise(Rule):
             good_step=good_step,
             last_high_step=row.step,
             latest=[logs[-1], value],
-            rows_to_confirm=2 if may_be_noise and value < level + BEYOND_DOUBT else 0,
         )
+
+    def _may_begin_tooth(self, step: int, value: float) -> bool:
+        """Whether the loss is only back at its start, where the first length group can end.
+
+        Several GPUs share a group, which makes it half as long or less.
+        """
+        before = self.baseline.steps[-1]
+        group_ends = before <= LENGTH_GROUP_STEPS / 2 or before <= LENGTH_GROUP_STEPS < step
+        return group_ends and value < max(self.baseline.logs) + MIN_SPIKE
+
+    def _may_be_hard_batch(self, value: float, level: float) -> bool:
+        steps = self.baseline.steps_per_row()
+        if steps > 1 and self.baseline.jitter < SMALL_BATCH_JITTER:
+            return False
+        first, normal = self.first_loss or 0.0, unlog(level)
+        classifies = (
+            FEW_CLASSES[0] < first < (MANY_CLASSES if self.baseline.starts_even else FEW_CLASSES[1])
+        )
+        has_learned = normal < LEARNED * first if classifies else normal < vanishing(first)
+        return has_learned and (unlog(value) - normal) * steps < HARD_BATCH
 
     def _joins_epochs(self, row: Row) -> bool:
         """An epoch can end on its leftover batches, and begin with the longest examples."""
@@ -176,26 +223,19 @@ class LossRise(Rule):
         return before % 1 == 0 or now // 1 > before // 1
 
     def _announce(self, episode: Episode, rules: RuleSet) -> Iterator[Fault]:
-        if not (episode.told or episode.rows_to_confirm) and _SPECS[episode.rule].of(rules).enabled:
+        if not episode.told and _SPECS[episode.rule].of(rules).enabled:
             episode.told = Severity.WARNING
             yield episode.warning()
 
     def _follow(
         self, episode: Episode, step: int, value: float, rules: RuleSet
     ) -> Iterator[Fault | None]:
-        if episode.rows_to_confirm:
-            if value < episode.base + episode.margin:
-                self._remember(episode.last_high_step, episode.latest[-1])
-                self._remember(step, value)
-                self.episode = None
-                return
-            episode.rows_to_confirm -= 1
         yield from self._announce(episode, rules)
         episode.take(step, value)
         if episode.calm_rows:
-            self._remember(step, value)
+            self.baseline.add(step, value)
         if episode.has_healed(step):
-            self._learn_from(episode)
+            self.baseline.recover(episode.height)
             if episode.told:
                 yield None
             self.episode = None
@@ -206,13 +246,6 @@ class LossRise(Rule):
         ):
             episode.told = Severity.CRITICAL
             yield episode.critical()
-
-    def _learn_from(self, healed: Episode) -> None:
-        self.baseline.forget_floor()
-        if healed.height < HABIT_HEIGHT:
-            if self.baseline.count < self.habit_until:
-                self.baseline.get_used_to(healed.height, healed.was_up)
-            self.habit_until = self.baseline.count + HABIT_ROWS
 
 
 SPIKE_RULE = RuleSpec(

@@ -6,26 +6,25 @@ from operator import sub
 from msgspec import Struct
 
 WINDOW = 64  # rows that the noise is measured over
-LEVEL_ROWS = 5
-FLOOR_ROWS = 17  # the stretch that has to be low to set the best level
-SWAY_ROWS = 4
-YOUNG_ROWS, YOUNG_MARGIN = 12, log(4)  # an extra margin, gone once the noise can be measured
-NOISY_STEPS = 25  # a mean over more steps has less batch noise, and needs less of that margin
-SMALL_SAMPLE = 3.0  # noise measured on this many rows may be only half the truth
-HALF_LIFE = 400  # rows, of a precedent
-
-# A margin is the largest of: a least ratio, so many sigmas, and so many times what passed before.
-MIN_SPIKE = log(1.35)
-SPIKE_SIGMAS = 5.5
-MIN_CLIMB = log(1.5)
-CLIMB_SIGMAS = 4.5
-DRIFT_SIGMAS = 2.0
-PRECEDENTS = 1.8
-
+LEVEL_ROWS = 5  # the level is their median
+# The floor is the best median over this many steps, in no more rows than this.
+FLOOR_STEPS, FLOOR_ROWS = 1000, 17
 AT_FLOOR = log(1.03), log(1.12)  # one sigma above the floor is still on it, within these limits
 
-# For independent normal noise: the 75th percentile of |a - 2b + c|, and the 85th of a - b.
-_BEND_PER_SIGMA, _SWAY_PER_SIGMA = 2.82, 1.47
+# Until the noise can be measured, it is guessed from how many steps a row is the mean of.
+YOUNG_ROWS = 12
+ONE_BATCH = log(50)  # how far one batch may lie above another
+EASY_START = log(1.4)  # how far the first batches may lie below the level
+EVEN = log(1.08)  # at chance, a classifier's batches are all alike
+
+# A margin is the largest of: a least ratio, so many sigmas, and so many times what passed before.
+MIN_SPIKE, SPIKE_SIGMAS = log(1.35), 5.4
+MIN_CLIMB, CLIMB_SIGMAS = log(1.5), 4.5
+MIN_CREEP, CREEP_SIGMAS = log(1.08), 8.0  # so only a very smooth curve can creep
+BLOWN_UP = log(5)  # no sawtooth is this high
+WINDOW_SIGMAS = 2.0  # the median of a whole window is steadier than the level
+PRECEDENTS, HALF_LIFE_ROWS = 1.8, 400
+MILD, RECURRING_ROWS = log(2.7), 100  # two such spikes that heal are this data's hard batches
 
 
 def median(values: list[float]) -> float:
@@ -38,63 +37,74 @@ class Baseline(Struct):
     logs: list[float] = []
     steps: list[int] = []
     count: int = 0  # rows that the figures below rest on
-    kept: int = 0  # how many of `logs` are among them
+    counted: int = 0  # how many of `logs` are among them
     due: int = 1  # the length of `logs` at which to refresh
 
     level: float = inf
     jitter: float = 0.0  # a sigma from row to row, with the trend taken out
-    peak: float = 0.0  # the furthest that a row has lately stood above the rows on both sides
-    spike_margin: float = inf
-
+    starts_even: bool = False  # the first rows differ by less than `EVEN`
     floor: float = inf  # the best level that was held for a while
+    floor_doubt: float = 0.0  # how much higher it may be, while it rests on the first rows
     floor_step: int = 0  # when the loss was last that low
-    floor_jitter: float = 0.0  # as it was then, because a climb is often noisy itself
-    swelling: float = 0.0  # the furthest that the level has risen since
-    swell: float = 0.0  # the furthest that it has lately risen and come back
-    climb_margin: float = inf
+    floor_sigma: float = inf  # the noise as it was then
+    highest: float = 0.0  # how far above the floor the level has been since
 
-    # The same over the whole window, which shows a rise that hides in wide batch noise.
-    broad_floor: float = inf
-    broad_floor_step: int = 0
-    drift: float = 0.0  # how far the window's median is above `broad_floor`
-    drift_margin: float = inf
+    # Rises that came and went harmlessly: of a single row, and of the level.
+    row_precedent: float = 0.0
+    level_precedent: float = 0.0
+    recurs_until: int = 0  # a count of rows
+
+    spike_margin: float = inf
+    climb_margin: float = inf
+    creep_margin: float = inf
+    window_margin: float = inf
+    window_level: float = -inf
+    window_floor: float = inf
+
+    def add(self, step: int, value: float) -> None:
+        self.logs.append(value)
+        self.steps.append(step)
 
     def refresh(self) -> None:
         logs = self.logs
-        fresh = len(logs) - self.kept
+        fresh = len(logs) - self.counted
         self.count += fresh
-        fade = 0.5 ** (fresh / HALF_LIFE)
-        self.level = median(logs[-LEVEL_ROWS:])
-        self.peak = max(self.peak * fade, self._settled_peak())
-        self.swell *= fade
+        fade = 0.5 ** (fresh / HALF_LIFE_ROWS)
+        young = len(logs) < LEVEL_ROWS
+        before, self.level = self.level, max(logs) if young else median(logs[-LEVEL_ROWS:])
+        self.row_precedent = max(self.row_precedent * fade, self._passed_rise())
+        self.level_precedent *= fade
 
         del logs[:-WINDOW], self.steps[:-WINDOW]
-        self.kept = len(logs)
-        self.due = self.kept + min(1 + self.count // 128, WINDOW // 2)  # long runs change slowly
+        self.counted = len(logs)
+        self.due = self.counted + min(1 + self.count // 128, WINDOW)  # long runs change slowly
 
-        sway = 0.0
-        if self.kept >= max(LEVEL_ROWS, SWAY_ROWS + 1):
-            self.jitter, sway = _noise(logs)
-            self._refresh_floor()
-        if self.kept == WINDOW:
-            self._refresh_drift(max(self.jitter, sway))
-        doubt = YOUNG_MARGIN * max(0.0, 1 - self.count / YOUNG_ROWS)
-        if doubt:
-            doubt *= sqrt(NOISY_STEPS / max(NOISY_STEPS, self.steps_per_row()))
-        swells = PRECEDENTS * self.swell
-        self.spike_margin = doubt + max(
-            MIN_SPIKE, SPIKE_SIGMAS * max(self.jitter, sway), PRECEDENTS * self.peak, swells
+        sigma = 0.0
+        if young:
+            if (early := max(logs[-2:])) < self.floor:
+                self.floor, self.floor_step = early, self.steps[-1]
+                self.floor_doubt = EASY_START / sqrt(self.steps_per_row())
+        else:
+            self.jitter, sigma = _noise(logs)
+            self._refresh_floor(sigma, rising=self.level > before)
+            self._refresh_climb_margins(sigma)
+        self.spike_margin = max(
+            MIN_SPIKE,
+            SPIKE_SIGMAS * sigma,
+            PRECEDENTS * max(self.row_precedent, self.level_precedent),
         )
-        self.climb_margin = doubt + max(
-            MIN_CLIMB, CLIMB_SIGMAS * min(self.jitter, self.floor_jitter), swells
-        )
+        if self.count == LEVEL_ROWS:
+            self.starts_even = max(logs) - min(logs) < EVEN
+        if self.count < YOUNG_ROWS:
+            unknown = (1 - self.count / YOUNG_ROWS) ** 2
+            self.spike_margin += unknown * ONE_BATCH / sqrt(self.steps_per_row())
 
     def steps_per_row(self) -> float:
-        """Zero until there are two rows: a log need not begin at the first step."""
-        return (self.steps[-1] - self.steps[0]) / max(1, len(self.steps) - 1)
+        steps = self.steps
+        return max(1, (steps[-1] - steps[0]) / (len(steps) - 1) if steps[1:] else steps[0])
 
     def normal(self) -> float:
-        """The level, less any creep in the latest rows."""
+        """The level, less any rise in the latest rows."""
         return min(self.level, median(self.logs[-FLOOR_ROWS:]))
 
     def step_before_rise(self) -> int:
@@ -105,55 +115,66 @@ class Baseline(Struct):
         pairs = zip(reversed(self.steps), reversed(self.logs), strict=True)
         return next(step for step, value in pairs if value <= ordinary)
 
-    def get_used_to(self, height: float, lasted: bool) -> None:
-        """Take a rise that was reported as a precedent after all."""
-        self.peak = max(self.peak, height)
-        if lasted:
-            self.swell = max(self.swell, height)
+    def recover(self, height: float) -> None:
+        """After a rise has healed, later trouble is measured from where the loss is now."""
+        if height < MILD:
+            if self.count < self.recurs_until:
+                self.row_precedent = max(self.row_precedent, height)
+            self.recurs_until = self.count + RECURRING_ROWS
+        self.floor, self.floor_step, self.highest = self.level, self.steps[-1], 0.0
+        self.floor_doubt, self.window_floor = 0.0, inf
 
-    def forget_floor(self) -> None:
-        """After a recovery, later trouble is measured from where the loss is now."""
-        self.floor, self.floor_step, self.swelling = self.level, self.steps[-1], 0.0
-        self.broad_floor, self.drift = inf, 0.0
-
-    def _settled_peak(self) -> float:
+    def _passed_rise(self) -> float:
         """A high row is a precedent only once the loss is back, or a jump would excuse itself."""
-        start = self.kept - LEVEL_ROWS
+        start = self.counted - LEVEL_ROWS
         if start < 1:
             return 0.0
         before = median(self.logs[max(0, start - LEVEL_ROWS) : start])
         return max(self.logs[start:-LEVEL_ROWS]) - max(before, self.level)
 
-    def _refresh_floor(self) -> None:
-        held = median(self.logs[-min(max(self.kept // 2, LEVEL_ROWS), FLOOR_ROWS) :])
-        self.floor = min(self.floor, held)
-        above = self.level - self.floor
-        if above > min(max(self.jitter, AT_FLOOR[0]), AT_FLOOR[1]):
-            self.swelling = max(self.swelling, above)
-        else:
-            self.floor_step, self.floor_jitter = self.steps[-LEVEL_ROWS], self.jitter
-            self.swell, self.swelling = max(self.swell, self.swelling), 0.0
+    def _refresh_floor(self, sigma: float, *, rising: bool) -> None:
+        rows = min(self.counted // 2, int(FLOOR_STEPS / self.steps_per_row()), FLOOR_ROWS)
+        held = median(self.logs[-max(rows, 3) :])
+        if held < self.floor + self.floor_doubt:
+            self.floor, self.floor_doubt = held, 0.0
+        above = max(0.0, self.level - self.floor)
+        self.level_precedent = max(self.level_precedent, self.highest - above)
+        if above <= min(max(self.jitter, AT_FLOOR[0]), AT_FLOOR[1]):
+            self.floor_step = max(self.floor_step, self.steps[-LEVEL_ROWS])
+            self.highest = 0.0
+            if self.logs[-1] < self.floor + MIN_CLIMB:  # else the level lags behind a jump
+                self.floor_sigma = sigma
+        elif rising:  # and not just lagging behind a descent
+            self.highest = max(self.highest, above)
 
-    def _refresh_drift(self, sigma: float) -> None:
-        broad = median(self.logs)
-        self.broad_floor = min(self.broad_floor, broad)
-        self.drift = broad - self.broad_floor
-        self.drift_margin = max(MIN_CLIMB, DRIFT_SIGMAS * sigma)
-        if self.drift <= self.drift_margin / 5:
-            self.broad_floor_step = self.steps[WINDOW // 2]
+    def _refresh_climb_margins(self, sigma: float) -> None:
+        precedent = PRECEDENTS * max(self.row_precedent, self.level_precedent)
+        noise = CLIMB_SIGMAS * self.jitter
+        if (
+            self.count > YOUNG_ROWS
+        ):  # a climb passes for noise in `sigma`, and is often noisy itself
+            noise = min(2 * noise, CLIMB_SIGMAS * min(sigma, self.floor_sigma))
+        if self.count > FLOOR_ROWS and not self.floor_doubt:
+            # A sawtooth has a large sigma, but by now the precedents show where its top is.
+            noise = min(noise, max(BLOWN_UP, 1.5 * precedent))
+        self.climb_margin = max(MIN_CLIMB + self.floor_doubt, noise, precedent)
+        self.creep_margin = max(MIN_CREEP + self.floor_doubt, CREEP_SIGMAS * self.jitter, precedent)
+        if self.counted == WINDOW:
+            self.window_level = median(self.logs)
+            self.window_floor = min(self.window_floor, self.window_level)
+            self.window_margin = max(MIN_CLIMB, WINDOW_SIGMAS * sigma, self.level_precedent)
 
 
 def _noise(logs: list[float]) -> tuple[float, float]:
-    """Two sigmas that a descent, a drop or a few outliers hardly move.
+    """Sigmas that a descent, a drop or a few outliers hardly move: from row to row, and in all.
 
-    The first, from bends, is too low where neighbouring rows are alike.
-    The second, from rises over a few rows, is too low during a descent.
+    Bends show too little where neighbouring rows are alike, and rises over a few rows show too
+    little during a descent. For independent normal noise, the 75th percentile of |a - 2b + c|
+    is 2.82 sigmas, and the 85th of a - b is 1.47.
     """
     slopes = list(map(sub, logs[1:], logs))
     bends = sorted(map(abs, map(sub, slopes[1:], slopes)))
-    sways = sorted(map(sub, logs[SWAY_ROWS:], logs))
-    caution = 1 + SMALL_SAMPLE / len(logs)
-    return (
-        caution * bends[(len(bends) - 1) * 3 // 4] / _BEND_PER_SIGMA,
-        caution * sways[(len(sways) - 1) * 17 // 20] / _SWAY_PER_SIGMA,
-    )
+    rises = sorted(map(sub, logs[LEVEL_ROWS - 1 :], logs))
+    small_sample = 1 + (8 / len(logs)) ** 2
+    jitter = small_sample * bends[(len(bends) - 1) * 3 // 4] / 2.82
+    return jitter, max(jitter, small_sample * rises[(len(rises) - 1) * 17 // 20] / 1.47)

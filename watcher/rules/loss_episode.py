@@ -1,26 +1,27 @@
 """One rise of the loss, followed until it heals. Values are logarithms, as in the baseline."""
 
-from math import exp, log
+from math import exp
 
 from msgspec import Struct
 
 from watcher.model.incident import Fault, Severity
 from watcher.model.text import number
-from watcher.rules.loss_baseline import median
+from watcher.rules.loss_baseline import BLOWN_UP, MIN_SPIKE, median
 
 SPIKE, DIVERGENCE = "loss_spike", "loss_divergence"
 
+# With `group_by_length` the loss is a sawtooth: Trainer sorts the examples of this many steps.
+LENGTH_GROUP_STEPS = 50
 STILL_UP = 0.6  # of the margin that began the episode
-# Both rows and steps, as a row can be one step or a thousand.
-LASTING_ROWS, LASTING_STEPS = 7, 20
-CALM_ROWS, CALM_STEPS = 8, 50
+# A rise has lasted, or healed, after so many rows and a length group: a row can be one step.
+LASTING_ROWS, CALM_ROWS = 7, 8
 SOUND_ROWS = 3  # calm ones, after which a spike's checkpoints are trusted again
 LONG_STEPS = 500  # up for this long, three high rows are enough
-BLOWN_UP = log(4)  # this high, the rows alone are enough
 
 _ADVICE = {
-    SPIKE: "If it recurs, look at the data around this step or lower the learning rate.",
-    DIVERGENCE: "Lower the learning rate or lengthen the warm-up, and check max_grad_norm.",
+    SPIKE: "A spike that heals needs no action. If spikes recur, look at the data of these steps.",
+    DIVERGENCE: "The learning rate is probably too high. If the data changed here on purpose, "
+    "this is a false alarm.",
 }
 
 
@@ -37,9 +38,7 @@ class Episode(Struct, kw_only=True):
     good_step: int
     last_high_step: int
     latest: list[float]
-    rows_to_confirm: int  # that have to be as high before anyone is told
-    height: float = 0.0
-    was_up: bool = False  # for more than a single row
+    height: float = 0.0  # above normal, at its highest
     up_rows: int = 0
     up_since: int = 0  # a step
     calm_rows: int = 0
@@ -47,19 +46,18 @@ class Episode(Struct, kw_only=True):
 
     def take(self, step: int, value: float) -> None:
         self.latest = [*self.latest[-2:], value]
-        self.height = max(self.height, max(self.latest) - self.normal)
+        self.height = max(self.height, max(self.latest[1:]) - self.normal)
         up = median(self.latest) > self.base + STILL_UP * self.margin
         if not self.up_rows:
             self.up_since = step
         self.up_rows = self.up_rows + 1 if up else 0
-        self.was_up = self.was_up or up
         if up or value > self.base + self.margin:
             self.calm_rows, self.last_high_step = 0, step
         else:
             self.calm_rows += 1
 
     def has_healed(self, step: int) -> bool:
-        return self.calm_rows >= CALM_ROWS and step - self.last_high_step >= CALM_STEPS
+        return self.calm_rows >= CALM_ROWS and step - self.last_high_step >= LENGTH_GROUP_STEPS
 
     def sound_from(self) -> int | None:
         """The first step after the rise, if the loss has been back for long enough to say."""
@@ -68,8 +66,10 @@ class Episode(Struct, kw_only=True):
 
     def has_lasted(self, step: int, patience: float) -> bool:
         steps, lowest = step - self.up_since, min(self.latest) - self.base
+        if median(self.latest) < self.base + MIN_SPIKE:
+            return False  # too small a rise to wake anyone
         if self.up_rows >= LASTING_ROWS * patience:
-            return steps >= LASTING_STEPS * patience or lowest > BLOWN_UP
+            return steps >= LENGTH_GROUP_STEPS * patience or lowest > BLOWN_UP
         return steps >= LONG_STEPS * patience and lowest > self.margin
 
     def warning(self) -> Fault:
@@ -93,4 +93,5 @@ class Episode(Struct, kw_only=True):
             normal=normal,
             good_step=self.good_step,
             advice=_ADVICE[rule],
+            lower_rate=rule == DIVERGENCE,
         )
