@@ -1,6 +1,9 @@
+import random
+
 import pytest
 
 from tests.support.scenario import eval_rows, incidents, judge, loss_rows, noisy
+from watcher.model.rows import RlKeys
 from watcher.rules.base import Context
 from watcher.rules.eval_names import direction
 from watcher.rules.eval_regression import EvalSettings
@@ -148,3 +151,58 @@ def test_a_metric_that_has_recovered_must_fall_further_to_be_news_again():
     relapse = [1.0] * 60 + [1.13] * 3
     assert opened(eval_rows(eval_loss=relapse * 2)) == [6300]
     assert opened(eval_rows(eval_loss=relapse + [1.0] * 60 + [1.2] * 3)) == [6300, 12600]
+
+
+@pytest.mark.parametrize(
+    "losses",
+    [
+        [0.41, 0.47, 0.5],
+        [0.5, 0.4, 0.55],
+        [0.5, 0.4, 0.44, 0.49],
+        [0.6, 0.5, 0.4, 0.56],
+    ],
+)
+@pytest.mark.parametrize("f1", [[0.8, 0.803, 0.802, 0.804], [0.8, 0.79, 0.8, 0.78]])
+def test_overfitting_in_a_run_with_few_evaluations(losses, f1):
+    rows = eval_rows(eval_loss=losses, eval_f1=f1[: len(losses)])
+    assert [each[2] for each in incidents(rows, max_steps=rows[-1].step)] == [rows[-1].step]
+    assert incidents(rows, max_steps=10_000) == []
+
+
+def test_a_loss_that_drifts_up_while_quality_improves_is_quiet_until_that_ends():
+    losses = [0.9, 0.6] + [0.4 * 1.03**n for n in range(30)]
+    errors = [0.6 * 0.98 ** min(n, 25) for n in range(32)]
+    assert opened(eval_rows(eval_loss=losses, eval_wer=errors)) == [2900]
+
+
+def test_a_loss_that_shoots_up_is_reported_whatever_improves():
+    rows = eval_rows(eval_loss=[0.5, 0.4, 0.5, 0.7], eval_accuracy=[0.7, 0.75, 0.8, 0.85])
+    assert opened(rows) == [400]
+
+
+def test_the_perfect_recall_of_a_model_with_one_answer_is_no_best():
+    rows = eval_rows(eval_loss=[0.69, 0.6] + [0.5] * 8, eval_recall=[1.0, 0.9] + [0.7] * 8)
+    assert opened(rows) == []
+    assert opened(rows, metrics={"eval_recall": "max"}) == [300]
+    assert opened(eval_rows(eval_recall=[0.9, 0.3])) == [200]
+
+
+def test_one_class_among_many_is_noise():
+    steady = {f"eval_iou_{n}": [0.6] * 4 for n in range(8)}
+    assert opened(eval_rows(eval_iou_rare=[0.3, 0.1, 0.1, 0.1], **steady)) == []
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_near_zero_a_wobble_is_quiet_and_a_real_rise_is_not(seed):
+    rng = random.Random(seed)
+    losses = [0.1, 0.01] + [rng.uniform(0.0001, 0.0009) for _ in range(3)]
+    assert opened(eval_rows(eval_loss=losses)) == []
+    assert opened(eval_rows(eval_loss=[*losses, 0.05])) == [600]
+
+
+def test_the_eval_loss_of_a_policy_is_not_judged():
+    (first,) = loss_rows([0.0])
+    first.rl = RlKeys(reward="reward", spread="reward_std")
+    rising = [0.001, 0.002, 0.004, 0.008]
+    assert opened([first, *eval_rows(eval_loss=rising, eval_reward=[0.7, 0.8, 0.8, 0.8])]) == []
+    assert opened([first, *eval_rows(eval_loss=rising, eval_reward=[0.7, 0.8, 0.2, 0.1])]) == [300]

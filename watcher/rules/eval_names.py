@@ -24,6 +24,8 @@ _DESCRIPTIVE = re.compile(
     r"|latency|mem|memory|logps|logits|log|odds|rewards|kl|entropy|norm|ratio|completions?"
     r"|clip|sampling|min|max|var|tp|tn|fp|fn|lr|temperature)\b"
 )
+_LOSSES = frozenset(("loss", "perplexity", "ppl", "bpb", "bpc"))
+_ONE_SIDED = frozenset(("precision", "recall", "sensitivity", "specificity"))
 _WORD = re.compile(r"[a-z0-9]+")
 
 
@@ -46,3 +48,15 @@ def direction(name: str) -> str:
 def may_be_quality(name: str) -> bool:
     words = _WORD.findall(name.lower())
     return _NO_QUALITY.isdisjoint(words) and not _DESCRIPTIVE.search(" ".join(words))
+
+
+@lru_cache(maxsize=1024)
+def is_loss(name: str) -> bool:
+    """A loss also grows with confidence, where a score counts only right and wrong."""
+    return not _LOSSES.isdisjoint(_WORD.findall(name.lower()))
+
+
+@lru_cache(maxsize=1024)
+def is_one_sided(name: str) -> bool:
+    """A model that always gives one answer has a perfect score on these, and soon loses it."""
+    return not _ONE_SIDED.isdisjoint(_WORD.findall(name.lower()))

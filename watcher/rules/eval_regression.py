@@ -1,7 +1,7 @@
 """Evaluation metrics that have fallen behind their own best. Together they are one incident."""
 
 from collections.abc import Iterator, Sequence
-from math import isfinite
+from math import inf, isfinite
 from typing import Annotated, Literal
 
 from msgspec import Struct, field
@@ -10,7 +10,9 @@ from watcher.model.incident import Fault, Severity, Verdict
 from watcher.model.rows import Row
 from watcher.model.text import number
 from watcher.rules.base import Context, Harm, Rule, RuleSpec
-from watcher.rules.eval_names import direction, may_be_quality
+from watcher.rules.eval_metric import PATTERNS, RARE_PATTERNS, Metric
+from watcher.rules.eval_names import direction, is_loss, is_one_sided, may_be_quality
+from watcher.rules.loss_kind import is_policy_row, near_zero
 from watcher.rules.settings import (
     Count,
     Fraction,
@@ -22,20 +24,13 @@ CAUSE = "eval_regression"
 MAX_METRICS = 48  # besides those named in the config
 MAX_UNJUDGED = 4  # names to list
 
-ERROR_TOLERANCE = 0.10  # of the best, where lower is better
-SCORE_TOLERANCE = 0.05  # of the best, where higher is better
-SCORE_POINTS = 0.02  # and at least this much of a score's scale, 0..1 or 0..100
-WOBBLES = 1.2  # plus so many times the ground that it has lately lost and made up again
-MAX_WOBBLE = 0.25  # so that one freak evaluation cannot excuse the next
-WOBBLE_FADE = 0.95  # per evaluation
-# Or so many times the mean of that ground, about four sigmas: a plateau's best is a lucky one.
-SPREADS, MAX_NOISE = 7.0, 0.5
-FEW_EVALS, RECENT_EVALS = 6, 24  # that mean is over at least, and about at most, so many
-RELAPSE, MAX_RECOVERIES = 0.5, 4  # each recovery widens the tolerance by this share
-DISPUTED = 2.0  # times the tolerance, while another metric is at a new best
-PATIENCE = ((6.0, 1), (2.0, 2), (1.0, 3))  # beyond so many tolerances: so many evaluations
+RARE_EVALS = 6  # in the whole run, or fewer: there is no time to wait for several bad ones
+LEAST_SHARE = 0.25  # of a row's scores that must be behind: one class among many is noise
 
-_ADVICE = "Go back to the best checkpoint; then train for less, or lower the learning rate."
+_ADVICE = (
+    "If the training loss still falls, this is overfitting: stop, and keep the best checkpoint. "
+    "If it rose too, the learning rate is probably too high."
+)
 _NO_EVALS = (
     "no evaluation has been logged; pass an eval_dataset, and set eval_strategy='steps' "
     "and eval_steps in TrainingArguments"
@@ -54,17 +49,10 @@ class EvalSettings(RuleSettings, frozen=True, kw_only=True):
     ] = field(default_factory=dict)
 
 
-class Metric(Struct, array_like=True):
-    best: float
-    best_step: int
-    last_step: int
-    gap: float = 0.0  # how far behind the latest evaluation was, relative to the best
-    wobble: float = 0.0  # the most that was lately made up in one evaluation, likewise
-    behind: list[float] = []  # the latest evaluations, in tolerances
-    regressed: bool = False
-    spread: float = 0.0  # the mean of what is made up: about half a sigma, and nothing in a trend
-    evals: int = 0  # that the mean is over
-    recoveries: int = 0
+class Reading(Struct):
+    name: str
+    metric: Metric
+    value: float
 
 
 class EvalRegression(Rule):
@@ -72,22 +60,25 @@ class EvalRegression(Rule):
     unjudged: list[str] = field(default_factory=list)  # may be quality, but in which direction?
     evaluated: bool = False
     is_open: bool = False
+    first_loss: float | None = None  # of training
+    policy: bool = False  # an eval loss then follows the KL, and measures no quality
+    eval_step: int = 0  # of the latest evaluation
+    eval_steps: int = 0  # between that and the one before
 
     def judge(self, rows: Sequence[Row], context: Context) -> Iterator[Verdict]:
         settings = RULE.of(context.rules)
         if not settings.enabled:
             return
-        for index, row in [(index, row) for index, row in enumerate(rows) if row.evals]:
-            self.evaluated = True
-            readings = self._readings(row, settings)
-            disputed = any(sign * (value - each.best) < 0 for _, each, sign, value in readings)
-            for _, metric, sign, value in readings:
-                _take(metric, sign, value, row.step, disputed, settings)
-            regressed = [reading for reading in readings if reading[1].regressed]
+        for index, row in enumerate(rows):
+            if self.first_loss is None and row.loss is not None:
+                self.first_loss, self.policy = row.loss, is_policy_row(row)
+            if not row.evals:
+                continue
+            regressed = self._evaluate(row, settings, context.max_steps)
             if regressed and not self.is_open:
                 self.is_open = True
-                name, metric, _, value = max(regressed, key=_importance)
-                yield Verdict(index, CAUSE, _fault(name, metric, value, len(regressed) - 1))
+                worst = max(regressed, key=_importance)
+                yield Verdict(index, CAUSE, _fault(worst, len(regressed) - 1))
             elif self.is_open and not any(each.regressed for each in self.metrics.values()):
                 self.is_open = False
                 yield Verdict(index, CAUSE, None)
@@ -116,23 +107,58 @@ class EvalRegression(Rule):
             }
         return {}
 
-    def _readings(self, row: Row, settings: EvalSettings) -> list[tuple[str, Metric, int, float]]:
-        """Each metric with news in this row. The sign makes a positive difference a worse one."""
+    def _evaluate(self, row: Row, settings: EvalSettings, max_steps: int | None) -> list[Reading]:
+        """Takes one row, and gives those of its metrics that have regressed."""
+        self.evaluated = True
+        if row.step > self.eval_step:
+            self.eval_step, self.eval_steps = row.step, row.step - self.eval_step
+        readings = self._readings(row, settings)
+        for each in readings:
+            each.metric.take(row.step, each.value, settings.tolerance, settings.patience or 0)
+        patterns: tuple[tuple[float, ...], ...] = PATTERNS
+        if settings.patience:
+            patterns = ((1.0,) * settings.patience,)
+        elif RARE_EVALS * self.eval_steps >= (max_steps or inf):
+            patterns = RARE_PATTERNS
+        for each in readings:
+            if not each.metric.regressed and each.metric.fits(patterns):
+                as_told = settings.tolerance or settings.patience or each.name in settings.metrics
+                each.metric.regressed = bool(as_told) or not _is_outvoted(each, readings)
+        return [each for each in readings if each.metric.regressed]
+
+    def _readings(self, row: Row, settings: EvalSettings) -> list[Reading]:
+        """Each metric with news in this row."""
         readings = []
-        for name, value in (row.evals or {}).items():
-            goal = settings.metrics.get(name) or direction(name)
-            if goal == "off" and name not in settings.metrics:
-                self._note_unjudged(name)
-            if goal == "off" or not isfinite(value):
-                continue
+        for name, value, goal in self._judged(row.evals or {}, settings):
             metric = self.metrics.get(name)
             if metric is None:
                 if len(self.metrics) < MAX_METRICS or name in settings.metrics:
-                    self.metrics[name] = Metric(value, row.step, row.step)
+                    self.metrics[name] = self._new_metric(name, value, goal, row.step)
             # A second look at one step, such as evaluate() after train(), may be of other weights.
             elif row.step != metric.last_step:
-                readings.append((name, metric, 1 if goal == "min" else -1, value))
+                readings.append(Reading(name, metric, value))
         return readings
+
+    def _judged(
+        self, evals: dict[str, float], settings: EvalSettings
+    ) -> list[tuple[str, float, str]]:
+        """Each metric that says something of quality, with its value and its good direction."""
+        named, judged = settings.metrics, []
+        for name, value in evals.items():
+            goal = named.get(name) or direction(name)
+            if goal == "off" and name not in named:
+                self._note_unjudged(name)
+            meaningless = self.policy and is_loss(name) and name not in named
+            if goal != "off" and isfinite(value) and not meaningless:
+                judged.append((name, value, goal))
+        return [each for each in judged if each[0] in named or not is_one_sided(each[0])] or judged
+
+    def _new_metric(self, name: str, value: float, goal: str, step: int) -> Metric:
+        if goal == "max":
+            return Metric(-1, value, step, step, 0.0, value, value)
+        start = max(abs(value), self.first_loss or 0.0) if is_loss(name) else abs(value)
+        least_scale = min(near_zero(start), start / 10) if isfinite(start) else 0.0
+        return Metric(1, value, step, step, least_scale, value, value)
 
     def _note_unjudged(self, name: str) -> None:
         known = self.unjudged
@@ -140,57 +166,23 @@ class EvalRegression(Rule):
             known.append(name)
 
 
-def _take(
-    metric: Metric, sign: int, value: float, step: int, disputed: bool, settings: EvalSettings
-) -> None:
-    metric.last_step = step
-    scale = abs(metric.best) or 1.0
-    gap = sign * (value - metric.best) / scale
-    _note_noise(metric, max(gap, 0.0))
-    tolerance = settings.tolerance or _tolerance(metric, sign, scale, disputed)
-    metric.behind = [*metric.behind, gap / tolerance][-(settings.patience or PATIENCE[-1][1]) :]
-    patience = ((1.0, settings.patience),) if settings.patience else PATIENCE
-    if metric.regressed:
-        metric.regressed = gap > tolerance / 2
-        metric.recoveries += not metric.regressed
-    else:
-        metric.regressed = any(
-            len(metric.behind) >= count and min(metric.behind[-count:]) > times
-            for times, count in patience
-        )
-    if gap < 0:
-        metric.best, metric.best_step = value, step
+def _is_outvoted(reading: Reading, readings: list[Reading]) -> bool:
+    """Whether the rest of the evaluation speaks against this one metric."""
+    metric, loss = reading.metric, is_loss(reading.name)
+    alike = [each.metric for each in readings if is_loss(each.name) == loss]
+    if not loss and sum(each.behind[-1] > 1 for each in alike) < LEAST_SHARE * len(alike):
+        return True
+    others = [each.metric for each in readings if is_loss(each.name) != loss]
+    improving = sum(each.improves and each.best_step > metric.best_step for each in others)
+    return 2 * improving >= len(others) > 0 and not metric.falls_beyond_dispute()
 
 
-def _note_noise(metric: Metric, gap: float) -> None:
-    made_up = max(0.0, min(metric.gap - gap, MAX_WOBBLE))
-    metric.wobble = max(metric.wobble * WOBBLE_FADE, 0.0 if metric.regressed else made_up)
-    if metric.gap:
-        metric.evals = min(metric.evals + 1, RECENT_EVALS)
-        metric.spread += (made_up - metric.spread) / max(metric.evals, FEW_EVALS)
-    else:  # there was nothing to make up, as in a steady descent
-        metric.spread *= WOBBLE_FADE
-    metric.gap = gap
+def _importance(reading: Reading) -> tuple[bool, float]:
+    return reading.name == "eval_loss", reading.metric.behind[-1]
 
 
-def _tolerance(metric: Metric, sign: int, scale: float, disputed: bool) -> float:
-    if sign > 0:
-        least = ERROR_TOLERANCE
-    else:
-        least = max(SCORE_TOLERANCE, SCORE_POINTS * (100 if scale > 1 else 1) / scale)
-    # A regression is often noisy itself, which must not pass for its recovery.
-    spread = 0.0 if metric.regressed else min(SPREADS * metric.spread, MAX_NOISE)
-    noise = max(WOBBLES * metric.wobble, spread)
-    widened = least * (1 + RELAPSE * min(metric.recoveries, MAX_RECOVERIES))
-    return max(least * (DISPUTED if disputed else 1), widened + noise)
-
-
-def _importance(reading: tuple[str, Metric, int, float]) -> tuple[bool, float]:
-    name, metric, _, _ = reading
-    return name == "eval_loss", metric.behind[-1]
-
-
-def _fault(name: str, metric: Metric, value: float, others: int) -> Fault:
+def _fault(reading: Reading, others: int) -> Fault:
+    name, metric, value = reading.name, reading.metric, reading.value
     company = f", and {others} more got worse too" if others else ""
     return Fault(
         rule=CAUSE,
