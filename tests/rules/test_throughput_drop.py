@@ -180,3 +180,26 @@ def test_batches_do_not_matter(size):
 def test_state_is_bounded():
     rule = judge(timed([3] * 10_000 + [9] * 10_000)).rules.ThroughputDrop
     assert len(msgspec.msgpack.encode(rule)) < 4000
+
+
+@pytest.mark.parametrize("laps", [30, 300, 3000])
+@pytest.mark.parametrize("spread", [0.0, 0.1])
+@pytest.mark.parametrize("shape", ["speed", "step time", "ratio"])
+def test_an_even_slide_to_a_tenth_is_reported_before_two_thirds_are_lost(shape, spread, laps):
+    slowness = {
+        "speed": lambda share: 1 / (1 - 0.9 * share),
+        "step time": lambda share: 1 + 9 * share,
+        "ratio": lambda share: 10**share,
+    }[shape]
+    rng = random.Random(laps)
+    gaps = [30 * slowness(n / laps) * rng.lognormvariate(0, spread) for n in range(laps)]
+    ((step, end),) = spans(timed(gaps))
+    assert slowness(step / 10 / laps) < 3 or laps == 30
+    assert end is None
+
+
+@pytest.mark.parametrize("spread", [0.1, 0.2])
+def test_lucky_first_laps_are_not_the_usual_speed(spread):
+    rngs = map(random.Random, range(30))
+    runs = [timed([30 * rng.lognormvariate(0, spread) for _ in range(300)]) for rng in rngs]
+    assert sum(bool(spans(rows)) for rows in runs) == 0

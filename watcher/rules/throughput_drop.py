@@ -25,7 +25,7 @@ SLOW_BELOW = {"low": 0.5, "normal": 0.7, "high": 0.85}  # of the usual speed
 NOISE_WIDTHS = 3.5  # a noisy run must also fall by this many of its median deviations
 SLOW_LAPS = 3
 LAP_SECONDS, WHOLE_SECOND_LAP = 2.0, 15.0
-SAMPLE_SIZE, SETTLED_SAMPLE, UNSETTLED_MARGIN = 64, 8, 0.85
+SAMPLE_SIZE, FEW_LAPS, FEW_LAPS_MARGIN = 64, 8, 0.85  # with few laps, a fall has to be larger
 # Lost time that is worth a message: a share of the launch so far, within these limits.
 LOST_SHARE, LEAST_LOST, MOST_LOST = 0.05, 10.0, 300.0
 CALM_LAPS, LONGEST_CALM, LONGEST_RELAPSE_CALM = 8, 3600.0, 6 * 3600.0
@@ -41,26 +41,34 @@ Speed = tuple[float, float]  # steps (or the logged rate) and tokens a second; 0
 
 
 class Usual(Struct):
-    """An even sample of the whole launch, so that a slow slide cannot drag the baseline along."""
+    """The best median that an even sample of the launch has had, so no slide can drag it along."""
 
-    sample: list[Speed] = []
+    sample: list[tuple[float, float, float]] = []  # a `Speed`, and its change from the lap before
     laps: int = 0
+    latest: float = 0.0
+    best: Speed = (0.0, 0.0)
     speed: float = 0.0
     token_speed: float = 0.0
     noise_floor: float = 1.0  # the share of `speed` that noise alone may fall to
 
     def add(self, lap: Speed) -> None:
         self.laps += 1
+        entry = (*lap, abs(math.log(lap[0] / (self.latest or lap[0]))))
+        self.latest = lap[0]
         if self.laps <= SAMPLE_SIZE:
-            self.sample.append(lap)
+            self.sample.append(entry)
         elif (slot := (self.laps * 2654435761 & 0xFFFFFFFF) * self.laps >> 32) < SAMPLE_SIZE:
-            self.sample[slot] = lap  # reservoir sampling, with a hash for the dice
+            self.sample[slot] = entry  # reservoir sampling, with a hash for the dice
         else:
             return
-        self.speed = speed = median([each[0] for each in self.sample])
-        self.token_speed = median([each[1] for each in self.sample])
+        speed, token_speed, change = map(median, zip(*self.sample, strict=True))
+        # A slide widens the deviation from the median, and saves widen the change between laps.
         deviation = median([abs(math.log(each[0] / speed)) for each in self.sample])
-        self.noise_floor = math.exp(-NOISE_WIDTHS * deviation)
+        self.noise_floor = math.exp(-NOISE_WIDTHS * min(deviation, change))
+        # A median of few noisy laps can be high by luck, so it is kept less its likely error.
+        sure = self.noise_floor ** (1 / math.sqrt(len(self.sample))) * (self.laps >= FEW_LAPS)
+        self.best = max(self.best[0], sure * speed), max(self.best[1], sure * token_speed)
+        self.speed, self.token_speed = max(speed, self.best[0]), max(token_speed, self.best[1])
 
 
 class Slowdown(Struct):
@@ -175,8 +183,8 @@ class ThroughputDrop(Rule):
         share = speed[0] / usual.speed
         if speed[1] and usual.token_speed:  # slower steps that each do more are no loss
             share = max(share, speed[1] / usual.token_speed)
-        if usual.laps < SETTLED_SAMPLE:
-            slow_below *= UNSETTLED_MARGIN
+        if usual.laps < FEW_LAPS:
+            slow_below *= FEW_LAPS_MARGIN
         if usual.noise_floor < slow_below:
             slow_below = usual.noise_floor
         if self.is_open:
