@@ -6,6 +6,8 @@ import msgspec
 import pytest
 
 from tests.support.scenario import incidents, judge, noisy
+from watcher.engine.gauges import Gauges
+from watcher.incidents.ledger import Ledger
 from watcher.model.rows import GIB, Memory, Row
 from watcher.rules.base import Context
 from watcher.rules.memory_ceiling import MemorySettings
@@ -160,3 +162,28 @@ def test_batches_do_not_matter(size):
 def test_state_is_bounded():
     rule = judge(gpu(noisy(50, 40_000))).rules.MemoryCeiling
     assert len(msgspec.msgpack.encode(rule)) < 6000
+
+
+def from_the_driver(gibs):
+    rows = probed(gibs)
+    for row, used in zip(rows, gibs, strict=True):
+        row.memory = (Memory("GPU 0 memory", used * GIB, 80.0 * GIB, with_cache=True),)
+    return rows
+
+
+def test_a_cache_that_fills_the_gpu_and_holds_steady_is_quiet():
+    assert spans(from_the_driver([10, 40, 70, 76, *noisy(77.5, 1000, 0.003)])) == []
+
+
+def test_a_leak_shows_through_the_cache_and_turns_critical():
+    found = incidents(from_the_driver(line(40, 79, 2000)))
+    assert [each[:2] for each in found] == [("memory_ceiling", "critical")]
+
+
+@pytest.mark.parametrize(("logged", "count"), [(True, 0), (False, 1)])
+def test_the_runs_own_figure_is_preferred_to_the_drivers(logged, count):
+    own = judge(gpu([50] * 5, capacity=80 if logged else None))
+    gauges, ledger = Gauges(gpu_is_logged=own.judges_gpu_memory(Context())), Ledger()
+    for row in from_the_driver(line(40, 79, 2000)):
+        gauges.observe_memory(row, Context(), ledger, row.seconds)
+    assert len(ledger.entries) == count

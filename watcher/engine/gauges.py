@@ -24,6 +24,7 @@ class Gauges(Struct):
     memory: MemoryCeiling = field(default_factory=MemoryCeiling)
     curves: Curves = field(default_factory=Curves)
     failures: dict[str, str] = {}
+    gpu_is_logged: bool = False  # by the run itself, whose figure leaves out torch's cache
 
     def time_saves(
         self, saves: Sequence[Checkpoint], context: Context, ledger: Ledger, now: float
@@ -32,6 +33,8 @@ class Gauges(Struct):
         self._feed(self.saves, rows, context, ledger, now)
 
     def observe_memory(self, reading: Row, context: Context, ledger: Ledger, now: float) -> None:
+        if self.gpu_is_logged and not self.memory.is_open:
+            reading.memory = tuple(each for each in reading.memory if not each.with_cache)
         self._feed(self.memory, [reading], context, ledger, now)
 
     def _feed(

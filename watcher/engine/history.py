@@ -14,6 +14,7 @@ from watcher.model.rows import Row
 from watcher.rules.base import Context, Rule
 from watcher.rules.catalog import CATALOG, spec_of
 from watcher.rules.custom import CustomRules
+from watcher.rules.memory_ceiling import MemoryCeiling
 
 _JUDGES = {rule.__name__: rule for rule in (*(s.judge for s in CATALOG), CustomRules) if rule}
 
@@ -61,6 +62,10 @@ class History(Findings):
         """The last good step, if the newest rows may be the start of a fault."""
         steps = [rule.doubted_after() for rule in structs.astuple(self.rules)]
         return min((step for step in steps if step is not None), default=None)
+
+    def judges_gpu_memory(self, context: Context) -> bool:
+        memory: MemoryCeiling = getattr(self.rules, MemoryCeiling.__name__)
+        return memory.judges_gpu(context)
 
     def blind(self, context: Context) -> dict[str, str]:
         reasons = {}

@@ -119,7 +119,9 @@ class MemoryCeiling(Rule):
                     ceiling = max(settings.limit, 1.0)
                 if ceiling == math.inf or not settings.enabled:
                     continue
-                if pool.fills(used / ceiling / settings.threshold):
+                # A cache fills what it may and is given back on demand: only its growth tells.
+                counts = not reading.with_cache or pool.leak_scale is not None
+                if pool.fills(counts * used / ceiling / settings.threshold):
                     if pool.full:
                         faults.append(_full(reading, ceiling, pool.leak_scale is not None))
                     eased = True
@@ -161,6 +163,12 @@ class MemoryCeiling(Rule):
             NAME: "the run logs no memory figure; add callbacks=[WatcherCallback()] to the Trainer,"
             " or run watcher on the training host with the gpu extra"
         }
+
+    def judges_gpu(self, context: Context) -> bool:
+        limit = RULE.of(context.rules).limit
+        return any(
+            each.accelerator and (each.has_capacity or limit) for each in self.pools.values()
+        )
 
     def _new_pool(self, reading: Memory) -> Pool | None:
         if len(self.pools) >= MAX_POOLS:
