@@ -28,7 +28,7 @@ SUMMARY = {"train_runtime": 9.0, "train_samples_per_second": 1.0, "train_loss": 
 def trainer(run, rows, launch=0, at=None, head=b""):
     content = head + b"".join(events.trainer_row(row, launch + row["step"] * 10) for row in rows)
     at = launch + rows[-1]["step"] * 10 if at is None else at
-    return events.write(run / "runs" / f"Dec25_{launch}_node", content, at, launch)
+    return events.write(run / "runs" / f"Dec25_{launch // 1000:02}-00-00_node", content, at, launch)
 
 
 def losses(rows):
@@ -85,7 +85,7 @@ def test_a_resume_starts_another_file_and_redoes_later_steps(tmp_path):
     trainer(tmp_path, history(90), head=events.arguments())
     save(tmp_path, history(50))
     follower.look()
-    events.write(tmp_path / "runs/Dec25_5000_node", events.arguments(5000), 5000, 5000)
+    events.write(tmp_path / "runs/Dec25_05-00-00_node", events.arguments(5000), 5000, 5000)
     assert follower.look().step == 90
     redone = history(70, first=60, offset=1)
     trainer(tmp_path, redone, launch=5000)

@@ -65,7 +65,7 @@ def test_a_long_absence_is_caught_up_with(tmp_path):
 
 def test_two_long_logs_keep_in_step(tmp_path):
     sidecar(tmp_path, rows(LAST), LAST * 10)
-    events.write(tmp_path / "runs/a", b"".join(map(events.trainer_row, rows(LAST))), LAST * 10)
+    events.write(tmp_path, b"".join(map(events.trainer_row, rows(LAST))), LAST * 10)
     follower = Follower(tmp_path)
     follower.look()
     assert curve(follower.history) == expected(rows(LAST))

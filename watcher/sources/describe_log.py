@@ -18,7 +18,7 @@ NO_END_MARK = "its log has no line that marks an end"
 _NEARLY_ALL = 0.9  # Trainer's last epoch falls short where batches do not fill a step
 
 
-def add_word(seen: Observation, tail: LogCursor) -> None:
+def add_word(seen: Observation, tail: LogCursor, cursor: Cursor) -> None:
     seen.step, seen.max_steps = max(seen.step, tail.step), tail.max_steps or seen.max_steps
     if not seen.max_steps and tail.epochs and tail.epoch and 0 < tail.epoch <= tail.epochs:
         # The epoch is that of the last training row, which may be well before the end.
@@ -28,8 +28,8 @@ def add_word(seen: Observation, tail: LogCursor) -> None:
         estimate = min(2.0**62, tail.loss_step * tail.epochs / tail.epoch)
         seen.max_steps = tail.step if is_done else max(tail.step + 1, round(estimate))
     seen.live_log, seen.process, seen.failure = True, tail.process, tail.failure
-    if tail.schedule:
-        pairs = zip(astuple(seen.schedule), astuple(tail.schedule), strict=True)
+    for schedule in filter(None, (each.tail.schedule for each in cursor.logs)):
+        pairs = zip(astuple(seen.schedule), astuple(schedule), strict=True)
         seen.schedule = Schedule(*(own or logged for own, logged in pairs))
 
 

@@ -31,7 +31,7 @@ def describe(
     if tail and log:
         times.append(log.written_at)
         saved_at = max(saved_at, log.written_at - tail.elapsed if tail.elapsed is not None else 0)
-        describe_log.add_word(seen, tail)
+        describe_log.add_word(seen, tail, cursor)
     seen.checkpoints = saves.checkpoints()
     if others := describe_log.saves_without_state(files, tail, log.written_at if log else 0.0):
         seen.checkpoints = sorted([*seen.checkpoints, *others], key=lambda each: each.step)
