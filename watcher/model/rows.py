@@ -28,6 +28,7 @@ class RlKeys(Struct, frozen=True, gc=False):
     kl: str | None = None  # from the reference model
     entropy: str | None = None
     cut_off: str | None = None  # the share of completions that ran into the length limit
+    length: str | None = None  # of a completion, in the mean
     parts: tuple[str, ...] = ()  # the mean of each reward function
     kl_is_sum: bool = False  # over a completion's tokens, and not their mean
 

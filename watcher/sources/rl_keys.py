@@ -19,6 +19,7 @@ KEYS = {
     "tied": ("frac_reward_zero_std",),
     "kl": ("kl", "objective/kl", "actor/kl_loss", "actor/reward_kl_penalty", "critic/kl"),
     "entropy": ("entropy", "policy/entropy_avg", "ppo/policy/entropy", "actor/entropy"),
+    "length": ("completion_length", "completions/mean_length", "response_length/mean"),
     "cut_off": ("completions/clipped_ratio", "response_clip_ratio", "response_length/clip_ratio"),
 }
 SUMMED_KLS = ("objective/kl",)
