@@ -143,6 +143,22 @@ def test_it_resolves_once_the_run_takes_off():
     assert incident.step < 1200 <= incident.end_step < 1400
 
 
+def test_a_loss_that_comes_down_to_a_guess_has_not_recovered():
+    evals = {"eval_loss": switch(0.15, 0.69, 0.7)}
+    [incident] = alerts(supervised(towards(0.74, 0.69, 8), noise=0.001, evals=evals))
+    assert incident.is_open
+
+
+def test_a_classifier_at_chance_need_not_have_been_evaluated_often():
+    log = supervised(0.695, noise=0.005, evals={"eval_accuracy": 0.5}, evaluations=3)
+    assert [each.step <= 1000 for each in alerts(log)] == [True]
+
+
+def test_a_score_that_never_moves_while_the_loss_falls():
+    [incident] = alerts(supervised(LEARNING, evals={"eval_accuracy": 0.509174}))
+    assert incident.fault.metric == "eval_accuracy"
+
+
 def test_an_rl_run_has_no_gradient_only_if_its_rewards_differ():
     [incident] = alerts(grpo(0.5, grad_norm=0.0))
     assert "though the rewards differ" in incident.fault.message

@@ -114,6 +114,15 @@ def test_a_kl_that_is_summed_over_a_completion_may_be_large():
     assert len(alerts(renamed(grpo(0.5, kl=switch(0.5, 20, 900)), TRL_PPO))) == 1
 
 
+def test_an_older_log_shows_cut_offs_by_a_mean_length_that_sticks():
+    def count(length):
+        log = grpo(0.3, reward=0.3, length=length)
+        return len(alerts(renamed(log, OLD_GRPO | {"length": "completion_length"})))
+
+    assert count(switch(0.2, towards(180, 250), 256.0)) == 1
+    assert count(towards(180, 250)) == count(7.0) == 0
+
+
 def test_a_dpo_margin_that_is_lost():
     def dpo(margin):
         rng = random.Random(0)

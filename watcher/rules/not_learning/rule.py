@@ -112,7 +112,7 @@ class NotLearning(Rule):
             if self.learned or _has_recovered(self.evals.values()):
                 self.learned = True
                 self.signs.take("flat loss", None)
-            elif self.loss.has_fallen(*RECOVERED):
+            elif self.loss.has_fallen(*RECOVERED) and not self.loss.guessed_classes():
                 self.signs.take("flat loss", None, resolve_after=LEAST_EVALS)
                 self.learned = not self.signs.shows("flat loss")
         elif not self.learned and self._loss_is_flat(step, context):
@@ -130,6 +130,8 @@ class NotLearning(Rule):
             wait, fall, gain = TOKENS_WAIT, RECOVERED[0], MOVING[0]
         elif loss.guessed_classes() and evaluations >= LEAST_EVALS:
             wait, fall = CLASSES_WAIT, LEARNED[0]  # coming down to a guess is not learning
+        elif loss.guessed_classes() and self._is_well_measured():
+            wait = CLASSES_WAIT
         elif evaluations >= LEAST_EVALS or (not evaluations and self._is_well_measured()):
             wait, wobbles = PLAIN_WAIT, 0.5  # it may be a fine-tune, so any hint counts
         else:
@@ -208,12 +210,14 @@ class NotLearning(Rule):
             due = self._has_had_time(step, PLAIN_WAIT, context)
             return faults.all_wrong(worst) if due else None
         since = self.loss_since_eval
+        # While the loss falls, a few repeats of a round score only show a small eval set.
+        long_frozen = worst.count >= 2 * LEAST_EVALS and (worst.latest == 0 or worst.is_frozen())
         stuck = (
             since
             and worst.count >= (2 if worst.latest == 0 else LEAST_EVALS)
             and not all(each.is_good() for each in scores)
             and self._has_had_time(step, CLASSES_WAIT, context)
-            and not since.has_fallen(LEARNED[0], MOVING[1])
+            and (long_frozen or not since.has_fallen(LEARNED[0], MOVING[1]))
             and not any(each.has_improved(MOVING[0]) for each in self.evals.values())
         )
         return faults.one_class(worst) if stuck else None

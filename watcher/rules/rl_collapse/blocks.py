@@ -26,7 +26,8 @@ class Block(Struct):
 
     def extend(self, rows: list[dict[str, float]]) -> None:
         keys, sample = self.keys, rows[: max(0, SAMPLE_ROWS - self.rows)]
-        others = (keys.spread, keys.tied, keys.kl, keys.entropy, keys.cut_off, *self.parts)
+        cut_off = keys.cut_off or keys.length
+        others = (keys.spread, keys.tied, keys.kl, keys.entropy, cut_off, *self.parts)
         for names, source in (((keys.reward or keys.margin,), rows), (others, sample)):
             for name in filter(None, names):
                 values = [each[name] for each in source if name in each]

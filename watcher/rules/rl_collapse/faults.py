@@ -108,7 +108,7 @@ def entropy_collapsed(name: str, value: float, normal: float, reward: float, sin
     )
 
 
-def cut_off(name: str, share: float, since: int) -> Fault:
+def cut_off(name: str, value: float, share: float, since: int) -> Fault:
     return Fault(
         rule=NAME,
         severity=Severity.WARNING,
@@ -118,7 +118,7 @@ def cut_off(name: str, share: float, since: int) -> Fault:
             "limit, and the reward has not clearly risen."
         ),
         metric=name,
-        value=share,
+        value=value,
         onset_step=since,
         advice="Raise max_completion_length, and check that the chat template ends an answer with "
         "the token at which sampling stops.",

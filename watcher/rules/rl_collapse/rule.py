@@ -10,8 +10,9 @@ from watcher.model.rows import Row
 from watcher.rules.base import Context, Harm, Rule, RuleSpec
 from watcher.rules.rl_collapse import faults
 from watcher.rules.rl_collapse.blocks import MAX_PARTS, Block, Blocks
+from watcher.rules.rl_collapse.cut_off import CutOff
 from watcher.rules.rl_collapse.exploration import Exploration
-from watcher.rules.rl_collapse.lasting import Lasting, mean, patience
+from watcher.rules.rl_collapse.lasting import mean
 from watcher.rules.rl_collapse.reward_level import LOW_BLOCKS, WINDOW, RewardLevel
 from watcher.rules.settings import SensitivitySettings
 from watcher.rules.signs import Signs
@@ -28,8 +29,6 @@ HELD = 3  # blocks, and times its noise: a rare reward is 0 for long stretches
 # In nats. Sampling from a reference at random would not reach the first.
 TOKEN_KL, COMPLETION_KL = 10.0, 300.0
 KL_BLOCKS = 3
-CUT_OFF, NOT_CUT_OFF = 0.9, 0.8
-CUT_OFF_BLOCKS, CUT_OFF_STEPS = 6, 80
 
 
 class RlCollapse(Rule):
@@ -38,7 +37,7 @@ class RlCollapse(Rule):
     reward: RewardLevel = field(default_factory=RewardLevel)
     parts: dict[str, RewardLevel] = field(default_factory=dict)
     exploration: Exploration = field(default_factory=Exploration)
-    cut_off: Lasting = field(default_factory=Lasting)
+    cut_off: CutOff = field(default_factory=CutOff)
     spread: float = 0.0  # when the reward was last near its best
     falling: bool = False
     sound_kl: float | None = None
@@ -74,8 +73,7 @@ class RlCollapse(Rule):
         for part in block.parts:
             self._take_part(block, part)
         self.exploration.take(block, self.reward, max_steps, self.signs)
-        if keys.cut_off and (share := mean(block.of(keys.cut_off))) is not None:
-            self._take_cut_off(block, keys.cut_off, share, max_steps)
+        self.cut_off.take(block, self.reward, max_steps, self.signs)
 
     def _finite(self, block: Block, name: str) -> list[float]:
         """The finite values of a figure. It is a sign if they are not most of them."""
@@ -139,26 +137,12 @@ class RlCollapse(Rule):
         elif not self.signs.shows("KL"):
             self.signs.take("KL", None)
 
-    def _take_cut_off(self, block: Block, name: str, share: float, max_steps: int | None) -> None:
-        """A policy that earns more and more without ever stopping is doing what it was asked."""
-        lasting = self.cut_off
-        lasting.add(block.first_step, share, CUT_OFF, NOT_CUT_OFF)
-        if not lasting.blocks:
-            self.signs.take("cut off", None, resolve_after=LOW_BLOCKS)
-        elif self.signs.shows("cut off"):
-            if self.reward.has_risen(sigmas=5):
-                self.signs.take("cut off", None, resolve_after=LOW_BLOCKS)
-        elif (
-            lasting.blocks >= CUT_OFF_BLOCKS
-            and block.last_step - lasting.since >= patience(CUT_OFF_STEPS, max_steps)
-            and not self.reward.has_risen(sigmas=1.5)
-        ):
-            self.signs.take("cut off", faults.cut_off(name, lasting.level or share, lasting.since))
-
 
 def _plot(block: Block, context: Context) -> None:
     keys = block.keys
-    for name in (keys.kl, keys.entropy, keys.cut_off, *block.parts) if keys.reward else ():
+    for name in (
+        (keys.kl, keys.entropy, keys.cut_off or keys.length, *block.parts) if keys.reward else ()
+    ):
         if name and (value := mean(block.of(name))) is not None:
             context.curve("other", name).append((block.last_step, value))
 
