@@ -264,6 +264,7 @@ class Run(Struct, kw_only=True):
         after = self.last_save.step if self.last_save else -1
         saves = [each for each in found.checkpoints if not each.kept and each.step > after]
         gauges = self.gauges()
+        gauges.gpu_is_logged = history.judges_gpu_memory(context)
         if history.clocked:
             self.ledger.report("throughput_drop", None, now, found.step)
         else:
