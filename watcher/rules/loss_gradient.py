@@ -13,7 +13,7 @@ GROWN = 100.0  # times the usual norm
 # A converged run has a tiny norm, and hard batches bring back an ordinary one.
 LEAST_USUAL = 0.1
 RAISED = 5.0  # times the usual norm: from here the growth is dated
-MAX_BLOCK = 256  # rows
+MAX_BLOCK = 32  # rows
 
 
 class GradientGrowth(Struct):
