@@ -4,6 +4,7 @@ import argparse
 import logging
 import os
 import shutil
+import warnings
 from collections.abc import Callable
 
 from watcher.cli.stderr import refuse
@@ -53,6 +54,7 @@ def supervise(launcher: Launcher, show: Callable[[Message], None]) -> None:
     from watcher.launcher.supervision import Supervision
 
     logs.configure(logging.ERROR)
+    warnings.simplefilter("ignore")  # they would pass for the job's
     Supervision(launcher, show).run()
 
 

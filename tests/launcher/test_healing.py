@@ -1,0 +1,249 @@
+"""Real processes, folders and mail, with recorded rows in place of torch."""
+
+import json
+import os
+import signal
+import sys
+
+import psutil
+import pytest
+
+from tests.support.daemon import Daemon, recorder, titles, watcher
+from tests.support.launching import Launch, replay, start_steps
+from tests.support.training import checkpoints
+from tests.support.waiting import wait_for
+
+SOON = {"stall": {"after": "8s"}}
+
+
+@pytest.fixture
+def run(tmp_path):
+    return tmp_path / "run"
+
+
+@pytest.fixture
+def launch(tmp_path, mail):
+    return lambda *arguments, **config: Launch(tmp_path, *arguments, notify=[mail.url], **config)
+
+
+def is_gone(process):
+    return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+
+
+@pytest.mark.parametrize(
+    ("fault", "said"),
+    [("crash", "SIGKILL"), ("oom", "GPU memory"), ("nan", "NaN"), ("stubborn", "progress")],
+)
+def test_a_restart_is_one_message(launch, run, mail, fault, said):
+    rules = SOON if fault == "stubborn" else {}
+    with launch(replay(run, fault, "healthy"), "--restarts 2", rules=rules) as job:
+        assert job.finish() == 0
+    assert start_steps(run) == [0, 150]
+    restart, finish = mail.messages
+    assert "restart 1 of 2" in restart.title
+    assert all(each in restart.text for each in (said, "checkpoint-150", "Steps lost: "))
+    assert finish.title == "run: finished"
+    assert checkpoints(run) == ["checkpoint-250", "checkpoint-300"]
+    assert not (run / "_watcher-kept").exists()
+
+
+def test_by_default_a_death_is_told_once_with_its_cause_and_nothing_is_moved(launch, run, mail):
+    record = run.parent / "incidents"
+    with launch(replay(run, "oom"), command=[recorder(record, "stall")]) as job:
+        assert job.finish() == 1
+    (told,) = mail.messages
+    assert "out of GPU memory" in told.title
+    assert f"{run}/checkpoint-150" in told.text
+    assert sorted(os.listdir(run)) == ["checkpoint-100", "checkpoint-150", "watcher_log.jsonl"]
+    assert json.loads(record.read_text())["rule"] == "stall"
+
+
+def test_by_default_nan_is_told_and_the_job_is_left_alone(launch, run, mail):
+    with launch(replay(run, "nan")) as job:
+        assert job.finish() == 0
+    assert "non_finite" in titles(mail)[0]
+    assert titles(mail)[-1].endswith("finished with an open incident")
+    assert start_steps(run) == [0]
+
+
+def test_a_fault_in_every_launch_ends_with_the_commands_status(launch, run, mail):
+    with launch(replay(run, "crash"), "--restarts 9") as job:
+        assert job.finish() == -signal.SIGKILL
+    assert start_steps(run) == [0, 150, 150]
+    assert [title.split("]")[0] for title in titles(mail)] == ["[warning"] * 2 + ["[critical"]
+    assert "3 times with no progress" in mail.messages[-1].text
+
+
+def test_a_death_before_any_trainer_has_its_cause(launch, mail):
+    with launch([sys.executable, "-c", "import trasnformers"]) as job:
+        assert job.finish() == 1
+    (told,) = mail.messages
+    assert "ModuleNotFoundError" in told.title
+    assert "trasnformers" in told.text
+
+
+def test_a_launch_that_dies_while_loading_does_not_lose_the_checkpoint(launch, run, tmp_path):
+    second_dies = f'[ -d {run} ] && mkdir {tmp_path}/once 2>&- && exit 7; exec "$@"'
+    command = ["sh", "-c", second_dies, "-", *replay(run, "crash", "healthy")]
+    with launch(command, "--restarts 2") as job:
+        assert job.finish() == 0
+    assert start_steps(run) == [0, 150]
+
+
+def test_with_no_checkpoint_it_starts_again(launch, run, mail):
+    with launch(replay(run, "crash@30", "healthy"), "--restarts 1") as job:
+        assert job.finish() == 0
+    assert start_steps(run) == [0, 0]
+    assert "from the start" in mail.messages[0].text
+
+
+def test_a_folder_with_the_time_in_its_name_is_followed(launch, tmp_path):
+    command = replay(tmp_path / "run-{pid}", "crash", "crash@160", "healthy")
+    with launch(command, "--restarts 2") as job:
+        assert job.finish() == 0
+    assert sorted(map(start_steps, tmp_path.glob("run-*"))) == [[0], [150], [150]]
+
+
+def test_a_script_that_hides_the_exit_code_is_still_restarted(launch, run):
+    command = ["sh", "-c", '"$@"; echo done', "-", *replay(run, "oom", "healthy")]
+    with launch(command, "--restarts 1") as job:
+        assert job.finish() == 0
+    assert start_steps(run) == [0, 150]
+
+
+def test_the_rate_is_lowered_for_the_weights_alone_and_stays_so(launch, run):
+    command = replay(run, "crash@120", "nan", "crash@160", "healthy")
+    with launch(command, "--restarts 3 --lr-scale 0.1") as job:
+        assert job.finish() == 0
+    starts = [line.split()[2::3] for line in job.output.splitlines() if line.startswith("from ")]
+    assert starts == [["0", "1"], ["100", "1"], ["150", "0.1"], ["150", "0.1"]]
+
+
+def test_resume_lowers_the_rate_again_only_if_the_run_broke_again(launch, run):
+    def start_of(word, flags):
+        with launch(replay(run, word), flags, keep_last_good=True) as job:
+            job.wait_for_output("striking")
+            wait_for(lambda: "non_finite" in job.output or word == "hold@160")
+            job.process.terminate()
+            job.finish()
+        return next(line for line in job.output.splitlines() if line.startswith("from "))
+
+    lower = f"--resume {run} --lr-scale 0.1"
+    assert start_of("nan@210", "") == "from step 0 at scale 1"
+    assert start_of("hold@160", lower) == "from step 150 at scale 0.1"
+    assert start_of("hold@160", lower) == "from step 150 at scale 0.1"
+    assert start_of("nan@210", f"--resume {run}") == "from step 150 at scale 0.1"
+    assert start_of("hold@160", lower) == "from step 150 at scale 0.01"
+
+
+def test_a_divergence_that_is_not_restarted_goes_on(launch, run, mail):
+    with launch(replay(run, "crash", "diverge@252"), "--restarts 1") as job:
+        wait_for(lambda: any("not restarted" in title for title in titles(mail)))
+        (run / "go").touch()
+        assert job.finish() == 0
+    assert "loss_divergence" in titles(mail)[-2]
+    assert titles(mail)[-1].endswith("finished with an open incident")
+
+
+@pytest.mark.parametrize("target", ["watcher", "trainer"])
+def test_what_a_person_ended_is_not_restarted(launch, run, mail, target):
+    with launch(replay(run, "hold"), "--restarts 2") as job:
+        job.wait_for_output("striking")
+        trainer = next(each for each in job.descendants() if str(run) in each.cmdline())
+        (trainer if target == "trainer" else job.process).terminate()
+        assert job.finish() == -signal.SIGTERM
+    assert start_steps(run) == [0]
+    (title,) = titles(mail)
+    assert title.startswith("[warning] run: stall, cancelled")
+
+
+def test_ctrl_c_pages_nobody(launch, run, mail):
+    with launch(replay(run, "hold"), "--restarts 2") as job:
+        job.wait_for_output("striking")
+        os.killpg(job.process.pid, signal.SIGINT)
+        assert job.finish() == -signal.SIGINT
+    assert (start_steps(run), titles(mail)) == ([0], [])
+
+
+def test_a_job_that_exits_at_slurms_warning_is_not_restarted(launch, run):
+    with launch(replay(run, "requeue"), "--restarts 2") as job:
+        job.wait_for_output("waiting for a signal")
+        job.process.send_signal(signal.SIGUSR1)
+        assert job.finish() == 3
+    assert start_steps(run) == [0]
+
+
+def test_a_restart_ends_the_jobs_orphans_and_no_other_process(tmp_path, launch, run):
+    """The neighbour shares watcher's process group, as `tee` in a pipeline does."""
+    orphan = f'(setsid sleep 600 & echo $! >> {tmp_path}/orphans); exec "$@"'
+    command = ["sh", "-c", orphan, "-", *replay(run, "crash", "healthy")]
+    neighbour = psutil.Popen(["sleep", "600"], process_group=0)
+    same_group = {"start_new_session": False, "process_group": neighbour.pid}
+    try:
+        with launch(command, "--restarts 1", popen=same_group) as job:
+            assert job.finish() == 0
+        first, last = map(int, (tmp_path / "orphans").read_text().split())
+        psutil.Process(last).kill()  # what a finished command leaves behind is its own affair
+        assert not psutil.pid_exists(first) or is_gone(psutil.Process(first))
+        assert neighbour.poll() is None
+    finally:
+        neighbour.kill()
+        neighbour.wait()
+
+
+def test_restarts_are_refused_on_several_nodes(launch, run, mail):
+    nodes = {"SLURM_JOB_NUM_NODES": "2"}
+    with launch(replay(run, "crash"), "--restarts 2", environment=nodes) as job:
+        assert job.finish() == -signal.SIGKILL
+    assert "--restarts is refused" in job.output
+    assert start_steps(run) == [0]
+    assert "several nodes" in mail.messages[0].text
+
+
+def test_yesterdays_faults_in_the_same_folder_are_no_news(tmp_path, launch, run, mail):
+    with Launch(tmp_path, replay(run, "nan")) as job:
+        assert job.finish() == 0
+    with launch(replay(run, "crash", "crash", "healthy"), "--restarts 1") as job:
+        assert job.finish() == 0
+    assert start_steps(run) == [0, 0, 150]
+    assert len(mail.messages) == 2
+
+
+def test_status_shows_the_run_while_it_trains_and_afterwards(launch, run):
+    def steps():
+        shown = watcher("status", "--config", job.config, "--format", "json").stdout
+        return [json.loads(line)["step"] for line in shown.splitlines()]
+
+    with launch(replay(run, "hold"), scan_interval="0.2s") as job:
+        wait_for(lambda: steps() == [170])
+        (run / "go").touch()
+        assert job.finish() == 0
+    assert steps() == [300]
+
+
+def test_a_daemon_on_the_same_config_sends_the_alerts_alone(tmp_path, mail):
+    config = {"notify": [mail.url], "watch": [str(tmp_path / "runs")]}
+    with Daemon(tmp_path, **config) as daemon:
+        command = replay(daemon.runs / "run", "healthy")
+        assert watcher("run", "--config", daemon.config, "--", *command).returncode == 0
+        daemon.catch_up()
+    assert titles(mail) == ["run: finished"]
+
+
+def test_the_last_message_waits_for_a_slow_server(launch, run, mail):
+    mail.hang()
+    with launch(replay(run, "healthy")) as job:
+        wait_for(lambda: mail.held)
+        assert job.process.poll() is None
+        mail.up()
+        assert job.finish() == 0
+    assert titles(mail) == ["run: finished"]
+
+
+def test_a_message_that_cannot_be_sent_is_named(launch, run, mail):
+    mail.down()
+    with launch(replay(run, "hold")) as job:
+        job.wait_for_output("striking")
+        job.process.terminate()
+        assert job.finish() == -signal.SIGTERM
+    assert "not every message reached" in job.output
