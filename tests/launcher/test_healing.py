@@ -212,7 +212,7 @@ def test_yesterdays_faults_in_the_same_folder_are_no_news(tmp_path, launch, run,
 def test_status_shows_the_run_while_it_trains_and_afterwards(launch, run):
     def steps():
         shown = watcher("status", "--config", job.config, "--format", "json").stdout
-        return [json.loads(line)["step"] for line in shown.splitlines()]
+        return [each["step"] for each in json.loads(shown)["runs"]]
 
     with launch(replay(run, "hold"), scan_interval="0.2s") as job:
         wait_for(lambda: steps() == [170])

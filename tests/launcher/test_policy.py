@@ -53,6 +53,12 @@ def test_what_was_ended_on_purpose_stays_ended(cause):
     assert launches([setback(cause)]) == 1
 
 
+def test_a_divergence_is_trained_all_over_again_only_at_a_lower_rate():
+    diverged = setback(None, good_step=0, trouble=Trouble.DIVERGED)
+    assert "no good checkpoint" in policy.refusal(diverged, [], 2)
+    assert policy.refusal(diverged, [], 2, lr_scale=0.1) is None
+
+
 def test_only_harm_to_the_weights_lowers_the_rate():
     scales = [policy.next_scale(each, 0.5, 0.1) for each in (NAN, DIVERGED, setback())]
     assert scales == [0.05, 0.05, 0.5]

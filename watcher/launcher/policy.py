@@ -35,12 +35,16 @@ class Setback(Struct, frozen=True, kw_only=True):
         return self.trouble in (Trouble.NON_FINITE, Trouble.DIVERGED)
 
 
-def refusal(setback: Setback, earlier: Sequence[Setback], restarts: int) -> str | None:
+def refusal(
+    setback: Setback, earlier: Sequence[Setback], restarts: int, lr_scale: float | None = None
+) -> str | None:
     """Why the command is not launched again, or `None` if it is."""
     if setback.fault.cause in ON_PURPOSE:
         return ENDED_ON_PURPOSE
     if setback.obstacle:
         return setback.obstacle
+    if setback.trouble is Trouble.DIVERGED and not (setback.good_step or lr_scale):
+        return "there is no good checkpoint, and without --lr-scale it would all happen again"
     if _repeats([*earlier, setback]) >= FAILURES_WITHOUT_PROGRESS:
         return f"the same happened {FAILURES_WITHOUT_PROGRESS} times with no progress"
     if len(earlier) >= restarts:

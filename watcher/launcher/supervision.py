@@ -163,7 +163,9 @@ class Supervision:
     def _refusal(self, setback: Setback) -> str | None:
         if self._deliberate_signals():
             return policy.ENDED_ON_PURPOSE
-        return policy.refusal(setback, self._earlier, self._options.restarts)
+        return policy.refusal(
+            setback, self._earlier, self._options.restarts, self._options.lr_scale
+        )
 
     def _restart(self, run: Run | None, setback: Setback) -> str | None:
         """Returns why it could not."""
