@@ -43,6 +43,7 @@ def test_a_restart_is_one_message(launch, run, mail, fault, said):
     assert "restart 1 of 2" in restart.title
     assert all(each in restart.text for each in (said, "checkpoint-150", "Steps lost: "))
     assert finish.title == "run: finished"
+    assert "Restarts: 1" in finish.text
     assert checkpoints(run) == ["checkpoint-250", "checkpoint-300"]
     assert not (run / "_watcher-kept").exists()
 

@@ -74,7 +74,7 @@ def test_with_no_restart_to_follow_only_a_hopeless_job_is_ended():
 
 TRACEBACK = b'Traceback (most recent call last):\n  File "t.py", line 1, in <module>\n    f()\n'
 TIME_LIMIT = (
-    b"slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-01-01T03:00:00 DUE TO TIME LIMIT ***\n"  # noqa: E501
+    b"slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-01-01T03:00:00 DUE TO TIME LIMIT ***\n"
 )
 
 

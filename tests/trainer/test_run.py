@@ -46,7 +46,9 @@ def python(tmp_path_factory):
 def old_python(tmp_path_factory):
     if not TRANSFORMERS_4.is_dir():
         pytest.skip("`make test-trainer` installs transformers 4")
-    return python_without_watcher(tmp_path_factory.mktemp("old"), TRANSFORMERS_4)
+    # Trainer imports these if they are there, and the borrowed ones are too new for it.
+    hide = "import sys; sys.modules.update(datasets=None, peft=None)"
+    return python_without_watcher(tmp_path_factory.mktemp("old"), TRANSFORMERS_4, hide)
 
 
 @pytest.fixture

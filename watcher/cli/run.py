@@ -91,4 +91,4 @@ def _show(message: Message) -> None:
     details = [message.summary, message.sparkline]
     details += [f"{label}: {text}" for label, text in message.facts]
     details += [f"Try: {message.advice}"] if message.advice else []
-    say(message.title, *(f"  {line}" for line in details if line))
+    say(message.title, *(f"  {line}" for line in details if line), apart=True)

@@ -21,6 +21,7 @@ class Report(msgspec.Struct, kw_only=True):
     step: int
     host: str
     pid: int = 0
+    stage: int = 0  # how many trainings of this launch had ended
     is_main: bool = True
     several_nodes: bool = False
     lr_scale: float = 1.0

@@ -17,15 +17,20 @@ from watcher.model.text import printable
 PREFIX = "watcher: "  # of each line of ours among the job's output
 
 
-def say(*lines: str) -> None:
-    with suppress(OSError, ValueError):
-        sys.stderr.write("".join(f"{PREFIX}{printable(line)}\n" for line in lines))
+def say(*lines: str, apart: bool = False) -> None:
+    """`apart`: the job may be in the middle of a line, as with a progress bar."""
+    text = "\n" * apart + "".join(f"{PREFIX}{printable(line)}\n" for line in lines)
+    with suppress(OSError, ValueError, AttributeError):  # the last: there is no stderr
+        sys.stderr.write(text)
         sys.stderr.flush()
 
 
 class Launcher:
     def __init__(self, options: Options) -> None:
         self.options = options
+        while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
+            pass  # a closed stream's number must not go to a pipe of ours
+        os.close(spare)
         self.signals = Signals()
         self.resumes: Mapping[str, Resume] = {}
         self.output: Output | None = None
@@ -72,4 +77,4 @@ class Launcher:
 
     def take_tail(self) -> bytes:
         lines = self.output.take_tail().splitlines(keepends=True) if self.output else []
-        return b"".join(line for line in lines if PREFIX.encode() not in line)
+        return b"".join(line for line in lines if not line.startswith(PREFIX.encode()))

@@ -23,9 +23,10 @@ from watcher.launcher.options import has_daemon, watch_of
 from watcher.launcher.policy import Setback
 from watcher.launcher.screen import Screen, Topic
 from watcher.model.action import Keep
-from watcher.model.message import Message
+from watcher.model.message import Kind, Message
 from watcher.model.observation import Observation
 from watcher.rules import stall
+from watcher.rules.catalog import spec_of
 from watcher.settings import Settings, Watch
 from watcher.store.store import Store
 
@@ -74,6 +75,7 @@ class Monitor:
         self._screen.healing = healing
         self._tasks: SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = SimpleQueue()
         self._turn_at = math.inf
+        self._restarts = 0
         self._daemon = Daemon(lambda: self._settings, show)
         self._thread = threading.Thread(target=self._serve, name="daemon", daemon=True)
         self._thread.start()
@@ -108,8 +110,11 @@ class Monitor:
         self._screen.healing = False
 
     def tell(self, message: Message, *, only_here: bool = False) -> None:
+        """The launcher's own. A notice is of a restart, which is told even if its rule is off."""
         self._show(message)
-        if not only_here:
+        self._restarts += message.kind is Kind.NOTICE
+        is_on = spec_of(message.rule).of(watch_of(message.run, self._config).rules).enabled
+        if not only_here and (is_on or message.kind is Kind.NOTICE):
             self._call(lambda: self._send(message))
 
     def stop(self, keep_waiting: Callable[[], bool]) -> dict[str, str]:
@@ -170,8 +175,12 @@ class Monitor:
     def _release(self, now: float) -> None:
         runs = filter(None, map(self._supervisor.run_at, self._watches))
         is_dying = any(run.ledger.open_for(stall.DIED) for run in runs)
-        for held in self._screen.due(now, is_dying=is_dying):
-            self._supervisor.dispatcher.send_unscreened(held.recipients, held.message)
+        for recipients, message, _ in self._screen.due(now, is_dying=is_dying):
+            if message.kind is Kind.FINISHED and self._restarts:
+                message = replace(
+                    message, facts=[("Restarts", str(self._restarts)), *message.facts]
+                )
+            self._supervisor.dispatcher.send_unscreened(recipients, message)
 
     def _status(self, folder: str) -> Status | None:
         run = self._supervisor.run_at(folder)

@@ -142,10 +142,10 @@ class Supervision:
 
     def _in_context(self, setback: Setback, run: Run | None) -> Setback:
         starts, obstacle = self._follower.starts, self._obstacle
-        folders = [each.folder for each in starts if each.is_main]
+        stages = {(each.folder, each.stage) for each in starts}
         if any(each.several_nodes or not each.is_main for each in starts):
             obstacle = nodes.SEVERAL_NODES
-        elif len({each.pid for each in starts}) < len(starts) > len(set(folders)):
+        elif len(stages) > len({each.folder for each in starts}):
             obstacle = "it trains more than once in one folder, so a resume could mix them up"
         elif run and run.ended and setback.trouble is Trouble.DIED:
             obstacle = "training itself had finished"

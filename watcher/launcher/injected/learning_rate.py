@@ -14,13 +14,17 @@ _SCHEDULER_RATES = ("base_lrs", "_last_lr", "max_lrs", "min_lrs", "org_lrs", "et
 def lower_to(scale: float, optimizer: Any, scheduler: Any) -> float:
     """Makes the rate at most `scale` times the script's own. Returns the scale now in force."""
     scheduler = getattr(scheduler, "scheduler", scheduler)  # accelerate wraps it
-    applied = float(getattr(scheduler, _APPLIED, 1.0))
+    inner = getattr(optimizer, "optimizer", optimizer)
+    # With auto_find_batch_size, each try builds a new schedule on the rates of the last.
+    is_new = getattr(scheduler, "last_epoch", 1) <= 0
+    applied = float(getattr(inner if is_new else scheduler, _APPLIED, 1.0))
+    if min(scale, applied) < 1:
+        for each in (scheduler, inner):
+            setattr(each, _APPLIED, min(scale, applied))
     if scale >= applied:
         return applied
-    setattr(scheduler, _APPLIED, scale)
     _multiply_schedule(scheduler, scale / applied)
     # GaLore and its like have an optimizer for each layer, behind a dummy.
-    inner = getattr(optimizer, "optimizer", optimizer)
     for each in getattr(inner, "optimizer_dict", {None: optimizer}).values():
         for group in each.param_groups:
             for key in _GROUP_RATES:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any, Optional
 
 PLAN, REPORTS, ANSWERED = "plan.json", "reports.jsonl", "answered"
-ENDED = "ended"  # is there once a training of this launch is over
+ENDED = "ended"  # has a byte for each training of this launch that is over
 PATIENCE = 15.0  # the longest that training waits for a launcher, which may be dead
 
 Resume = tuple[Optional[str], float]  # noqa: UP045 - the checkpoint, and the scale of the rate
@@ -34,19 +34,19 @@ class Link:
         folder = os.path.realpath(output_dir)
         if folder in self.resumes:
             return self.resumes.pop(folder)
-        if self.resumes and self._follows_any_folder and not os.path.exists(self._path(ENDED)):
+        if self.resumes and self._follows_any_folder and not self._ended():
             return self.resumes.popitem()[1]
         return None
 
     def report_start(self, output_dir: str, step: int, **details: Any) -> None:
-        self._report("start", output_dir, step, pid=os.getpid(), **details)
+        self._report("start", output_dir, step, pid=os.getpid(), stage=self._ended(), **details)
 
     def report_save(self, output_dir: str, step: int) -> None:
         self._report("save", output_dir, step)
 
     def report_end(self) -> None:
-        with suppress(OSError), open(self._path(ENDED), "a"):
-            pass
+        with suppress(OSError), open(self._path(ENDED), "ab") as file:
+            file.write(b".")
 
     def wait_for_answer(self) -> None:
         """Until watcher has dealt with the last report. One that ignores us is waited for once."""
@@ -56,6 +56,11 @@ class Link:
                 self._ignored = self._reported
                 return
             time.sleep(0.01)
+
+    def _ended(self) -> int:
+        with suppress(OSError):
+            return os.path.getsize(self._path(ENDED))
+        return 0
 
     def _answered(self) -> int:
         with suppress(OSError, ValueError), open(self._path(ANSWERED), encoding="ascii") as file:

@@ -56,9 +56,10 @@ def _attach_callback(handler_class: Any, link: Link) -> None:
         return control
 
     @functools.wraps(end)
-    def on_train_end(*arguments: Any, **options: Any) -> Any:
-        control = end(*arguments, **options)
-        link.report_end()
+    def on_train_end(handler: Any, args: Any, state: Any, *more: Any, **options: Any) -> Any:
+        control = end(handler, args, state, *more, **options)
+        if state.is_world_process_zero:
+            link.report_end()
         return control
 
     handler_class.on_train_begin, handler_class.on_train_end = on_train_begin, on_train_end
