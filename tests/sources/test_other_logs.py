@@ -148,6 +148,8 @@ def test_ms_swift_writes_its_last_line_after_a_crash_too(tmp_path, clean):
         "step\tloss\n10\t2,5\n1000\tnan\n",
         '"step","loss"\n"10","2.5"\n"1,000","nan"\n',
         "My run, second try\n# lr 1e-4\n,step,loss\n0,10,2.5\n1,1000,nan\n",
+        "# step,loss\n10,\uff12\uff0e\uff15\n1000,nan\n",
+        "acc,step,loss\n#DIV/0!,10,2.5\n#N/A,1000,nan\n",
         "step,loss\n10,2.5\nloss,lr,step\nnan,0.1,1000\n",
         "step,loss\n10,\"tensor(2.5, device='cuda:0')\"\n1000.0,tensor(nan)\n",
     ],

@@ -50,6 +50,10 @@ def describe(
             seen.problem = seen.problem or f"{log.path}: {why}"
         times = times or [log.written_at]
     is_trainers = bool(files.states) or tail is None or tail.by_trainer
+    if cursor.logs and not cursor.dismissed:
+        first = cursor.logs[0].tail
+        seen.general_log = not (first.process or first.is_sidecar)
+        seen.other_trainer = not (files.states or first.by_trainer)
     unfinished = _being_saved(files, saved_at, save) if is_trainers else None
     if unfinished and not seen.problem:
         seen.problem = f"{unfinished.path}: the checkpoint is incomplete or has no {STATE_FILE}"

@@ -92,6 +92,7 @@ RATES: dict[str, Callable[[float], float]] = {
 }
 # In GiB, whatever the name says. The largest in a row is the closest to the ceiling.
 MEMORY_USED = (
+    "memory_gib",  # for `keys`
     "memory(GiB)",  # ms-swift
     "vram_allocated",  # LLaMA-Factory
     "vram_reserved",

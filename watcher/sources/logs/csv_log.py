@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 from typing import Any
 
 from watcher.model.rows import Row
@@ -13,6 +14,7 @@ from watcher.sources.values import number
 
 _DELIMITERS = ",;\t|"
 _KNOWN = frozenset({*STEPS, *LOSSES, *EPOCHS})
+_COMMENT = re.compile(r"#(?![A-Z/0]+[!?]|N/A)")  # but not a spreadsheet's #DIV/0!
 _WRAPPED = re.compile(r"^(?:tensor\(|np\.float\d+\(|=\"|')([^,)\"]+).*|%$")
 _GROUP_SPACE = re.compile(r"(?<=\d)[\s'](?=\d{3}\b)")
 _DECIMAL_COMMA = re.compile(r"[-+\N{MINUS SIGN}]?[\d.]*\d,\d+([eE][-+]?\d+)?")
@@ -24,7 +26,10 @@ class CsvParser(LineParser):
 
     def entry(self, line: bytes) -> dict[str, Any] | None:
         cursor, text = self.cursor, _decoded(line).strip("\r\n\N{BYTE ORDER MARK}\x1a")
-        if not text.strip(f"{_DELIMITERS} ") or text.startswith(("#", "sep=")):
+        if not text.strip(f"{_DELIMITERS} ") or text.startswith(("sep=", "```")):
+            return {}
+        if _COMMENT.match(text):  # numpy writes its header as one
+            self._take_header(text.lstrip("# "))
             return {}
         cells = _cells(text, cursor.delimiter)
         if any(cells[len(cursor.columns) :]) or not any(map(_is_figure, cells)):
@@ -35,6 +40,10 @@ class CsvParser(LineParser):
         return {name: self._figure(cell) for name, cell in pairs if name and cell}
 
     def row(self, entry: dict[str, Any]) -> Row | None:
+        self.cursor.damaged += any(
+            type(cell) is str and "loss" in name.lower() and any(map(str.isdigit, cell))
+            for name, cell in entry.items()
+        )
         return place(self, flat_numbers(entry)) if entry else None
 
     def _take_header(self, text: str) -> bool:
@@ -68,7 +77,7 @@ class CsvParser(LineParser):
 
 def _decoded(line: bytes) -> str:
     try:
-        return line.decode()
+        return unicodedata.normalize("NFKC", line.decode())
     except UnicodeDecodeError:
         return line.decode("cp1252", "replace")
 
