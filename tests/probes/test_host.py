@@ -13,9 +13,9 @@ import pytest
 from msgspec.structs import replace
 
 from tests.support.waiting import wait_for
-from watcher.model.observation import Checkpoint, Process
+from watcher.model.observation import Process
 from watcher.model.rows import GIB, Memory
-from watcher.probes.host import Probes, Readings, disk_usage
+from watcher.probes.host import Probes, Readings
 
 HOST = socket.gethostname()
 BOOTED_AT = 1_700_000_000
@@ -232,16 +232,3 @@ def test_a_driver_that_hangs_is_blind_until_it_answers(machine, monkeypatch):
     assert all("not answering" in probes.read({"/a": process}).blind for _ in range(3))
     answering.set()
     assert read(probes, {"/a": process}) == Readings({"/a": (gpu,)})
-
-
-def test_disk_usage_sizes_the_checkpoint_and_names_one_mount(tmp_path):
-    disks = []
-    for run in (tmp_path / "a", tmp_path / "b"):
-        (run / "checkpoint-1/shards").mkdir(parents=True)
-        (run / "checkpoint-1/model").write_bytes(bytes(1000))
-        (run / "checkpoint-1/shards/0").write_bytes(bytes(234))
-        disks.append(disk_usage(str(run), Checkpoint(str(run / "checkpoint-1"), 1, 0.0)))
-    assert {(disk.mount, disk.checkpoint_bytes) for disk in disks} == {(disks[0].mount, 1234)}
-    assert os.path.ismount(disks[0].mount)
-    assert 0 < disks[0].free <= psutil.disk_usage(str(tmp_path)).total
-    assert disk_usage(str(tmp_path), Checkpoint(str(tmp_path / "gone"), 1, 0.0)) is None

@@ -74,11 +74,11 @@ def test_events_whose_run_is_out_of_sight_are_a_run(tmp_path):
     assert logs_by_run(tmp_path) == {"boards/a": [f"boards/a/{EVENTS}"]}
 
 
-def test_an_event_file_moves_to_its_run_once_the_arguments_are_written(tmp_path):
+def test_an_event_file_is_no_run_until_it_says_whose_it_is(tmp_path):
     (tmp_path / "out").mkdir()
-    log = put(tmp_path / "board" / EVENTS, b"")
+    log = put(tmp_path / "board" / EVENTS, opening())
     finder = Finder(str(tmp_path))
-    assert list(finder.sweep().runs) == [str(log.parent)]
+    assert not finder.sweep().runs
     events(log, "out")
     assert list(finder.sweep().runs) == [str(tmp_path / "out")]
 

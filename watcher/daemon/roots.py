@@ -1,27 +1,30 @@
 """Notices a root that is gone, unreadable, unmounted or hung."""
 
+import os
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Container, Iterable
+from functools import cache
 
 import structlog
 
 from watcher.daemon.host_incidents import HostIncidents
 from watcher.daemon.reports import SweepDone
 from watcher.engine import clock
-from watcher.model.paths import fixed_part, is_glob, is_under
-from watcher.rules import unreadable
+from watcher.model.paths import fixed_part, is_glob
+from watcher.rules import stall, unreadable
 from watcher.settings import Watch
 from watcher.store.records import RunRecord
 
 GONE_FOR = 5.0  # `rm -r runs; mkdir runs` is no outage
-HUNG_FOR = 120.0
-FIRST_SWEEP_HUNG_FOR = 600.0  # a cold walk of a large tree is slow, not hung
+HUNG_FOR = 120.0  # with no answer to any call
+FIRST_SWEEP_HUNG_FOR = 600.0  # a cold listing of a huge folder is slow, not hung
+_STALL_MARGIN = 1.0  # between the two clocks
 
 log = structlog.get_logger()
 
 
 class Root:
-    """The health of one watched path."""
+    """The health of one watched path. Of all this, its scanner changes only `heard_at`."""
 
     def __init__(self, watch: Watch, known: dict[str, int], interval: float) -> None:
         self.watch = watch
@@ -29,9 +32,11 @@ class Root:
         self.lost: dict[str, str] = {}
         self.heard_at = time.monotonic()
         self.swept_at: float | None = None
+        self.stalls_at: dict[str, float] = {}  # by run, monotonic: unless something changes
         self.problems: list[str] = []
         self._interval = interval
         self._lost_at: float | None = None
+        self._outage = 0.0  # seconds of hanging that the runs have yet to get back
         self._logged: set[str] = set()
 
     @property
@@ -42,17 +47,29 @@ class Root:
     def swept(
         self,
         report: SweepDone,
-        records: Sequence[RunRecord],
+        records: Collection[RunRecord],
         host_incidents: HostIncidents,
         now: float,
     ) -> None:
         """Work out which folders are lost, as opposed to never there or tidied away."""
-        unseen = [r for r in records if r.run.path not in report.runs and r.missing_since is None]
+        # Sets of folders, since there may be a root for each of ten thousand runs.
+        with_runs = cache(lambda: _folders_above(report.runs))
+        with_unseen = cache(
+            lambda: _folders_above(
+                path
+                for each in records
+                if each.run.path not in report.runs and each.missing_since is None
+                for path in (each.run.path, each.found_as)
+            )
+        )
         lost = {}
-        for root, device in list(self.known.items()):
+        for root, device in [*self.known.items()] if self.known != report.roots else ():
             if root in report.roots:
-                empty = not any(is_under(run, root) for run in report.runs)
-                if report.roots[root] != device and _holds(unseen, root) and empty:
+                if (
+                    report.roots[root] != device
+                    and root in with_unseen()
+                    and root not in with_runs()
+                ):
                     lost[root] = "it is empty and on another device, so probably unmounted"
             elif root in report.tidied or (report.roots and not is_glob(self.watch.path)):
                 del self.known[root]  # deleted from under a glob, or a link now leads elsewhere
@@ -61,15 +78,24 @@ class Root:
         for folder, reason in report.lost.items():
             if lost and not report.roots:
                 break  # the watched path itself, which is lost already under its real name
-            if _holds(unseen, folder) or not (report.roots or report.absent):
+            if folder in with_unseen() or not (report.roots or report.absent):
                 lost.setdefault(folder, reason)
             elif folder not in self._logged:
                 self._report_unreadable(
                     folder, reason, host_incidents, now, hides_runs=bool(report.roots)
                 )
         self._logged = set(report.lost)
-        self.known.update({root: dev for root, dev in report.roots.items() if root not in lost})
-        self.lost, self.swept_at = lost, now
+        if self.known != report.roots:
+            self.known.update({root: dev for root, dev in report.roots.items() if root not in lost})
+        self.lost = lost
+        if self.swept_at or not report.unread:
+            self.swept_at = now
+        settings, monotonic = stall.RULE.of(self.watch.rules), time.monotonic()
+        self.stalls_at = {
+            run.path: monotonic - run.timer.overdue(settings, now) - _STALL_MARGIN
+            for run in (each.run for each in records if settings.enabled)
+            if not run.dormant and run.active and not run.stalled
+        }
 
     def _report_unreadable(
         self,
@@ -87,7 +113,7 @@ class Root:
             host_incidents.notify("unreadable", "unreadable", summary, now, folder, self.watch)
 
     def hides(self, record: RunRecord) -> bool:
-        return any(_holds([record], folder) for folder in self.lost)
+        return bool(self.lost) and _lies_in(record, self.lost)
 
     def judge(
         self, records: Collection[RunRecord], host_incidents: HostIncidents, now: float
@@ -102,14 +128,16 @@ class Root:
             self._lost_at = self._lost_at or monotonic
             if monotonic - self._lost_at < (settings.after or GONE_FOR):
                 return
-        elif not self.swept_at:
+        elif self._lost_at is not None:  # the rest of the sweep is no part of the outage
+            self._outage, self._lost_at = self._outage + monotonic - self._lost_at, None
+        if not (troubles or self.swept_at or self.problems):
             return
         mine = (
             [r for r in records if r.watch == self.watch.path and r.run.active] if troubles else []
         )
         faults = {
             folder: unreadable.lost_root(
-                folder, reason, sum(hung or _holds([each], folder) for each in mine)
+                folder, reason, sum(hung or _lies_in(each, (folder,)) for each in mine)
             )
             for folder, reason in _merged(troubles, self.watch.path).items()
         }
@@ -119,12 +147,14 @@ class Root:
             fault = faults.get(folder) if settings.enabled else None
             host_incidents.report(self.prefix + folder, folder, fault, now, [self.watch.path])
 
-    def discount_outage(self, records: Sequence[RunRecord], now: float) -> None:
+    def discount_outage(self, records: Iterable[RunRecord], now: float) -> None:
         """Storage that was away held up training too, so its runs get that time back."""
-        if self._lost_at is not None and not self.lost:
-            for record in records:
-                clock.discount_outage(record.run, time.monotonic() - self._lost_at, now)
-            self._lost_at = None
+        if self.lost:
+            return
+        seconds = self._outage + (time.monotonic() - self._lost_at if self._lost_at else 0.0)
+        self._outage, self._lost_at = 0.0, None
+        for record in records if seconds else ():
+            clock.discount_outage(record.run, seconds, now)
 
 
 def _merged(lost: dict[str, str], pattern: str) -> dict[str, str]:
@@ -132,5 +162,16 @@ def _merged(lost: dict[str, str], pattern: str) -> dict[str, str]:
     return {fixed_part(pattern): next(iter(lost.values()))} if len(lost) > 1 else lost
 
 
-def _holds(records: Sequence[RunRecord], folder: str) -> bool:
-    return any(is_under(r.run.path, folder) or is_under(r.found_as, folder) for r in records)
+def _lies_in(record: RunRecord, folders: Container[str]) -> bool:
+    return any(each in folders for each in _folders_above((record.run.path, record.found_as)))
+
+
+def _folders_above(paths: Iterable[str]) -> set[str]:
+    """With the paths themselves."""
+    folders: set[str] = set()
+    for path in paths:
+        folder = path
+        while folder not in folders:
+            folders.add(folder)
+            folder = os.path.dirname(folder)
+    return folders

@@ -3,33 +3,40 @@
 import os
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import PurePath
 from queue import Empty, SimpleQueue
 
 import structlog
-from msgspec import Struct
+from msgspec import Struct, field
 
-from watcher.config.watch_paths import watch_for
+from watcher.daemon.jobs import Jobs
+from watcher.daemon.pacing import Budget, Pacer
 from watcher.daemon.reports import Inbox, RunChanged, ScanReport, SweepDone
-from watcher.model.codec import pack, unpack
+from watcher.daemon.roots import Root
+from watcher.daemon.scanner_claims import Claims
+from watcher.daemon.scanner_reads import Reads
+from watcher.daemon.scanner_runs import ScannedRuns
 from watcher.model.disk import Disk
-from watcher.model.observation import STATE_FILE, Observation
-from watcher.model.paths import fixed_part, is_under
-from watcher.probes.host import Probes, disk_usage
-from watcher.rules import bad_checkpoint, disk_space
+from watcher.model.job import JobStatus, SlurmJob
+from watcher.model.observation import Observation
+from watcher.model.paths import fixed_part
+from watcher.probes.disk import DiskProbe
+from watcher.probes.host import Probes
+from watcher.rules import disk_space
 from watcher.settings import Watch
 from watcher.sources.files import status_of
-from watcher.sources.folders.discovery import Finder, RunFiles
-from watcher.sources.folders.events import FileEvents
-from watcher.sources.folders.names import CHECKPOINT, LOGS
-from watcher.sources.run_reader import Cursor, read_run
-from watcher.sources.weights.verifier import Verifier, is_in_progress
+from watcher.sources.folders.discovery import Finder
+from watcher.sources.folders.events import Event
+from watcher.sources.folders.polling import Poller
 
 _REPORTS_AHEAD = 8  # bounds the rows in memory when the main loop is the slower
-_FIRST_RETRY, _LAST_RETRY = 0.05, 60.0
-_SWEEP_SPACING = 3  # early sweeps take at most a quarter of the time
-_EVENT_SPACING = 0.05  # a log that gains a line every millisecond is read in batches
+_TURN = 0.05  # events are taken in batches this far apart, also during a sweep
+_SEARCH_SPACING = 3  # searching for new runs between sweeps takes at most a quarter of the time
+_READ_AT_ONCE = 16  # more new runs than these wait in line, so that known runs' alerts do not
+_LONG_READS = 16  # at a time; each holds a portion in memory
+_LEAST_READING = 2.0  # seconds that a sweep spends on that line before it reports
 
 log = structlog.get_logger()
 
@@ -43,28 +50,33 @@ class ScanContext(Struct):
     probes: Probes
     cursors: dict[str, bytes]
     claims: dict[str, str]  # run: watched path; symlinks can lead several to one run
-    active: dict[str, Observation]  # kept by the main loop: the runs worth probing
+    active: dict[str, Observation]  # kept by the main loop: the runs in progress
+    slurm_jobs: dict[str, SlurmJob] = {}  # by run, as stored
+    budget: Budget = field(default_factory=Budget)
 
 
 class Scanner(threading.Thread):
-    def __init__(self, watch: Watch, known_roots: dict[str, int], shared: ScanContext) -> None:
-        """The main loop keeps `known_roots`, with their devices, up to date."""
+    def __init__(self, root: Root, shared: ScanContext, *old: ScanContext) -> None:
+        if old:
+            root, shared = Root(root, shared, old[0].interval), old[0]  # type: ignore[arg-type]
         super().__init__(name="scanner", daemon=True)
-        self._watch = watch
-        self._known_roots = known_roots
-        self._shared = shared
-        self._finder = Finder(watch.path, watch.layout)
-        self._wakes: SimpleQueue[str | None] = SimpleQueue()
-        self._events = FileEvents((STATE_FILE, *LOGS), self._wakes.put)
+        self._root, self._shared = root, shared
+        self._watch = watch = root.watch
+        self._wakes: SimpleQueue[Event | str | None] = SimpleQueue()
         self._room = threading.Semaphore(_REPORTS_AHEAD)
         self._stopping = threading.Event()
-        self._seen: dict[str, RunFiles] = {}
-        self._verifiers: dict[str, Verifier] = {}
-        self._foreign: set[str] = set()
-        self._retries: dict[str, tuple[float, float]] = {}  # run: when, and the wait before that
-        self._rereads: SimpleQueue[str] = SimpleQueue()
-        self._sweep_at = 0.0
-        self._earliest_sweep = 0.0
+        self._finder = finder = Finder(watch.path, watch.layout, self._answered)
+        self._poller = Poller(finder, shared.interval)
+        self._claims = claims = Claims(watch, shared.watches, shared.claims)
+        self._reads = reads = Reads(watch, shared.cursors, shared.probes, self._report)
+        self._pacer = Pacer(shared.budget)
+        self._runs = ScannedRuns(finder, self._poller, claims, reads, self._pacer, self._wakes.put)
+        self._jobs = Jobs(watch, shared.probes, shared.slurm_jobs)
+        self._disks = DiskProbe()
+        self._in_line: dict[str, None] = {}  # runs to inspect, from the last to the first
+        self._sweep: Iterator[None] | None = None
+        self._sweep_at = self._search_at = self._woken_at = 0.0
+        self._failing = self._events_lost = self._left_unread = False
 
     def stop(self) -> None:
         self._stopping.set()
@@ -72,176 +84,189 @@ class Scanner(threading.Thread):
 
     def read_again(self, path: str) -> None:
         """Drop the run's cursor, and read it from its start if it is there. From any thread."""
-        self._rereads.put(path)
-        self._wakes.put(os.path.join(path, STATE_FILE))
+        self._wakes.put(path)
 
     def run(self) -> None:
         while not self._stopping.is_set():
             try:
-                if time.monotonic() >= self._sweep_at:
-                    self._sweep()
-                self._read_changed(self._wait())
+                self._wait()
+                self._take_turn()
             except Exception:  # if it lasts, the lack of reports raises an alert
                 log.exception("sweep failed", watch=self._watch.path)
+                self._sweep, self._sweep_at, self._failing = None, 0.0, True
                 self._stopping.wait(self._shared.interval)
-        self._events.close()
+        self._runs.close()
 
-    def _wait(self) -> set[str]:
-        """Sleep until something is due. Returns the runs that deserve a look."""
-        due = min([self._sweep_at, *(at for at, _ in self._retries.values())])
-        folders = set()
-        try:
+    def _answered(self) -> None:
+        """Storage that answers is not hung, however long a sweep takes."""
+        if not self._failing:
+            self._root.heard_at = time.monotonic()
+
+    def _wait(self) -> None:
+        """Until something is due, or an event comes."""
+        times = [0.0 if self._sweep or self._runs.changed else self._sweep_at]
+        times += [at for at in (self._reads.next_at(), self._pacer.next_at()) if at is not None]
+        if self._runs.changed_places or self._finder.listings.outdated:
+            times.append(self._search_at)
+        due = min(times)
+        self._stopping.wait(max(0.0, min(due, self._woken_at + _TURN) - time.monotonic()))
+        with suppress(Empty):
             woken = self._wakes.get(timeout=max(0.0, due - time.monotonic()))
+            self._woken_at = time.monotonic()
             while True:
-                folder = _run_folder(woken) if woken else ""
-                if folder in self._seen:
-                    folders.add(folder)
-                elif folder not in self._foreign:
-                    self._sweep_at = min(self._sweep_at, self._earliest_sweep)
+                if isinstance(woken, Event):
+                    self._runs.hear(woken)
+                elif woken:
+                    self._reads.start_over(woken)
+                else:
+                    self._events_lost, self._sweep_at = True, 0.0
                 woken = self._wakes.get_nowait()
-        except Empty:
-            now = time.monotonic()
-        while not self._rereads.empty():
-            path = self._rereads.get()
-            self._shared.cursors.pop(path, None)
-            self._retries[path] = (0.0, _LAST_RETRY)
-        return folders | {path for path, (at, _) in self._retries.items() if at <= now}
 
-    def _read_changed(self, paths: set[str]) -> None:
-        for path in paths:
-            known = self._seen.get(path)
-            files = self._finder.look(path, known) if known else None
-            if files and files.run == path:
-                self._read(files)
+    def _take_turn(self) -> None:
+        """First what is urgent, then as long again of the sweep, so that neither starves."""
+        runs, began = self._runs, time.monotonic()
+        self._look_at_changed()
+        for run in self._pacer.due():
+            runs.look(run, inspect=False)
+        if (runs.changed_places or self._finder.listings.outdated) and began >= self._search_at:
+            self._search()
+        if ended := self._reads.read_on():
+            runs.changed.add(ended)
+            if self._left_unread and not self._reads.under_way:
+                self._sweep_at = 0.0
+        now = time.monotonic()
+        if self._sweep is None and now >= self._sweep_at:
+            self._sweep = self._sweep_steps()
+        for _ in self._sweep or ():
+            if time.monotonic() - now > max(_TURN, now - began) or self._stopping.is_set():
+                return
+        self._sweep = None
+
+    def _look_at_changed(self) -> None:
+        changed, self._runs.changed = self._runs.changed, set()
+        for run in changed.union(self._reads.due()):
+            self._in_line.pop(run, None)
+            if not self._stopping.is_set():
+                self._runs.look(run, inspect=True)
+
+    def _search(self) -> None:
+        """Look for runs that have come or gone."""
+        runs, began = self._runs, time.monotonic()
+        places, runs.changed_places = runs.changed_places, set()
+        for path in places:
+            runs.check_place(path)
+        if self._finder.listings.outdated:
+            mine, lost = self._claims.mine, self._finder.tree.lost
+            due = runs.locate()
+            if len(due) > _READ_AT_ONCE:
+                self._in_line.update(dict.fromkeys(due))
             else:
-                self._retries.pop(path, None)
-        if paths:
-            self._stopping.wait(_EVENT_SPACING)
+                runs.changed.update(due)
+            if self._in_line or not mine <= self._claims.mine or lost != self._finder.tree.lost:
+                self._sweep_at = 0.0
+        cost = time.monotonic() - began
+        self._search_at = began + cost + min(_SEARCH_SPACING * cost, self._shared.interval)
 
-    def _sweep(self) -> None:
-        shared, began = self._shared, time.monotonic()
+    def _sweep_steps(self) -> Iterator[None]:
+        shared, runs, began = self._shared, self._runs, time.monotonic()
         # First, so that a process that ends cleanly in between is not taken for dead.
         alive = {
             path: (seen.process, shared.probes.is_alive(seen.process))
-            for path, seen in self._active()
+            for path, seen in self._active().items()
             if seen.process
         }
-        sweep = self._finder.sweep()
+        jobs = self._jobs.look(self._active().items())
+        yield from self._check_places()
+        active = self._active()
+        for run, inspect in self._poller.runs_due(active):
+            inspect = inspect or run in self._in_line
+            inspect = inspect or self._is_near_alert(run, active.get(run), jobs.get(run), began)
+            self._in_line.pop(run, None)
+            runs.look(run, inspect=inspect, in_progress=run in active)
+            yield
+        runs.release_all_but(active)
         cost = time.monotonic() - began
-        self._earliest_sweep = began + cost + max(_EVENT_SPACING, _SWEEP_SPACING * cost)
-        self._sweep_at = max(began + shared.interval, began + 2 * cost)
+        until = began + cost + max(shared.interval, cost, _LEAST_READING)
+        while self._may_read_more() and time.monotonic() < until:
+            runs.look(self._in_line.popitem()[0], inspect=True)
+            yield
+        if self._finder.listings.outdated:
+            self._search()
+        self._look_at_changed()
 
-        mine = {path: files for path, files in sweep.runs.items() if self._owns(files)}
-        self._foreign = sweep.runs.keys() - mine.keys()
-        for path in self._seen.keys() - mine.keys():
-            del self._seen[path]
-            self._verifiers.pop(path, None)
-            shared.claims.pop(path, None)
-        linked = [path for path, files in mine.items() if path != files.found_as]
-        outside = [path for path in linked if not any(is_under(path, r) for r in sweep.roots)]
-        if self._events.follow([*sweep.roots, *outside]):
-            self._sweep_at = self._earliest_sweep  # for what changed before events were on
-        for files in mine.values():
-            self._read(files)
+        unread = frozenset({*self._in_line, *self._reads.under_way} & self._claims.mine)
+        self._left_unread, self._failing = bool(unread), False
+        if self._may_read_more() or self._events_lost:
+            self._sweep_at = 0.0
+        else:
+            self._sweep_at = began + max(shared.interval, 2 * cost)
+        tree = self._finder.tree
         self._report(
             SweepDone(
                 watch=self._watch.path,
                 began=began,
-                runs=frozenset(mine),
-                roots={root: at.st_dev for root in sweep.roots if (at := status_of(root))},
-                lost=sweep.lost,
-                tidied=self._tidied(sweep.roots),
-                absent=not sweep.roots and _is_absent(self._watch.path),
+                runs=self._claims.mine,
+                unread=unread,
+                roots=tree.roots,
+                lost=tree.lost,
+                tidied=self._tidied(),
+                absent=not tree.roots and _is_absent(self._watch.path),
                 alive=alive,
-                disks=self._disks() if disk_space.RULE.of(self._watch.rules).enabled else {},
+                jobs=jobs,
+                disks=self._measure_disks(),
             )
         )
 
-    def _tidied(self, roots: list[str]) -> set[str]:
+    def _is_near_alert(
+        self, run: str, seen: Observation | None, job: JobStatus | None, now: float
+    ) -> bool:
+        """Then any file may be the sign of life, or of a clean end, that makes it needless."""
+        if seen and seen.saving:
+            return True
+        stalls_at = self._root.stalls_at.get(run)
+        return stalls_at is not None and (stalls_at <= now or bool(job and job.over))
+
+    def _check_places(self) -> Iterator[None]:
+        runs, listings = self._runs, self._finder.listings
+        places = [*self._poller.places_due(), *runs.shrunk_places]
+        runs.shrunk_places = set()
+        if self._events_lost:
+            self._events_lost = False
+            places += listings.known
+            self._in_line.update(dict.fromkeys(self._claims.mine))
+        for path in places:
+            runs.check_place(path)
+            yield
+        listings.outdated |= self._claims.any_released()
+        self._search()
+
+    def _may_read_more(self) -> bool:
+        return bool(self._in_line) and len(self._reads.under_way) < _LONG_READS
+
+    def _active(self) -> dict[str, Observation]:
+        mine = self._claims.mine
+        return {run: seen for run, seen in self._shared.active.copy().items() if run in mine}
+
+    def _measure_disks(self) -> dict[str, Disk]:
+        if not disk_space.RULE.of(self._watch.rules).enabled:
+            return {}
+        active = self._active().items()
+        newest = {run: seen.checkpoints[-1] for run, seen in active if seen.checkpoints}
+        return self._disks.measure(newest, self._answered)
+
+    def _tidied(self) -> set[str]:
         """A root was deleted, not unmounted, if what lay above it is still on the same device."""
-        gone = self._known_roots.copy().keys() - set(roots)
+        known = self._root.known.copy()
+        gone = known.keys() - self._finder.tree.roots.keys()
         if not gone or not status_of(fixed_part(self._watch.path)):
             return set()
-        return {
-            root
-            for root in gone
-            for above in [next(filter(None, map(status_of, PurePath(root).parents)), None)]
-            if above and above.st_dev == self._known_roots.get(root) and _is_absent(root)
-        }
-
-    def _active(self) -> list[tuple[str, Observation]]:
-        return [item for item in self._shared.active.copy().items() if item[0] in self._seen]
-
-    def _disks(self) -> dict[str, Disk]:
-        return {
-            path: disk
-            for path, seen in self._active()
-            if seen.checkpoints and (disk := disk_usage(path, seen.checkpoints[-1]))
-        }
-
-    def _owns(self, files: RunFiles) -> bool:
-        if files.run in self._seen:
-            return True
-        if watch_for(files.found_as, self._shared.watches) not in (self._watch, None):
-            return False
-        return self._shared.claims.setdefault(files.run, self._watch.path) == self._watch.path
-
-    def _read(self, files: RunFiles) -> None:
-        path, known = files.run, self._seen.get(files.run)
-        retry = self._retries.get(path)
-        if files == known and not (retry and retry[0] <= time.monotonic()):
-            return
-        if self._stopping.is_set():
-            return
-        cursor = self._cursor(path)
-        try:
-            found, moved_on = read_run(files, cursor)
-            self._verify(path, found)
-            packed = pack(moved_on)
-        except Exception as error:  # a bug in a reader must cost only this run
-            log.exception("could not read a run", run=path)
-            found = Observation(problem=f"reading {path} raised {type(error).__name__}: {error}")
-            packed = self._shared.cursors.get(path, b"")
-        self._seen[path], self._shared.cursors[path] = files, packed
-        self._retries.pop(path, None)
-        if found.problem and not found.saving:  # likely a write in progress; its end may be silent
-            wait = min(2 * retry[1], _LAST_RETRY) if retry and files == known else _FIRST_RETRY
-            self._retries[path] = (time.monotonic() + wait, wait)
-        if found.look_again_in is not None:
-            asked = (time.monotonic() + found.look_again_in, _FIRST_RETRY)
-            at, wait = self._retries.get(path, asked)
-            self._retries[path] = (min(at, asked[0]), wait)
-        self._report(
-            RunChanged(
-                watch=self._watch.path,
-                path=path,
-                found_as=files.found_as,
-                inode=status.st_ino if (status := status_of(path)) else 0,
-                found=found,
-                cursor=packed,
-                from_start=cursor is None,
-                as_it_happened=known is not None,
-                process_alive=self._shared.probes.is_alive(found.process)
-                if found.process
-                else None,
-            )
-        )
-
-    def _verify(self, path: str, found: Observation) -> None:
-        """Only a run in progress has its checkpoints opened."""
-        settings = bad_checkpoint.RULE.of(self._watch.rules)
-        verifier = self._verifiers.pop(path, None)
-        if settings.enabled and (verifier or is_in_progress(found)):
-            verifier = verifier or Verifier(waits=True)
-            verifier.verify(path, found, settings.after)
-            if found.look_again_in is not None or is_in_progress(found):
-                self._verifiers[path] = verifier
-
-    def _cursor(self, path: str) -> Cursor | None:
-        try:
-            return unpack(self._shared.cursors[path], Cursor)
-        except (KeyError, ValueError):
-            return None
+        tidied = set()
+        for root in gone:
+            above = next(filter(None, map(status_of, PurePath(root).parents)), None)
+            if above and above.st_dev == known[root] and _is_absent(root):
+                tidied.add(root)
+            self._answered()
+        return tidied
 
     def _report(self, report: RunChanged | SweepDone) -> None:
         while not self._stopping.is_set():
@@ -252,11 +277,6 @@ class Scanner(threading.Thread):
     def _taken(self) -> bool:
         self._room.release()
         return not self._stopping.is_set()
-
-
-def _run_folder(file: str) -> str:
-    folder = os.path.dirname(file)
-    return os.path.dirname(folder) if CHECKPOINT.fullmatch(os.path.basename(folder)) else folder
 
 
 def _is_absent(path: str) -> bool:

@@ -1,4 +1,4 @@
-"""What the daemon's own host can tell about runs: their processes, memory and disk."""
+"""What the daemon's own host can tell about runs: their processes and memory."""
 
 import os
 import socket
@@ -6,14 +6,12 @@ import threading
 import time
 from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import Future
-from functools import cache, lru_cache
+from functools import cache
 from itertools import pairwise
 
 from msgspec import Struct
 
-from watcher.model.disk import Disk
-from watcher.model.kept import list_files
-from watcher.model.observation import Checkpoint, Process
+from watcher.model.observation import Process
 from watcher.model.rows import Memory
 from watcher.probes.gpus import Gpu, Gpus, GpusUnavailableError
 from watcher.probes.procfs import ProcFs
@@ -64,7 +62,12 @@ class Probes:
 
     def trainers_of(self, run: str) -> list[int]:
         """The processes on this host whose arguments show that they train this run."""
-        return [pid for pid in self._procfs.pids() if self._trained_by(pid, [run], set())]
+        return list(self.trainers([run]))
+
+    def trainers(self, runs: Collection[str]) -> dict[int, str]:
+        """The same for many runs in one search: each process with its run."""
+        found = {pid: self._trained_by(pid, runs, set()) for pid in self._procfs.pids()}
+        return {pid: run for pid, run in found.items() if run}
 
     def read(self, runs: Mapping[str, Process | None]) -> Readings:
         """Waits a second at most: a failing GPU or a stuck process can block a read for ever."""
@@ -181,36 +184,6 @@ class Probes:
                 if os.path.isabs(path):
                     yield os.path.normpath(path)
                     yield os.path.realpath(path)
-
-
-def disk_usage(run: str, checkpoint: Checkpoint) -> Disk | None:
-    """`None` if the checkpoint is gone, or the filesystem does not report its size."""
-    try:
-        space = os.statvfs(run)
-        size = _checkpoint_bytes(checkpoint)
-        mount = _mount(run, os.stat(run).st_dev)
-    except (OSError, RecursionError):
-        return None
-    return Disk(mount, space.f_bavail * space.f_frsize, size) if space.f_blocks else None
-
-
-@lru_cache(maxsize=4096)
-def _checkpoint_bytes(checkpoint: Checkpoint) -> int:
-    folder = os.open(checkpoint.path, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        return sum(size for size, _ in list_files(folder).values())
-    finally:
-        os.close(folder)
-
-
-_mounts: dict[int, str] = {}  # by device, so that bind mounts of one filesystem share a name
-
-
-def _mount(run: str, device: int) -> str:
-    if device not in _mounts:
-        path = os.path.realpath(run)
-        _mounts[device] = next(filter(os.path.ismount, (path, *_parents(path))), "/")
-    return _mounts[device]
 
 
 def _parents(path: str) -> Iterator[str]:

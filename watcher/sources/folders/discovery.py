@@ -67,7 +67,7 @@ class Finder:
             self.listings.refresh_target(path)
         for folder in list(self.listings.known):
             self.listings.refresh(folder)
-        for log in self.ownership.undecided():
+        for log in self.ownership.opened:
             self.ownership.reconsider(log)
         self.locate()
         runs = {run: files for run in self.runs if (files := self.look(run))}

@@ -1,84 +1,128 @@
-"""File events, as hints to look sooner. They get lost, so nothing may depend on one."""
+"""File events, as hints to look sooner. They get lost, so nothing may depend on one.
+
+watchdog's observers watch a whole tree or spend a thread on each folder, so this uses the inotify
+layer below them, and watches exactly the paths that it is given.
+"""
 
 import contextlib
 import os
 from collections.abc import Callable, Collection
+from enum import Enum
 
 import structlog
-from watchdog import events
-from watchdog.observers import Observer
-from watchdog.observers.api import BaseObserver, ObservedWatch
+from msgspec import Struct
+from watchdog.observers.inotify_c import (
+    CallbackId,
+    InotifyEvent,
+    InotifyFD,
+    Mask,
+    WatchDescriptor,
+)
+from watchdog.observers.inotify_c import InotifyConstants as Flag
 
-from watcher.sources.files import status_of
-
-MAX_FOLDERS = 64  # each costs a thread; the rest are left to the sweep
-
-# Leaving out "modified" keeps the kernel quiet while gigabytes of weights are written.
-# The folder events let watchdog follow folders as they come and go.
-_WANTED: list[type[events.FileSystemEvent]] = [
-    events.FileClosedEvent,
-    events.FileCreatedEvent,
-    events.FileMovedEvent,
-    events.DirCreatedEvent,
-    events.DirMovedEvent,
-    events.DirDeletedEvent,
-    events.EventsLostEvent,
-]
+_GONE = Flag.IN_MOVE_SELF | Flag.IN_DELETE_SELF
+_ENTRIES = Flag.IN_CREATE | Flag.IN_MOVE | Flag.IN_DELETE | _GONE
 
 log = structlog.get_logger()
 
 
-class FileEvents(events.FileSystemEventHandler):
-    """Calls `wake` with the path of a file that has one of the `names`, or `None` for anything."""
+class Interest(Enum):
+    """No folder reports mere writes, which keeps the kernel quiet while weights are saved."""
 
-    def __init__(self, names: Collection[str], wake: Callable[[str | None], None]) -> None:
-        self._names = names
-        self._wake = wake
-        self._observer: BaseObserver | None = None
-        self._watches: dict[str, tuple[tuple[int, int], ObservedWatch | None]] = {}
+    FOLDER = _ENTRIES | Flag.IN_CLOSE_WRITE
+    ENTRIES = _ENTRIES  # of a folder whose files are watched one by one
+    REWRITE = Flag.IN_CLOSE_WRITE | _GONE
+    NEXT_WRITE = Flag.IN_MODIFY | Flag.IN_ONESHOT | _GONE  # a log may never be closed
 
-    def dispatch(self, event: events.FileSystemEvent) -> None:
-        path = os.fsdecode(event.dest_path or event.src_path)
-        if isinstance(event, events.EventsLostEvent):
-            self._wake(None)
-        elif os.path.basename(path) in self._names:
-            self._wake(path)
 
-    def follow(self, folders: Collection[str]) -> bool:
-        """Watch just these, renewing any that was replaced. Returns whether one is new."""
-        parents = {os.path.dirname(path) for path in folders}
-        if len(folders) > MAX_FOLDERS and len(parents) == 1:  # as with `runs/*`
-            folders = parents
-        wanted = {path: key for path in sorted(folders)[:MAX_FOLDERS] if (key := _identity(path))}
-        emitters = self._observer.emitters if self._observer else set()
-        alive = {emitter.watch for emitter in emitters if emitter.is_alive()}
-        for path, (identity, watch) in list(self._watches.items()):
-            if wanted.get(path) != identity or (watch and watch not in alive):
-                del self._watches[path]
-                if watch and self._observer:
-                    with contextlib.suppress(KeyError, OSError):
-                        self._observer.unschedule(watch)
-        added = [path for path in wanted if path not in self._watches]
-        for path in added:
-            self._watches[path] = wanted[path], self._schedule(path)
-        return bool(added)
+class Event(Struct, frozen=True, gc=False):
+    path: str  # that is watched
+    name: str  # of the entry; empty if the event is about the path itself
+    removed: bool
+
+
+class FileEvents:
+    def __init__(
+        self, matters: Callable[[str], bool], wake: Callable[[Event | None], None]
+    ) -> None:
+        """`wake` hears of folders and of the files that matter; `None` means that any may have."""
+        self.matters = matters
+        self.wake = wake
+        self.watches: dict[str, _Watch] = {}
+        self._warned = False
+
+    def watch(self, path: str, interest: Interest, identity: int = 0) -> bool:
+        """Another `identity` means that the path was replaced. Returns whether this is new."""
+        before = self.watches.get(path)
+        if before and (before.interest, before.identity) == (interest, identity):
+            return False
+        # One that fails is kept too, or each look would try again.
+        watch = self.watches[path] = _Watch(self, path, interest, identity)
+        try:
+            # All scanners share one lock, so a mount that hangs must be met before it is taken.
+            handle = os.open(path, os.O_PATH)
+            try:
+                through = b"/proc/self/fd/%d" % handle
+                watch.descriptor = InotifyFD.get_instance().add_callback(
+                    through, Mask(interest.value), watch, CallbackId(id(watch))
+                )
+            finally:
+                os.close(handle)
+        except (FileNotFoundError, NotADirectoryError, PermissionError):
+            self.watches.pop(path, None)
+        except (OSError, RuntimeError) as error:  # out of watches, instances or threads
+            if not self._warned:
+                log.warning("no file events; changes show at each sweep", at=path, cause=str(error))
+            self._warned = True
+        if before:
+            before.remove()
+        return watch.descriptor is not None
+
+    def unwatch(self, paths: Collection[str]) -> None:
+        for path in paths:
+            if watch := self.watches.pop(path, None):
+                watch.remove()
 
     def close(self) -> None:
-        if self._observer:
-            self._observer.stop()
-
-    def _schedule(self, path: str) -> ObservedWatch | None:
-        try:
-            if self._observer is None:
-                observer = Observer()
-                observer.start()
-                self._observer = observer
-            return self._observer.schedule(self, path, recursive=True, event_filter=_WANTED)
-        except (OSError, RuntimeError) as error:  # out of watches, instances or threads
-            log.warning("no file events; changes show at each sweep", root=path, cause=str(error))
-            return None
+        self.unwatch(list(self.watches))
 
 
-def _identity(path: str) -> tuple[int, int] | None:
-    status = status_of(path)
-    return (status.st_dev, status.st_ino) if status else None
+class _Watch:
+    """watchdog calls it from a thread of its own."""
+
+    __slots__ = ("descriptor", "events", "identity", "interest", "path")
+
+    def __init__(self, events: FileEvents, path: str, interest: Interest, identity: int) -> None:
+        self.events, self.path, self.interest, self.identity = events, path, interest, identity
+        self.descriptor: WatchDescriptor | None = None
+
+    def remove(self) -> None:
+        descriptor, self.descriptor = self.descriptor, None
+        if descriptor is not None:
+            with contextlib.suppress(OSError):
+                InotifyFD.get_instance().remove_callbacks([(descriptor, CallbackId(id(self)))])
+
+    def on_event(self, event: InotifyEvent) -> None:
+        name, gone = os.fsdecode(event.name), bool(event.mask & _GONE)
+        if gone or self.interest is Interest.NEXT_WRITE:
+            self._forget()
+        if gone and self.interest is not Interest.NEXT_WRITE:
+            self.remove()
+        if not name or event.is_directory or self.events.matters(name):
+            removed = gone or bool(event.mask & (Flag.IN_DELETE | Flag.IN_MOVED_FROM))
+            self.events.wake(Event(self.path, name, removed))
+
+    def on_watch_deleted(self, wd: WatchDescriptor) -> None:
+        self._forget()
+
+    def on_queue_overflow(self) -> None:
+        if self.interest is Interest.NEXT_WRITE:  # its one event may be among those lost
+            self._forget()
+            self.remove()
+
+    def on_events_lost(self) -> None:
+        self.events.wake(None)
+
+    def _forget(self) -> None:
+        if self.events.watches.get(self.path) is self:
+            self.events.watches.pop(self.path, None)

@@ -9,7 +9,7 @@ from msgspec import Struct
 from watcher.model.observation import STATE_FILE
 from watcher.model.paths import parts_of
 from watcher.sources.errors import BadFile
-from watcher.sources.files import read_text, status_of
+from watcher.sources.files import read_bytes, read_text, status_of
 from watcher.sources.folders import names
 from watcher.sources.folders.listing import Listing, Listings, join
 from watcher.sources.folders.tree import Tree
@@ -19,13 +19,20 @@ from watcher.sources.logs.tensorboard import logged_output_dir
 _COPY = re.compile(r"checkpoint|ckpt|^(best|last|latest|final|merged)(\b|_)", re.IGNORECASE)
 _WRITER = re.compile(r"tfevents\.\d+\.(.+\.\d+)\.\d+$")  # host and pid
 _STEP_COLUMN = re.compile(rb'(^|[,;\t])[" ]*(global_)?step[" ]*([,;\t\r]|$)', re.IGNORECASE)
+_SHORT_BYTES = 256
 _HEAD_WRITTEN_BYTES = 16384  # Trainer's arguments come first, and take about 5 kB
 
 
 class _Head(Struct, gc=False):
     size: int
+    written_at: float
+    is_empty: bool
     is_log: bool
-    output_dir: str | None
+    output_dir: str | None = None
+
+    @property
+    def verdict(self) -> tuple[object, ...]:
+        return self.is_empty, self.is_log, self.output_dir
 
 
 class Ownership:
@@ -34,6 +41,9 @@ class Ownership:
         self._heads: dict[str, _Head] = {}
         self._earlier_heads: dict[str, _Head] = {}
         self._folders: dict[str, str] = {}
+        self.pending: dict[
+            str, float
+        ] = {}  # files that are no log until they grow, and their times
 
     def runs(self, tree: Tree) -> dict[str, tuple[str, ...]]:
         """Each run, with the paths of its logs other than the LOGS in its own folder."""
@@ -49,19 +59,20 @@ class Ownership:
                 for run, log in self._owners(folder, listing):
                     runs.setdefault(run, []).append(log)
         self._earlier_heads = {}
+        self.pending = {at: head.written_at for at, head in self._heads.items() if head.is_empty}
         return {run: tuple(logs) for run, logs in runs.items()}
 
-    def undecided(self) -> list[str]:
-        """Files that were too short to tell whether they are logs, or whose."""
-        return [path for path, head in self._heads.items() if _is_undecided(path, head)]
+    @property
+    def opened(self) -> list[str]:
+        """The files that had to be opened to tell whether they are logs, or whose."""
+        return list(self._heads)
 
     def reconsider(self, log: str) -> None:
         """The file may have grown."""
         before = self._heads.get(log)
-        if before and _is_undecided(log, before):
+        if before and before.output_dir is None and before.size < _HEAD_WRITTEN_BYTES:
             after = self._heads[log] = self._read_head(log, before)
-            if (after.is_log, after.output_dir) != (before.is_log, before.output_dir):
-                self._listings.outdated = True
+            self._listings.outdated |= after.verdict != before.verdict
 
     def _listing(self, folder: str) -> Listing | None:
         listing = self._listings.known.get(folder) if folder in self._folders else None
@@ -95,7 +106,7 @@ class Ownership:
                 if names.LIGHTNING_VERSION.search(folder) or self._head(path).is_log:
                     yield folder, path
             elif names.is_event_file(name) and not self._is_aside(folder, name):
-                if not (run := self._by_place(folder)):
+                if not (run := self._by_place(folder)) and self._head(path).is_log:
                     output_dir = self._head(path).output_dir or output_dir
                     run = self._by_arguments(folder, output_dir) or self._by_name(
                         folder, is_trainers=output_dir is not None
@@ -173,23 +184,29 @@ class Ownership:
         return None if beside_checkpoints and not is_trainers else folder
 
     def _head(self, path: str) -> _Head:
-        head = self._heads[path] = self._earlier_heads.get(path) or self._read_head(path, None)
-        return head
+        if path not in self._heads:
+            self._heads[path] = self._earlier_heads.get(path) or self._read_head(path, None)
+        return self._heads[path]
 
     def _read_head(self, path: str, before: _Head | None) -> _Head:
-        size = status.st_size if (status := status_of(path)) else 0
+        status = status_of(path)
+        size, at = (status.st_size, status.st_mtime) if status else (0, 0.0)
         self._listings.answered()
         if before and before.size == size:
             return before
         if path.endswith(names.LIGHTNING_CSV):
-            return _Head(size, _has_steps(path), None)
-        return _Head(size, True, logged_output_dir(path) if size else None)
+            return _Head(size, at, is_empty=not size, is_log=_has_steps(path))
+        if size < _SHORT_BYTES and size <= _opening_bytes(path):
+            return _Head(size, at, is_empty=True, is_log=False)
+        return _Head(size, at, is_empty=False, is_log=True, output_dir=logged_output_dir(path))
 
 
-def _is_undecided(path: str, head: _Head) -> bool:
-    if path.endswith(names.LIGHTNING_CSV):
-        return not head.size
-    return head.output_dir is None and head.size < _HEAD_WRITTEN_BYTES
+def _opening_bytes(event_file: str) -> int:
+    """Its first record names only the format: a length, the content, and a checksum of each."""
+    try:
+        return 16 + int.from_bytes(read_bytes(event_file, count=8), "little")
+    except (BadFile, OSError):
+        return 0
 
 
 def _has_steps(table: str) -> bool:
