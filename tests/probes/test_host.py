@@ -44,7 +44,9 @@ class Machine:
 
     def add_gpu(self, *pids, gibibytes=70):
         self.gpus.append((pids, gibibytes * GIB))
-        return Memory(f"GPU {len(self.gpus) - 1} memory", gibibytes * GIB, 80 * GIB)
+        return Memory(
+            f"GPU {len(self.gpus) - 1} memory", gibibytes * GIB, 80 * GIB, with_cache=True
+        )
 
     def probes(self):
         return Probes(str(self.root))

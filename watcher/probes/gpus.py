@@ -76,4 +76,4 @@ def _read(nvml: ModuleType, index: int) -> Gpu:
         pids = frozenset(each.pid for each in nvml.nvmlDeviceGetComputeRunningProcesses(handle))
     except nvml.NVMLError:
         pids = frozenset()
-    return Gpu(Memory(f"GPU {index} memory", memory.used, memory.total), pids)
+    return Gpu(Memory(f"GPU {index} memory", memory.used, memory.total, with_cache=True), pids)
