@@ -63,6 +63,8 @@ class DeadLossDetector(Struct):
 
     def ordinary_above(self) -> float:
         """A row of finite numbers with a loss above this changes nothing but the steps."""
+        if self.policy and not self.bad_gradients:
+            return -inf
         if self.zero_rows or self.bad_gradients or self.recent:
             return inf
         return self.converged_below or inf

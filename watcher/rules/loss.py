@@ -68,6 +68,9 @@ class LossRise(Rule):
             if low < loss < high:
                 logs.append(log(loss))
                 steps.append(row.step)
+            elif low == 1 and -inf < loss <= 1:  # a policy loss, which counts as 1
+                logs.append(0.0)
+                steps.append(row.step)
             else:
                 for fault in self._examine(row, loss, rules):
                     if fault or not gradient.is_open:
