@@ -205,9 +205,9 @@ def test_events_wake_the_sweep_even_after_the_root_is_replaced(tmp_path, mail):
 
 def test_with_inotify_exhausted_the_sweep_still_finds_everything(tmp_path, mail):
     prelude = """
-from watchdog.observers import Observer
+from watchdog.observers.inotify_c import InotifyFD
 def refuse(*args, **options): raise OSError(28, 'inotify watch limit reached')
-Observer.schedule = refuse
+InotifyFD.add_callback = refuse
 """
     with Daemon(tmp_path, notify=mail.url, prelude=prelude) as daemon:
         save(daemon.runs / "gpt", 200, nan_at=175)

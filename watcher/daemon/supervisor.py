@@ -96,10 +96,7 @@ class Supervisor:
         shared = ScanContext(
             settings.watch, interval, self._inbox, Probes(), cursors, claims, active
         )
-        self._scanners = {
-            path: Scanner(watch, daemon_state.roots[path], shared)
-            for path, watch in watches.items()
-        }
+        self._scanners = {path: Scanner(root, shared) for path, root in self._roots.items()}
         self._prober = Prober(active, interval, self._inbox)
         for thread in (*self._scanners.values(), self._prober):
             thread.start()
