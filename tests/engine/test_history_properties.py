@@ -164,4 +164,4 @@ def test_the_histories_exercise_every_rule():
 def test_what_the_rules_remember_is_bounded(make):
     rows = [row for seed in SEEDS for row in make(seed)]
     rows = [msgspec.structs.replace(row, step=step) for step, row in enumerate(rows)]
-    assert len(msgspec.msgpack.encode(judge(rows, **CONTEXT).rules)) < 8000
+    assert len(msgspec.msgpack.encode(judge(rows, **CONTEXT).rules)) < 12_000

@@ -60,6 +60,12 @@ HEALTHY = {
         "loss": towards(0.7, 0.05),
         "evals": {"eval_accuracy": 0.9},
     },
+    "a translation scores 0 at first": {
+        "loss": 0.3,
+        "noise": 0.1,
+        "evals": {"eval_bleu": switch(0.5, 0.0, 2.0)},
+        "evaluations": 5,
+    },
     "words come late": {"loss": towards(10, 1), "evals": {"eval_wer": switch(0.35, 1.0, 0.5)}},
     "an eval loss in bfloat16 levels off": {
         "loss": LEARNING,
@@ -157,6 +163,13 @@ def test_a_classifier_at_chance_need_not_have_been_evaluated_often():
 def test_a_score_that_never_moves_while_the_loss_falls():
     [incident] = alerts(supervised(LEARNING, evals={"eval_accuracy": 0.509174}))
     assert incident.fault.metric == "eval_accuracy"
+
+
+def test_two_evaluations_that_barely_differ_outweigh_a_noisy_loss():
+    evals = {"eval_loss": towards(2.136, 2.134)}
+    [incident] = alerts(supervised(17.5, noise=0.05, every=1, rows=125, evals=evals, evaluations=5))
+    assert incident.step <= 62
+    assert incident.fault.metric == "eval_loss"
 
 
 def test_an_rl_run_has_no_gradient_only_if_its_rewards_differ():

@@ -6,11 +6,13 @@ from math import frexp
 from msgspec import Struct
 
 LEAST_GAIN = 0.001  # of the first value
+STILL = 0.002  # likewise
 WOBBLES = 3.0  # a gain is this many mean setbacks, about two sigmas
 GOOD_SCORE = 0.95  # a model may well reach this by its first evaluation, and stay there
 ALL_WRONG = 0.01  # how near to 100% an error rate is when nothing is transcribed
 SUDDEN = 20  # a value that settles by itself moves by fewer of its last digits before it repeats
 
+_CHANCE_CORRECTED = re.compile("matthews|mcc|kappa|qwk", re.IGNORECASE)
 _ERROR_RATE = re.compile(r"(?<![a-z])[wc]er(?![a-z])", re.IGNORECASE)
 
 
@@ -44,6 +46,15 @@ class EvalTrend(Struct, array_like=True):
     def has_improved(self, share: float = LEAST_GAIN, wobbles: float = WOBBLES) -> bool:
         wobble = wobbles * self.setbacks / max(self.count - 1, 1)
         return self.sign * (self.level - self.first) > max(share * abs(self.first), wobble)
+
+    def is_still(self) -> bool:
+        """Whether it has moved, either way, by less than any training would move it."""
+        moved = abs(self.latest - self.first) + self.setbacks
+        return self.count > 1 and moved < STILL * abs(self.first)
+
+    def is_blind_guess(self) -> bool:
+        """A score that is corrected for chance is exactly 0 only for constant predictions."""
+        return self.latest == 0 and bool(_CHANCE_CORRECTED.search(self.name))
 
     def is_frozen(self) -> bool:
         """Whether repeats of this value are more than its rounding can explain."""

@@ -92,6 +92,24 @@ def flat_loss(loss: LossTrend, since: int, step: int, *, evaluated: bool) -> Fau
     )
 
 
+def still_eval(metric: EvalTrend, since: int) -> Fault:
+    return Fault(
+        rule=NAME,
+        severity=Severity.WARNING,
+        headline="the eval loss barely moves",
+        message=(
+            f"{metric.name} was {number(metric.first)} at first and {number(metric.latest)} at "
+            f"step {metric.step:,}, and the training loss has not fallen beyond its noise."
+        ),
+        metric=metric.name,
+        value=metric.latest,
+        normal=metric.first,
+        onset_step=since,
+        advice="The updates are too small to matter. Check which parameters are trainable, and "
+        "start a new run with a higher learning rate.",
+    )
+
+
 def frozen_eval(metric: EvalTrend, *, loss_falls: bool) -> Fault:
     return _of_eval(
         metric,

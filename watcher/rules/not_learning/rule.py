@@ -33,6 +33,7 @@ CHANCE_ROWS = 4
 TOKENS_WAIT = (30, 500.0)  # a language model leaves its chance level at once
 CLASSES_WAIT = (150, 2000.0)  # a classifier can take a while
 PLAIN_WAIT = (100, inf)
+STILL_WAIT = (30, inf)  # an eval loss has no batch noise
 
 
 class NotLearningSettings(RuleSettings, frozen=True, kw_only=True):
@@ -118,6 +119,9 @@ class NotLearning(Rule):
         elif not self.learned and self._loss_is_flat(step, context):
             evaluated = any(each.count > 1 for each in self.evals.values())
             fault = faults.flat_loss(self.loss, self.first_step or 0, step, evaluated=evaluated)
+            still = self._still_eval_loss()
+            if still and not (self.loss.guesses_tokens() or self.loss.guessed_classes()):
+                fault = faults.still_eval(still, self.first_step or 0)
             self.signs.take("flat loss", fault)
 
     def _loss_is_flat(self, step: int, context: Context) -> bool:
@@ -130,6 +134,8 @@ class NotLearning(Rule):
             wait, fall, gain = TOKENS_WAIT, RECOVERED[0], MOVING[0]
         elif loss.guessed_classes() and evaluations >= LEAST_EVALS:
             wait, fall = CLASSES_WAIT, LEARNED[0]  # coming down to a guess is not learning
+        elif loss.rows >= PLAIN_ROWS and self._still_eval_loss():
+            wait, gain = STILL_WAIT, MOVING[0]
         elif loss.guessed_classes() and self._is_well_measured():
             wait = CLASSES_WAIT
         elif evaluations >= LEAST_EVALS or (not evaluations and self._is_well_measured()):
@@ -141,6 +147,10 @@ class NotLearning(Rule):
             and not loss.has_fallen(fall, MOVING[1])
             and not any(each.has_improved(gain, wobbles) for each in self.evals.values())
         )
+
+    def _still_eval_loss(self) -> EvalTrend | None:
+        losses = [each for each in self.evals.values() if each.is_loss]
+        return losses[0] if losses and all(each.is_still() for each in losses) else None
 
     def _is_well_measured(self) -> bool:
         saw_start = (self.first_step or 0) <= PLAIN_WAIT[0]
@@ -214,7 +224,7 @@ class NotLearning(Rule):
         long_frozen = worst.count >= 2 * LEAST_EVALS and (worst.latest == 0 or worst.is_frozen())
         stuck = (
             since
-            and worst.count >= (2 if worst.latest == 0 else LEAST_EVALS)
+            and worst.count >= (2 if worst.is_blind_guess() else LEAST_EVALS)
             and not all(each.is_good() for each in scores)
             and self._has_had_time(step, CLASSES_WAIT, context)
             and (long_frozen or not since.has_fallen(LEARNED[0], MOVING[1]))
