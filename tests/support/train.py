@@ -4,9 +4,13 @@ Faults act on weights, batches, the optimizer or the process, never on the logs.
 Runs on one CPU thread and downloads nothing. A `hang` run must be killed.
 """
 
+from __future__ import annotations
+
 import argparse
+import ctypes
 import os
 import signal
+import threading
 import time
 from pathlib import Path
 from typing import Any
@@ -22,6 +26,7 @@ from transformers import (
 )
 
 FAULTS = ("none", "nan", "spike", "diverge", "overfit", "hang", "slow", "crash")
+FAULTS += ("gpu-memory", "key-error", "dataset-hang", "gil-hang")
 VOCAB, LENGTH, BATCH, SPIKE_STEPS = 64, 32, 16, 5
 
 
@@ -33,6 +38,27 @@ def make_rows(count: int, seed: int) -> list[dict[str, torch.Tensor]]:
         branch = torch.randint(3, (count,), generator=rng)
         ids[:, i] = (ids[:, i - 1] * 5 + branch * 7 + 1) % VOCAB
     return [{"input_ids": row, "labels": row} for row in ids]
+
+
+class Rows(torch.utils.data.Dataset):
+    def __init__(self, rows: list[dict[str, torch.Tensor]]) -> None:
+        self.rows, self.hangs = rows, False
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, index: int) -> dict[str, torch.Tensor]:
+        if self.hangs:
+            fetch_from_dead_server()
+        return self.rows[index]
+
+
+def fetch_from_dead_server() -> None:
+    threading.Event().wait()
+
+
+def hold_the_gil() -> None:
+    ctypes.PyDLL(None).sleep(9999)
 
 
 class FaultyTrainer(Trainer):
@@ -64,6 +90,13 @@ class FaultyTrainer(Trainer):
             time.sleep(max(4 * self.options.step_seconds, 0.2))
         elif fault == "crash":
             os.kill(os.getpid(), signal.SIGKILL)
+        elif fault == "gpu-memory":
+            raise torch.cuda.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB.")
+        elif fault == "key-error" and self.args.process_index == self.args.world_size - 1:
+            inputs["no_such_column"]
+        elif fault == "gil-hang":
+            hold_the_gil()
+        self.train_dataset.hangs = fault == "dataset-hang"
         while fault == "hang":
             time.sleep(60)
         return super().training_step(model, inputs, *args, **kwargs)
@@ -134,7 +167,7 @@ def make_trainer(options: argparse.Namespace) -> FaultyTrainer:
         options,
         model=GPT2LMHeadModel(config),
         args=arguments,
-        train_dataset=make_rows(2048, options.seed),
+        train_dataset=Rows(make_rows(2048, options.seed)),
         eval_dataset=make_rows(128, options.seed + 1),
     )
     if options.patience:
