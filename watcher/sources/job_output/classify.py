@@ -17,11 +17,12 @@ _MOST_LINES = 12_000
 _LONGEST_LINE = 4000
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x00+")
 # After an error, so many lines show that the job went on:
-_STEPS = 3  # fewer can be a bar's last redraw, or another rank's last step
+_STEPS = 3  # fewer can be another rank's last
 _STEPS_IN_GRACE = 60  # a scheduler lets a job run on after its SIGTERM
 _STEPS_BUFFERED = 100  # `python -m` flushes its output only after the traceback
 _LOGGED = 4
 _PLAIN = 3
+_PLAIN_AFTER_TRACEBACK = 20  # an exception's text can be many lines long
 
 
 class _Sign(Struct):
@@ -40,7 +41,8 @@ class _Since(Struct):
     """What has been printed since the last sign."""
 
     steps: set[str] = field(default_factory=set)
-    bars: int = 0
+    bars: dict[str, str] = {}  # by total: the count last drawn
+    bar_steps: int = 0
     logged: int = 0
     plain: int = 0
     preamble: int = 0  # plain lines before the first step
@@ -101,7 +103,9 @@ class _Attempt:
 
     def read(self, at: int, whole: str) -> None:
         rank, line = split_rank(whole)
-        if not line:
+        if line.startswith(patterns.OWN_LINE) or not line:
+            if patterns.OWN_RESTART.match(line):
+                self._forget()
             return
         self._several = self._several or bool(rank or patterns.SEVERAL_PROCESSES.search(line))
         traced = self._tracebacks.read(at, rank, line)
@@ -136,12 +140,16 @@ class _Attempt:
             earlier.fatal = earlier.fatal or sign.fatal
             self._fatal, self._since = self._fatal or sign.fatal, _Since()
             return
-        if earlier and not self._several and not sign.aside:
+        if earlier and not (self._several or sign.aside) and (sign.fatal or not earlier.fatal):
             self._forget()  # one process dies only once
         self._add(sign)
 
     def _add(self, sign: _Sign) -> None:
-        if self._signs and self._went_on(at_end=False):
+        since = self._since
+        # The other ranks can go on for a while before they miss one that has died.
+        misses_a_rank = sign.weight > Weight.CAUSE and self._fatal and self._several
+        soon = len(since.steps) < _STEPS_IN_GRACE and not (self._over or since.started)
+        if self._signs and not (misses_a_rank and soon) and self._went_on(at_end=False):
             self._forget()
         self._signs.append(sign)
         self._since = _Since()
@@ -155,14 +163,21 @@ class _Attempt:
 
     def _note_life(self, line: str) -> None:
         since = self._since
-        if bar := patterns.BAR.search(line):
+        if line.startswith(patterns.TRACKERS):
+            pass
+        elif bar := patterns.BAR.search(line):
             if patterns.NOT_TRAINING.search(line, 0, bar.start()):
                 since.loading = True
             else:
-                since.bars += bar[0] not in since.steps
-                since.steps.add(bar[0])
+                # A bar that is only drawn once more as it closes has not moved.
+                if (before := since.bars.get(bar[2], bar[1])) != bar[1]:
+                    since.steps |= {f"{before}/{bar[2]}", f"{bar[1]}/{bar[2]}"}
+                    since.bar_steps += 1
+                since.bars[bar[2]] = bar[1]
                 since.started = since.started or (bar[1] == "0" and self._in_grace)
-        elif patterns.FINISHED.search(line):
+        elif patterns.FINISHED.search(line) or (
+            patterns.SAYS_FINISHED.search(line) and not self._fatal
+        ):
             since.finished = True
         elif patterns.PROGRESS.search(line):
             since.steps.add(line)
@@ -182,7 +197,7 @@ class _Attempt:
             return True
         if self._in_grace:
             return steps >= (_STEPS if since.preamble > _PLAIN else _STEPS_IN_GRACE)
-        if self._buffered and not self._several and not since.bars:
+        if self._buffered and not self._several and not since.bar_steps:
             return steps >= _STEPS_BUFFERED or since.logged >= _LOGGED
         if steps >= _STEPS or (alone and (since.finished or since.logged >= _LOGGED)):
             return True
@@ -190,7 +205,7 @@ class _Attempt:
             return False
         traced = any(each.traced for each in self._signs)
         return alone and (
-            steps > since.bars or since.bars > 1 or (not traced and since.plain >= _PLAIN)
+            steps > 0 or since.plain >= (_PLAIN_AFTER_TRACEBACK if traced else _PLAIN)
         )
 
 
@@ -208,7 +223,9 @@ def _line_sign(line: str) -> _Sign | None:
         if found := pattern.search(line):
             bar = line.rfind("]", 0, found.start() + 4) if patterns.BAR.search(line) else -1
             return _Sign(cause, weight, line[bar + 1 :], fatal=True)
-    if patterns.WARNING.search(line) and "NCCL WARN Cuda failure" not in line:
+    if (
+        patterns.WARNING.search(line) or patterns.LOGGED.search(line)
+    ) and "NCCL WARN Cuda failure" not in line:
         return None
     for cause, weight, pattern in patterns.ERRORS:
         if pattern.search(line):
@@ -240,6 +257,8 @@ def _first_cause(signs: list[_Sign]) -> _Sign:
         for each in after:
             if each.fatal and each.cause in ("time_limit", "preempted", "host_memory"):
                 return each
+    if first.cause == "exception" and not first.fatal:
+        return next((s for s in after if s.fatal and s.weight is Weight.CAUSE), first)
     same = (each for each in after if each.cause == first.cause and each.traced)
     return first if first.traced or first.fatal else next(same, first)
 

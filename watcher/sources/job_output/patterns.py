@@ -113,7 +113,7 @@ ENDINGS = _compiled(
         Weight.CAUSE,
         r"\*\*\* (?:JOB|STEP) \S+ (?:ON \S+ )?CANCELLED|Received (?:\d+|Signals\.\w+) death signal"
         r"|Main process received SIG(?:TERM|INT)|srun: sending Ctrl-C|^TERM_OWNER"
-        r"|Detected KeyboardInterrupt",
+        r"|Detected KeyboardInterrupt|^Aborted!$",
     ),
     (
         "crash",
@@ -140,12 +140,13 @@ ENDINGS = _compiled(
         "exception",
         Weight.EXIT,
         r"ChildFailedError|failed \(exitcode: \d|exits with return code = [1-9]"
-        r"|srun: error: .*Exited with exit code|HYDRA_FULL_ERROR=1 for",
+        r"|srun: error: .*Exited with exit code|HYDRA_FULL_ERROR=1 for"
+        r"|^\S+\.py: error: |python[\d.]*: (?:can't open file|No module named)",
     ),
 )
 
 KEYBOARD = re.compile(
-    rf"KeyboardInterrupt|SIGINT|Ctrl-C|Received 2 death|got signal: 2\b|Interrupt$|{_exit_by(2)}"
+    rf"KeyboardInterrupt|SIGINT|Ctrl-C|Received 2 death|got signal: 2\b|Interrupt$|^Aborted!|{_exit_by(2)}"
 )
 # Exceptions that only pass on a child's failure.
 SECOND_HAND = re.compile(
@@ -157,7 +158,7 @@ LAST_WORD = re.compile(r"ChildFailedError|exits with return code|SignalException
 BY_SCHEDULER = re.compile(r"\*\*\* (?:JOB|STEP) ")
 COLLECTIVE_TIMEOUT = re.compile(r"Watchdog caught|watchdog got stuck|Timed out waiting")
 SEVERAL_PROCESSES = re.compile(
-    r"\[rank\d+\]|torch.distributed|launch\.py|deepspeed|Killing subprocess|srun: |mpirun"
+    r"\[rank\d+\]|torch.(?:distributed|multiprocessing)|launch\.py|deepspeed|Killing subprocess|srun: |mpirun"
 )
 
 # Every line of ERRORS and ENDINGS holds one of these, in lower case. Most lines hold none.
@@ -165,11 +166,15 @@ ALARMING = re.compile(
     r"error|exception|traceback|memory|kill|signal|sig[tik]|interrupt|fail|fault|abort|term|exit"
     r"|\*\*\* |space|quota|oom|cuda|nccl|gloo|gpu|nvidia|_status_|alloc|illegal|timed? ?out|peer"
     r"|hangup|ctrl-c|xid|ecc|nvlink|assert|barrier|watchdog|exhausted|free|chunk\(|full|pos |return"
+    r"|python[\d.]*: "
 )
 WARNING = re.compile(
     r"(?i:\bwarn(?:ing)?\b|retry|retries|skipping|falling back|reducing batch)|Warning\b"
-    r"|(?:^|\[)W\d{3,4} |\bINFO\b|\bDEBUG\b"
+    r"|(?:^|\[)W\d{3,4} "
 )
+# `watcher run` prints among the job's own lines, and quotes old errors.
+OWN_LINE = "watcher: "
+OWN_RESTART = re.compile(r"watcher: \[warning\] .*; restart \d+ of \d+$")
 
 # Signs that the job went on.
 BAR = re.compile(r"(\d+)/(\d+) \[[\d:]+<")
@@ -178,17 +183,20 @@ PROGRESS = re.compile(
     r"(?i)(?:loss|reward)\w{0,12}['\"]?\s{0,3}[:=]?\s{0,3}['\"]?-?(?:\d+\.\d|nan)"
     r"|\b(?:step|iter(?:ation)?|epoch)\b[ :=\[]{1,9}\d+\s{0,3}(?:/\s{0,9}\d|[,|:])"
 )
-FINISHED = re.compile(
-    r"train_runtime|exits successfully"
-    r"|(?i:training (?:is |has )?(?:complete|finished|done)|finished training)"
+FINISHED = re.compile(r"train_runtime|exits successfully")
+# A batch script echoes this whatever became of the command before.
+SAYS_FINISHED = re.compile(
+    r"(?i)training (?:is |has )?(?:complete|finished|done)|finished training"
 )
+# As a job dies, these print a summary that is full of losses.
+TRACKERS = ("wandb:", "COMET ", "[neptune]", "swanlab:")
 STARTED = re.compile(
     r"\*\* Running training|Setting OMP_NUM_THREADS|runner\.py.* cmd = |WORLD INFO DICT"
     r"|wandb: (?:Tracking run|Currently logged in|Resuming run)|Continuing training from"
     r"|values were not passed to `accelerate launch`|(?i:resum(?:ing|ed) (?:training )?from)"
 )
 LOADING = re.compile(r"Setting ds_accelerator|Loading (?:checkpoint shards|weights)|loading config")
-LOGGED = re.compile(r"\bINFO\b")
+LOGGED = re.compile(r"\b(?:INFO|DEBUG)\b")
 WINDING_DOWN = re.compile(
     r"(?i)wandb|nccl|launch\.py|elastic|srun|slurm|shut|clos|clean|destroy|exit|kill|stop|sav(?:e|ing)"
     r"|comet|neptune|mlflow|upload|sync|terminat|fail|error"

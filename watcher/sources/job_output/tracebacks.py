@@ -14,9 +14,8 @@ _FRAME = re.compile(r'  File "[^"]*", line \d+(?:, in (\S+))?')
 _EXCEPTION = re.compile(r"(?:\w+\.)*(?:[A-Z_]\w*)?(?:Error|Exception|Interrupt)(?:\(\w+\))?(?::|$)")
 _ANY_CLASS = re.compile(r"(?:[\w<>]+\.)*(?:[A-Z]\w*[a-z]\w*|\w*error|timeout)(?:: |:?$)")
 _CHAINED = ("During handling of the above", "The above exception was the direct", "-- Process ")
-_ASIDE = re.compile(
-    r"Exception ignored|--- Logging error|Exception in thread|Error in atexit|^Process \S+:$"
-)
+_ASIDE = re.compile(r"Exception ignored|--- Logging error|Exception in thread|Error in atexit")
+_ASIDE_FUNCTIONS = ("_run_finalizers", "__del__", "_bootstrap_inner", "_feed", "_serve")
 _OUTERMOST = ("<module>", "_run_module_as_main", None)
 _LONGEST_SILENCE = 200  # lines; a traceback that was cut short must not claim a later line
 
@@ -24,7 +23,7 @@ _LONGEST_SILENCE = 200  # lines; a traceback that was cut short must not claim a
 class Raised(Struct):
     text: str
     uncaught: bool  # the traceback reaches the top of the program
-    aside: bool  # of a thread, a finaliser or a worker, which the program can outlive
+    aside: bool  # of a thread, a finaliser or a warning, which the program can outlive
     chained: bool  # raised while handling the one before
     rank: str
 
@@ -36,6 +35,8 @@ class _Open(Struct):
     uncaught: bool | None = None
     margin: int = 0  # width of what stands before each of its lines
     framed: bool = False
+    headed: bool = False
+    warned: bool = False  # it follows a line logged as a warning
 
 
 def split_rank(line: str) -> tuple[str, str]:
@@ -61,14 +62,16 @@ class Tracebacks:
             before = self._before.pop(rank, "")
             chained = any(each in before for each in _CHAINED) or "Original Trace" in line
             aside = bool(_ASIDE.search(before)) or (chained and self._aside.get(rank, False))
-            self._open[rank] = _Open(at, aside, chained)
+            self._open[rank] = _Open(at, aside, chained, headed=True, warned="WARNING" in before)
             return True
         if frame := _FRAME.search(line):
             if current is None:  # its header is before the tail, or went to another rank's
                 current = self._open[rank] = _Open(at, aside=False, chained=False, uncaught=False)
             if current.uncaught is None:
                 current.uncaught = frame[1] in _OUTERMOST
-            current.at, current.margin, current.framed = at, frame.start(), True
+                logged = current.warned and not current.uncaught
+                current.aside = current.aside or logged or frame[1] in _ASIDE_FUNCTIONS
+            current.at, current.margin, current.framed = at, frame.start(), current.headed
             return True
         if current:
             inner = line[current.margin :]
