@@ -157,7 +157,7 @@ def _is_settled(status: JobStatus, seen: Observation, followed: _Followed, now: 
     if failure.cause == "none" and not seen.process:
         ended_at = status.slurm.ends_at if status.slurm else None
         waited = max(now - since, time.time() - ended_at if ended_at and now > since else 0.0)
-        return waited >= _UNSEEN_END_SECONDS and not seen.look_again_in
+        return waited >= _UNSEEN_END_SECONDS
     if followed.output.logs:
         return now - max(followed.grew_at, 0.0 if is_final else since) >= _LAST_WORDS_SECONDS
     has_peers = seen.process is not None and (seen.process.ranks or 1) > 1

@@ -16,6 +16,7 @@ TAIL_BYTES = 1024**2
 _MOST_LINES = 12_000
 _LONGEST_LINE = 4000
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x00+")
+_GLUED_BAR = re.compile(r"^.{0,80}?\d+%\|(?:[^|]*\| \d+/\d+ \[[^\]]*\]|[^!-~]*)")
 # After an error, so many lines show that the job went on:
 _STEPS = 3  # fewer can be another rank's last
 _STEPS_IN_GRACE = 60  # a scheduler lets a job run on after its SIGTERM
@@ -220,9 +221,8 @@ def _exception_sign(text: str) -> _Sign:
 def _line_sign(line: str) -> _Sign | None:
     """Of a line outside any traceback."""
     for cause, weight, pattern in patterns.ENDINGS:
-        if found := pattern.search(line):
-            bar = line.rfind("]", 0, found.start() + 4) if patterns.BAR.search(line) else -1
-            return _Sign(cause, weight, line[bar + 1 :], fatal=True)
+        if pattern.search(line):
+            return _Sign(cause, weight, line, fatal=True)
     if (
         patterns.WARNING.search(line) or patterns.LOGGED.search(line)
     ) and "NCCL WARN Cuda failure" not in line:
@@ -266,4 +266,4 @@ def _first_cause(signs: list[_Sign]) -> _Sign:
 def _failure(sign: _Sign, *, certain: bool) -> Failure:
     keyboard = sign.cause == "cancelled" and bool(patterns.KEYBOARD.search(sign.line))
     second_hand = sign.weight is Weight.EXIT
-    return Failure(sign.cause, quote(sign.line), keyboard, certain, second_hand)
+    return Failure(sign.cause, quote(_GLUED_BAR.sub("", sign.line)), keyboard, certain, second_hand)

@@ -64,7 +64,7 @@ ERRORS = _compiled(
     (
         "gpu_error",
         Weight.CAUSE,
-        r"(?:CUDA|HIP|cuDNN|CUDA driver|CUDA runtime) error\b|device-side assert triggered"
+        r"(?:CUDA|HIP|cuDNN|CUDA driver|CUDA runtime) [Ee]rror\b|device-side assert triggered"
         r"|illegal memory access|uncorrectable (?:ECC|NVLink)|NVRM: Xid|fallen off the bus"
         r"|unspecified launch failure|CU(?:BLAS|DNN|SOLVER|SPARSE)_STATUS_(?!SUCC|NOT_SUPP)"
         r"|cudaError[A-Z]|CUDA_ERROR_|Cuda failure|CUDA unknown error|Memory access fault by GPU"
@@ -195,7 +195,7 @@ STARTED = re.compile(
     r"|wandb: (?:Tracking run|Currently logged in|Resuming run)|Continuing training from"
     r"|values were not passed to `accelerate launch`|(?i:resum(?:ing|ed) (?:training )?from)"
 )
-LOADING = re.compile(r"Setting ds_accelerator|Loading (?:checkpoint shards|weights)|loading config")
+LOADING = re.compile(r"Setting ds_accelerator|Load(?:ing|ed) (?:checkpoint|weights)|loading config")
 LOGGED = re.compile(r"\b(?:INFO|DEBUG)\b")
 WINDING_DOWN = re.compile(
     r"(?i)wandb|nccl|launch\.py|elastic|srun|slurm|shut|clos|clean|destroy|exit|kill|stop|sav(?:e|ing)"
