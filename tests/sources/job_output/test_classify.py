@@ -7,31 +7,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.job_logs import OOM, bar, raised
 from watcher.sources.job_output.classify import failure_from, failure_in, may_tell_of_failure
 from watcher.sources.job_output.masking import quote
 
 SHARED = Path(__file__).parents[4] / "shared/joblogs"
-OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB"
 TIMEOUT = "[rank0]:[E1 ProcessGroupNCCL.cpp:616] Watchdog caught collective operation timeout\n"
 LOST = "RuntimeError: [gloo/transport/tcp/pair.cc:534] Connection closed by peer [10.0.0.2]:4242"
 CHAINED = "\nDuring handling of the above exception, another exception occurred:\n\n"
 LAUNCHED = "W0101 torch/distributed/run.py:793] Setting OMP_NUM_THREADS environment variable\n"
-
-
-def raised(error, prefix="", top="<module>"):
-    lines = [
-        "Traceback (most recent call last):",
-        f'  File "/work/train.py", line 9, in {top}',
-        "    trainer.train()",
-        '  File "/env/site-packages/transformers/trainer.py", line 99, in train',
-        '    raise RuntimeError("No space left on device")',
-        error,
-    ]
-    return "".join(f"{prefix}{line}\n" for line in lines)
-
-
-def bar(first, last):
-    return "".join(f"\r 5%|#| {n}/900 [00:{n % 60:02}<09:00, 1.5it/s]" for n in range(first, last))
 
 
 def losses(count):

@@ -1,0 +1,51 @@
+"""`watcher why` on logs of 1 GB, and on the labelled public logs if they are there."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.support.job_logs import OOM, bar, raised
+
+SIZE, CPU_TARGET, MEMORY_TARGET = 10**9, 1.0, 100
+FILLINGS = {
+    "progress bars": bar(0, 900),
+    "tracebacks of 512 ranks": "".join(raised(OOM, f"[rank{n}]: ") for n in range(512)),
+    "long lines about errors": "cuda memory error 1234 " * 150 + "\n",
+}
+
+
+def measure(log):
+    """The cause, seconds of CPU and megabytes."""
+    command = [sys.executable, "-m", "watcher", "why", log, "--format", "json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        answer = json.loads(process.stdout.read())
+        usage = os.wait4(process.pid, 0)[2]
+    return answer["cause"], usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1000
+
+
+def main():
+    missed = False
+    for name, filling in FILLINGS.items():
+        block = (filling * (2**20 // len(filling) + 1)).encode()
+        with tempfile.NamedTemporaryFile(suffix=".out") as log:
+            while log.tell() < SIZE:
+                log.write(block)
+            log.write(raised(OOM).encode())
+            log.flush()
+            cause, cpu, memory = measure(log.name)
+        print(
+            f"1 GB of {name}: {cause}, {cpu:.2f} s of CPU (target {CPU_TARGET:.0f}),"
+            f" {memory:.0f} MB (target {MEMORY_TARGET})"
+        )
+        missed |= cause != "gpu_memory" or cpu >= CPU_TARGET or memory >= MEMORY_TARGET
+    scorer = Path(__file__).parents[2] / "shared/bench/causes.py"
+    if scorer.exists():
+        subprocess.run([sys.executable, scorer, "--watcher", f"{sys.executable} -m watcher"])
+    return int(missed)
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
