@@ -126,6 +126,7 @@ def parse_options(arguments: list[str] | None = None) -> argparse.Namespace:
     add("--patience", type=int, help="stop early after this many evals with no gain")
     add("--log-tokens", action="store_true", help="log tokens, runtime and tokens/s")
     add("--no-nan-filter", action="store_true", help="log a NaN loss as NaN")
+    add("--report-to", default="none")
     add("--save-state", action="store_true", help="write the state to the run root")
     return parser.parse_args(arguments)
 
@@ -161,7 +162,7 @@ def make_trainer(options: argparse.Namespace) -> FaultyTrainer:
         seed=options.seed,
         use_cpu=True,
         disable_tqdm=True,
-        report_to="none",
+        report_to=options.report_to,
     )
     trainer = FaultyTrainer(
         options,

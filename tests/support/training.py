@@ -18,12 +18,12 @@ _SCRIPT = Path(__file__).with_name("train.py")
 class Training:
     """One launch, with a process for each rank. Leaving the `with` block kills what is left."""
 
-    def __init__(self, run, flags, *more_flags, ranks=1):
+    def __init__(self, run, flags, *more_flags, ranks=1, script=_SCRIPT):
         self._output = tempfile.TemporaryFile("a+")  # noqa: SIM115 - closed on leaving
         self._store = _loopback_store() if ranks > 1 else None
         self.processes = [
             subprocess.Popen(
-                [sys.executable, _SCRIPT, "--output-dir", run, *flags.split(), *more_flags],
+                [sys.executable, script, "--output-dir", run, *flags.split(), *more_flags],
                 env=os.environ | {"HF_HUB_OFFLINE": "1"} | self._rank_variables(rank, ranks),
                 stdout=self._output,
                 stderr=subprocess.STDOUT,
