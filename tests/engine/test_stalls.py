@@ -17,7 +17,7 @@ OOM = Failure("gpu_memory", "CUDA out of memory")
 
 def observe(run, at, step=100, **more):
     found = Observation(step=step, progress_at=START + at, **{"live_log": True} | more)
-    run.observe(found, Context(), START + at, as_it_happened=True)
+    run.observe(found, Context(), START + at, as_it_happened=at > 0)
     clock.tick(run, Rules(), START + at)
     return run
 
