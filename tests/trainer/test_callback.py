@@ -1,18 +1,23 @@
 """The callback inside the real Trainer, in this process. Only the tests import torch."""
 
+import ast
 import json
 import math
 import os
 import shutil
+import subprocess
+import sys
+import threading
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
 
-from tests.support.training import checkpoints, launch_of, read_log
+from tests.support.training import PATIENCE, checkpoints, launch_of, read_log
+from tests.support.waiting import wait_for
 from watcher.actions.stop import request_stop
-from watcher.model.observation import CALLBACK_LOG, STOP_REQUEST
+from watcher.model.observation import CALLBACK_LOG, STACKS_FOLDER, STOP_REQUEST
 from watcher.probes.host import Probes
 
 pytestmark = pytest.mark.trainer
@@ -205,3 +210,35 @@ def test_cgroup_use_leaves_out_the_page_cache(tmp_path, cgroup, limit, counters)
         (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / path).write_text(text)
     assert _cgroup_memory(str(tmp_path)) == [(75, 100)]
+
+
+def test_training_leaves_the_process_and_the_folder_as_they_were(tmp_path):
+    hook = sys.excepthook
+    make_trainer(tmp_path, "--steps 2").train()
+    assert sys.excepthook is hook
+    assert not (tmp_path / STACKS_FOLDER).exists()
+    wait_for(lambda: "watcher-stacks" not in [each.name for each in threading.enumerate()])
+
+
+def test_forked_children_exit_and_leave_no_word(tmp_path):
+    """One that inherited faulthandler's timer would never exit."""
+    script = """if True:
+        import os, signal, sys, time
+        from watcher.callback import _Stacks
+        stacks = _Stacks(sys.argv[1])
+        stacks.start()
+        for end in (sys.exit, lambda: os.kill(os.getpid(), signal.SIGTERM)):
+            stacks.arm()
+            if (child := os.fork()) == 0:
+                end()
+            print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+    """
+    command = [sys.executable, "-c", script, tmp_path / "0"]
+    assert subprocess.check_output(command, timeout=PATIENCE).split() == [b"0", b"-15"]
+    assert (tmp_path / "0.sigterm").read_text() == ""
+
+
+def test_the_file_is_python_3_9():
+    from watcher import callback
+
+    assert ast.parse(Path(callback.__file__).read_text(), feature_version=(3, 9)).body
