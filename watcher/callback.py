@@ -14,6 +14,7 @@ import logging
 import math
 import numbers
 import os
+import re
 import signal
 import socket
 import sys
@@ -36,6 +37,11 @@ _SLOWEST_BEAT_SECONDS = 10.0
 _LONGEST_TEXT = 200
 _LONGEST_ERROR = 1000
 _CHAINED_ERRORS = 4
+# Trainer can push the log to the Hub, and an error can quote a key.
+_SECRET = re.compile(
+    r"""(?i)((?:token|secret|password|[_-]key)['"]? ?[=:] ?['"]?|bearer |://(?=[^\s/]+@)"""
+    r"""|\b(?=(?:hf_|sk-|ghp_|xox.-)[\w-]{20}|[a-z0-9]{32}))[^\s'"@]+"""
+)
 _FIRST_DUMP_SECONDS = 2.0  # without a step, or twice as long as the last one took
 _SLOWEST_DUMP_SECONDS = 60.0  # a fresh dump shows another host that the process lives
 _GIL_SECONDS = 4.0
@@ -169,7 +175,8 @@ class _Launch:
     def record_failure(self, error: BaseException | None) -> None:
         if not (self.ended or self.failed) and os.getpid() == self.origin["pid"]:
             self.failed = True
-            self.write(self.state, "failure", rank=self.rank, errors=_error_texts(error))
+            errors, place = _error_texts(error), _place(error)
+            self.write(self.state, "failure", rank=self.rank, errors=errors, place=place)
 
     def close(self) -> None:
         self.ended = True
@@ -393,11 +400,22 @@ def _error_texts(error: BaseException | None) -> list[str]:
         text = "".join(traceback.format_exception_only(type(error), error)).strip()
         # An error that is passed on from a worker ends with the worker's own traceback.
         text = text.rpartition("\n")[2] if "Original Traceback" in text else text
+        text = _SECRET.sub(r"\1***", text[: 2 * _LONGEST_ERROR])
         texts.append(
             text if len(text) <= _LONGEST_ERROR else text[:_LONGEST_ERROR].rsplit(None, 1)[0]
         )
         error = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
     return texts
+
+
+def _place(error: BaseException | None) -> str | None:
+    """The innermost call in the user's own code."""
+    place = None
+    for frame, line in traceback.walk_tb(error.__traceback__) if error is not None else ():
+        file, name = frame.f_code.co_filename, frame.f_code.co_name
+        if not re.search(r"(site|dist)-packages|/lib/python3|^<", file) and name != "<module>":
+            place = f"{name} ({os.path.basename(file)}:{line})"
+    return place
 
 
 def _output_file() -> str | None:

@@ -238,6 +238,13 @@ def test_forked_children_exit_and_leave_no_word(tmp_path):
     assert (tmp_path / "0.sigterm").read_text() == ""
 
 
+def test_an_errors_secrets_stay_out_of_the_log():
+    from watcher.callback import _error_texts
+
+    error = OSError(f"401 for https://me:SECRET@host?token=SECRET with hf_SECRET{'a' * 28}")
+    assert _error_texts(error) == ["OSError: 401 for https://***@host?token=*** with ***"]
+
+
 def test_the_file_is_python_3_9():
     from watcher import callback
 

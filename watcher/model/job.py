@@ -28,6 +28,7 @@ class Failure(Struct, frozen=True):
     keyboard: bool = False  # cancelled by Ctrl-C, so the user knows already
     certain: bool = True  # else an error was printed that the job may have caught
     second_hand: bool = False  # it says only that something else failed, as an exit code does
+    place: str | None = None  # where in the user's code the exception was raised
 
     @property
     def vagueness(self) -> int:

@@ -32,11 +32,13 @@ def failed(failure: Failure, source: str | None = None) -> Fault:
         headline = f"uncaught {name[1]}" if name else "failed with an error"
     if failure.evidence and failure.evidence != "KeyboardInterrupt":
         message = f"{message.removesuffix('.')}: {failure.evidence}"
+    places = [] if failure.cause == "cancelled" else [failure.place]
+    where = "; see ".join(filter(None, [*places, source]))
     return Fault(
         rule=RULE.name,
         severity=account.severity,
         headline=headline,
-        message=message + (f" (in {source})" if source else ""),
+        message=message + (f" [in {where}]" if where else ""),
         advice=account.advice,
         cause=failure.cause,
         evidence=failure.evidence,

@@ -131,6 +131,10 @@ def test_the_evidence_is_the_line_without_its_rank():
     assert failure.evidence == "KeyError: 'x'"
 
 
+def test_the_place_is_the_innermost_call_in_the_users_code():
+    assert failure_in(raised(OOM, top="step").encode()).place == "step (train.py:9)"
+
+
 def test_only_a_traceback_from_the_top_is_certain():
     assert failure_in(raised(OOM).encode()).certain
     assert not failure_in(raised(OOM, top="training_step").encode()).certain

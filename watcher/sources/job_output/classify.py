@@ -36,6 +36,7 @@ class _Sign(Struct):
     traced: bool = False
     aside: bool = False
     rank: str = ""
+    place: str | None = None
 
 
 class _Since(Struct):
@@ -60,10 +61,11 @@ def failure_in(tail: bytes) -> Failure | None:
     return attempt.failure()
 
 
-def failure_from(exceptions: list[str]) -> Failure:
+def failure_from(exceptions: list[str], place: str | None = None) -> Failure:
     """From the text of an uncaught exception, and of those that it followed from."""
     signs = [_exception_sign(text[:_LONGEST_LINE]) for text in reversed(exceptions)]
     sign = reduce(lambda first, later: later if _says_more(later, first) else first, signs)
+    sign.place = place
     return _failure(sign, certain=True)
 
 
@@ -130,7 +132,7 @@ class _Attempt:
     def _add_exception(self, raised: Raised) -> None:
         sign = _exception_sign(raised.text)
         sign.fatal = raised.uncaught and not raised.aside
-        sign.aside, sign.rank = raised.aside, raised.rank
+        sign.aside, sign.rank, sign.place = raised.aside, raised.rank, raised.place
         if raised.aside:
             sign.weight = max(sign.weight, Weight.SYMPTOM)
         earlier = next((s for s in reversed(self._signs) if s.traced and s.rank == sign.rank), None)
@@ -138,6 +140,7 @@ class _Attempt:
             # One failure: its last exception states it, unless an earlier one says more.
             if _says_more(sign, earlier):
                 earlier.cause, earlier.weight, earlier.line = sign.cause, sign.weight, sign.line
+                earlier.place = sign.place
             earlier.fatal = earlier.fatal or sign.fatal
             self._fatal, self._since = self._fatal or sign.fatal, _Since()
             return
@@ -266,4 +269,11 @@ def _first_cause(signs: list[_Sign]) -> _Sign:
 def _failure(sign: _Sign, *, certain: bool) -> Failure:
     keyboard = sign.cause == "cancelled" and bool(patterns.KEYBOARD.search(sign.line))
     second_hand = sign.weight is Weight.EXIT
-    return Failure(sign.cause, quote(_GLUED_BAR.sub("", sign.line)), keyboard, certain, second_hand)
+    return Failure(
+        sign.cause,
+        quote(_GLUED_BAR.sub("", sign.line)),
+        keyboard,
+        certain,
+        second_hand,
+        sign.place and quote(sign.place),
+    )

@@ -158,7 +158,8 @@ LAST_WORD = re.compile(r"ChildFailedError|exits with return code|SignalException
 BY_SCHEDULER = re.compile(r"\*\*\* (?:JOB|STEP) ")
 COLLECTIVE_TIMEOUT = re.compile(r"Watchdog caught|watchdog got stuck|Timed out waiting")
 SEVERAL_PROCESSES = re.compile(
-    r"\[rank\d+\]|torch.(?:distributed|multiprocessing)|launch\.py|deepspeed|Killing subprocess|srun: |mpirun"
+    r"\[rank\d+\]|torch.(?:distributed|multiprocessing)|launch\.py|deepspeed"
+    r"|Killing subprocess|srun: |mpirun"
 )
 
 # Every line of ERRORS and ENDINGS holds one of these, in lower case. Most lines hold none.

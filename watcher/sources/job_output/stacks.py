@@ -10,13 +10,13 @@ from watcher.model.observation import STACKS_FOLDER
 from watcher.model.text import printable
 from watcher.sources.errors import BadFile
 from watcher.sources.files import read_bytes, status_of
+from watcher.sources.job_output.tracebacks import LIBRARY
 
 _MOST_RANKS = 256
 _MOST_BYTES = 256 * 1024
 _FRAMES_NAMED = 3
 _THREAD = re.compile(r"^(?:Current thread|Thread) 0x.*$", re.MULTILINE)
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
-_LIBRARY = re.compile(r"(?:site|dist)-packages/|/lib(?:64)?/python3|^<|watcher.*callback\.py$")
 _WAITS_FOR_OTHERS = "waiting for other ranks"
 # By `file:function`. The innermost frame that matches says what the job was doing.
 _ACTIVITIES = [
@@ -80,10 +80,10 @@ def _place(run: str, rank: int) -> str:
     if not threads:
         return ""
     frames = (training or threads)[-1]
-    own = next((at for at, frame in enumerate(frames) if not _LIBRARY.search(frame[0])), None)
+    own = next((at for at, frame in enumerate(frames) if not LIBRARY.search(frame[0])), None)
     loop = next((at for at, frame in enumerate(frames) if "training_loop" in frame[2]), len(frames))
     # The user's own code inside the step, or else the innermost calls.
-    inside = [each for each in frames[own:loop] if not _LIBRARY.search(each[0])]
+    inside = [each for each in frames[own:loop] if not LIBRARY.search(each[0])]
     calls = [
         f"{name} ({os.path.basename(file)}:{line})"
         for file, line, name in (inside or frames)[:_FRAMES_NAMED]

@@ -1,6 +1,7 @@
 """Follows the Python tracebacks in a job's output, where those of many ranks can interleave."""
 
 import re
+from pathlib import PureWindowsPath
 
 from msgspec import Struct
 
@@ -10,12 +11,13 @@ _PREFIX = re.compile(
     r"|\d{4}-\d\d-\d\dT[\d:.]+Z )+"
 )
 _HEADER = "Traceback (most recent call last)"
-_FRAME = re.compile(r'  File "[^"]*", line \d+(?:, in (\S+))?')
+_FRAME = re.compile(r'  File "([^"]*)", line (\d+)(?:, in (\S+))?')
 _EXCEPTION = re.compile(r"(?:\w+\.)*(?:[A-Z_]\w*)?(?:Error|Exception|Interrupt)(?:\(\w+\))?(?::|$)")
 _ANY_CLASS = re.compile(r"(?:[\w<>]+\.)*(?:[A-Z]\w*[a-z]\w*|\w*error|timeout)(?:: |:?$)")
 _CHAINED = ("During handling of the above", "The above exception was the direct", "-- Process ")
 _ASIDE = re.compile(r"Exception ignored|--- Logging error|Exception in thread|Error in atexit")
 _ASIDE_FUNCTIONS = ("_run_finalizers", "__del__", "_bootstrap_inner", "_feed", "_serve")
+LIBRARY = re.compile(r"(?:site|dist)-packages|/lib(?:64)?/python3|^<|watcher.*callback\.py$")
 _OUTERMOST = ("<module>", "_run_module_as_main", None)
 _LONGEST_SILENCE = 200  # lines; a traceback that was cut short must not claim a later line
 
@@ -26,6 +28,7 @@ class Raised(Struct):
     aside: bool  # of a thread, a finaliser or a warning, which the program can outlive
     chained: bool  # raised while handling the one before
     rank: str
+    place: str | None
 
 
 class _Open(Struct):
@@ -36,6 +39,7 @@ class _Open(Struct):
     margin: int = 0  # width of what stands before each of its lines
     framed: bool = False
     headed: bool = False
+    place: str | None = None
     warned: bool = False  # it follows a line logged as a warning
 
 
@@ -68,9 +72,11 @@ class Tracebacks:
             if current is None:  # its header is before the tail, or went to another rank's
                 current = self._open[rank] = _Open(at, aside=False, chained=False, uncaught=False)
             if current.uncaught is None:
-                current.uncaught = frame[1] in _OUTERMOST
+                current.uncaught = frame[3] in _OUTERMOST
                 logged = current.warned and not current.uncaught
-                current.aside = current.aside or logged or frame[1] in _ASIDE_FUNCTIONS
+                current.aside = current.aside or logged or frame[3] in _ASIDE_FUNCTIONS
+            if frame[3] and frame[3] != "<module>" and not LIBRARY.search(frame[1]):
+                current.place = f"{frame[3]} ({PureWindowsPath(frame[1]).name}:{frame[2]})"
             current.at, current.margin, current.framed = at, frame.start(), current.headed
             return True
         if current:
@@ -80,7 +86,8 @@ class Tracebacks:
                 del self._open[rank]
                 self._before[rank], self._aside[rank] = "", current.aside
                 uncaught = current.uncaught is not False
-                return Raised(named or inner, uncaught, current.aside, current.chained, rank)
+                text = named or inner
+                return Raised(text, uncaught, current.aside, current.chained, rank, current.place)
             if inner.startswith(("    ", "│", "╰")):
                 current.at = at if inner[0] != " " else current.at
                 return True

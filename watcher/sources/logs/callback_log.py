@@ -24,7 +24,7 @@ class CallbackParser(LineParser):
             return None
         if event == "failure":  # from any rank, each of which has its own `launch`
             if cursor.process and not cursor.ended:
-                cursor.failure = first_cause(cursor.failure, _failure(entry))
+                cursor.failure = first_cause(cursor.failure, _failure(entry, cursor.process))
             return None
         step, time = whole(entry.get("step")), amount(entry.get("time"))
         launch = _text(entry.get("launch"))
@@ -72,7 +72,7 @@ class CallbackParser(LineParser):
         cursor.newer_format, cursor.by_trainer = False, True
 
 
-def _failure(entry: dict[str, Any]) -> Failure:
+def _failure(entry: dict[str, Any], process: Process) -> Failure:
     """The callback gives `errors`; `watcher run` gives the `cause` that it has found."""
     from watcher.sources.job_output.classify import failure_from  # its tables are slow to compile
     from watcher.sources.job_output.masking import quote
@@ -82,7 +82,9 @@ def _failure(entry: dict[str, Any]) -> Failure:
         quoted = quote(evidence[:_LONGEST_PATH]) if isinstance(evidence, str) else None
         return Failure(cause, quoted, keyboard=entry.get("keyboard") is True)
     texts = [each for each in errors if isinstance(each, str)] if isinstance(errors, list) else []
-    return failure_from(texts) if texts else Failure("none")
+    rank = f"rank {whole(entry.get('rank')) or 0}" if (process.ranks or 1) > 1 else ""
+    place = ", ".join(filter(None, (_text(entry.get("place")), rank)))
+    return failure_from(texts, place or None) if texts else Failure("none")
 
 
 def _path(value: Any) -> str | None:
