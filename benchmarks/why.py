@@ -13,7 +13,8 @@ SIZE, CPU_TARGET, MEMORY_TARGET = 10**9, 1.0, 100
 FILLINGS = {
     "progress bars": bar(0, 900),
     "tracebacks of 512 ranks": "".join(raised(OOM, f"[rank{n}]: ") for n in range(512)),
-    "long lines about errors": "cuda memory error 1234 " * 150 + "\n",
+    "logged rows": "{'loss': 1.25, 'word_error_rate': 0.3, 'gpu_memory(GiB)': 61.5}\n",
+    "warnings": "[W101 CUDACachingAllocator.cpp:495] memory mapping failed with OOM on device 0\n",
 }
 
 

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.job_logs import OOM, bar, raised
+from watcher.sources.job_output import patterns
 from watcher.sources.job_output.classify import failure_from, failure_in, may_tell_of_failure
 from watcher.sources.job_output.masking import quote
 
@@ -195,3 +196,11 @@ def test_the_public_logs():
             wrong.append(label["cause"])
     assert "none" not in wrong
     assert len(wrong) <= 0.05 * len(labels)
+
+
+@pytest.mark.parametrize("table", [patterns.ERRORS, patterns.ENDINGS])
+@given(data=st.data())
+def test_the_quick_check_passes_every_line_that_a_table_matches(table, data):
+    printable = st.characters(min_codepoint=32, max_codepoint=126)
+    line = data.draw(st.one_of(st.from_regex(row[2], alphabet=printable) for row in table))
+    assert may_tell_of_failure(line.encode())

@@ -146,7 +146,8 @@ ENDINGS = _compiled(
 )
 
 KEYBOARD = re.compile(
-    rf"KeyboardInterrupt|SIGINT|Ctrl-C|Received 2 death|got signal: 2\b|Interrupt$|^Aborted!|{_exit_by(2)}"
+    r"KeyboardInterrupt|SIGINT|Ctrl-C|Received 2 death|got signal: 2\b|Interrupt$|^Aborted!"
+    f"|{_exit_by(2)}"
 )
 # Exceptions that only pass on a child's failure.
 SECOND_HAND = re.compile(
@@ -162,12 +163,15 @@ SEVERAL_PROCESSES = re.compile(
     r"|Killing subprocess|srun: |mpirun"
 )
 
-# Every line of ERRORS and ENDINGS holds one of these, in lower case. Most lines hold none.
+# Every match of the two tables holds one of these, in lower case. They spare most lines the tables.
 ALARMING = re.compile(
-    r"error|exception|traceback|memory|kill|signal|sig[tik]|interrupt|fail|fault|abort|term|exit"
-    r"|\*\*\* |space|quota|oom|cuda|nccl|gloo|gpu|nvidia|_status_|alloc|illegal|timed? ?out|peer"
-    r"|hangup|ctrl-c|xid|ecc|nvlink|assert|barrier|watchdog|exhausted|free|chunk\(|full|pos |return"
-    r"|python[\d.]*: "
+    r"error(?:[:(]|$| in\b| \[)|exception|traceback|memoryerror|of memory|ate memory|on memory"
+    r"|memory (?:lim|access)|shared memory|kill|signal|sig[tik]|interrupt|fail|fault\b|abort|termin"
+    r"|term_|exit|\*\*\* |space|quota|oom|nccl|gloo|cuda[ _]?(?:error|driver|unknown|runtime|gpus)"
+    r"|hip error|cudnn|nvidia driver|_status_|alloc\b|allocator|illegal|timed? ?out|peer|hangup"
+    r"|ctrl-c|xid|uncorrectable|assert|barrier|watchdog|exhausted|free\(|double free|chunk\(|bus\b"
+    r"|is full|is lost|unexpected pos|return code|with code|_full_|</torch_|pipe|python[\d.]*: "
+    r"|rendezvous|distb|distn|dists|fatal"
 )
 WARNING = re.compile(
     r"(?i:\bwarn(?:ing)?\b|retry|retries|skipping|falling back|reducing batch)|Warning\b"
