@@ -1,4 +1,4 @@
-"""What differs for a run that is known through an event file, a CSV or a script's own log."""
+"""Why rules are blind to a run of another trainer."""
 
 from watcher.model.observation import Observation
 from watcher.rules.loss_kind import NO_LOSS
@@ -20,12 +20,3 @@ def reworded(blind: dict[str, str], found: Observation) -> dict[str, str]:
         return f"{lack}; {setting}"
 
     return {rule: reason(why) for rule, why in blind.items()}
-
-
-def is_newly_read(before: Observation | None, found: Observation, reading_since: float) -> bool:
-    """Whether an upgrade, or a new `logs` setting, has brought to light what was there before."""
-    if not found.general_log or (found.progress_at or 0.0) >= reading_since:
-        return False
-    if before:
-        return not before.general_log
-    return found.other_trainer or not found.checkpoints
