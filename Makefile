@@ -9,7 +9,7 @@ demo: .venv/installed
 test: .venv/installed-dev
 	$(BIN)/pytest -n 3
 
-test-trainer: .venv/installed-trainer
+test-trainer: .venv/installed-trainer .venv/installed-transformers-4
 	$(BIN)/pytest -m trainer tests/trainer
 
 test-slurm: .venv/installed-trainer
@@ -29,6 +29,7 @@ bench: .venv/installed-trainer
 	$(BIN)/python -m benchmarks.history
 	$(BIN)/python -m benchmarks.fleet
 	$(BIN)/python -m benchmarks.callback_cost
+	$(BIN)/python -m benchmarks.run_cost
 
 .venv/installed: pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
@@ -41,4 +42,10 @@ bench: .venv/installed-trainer
 
 .venv/installed-trainer: .venv/installed-dev
 	$(BIN)/pip install -q torch==2.13.0 'transformers>=5,<6' accelerate lightning tensorboard trl datasets
+	touch $@
+
+# For a second Python, which borrows torch and the rest from the first and has no watcher.
+.venv/installed-transformers-4: .venv/installed-trainer
+	$(BIN)/pip install -q --upgrade --no-deps --target .venv/transformers-4 \
+		transformers==4.46.3 'tokenizers>=0.20,<0.21' 'huggingface_hub<1'
 	touch $@
