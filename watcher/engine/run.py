@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct, field, structs
 
+from watcher.engine import blindness
 from watcher.engine.backlog import Backlog
 from watcher.engine.change import Change, HighWaterMark, Move
 from watcher.engine.checkpoints import keep_verifications, report_flaws
@@ -20,7 +21,6 @@ from watcher.model.rows import Memory, Row
 from watcher.rules import bad_checkpoint, stall
 from watcher.rules.base import Context, Harm
 from watcher.rules.catalog import harm, is_fatal, spec_of
-from watcher.rules.loss_kind import NO_LOSS
 from watcher.rules.stall_timer import ProgressTimer
 
 _LAST_ROWS = 10
@@ -148,14 +148,11 @@ class Run(Struct, kw_only=True):
         if change.starts_over or (found.step > before.step and not self.ended):
             self.finish_told = False
         self.blind = history.blind(context)
-        if found.no_loss:
-            self.blind |= {
-                rule: found.no_loss for rule, why in self.blind.items() if why == NO_LOSS
-            }
         self._see_by_gauges(gauges, context, history.clocked)
         guessing = self.timer.blind(stall.RULE.of(context.rules))
         if guessing and found.checkpoints and not self.ended:
             self.blind[stall.RULE.name] = guessing
+        self.blind = blindness.reworded(self.blind, found)
         self.report_failures(history.failures | gauges.failures, now)
 
     def report_failures(self, failures: dict[str, str], now: float) -> None:
