@@ -69,6 +69,12 @@ class DeadLossDetector(Struct):
             return inf
         return self.converged_below or inf
 
+    def take_ordinary(self, rows: list[Row]) -> None:
+        for row in rows[-2:]:
+            self.earlier_step = self.sound_step
+            self.sound_step = self.nonzero_step = row.step
+            self.has_gradient = row.grad_norm is not None
+
     def take(self, row: Row, loss: float) -> Fault | None:
         """The fault, if this row shows training to be dead."""
         if not self.converged_below:

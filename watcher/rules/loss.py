@@ -60,7 +60,7 @@ class LossRise(Rule):
         baseline, gradient = self.baseline, self.gradient
         logs, steps, norms = baseline.logs, baseline.steps, gradient.block
         low, high = self._ordinary_range(rules)
-        high_norm = gradient.ordinary_below()
+        high_norm, epoch = gradient.ordinary_below(), self.epoch
         for index, row in enumerate(rows):
             loss, norm = row.loss, row.grad_norm
             if loss is None:
@@ -72,11 +72,12 @@ class LossRise(Rule):
                 logs.append(0.0)
                 steps.append(row.step)
             else:
+                self.epoch = epoch
                 for fault in self._examine(row, loss, rules):
                     if fault or not gradient.is_open:
                         yield Verdict(index, RISE, fault, self.sound_from())
                 low, high = self._ordinary_range(rules)
-            self.epoch = row.epoch
+            epoch = row.epoch
             if len(logs) >= baseline.due:
                 baseline.refresh()
                 low, high = self._ordinary_range(rules)
@@ -91,6 +92,7 @@ class LossRise(Rule):
                 if gradient.take(row.step, norm) and not (self.episode and self.episode.told):
                     yield Verdict(index, RISE, gradient.fault(norm) if gradient.is_open else None)
                 high_norm = gradient.ordinary_below()
+        self.epoch = epoch
 
     def blind(self, context: Context) -> dict[str, str]:
         if self.first_loss is None:
@@ -144,10 +146,8 @@ class LossRise(Rule):
 
     def _examine(self, row: Row, loss: float, rules: RuleSet) -> Iterator[Fault | None]:
         if self.first_loss is None:
-            self.first_loss, self.least_level = (
-                loss if isfinite(loss) else 0.0,
-                log(near_zero(loss)),
-            )
+            self.first_loss = loss if isfinite(loss) else 0.0
+            self.least_level = log(near_zero(loss))
             self.policy, self.rewarded = is_policy_row(row), bool(row.rl and row.rl.reward)
         if self.policy or -inf < loss < -rounding_error(self.first_loss):
             self.least_level, self.policy = log(POLICY_LEVEL), True

@@ -11,9 +11,7 @@ from watcher.model.text import number
 from watcher.rules.base import Context, Harm, Rule, RuleSpec
 from watcher.rules.dead_loss import CONFIRMING_ROWS, DeadLossDetector, death
 from watcher.rules.loss_kind import NO_LOSS
-from watcher.rules.settings import (
-    RuleSettings,
-)
+from watcher.rules.settings import RuleSettings
 
 NAME = "non_finite"
 SIDE_NAN = "non_finite_aside"  # the incident key of a NaN beside healthy training
@@ -38,8 +36,7 @@ class NonFinite(Rule):
     def judge(self, rows: Sequence[Row], context: Context) -> Iterator[Verdict]:
         if not RULE.of(context.rules).enabled:
             return
-        detector = self.detector
-        ordinary = self._ordinary_above()
+        ordinary, sound = self._ordinary_above(), list[Row]()
         for index, row in enumerate(rows):
             loss = row.loss
             if (
@@ -48,12 +45,13 @@ class NonFinite(Rule):
                 and row.evals is None
                 and isfinite(sum(row.values.values(), row.grad_norm or 0.0))
             ):
-                detector.earlier_step = detector.sound_step
-                detector.sound_step = detector.nonzero_step = row.step
-                detector.has_gradient = row.grad_norm is not None
+                sound.append(row)
             else:
+                self.detector.take_ordinary(sound)
+                sound.clear()
                 yield from self._examine(index, row)
                 ordinary = self._ordinary_above()
+        self.detector.take_ordinary(sound)
 
     def blind(self, context: Context) -> dict[str, str]:
         seen = self.detector.converged_below or self.finite_evals or self.side_open

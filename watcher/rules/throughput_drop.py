@@ -14,9 +14,7 @@ from watcher.model.incident import Fault, Severity, Verdict
 from watcher.model.rows import Row
 from watcher.model.text import duration, number
 from watcher.rules.base import Context, Rule, RuleSpec
-from watcher.rules.settings import (
-    SensitivitySettings,
-)
+from watcher.rules.settings import SensitivitySettings
 
 NAME = "throughput_drop"
 LOGGED_RATE = "logged speed"  # the curve of `Row.rate`, whose unit is unknown
