@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from tests.daemon.test_upgrade import thaw
 from tests.support.daemon import Daemon, watcher
 from tests.support.runs import history, save
 from tests.support.views import fetch, run_page, spare_port
@@ -103,3 +104,13 @@ def test_a_mistyped_run_or_rule_is_an_error_and_a_healthy_run_is_not(tmp_path, c
     assert "no run matches fien" in command(daemon, "ack", "fien", code=2)
     assert "there is no rule stal" in command(daemon, "ack", "fine", "--rule", "stal", code=2)
     assert command(daemon, "ack", "fine") == "No open incident in fine.\n"
+
+
+def test_status_and_ack_work_on_the_state_of_release_1(tmp_path, command):
+    thaw(tmp_path)
+    daemon = Daemon(tmp_path)
+    runs = json.loads(command(daemon, "status", "--format", "json"))["runs"]
+    dead = next(run for run in runs if run["name"] == "told")
+    assert dead["last_good_checkpoint"] == dead["incidents"][0]["last_good_checkpoint"] is not None
+    assert "Acknowledged non_finite in told." in command(daemon, "ack", "told")
+    assert "acknowledged" in command(daemon, "status")

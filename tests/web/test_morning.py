@@ -157,3 +157,15 @@ def test_the_page_says_when_no_good_checkpoint_is_left_and_when_the_run_is_gone(
     assert "folder is gone" in page
     assert "running" not in page
     assert "checkpoint" not in page
+
+
+def test_no_count_of_steps_is_frozen_into_an_open_incident(visited):
+    rows = [{**row, "loss": 0.0} if row["step"] > 20 else row for row in history(1000)]
+    _, page = visited({1000: rows})
+    assert "exactly 0.0" in page
+    assert set(re.findall(r"0\.0 for ([\d,]+) steps", page)) <= {"980"}
+
+
+def test_an_open_incident_shows_the_latest_value_beside_its_own(visited):
+    rows = [{**row, "loss": row["step"] / 10} if row["step"] > 200 else row for row in history(900)]
+    assert "Latest: 90." in visited({900: rows})[1]

@@ -56,7 +56,7 @@ class Terminal:
         indent += 2
         if when:
             self.paragraph((when, "dim"), indent=indent)
-        self.paragraph(incident.message, indent=indent)
+        self.paragraph(wording.account(incident), indent=indent)
         if cause := wording.cause(incident):
             self.line(("Cause: ", "dim"), cause, indent=indent)
         if evidence := wording.evidence(incident):

@@ -21,7 +21,8 @@ def runs_json(runs: Sequence[RunStatus]) -> Iterator[str]:
 
 def _run_json(run: RunStatus) -> str:
     """msgspec is ten times as fast, but writes a NaN as null and does not escape names."""
-    figures = (run.loss, run.steps_per_second, run.seconds_left, *(i.value for i in run.incidents))
+    figures = [run.loss, run.steps_per_second, run.seconds_left]
+    figures += [value for each in run.incidents for value in (each.value, each.latest_value)]
     if math.isfinite(sum(run.recent_loss) + sum(run.recent_reward) + sum(filter(None, figures))):
         try:
             return msgspec.json.encode(run).decode("ascii")

@@ -18,7 +18,7 @@ from watcher.model.status import (
     RunStatus,
     Silence,
 )
-from watcher.model.text import duration
+from watcher.model.text import duration, number
 
 NO_DESTINATION = "Alerts go to the log only. Add a destination under notify."
 HEADINGS: dict[Group, str] = {
@@ -88,6 +88,14 @@ def step_range(incident: IncidentRecord) -> str:
     if incident.end_step == incident.step:
         return f"at step {incident.step:,}, resolved"
     return f"steps {incident.step:,} to {incident.end_step:,}, resolved"
+
+
+def account(incident: IncidentRecord) -> str:
+    """A message is from when the incident opened or last got worse, so add how things stand."""
+    latest = incident.latest_value
+    if latest is None or incident.value is None or number(latest) == number(incident.value):
+        return incident.message
+    return f"{incident.message} Latest: {number(latest)}."
 
 
 def handling(incident: IncidentRecord) -> str:

@@ -91,7 +91,7 @@ class View:
             reward=rewards[-1] if rewards else None,
             recent_reward=rewards,
             alive_at=run.timer.alive_at or None,
-            incidents=[run_record(run, entry) for entry in run.ledger.open_entries()],
+            incidents=[self._record(entry) for entry in run.ledger.open_entries()],
             blind=run.blind,
             progress_at=run.timer.progress_at or None,
             last_good_checkpoint=good.path if good else None,
@@ -111,13 +111,22 @@ class View:
         keeps = any(each.kept for each in run.checkpoints)
         return RunDetail(
             status=status,
-            incidents=[run_record(run, entry) for entry in entries],
+            incidents=[self._record(entry) for entry in entries],
             charts=list(filter(None, map(self.overview, names if charts else [self.progress]))),
             close_ups=[self._close_up_now(entry) if charts else None for entry in entries],
             checkpoints=run.seen.checkpoints,
             way_back=way_back(run, keeps=keeps) if troubled or cut_short else [],
             uncharted=self._uncharted,
         )
+
+    def _record(self, entry: Entry) -> IncidentRecord:
+        record, curve = (
+            run_record(self.run, entry),
+            self.curves.get(entry.incident.fault.metric or ""),
+        )
+        if entry.incident.is_open and curve and curve.kind in ("loss", "eval", "reward"):
+            return structs.replace(record, latest_value=curve.recent[-1][1])
+        return record
 
     def _close_up_now(self, entry: Entry) -> Chart | None:
         """What was good before an ended incident is not the checkpoint to resume from today."""

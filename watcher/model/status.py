@@ -40,6 +40,7 @@ class IncidentRecord(Struct, frozen=True, kw_only=True):
     actions: list[str] = []  # what watcher did about it
     cause: Cause | None = None  # of a `stall`
     evidence: str | None = None
+    latest_value: float | None = None  # of an open one; `value` is what `message` tells of
     acknowledged: bool = False
     dismissed: bool = False  # as a false alarm
 
