@@ -24,7 +24,8 @@ def run(args: argparse.Namespace) -> int:
             if (health := each.fleet.health()).running or not each.command or each is watchers[0]
         ]
         silences = [silence for each in watchers for silence in each.fleet.silences(now)]
-        runs, unwatched = all_runs(watchers)
+        folds = args.format == "text" and not args.all
+        runs, unwatched = all_runs(watchers, now - ranking.RECENT if folds else None)
     gc.freeze()
     gc.enable()
     if args.format == "json":

@@ -63,14 +63,16 @@ def _find(config: str | None) -> list[tuple[str, Settings | None, str]]:
     return found
 
 
-def all_runs(watchers: Sequence[Watcher]) -> tuple[list[RunStatus], set[str]]:
+def all_runs(
+    watchers: Sequence[Watcher], in_brief_before: float | None = None
+) -> tuple[list[RunStatus], set[str]]:
     """Each run once, as its freshest watcher knows it. Also the paths that nothing watches now."""
     healths = [(each.fleet.health(), each.fleet) for each in watchers]
     healths.sort(key=lambda pair: (pair[0].running, pair[0].swept_at or 0.0))
     runs: dict[str, RunStatus] = {}
     watched: set[str] = set()
     for health, fleet in healths:
-        known = {run.run: run for run in fleet.runs()}
+        known = {run.run: run for run in fleet.runs(in_brief_before=in_brief_before)}
         runs |= known
         watched.update(known if health.running else ())
     merged = list(runs.values())

@@ -2,8 +2,8 @@
 
 from msgspec import structs
 
-from watcher.model.incident import Fault
 from watcher.model.status import IncidentRecord, RunStatus
+from watcher.model.text import duration
 from watcher.rules import stall
 
 
@@ -21,6 +21,5 @@ def as_of(run: RunStatus, now: float) -> RunStatus:
 def _restated(incident: IncidentRecord, silence: float) -> IncidentRecord:
     if incident.metric != stall.SILENCE or silence <= (incident.value or 0.0):
         return incident
-    said = {name: getattr(incident, name) for name in ("rule", "severity", "metric", "value")}
-    fault = stall.with_silence(Fault(message=incident.message, **said), silence)
-    return structs.replace(incident, message=fault.message, value=fault.value)
+    message = incident.message.replace(duration(incident.value or 0.0), duration(silence), 1)
+    return structs.replace(incident, message=message, value=silence)

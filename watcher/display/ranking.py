@@ -12,11 +12,11 @@ TONES: tuple[Tone, ...] = get_args(Tone)
 
 _DAY = 86400.0
 RECENT = 3 * _DAY  # a run that ended badly on Friday evening is still news on Monday
-_OVER = ("finished", "stopped early", "abandoned", "unreadable")
+OVER = ("finished", "stopped early", "abandoned", "unreadable")
 
 
 def group_of(run: RunStatus, now: float) -> Group:
-    if run.state in _OVER and not _ended_lately(run, now):
+    if run.state in OVER and not _ended_lately(run, now):
         return "rest"
     if run.incidents and _tone(each for each in run.incidents if not each.acknowledged):
         return "attention"
@@ -66,7 +66,7 @@ def grouped(runs: Iterable[RunStatus], now: float) -> dict[Group, list[RunStatus
     for run in runs:
         groups[group_of(run, now)].append(run)
     groups["attention"].sort(
-        key=lambda run: (TONES.index(run_tone(run, now)), run.state in _OVER, run.run)
+        key=lambda run: (TONES.index(run_tone(run, now)), run.state in OVER, run.run)
     )
     groups["running"].sort(key=lambda run: run.run)
     groups["rest"].sort(key=lambda run: (-(run.alive_at or 0.0), run.run))

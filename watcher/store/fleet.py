@@ -1,17 +1,27 @@
 """The stored state as people should see it: up to date, and with their own requests applied."""
 
+import math
 import time
 
-from msgspec import structs
+from msgspec import field, structs
 
 from watcher.display.names import with_distinct_names
 from watcher.display.present import as_of
+from watcher.display.ranking import OVER
 from watcher.engine.run import Run
 from watcher.engine.views import View
 from watcher.incidents.ledger import Ledger
 from watcher.model.status import Health, IncidentRecord, RunDetail, RunStatus, Silence
-from watcher.store.records import Acknowledgement, HostSubject
+from watcher.store.records import Acknowledgement, HostSubject, decode
 from watcher.store.store import Store
+
+
+class _Brief(RunStatus, frozen=True, kw_only=True):
+    """Its bulky fields have names that nothing is stored under, so decoding passes over them."""
+
+    recent_loss: list[float] = field(name="no recent_loss", default_factory=list)
+    incidents: list[IncidentRecord] = field(name="no incidents", default_factory=list)
+    blind: dict[str, str] = field(name="no blind", default_factory=dict)
 
 
 class StoredFleet:
@@ -20,16 +30,16 @@ class StoredFleet:
     def __init__(self, store: Store) -> None:
         self.store = store
 
-    def runs(self) -> list[RunStatus]:
-        waiting = self._waiting()
-        runs = self.store.runs()
-        for index, status in enumerate(runs):
+    def runs(self, *, in_brief_before: float | None = None) -> list[RunStatus]:
+        """`in_brief_before`: runs that were over by then are only fit to be counted."""
+        stored, brief = self._statuses(in_brief_before)
+        waiting, known_until = self._waiting(), self._known_until()
+        for index, status in enumerate(stored):
             # An earlier release stored neither the time of progress nor the last good checkpoint.
             outdated = status.run in waiting or (status.incidents and status.progress_at is None)
-            if outdated and (run := self._run(status.run, waiting)):
-                runs[index] = View(run).status()
-        known_until = self._known_until()
-        return with_distinct_names([as_of(status, known_until) for status in runs])
+            run = self._run(status.run, waiting) if outdated else None
+            stored[index] = as_of(View(run).status() if run else status, known_until)
+        return with_distinct_names(stored + brief)
 
     def detail(self, run: str) -> RunDetail | None:
         detail, record = self.store.detail(run), self.store.record(run)
@@ -61,6 +71,18 @@ class StoredFleet:
         for key, subject in subjects.items():
             _acknowledge(subject.ledger, waiting.get(key, []))
         return subjects
+
+    def _statuses(self, in_brief_before: float | None) -> tuple[list[RunStatus], list[RunStatus]]:
+        if in_brief_before is None:
+            return self.store.runs(), []
+        whole, brief = [], []
+        for (data,) in self.store.database.query("SELECT status FROM statuses"):
+            run = decode(data, _Brief)
+            if run and run.state in OVER and (run.alive_at or math.inf) < in_brief_before:
+                brief.append(run)
+            elif run := decode(data, RunStatus):
+                whole.append(run)
+        return whole, brief
 
     def _run(self, path: str, waiting: dict[str, list[Acknowledgement]]) -> Run | None:
         record = self.store.record(path)
