@@ -10,9 +10,16 @@ import random
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
+from statistics import median
+
+import psutil
 
 from tests.support import events
+from tests.support.daemon import Daemon
+from tests.support.runs import save
+from tests.support.waiting import wait_for
 
 SCALARS = 1_000_000
 LOG_BYTES = 500_000_000
@@ -56,25 +63,49 @@ def measure_events(folder, name, per_row, encode):
             file.write(encode(row))
     theirs, _ = cost("-c", LOADER, path, SCALARS)
     ours, memory = cost("-c", READER, path, SCALARS)
-    judging, judging_memory = cost("-m", "watcher", "check", path)
     print(
         f"{SCALARS:,} scalars, {name}: read in {ours:.1f} s and {memory:.0f} MB (target 200);"
-        f" TensorBoard's loader {theirs:.1f} s, so {theirs / ours:.1f}x (target 3x);"
-        f" check {judging:.1f} s and {judging_memory:.0f} MB"
+        f" TensorBoard's loader {theirs:.1f} s, so {theirs / ours:.1f}x (target 3x)"
     )
 
 
-def measure_lines(folder):
-    path = folder / "trainer_log.jsonl"
+def factory_line(row):
+    step = row["step"]
+    clock = f"{step // 3600}:{step // 60 % 60:02}:{step % 60:02}"
+    progress = {"current_steps": step, "total_steps": 10**8, "percentage": round(step / 1e6, 2)}
+    figures = {"loss": round(row["loss"], 4), "lr": row["learning_rate"], "epoch": step / 1e6}
+    speed = {"throughput": 3173.11, "total_tokens": step * 4096}
+    times = {"elapsed_time": clock, "remaining_time": "12 days, 1:02:03"}
+    return json.dumps(progress | figures | speed | times) + "\n"
+
+
+def measure_first_read(folder):
+    """While the daemon reads the long log, other runs go NaN one after another."""
+    path, size, step = folder / "long/trainer_log.jsonl", 0, 0
+    path.parent.mkdir()
     with path.open("w") as file:
-        size = 0
         for row in rows():
-            progress = {"current_steps": row.pop("step"), "total_steps": 10**8, "epoch": 0.5}
-            size += file.write(json.dumps(progress | row | {"note": "x" * 300}) + "\n")
+            size, step = size + file.write(factory_line(row)), row["step"]
             if size >= LOG_BYTES:
                 break
-    seconds, memory = cost("-m", "watcher", "check", path)
-    print(f"check, {size / 1e6:.0f} MB of lines: {seconds:.1f} s and {memory:.0f} MB (target 200)")
+    delays = []
+    with Daemon(folder, scan_interval="10s") as daemon:
+        path.parent.rename(daemon.runs / "long")
+        while daemon.status("long") is None:
+            name, began = f"other-{len(delays)}", time.monotonic()
+            save(daemon.runs / name, 50, nan_at=40)
+            wait_for(lambda: any(f"{name}:" in title for title in daemon.alerts()))  # noqa: B023
+            delays.append(time.monotonic() - began)
+            time.sleep(3)
+        assert daemon.status("long").step == step
+        seconds = sum(psutil.Process(daemon.process.pid).cpu_times()[:2])
+        status = Path(f"/proc/{daemon.process.pid}/status").read_text()
+    memory = int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+    print(
+        f"the daemon's first read of {size / 1e6:.0f} MB, {step:,} lines: {seconds:.0f} s and"
+        f" {memory:.0f} MB (target 200); {len(delays)} other runs' alerts took"
+        f" {median(delays):.2f} s in the median and {max(delays):.2f} s at most"
+    )
 
 
 if __name__ == "__main__":
@@ -86,4 +117,4 @@ if __name__ == "__main__":
             1,
             lambda row: events.scalars(row["step"], {"loss": row["loss"]}),
         )
-        measure_lines(Path(scratch))
+        measure_first_read(Path(scratch))

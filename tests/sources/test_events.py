@@ -94,6 +94,13 @@ def test_a_resume_starts_another_file_and_redoes_later_steps(tmp_path):
     assert losses(follower.history) == expected(history(50) + redone)
 
 
+def test_an_evaluation_before_a_resume_is_not_of_the_step_that_was_reached(tmp_path):
+    trainer(tmp_path, history(50), head=events.arguments())
+    untrained = events.trainer_row({"step": 0, "eval_loss": 9.0}, 5000)
+    trainer(tmp_path, history(70, first=60), launch=5000, head=untrained + events.arguments(5000))
+    assert steps(read(tmp_path).live_rows) == list(range(10, 71, 10))
+
+
 def test_an_evaluation_after_the_end_has_a_file_of_its_own(tmp_path):
     path = trainer(tmp_path, [*history(300), {"step": 300, **SUMMARY}], head=events.arguments())
     last = {"step": 300, "eval_loss": 0.25, "eval_runtime": 1.0}
@@ -180,7 +187,7 @@ def test_zeros_that_shared_storage_shows_first_are_waited_out(tmp_path):
 
 
 def test_a_file_with_no_scalars_is_no_problem(tmp_path):
-    path = events.write(tmp_path, b"", 0)
+    path = events.write(tmp_path / "lightning_logs/version_0", b"", 0)
     for content in (path.read_bytes(), b""):
         seen = read(put(path, content).parent)
         assert (seen.problem, seen.step, bool(seen.end_unclear)) == (None, 0, True)

@@ -183,3 +183,14 @@ def test_lightning_rewrites_its_csv_for_a_new_column(tmp_path):
         *((49, 3, None), (99, 2, None), (120, None, {"val_loss_epoch": 6})),
         *((120, None, None), (149, 1, None)),
     ]
+
+
+def test_a_csv_that_is_caught_half_rewritten_is_no_resume(tmp_path):
+    follower = Follower(tmp_path)
+    path = put(tmp_path / "metrics.csv", "step,loss\n1,3\n2,2\n3,1\n", at=1)
+    follower.look()
+    put(path, "step,loss\n1,3\n")
+    seen = follower.look()
+    assert (seen.rewind, seen.step, bool(seen.look_again_in)) == (Rewind.NOTHING, 3, True)
+    put(path, "step,loss\n1,3\n", at=2)
+    assert follower.look().step == 1

@@ -6,6 +6,7 @@ import random
 import pytest
 from msgspec.structs import replace
 
+from tests.support import events
 from tests.support.run_folders import (
     Follower,
     append,
@@ -122,3 +123,46 @@ def test_any_interleaving_of_sidecar_and_checkpoints(tmp_path, seed):
             follower.look()
     assert_as_fresh(follower)
     assert [row.seconds for row in follower.history] == [row["step"] * 10 for row in rows]
+
+
+def train_with_several_logs(run, dice, kinds):
+    """Like `train`, with every row written to each log in a random order."""
+    now, saved = 0, {0: []}
+    for launch in "abc":
+        resumed = dice.choice(sorted(saved))
+        saved = {at: rows for at, rows in saved.items() if at <= resumed}
+        rows, offset = list(saved[resumed]), dice.random()
+        began = now = now + 1000
+        if "callback" in kinds:
+            append(run / CALLBACK_LOG, [event("start", resumed, now, launch)], now)
+        events.write(run, events.arguments(now), now, began)
+        for step in range(resumed + 10, resumed + dice.randrange(20, 100), 10):
+            new = history(step, first=step, offset=offset)
+            for row in new + [{"eval_loss": offset, "step": step}] * (step % 20 == 0):
+                now += 20
+                rows.append(row)
+                for kind in dice.sample(kinds, len(kinds)):
+                    yield None
+                    if kind == "callback":
+                        append(run / CALLBACK_LOG, [logged(row, now, launch)], now)
+                    elif kind == "sidecar":
+                        append(run / "trainer_log.jsonl", [factory_line(row, now - began)], now)
+                    else:
+                        events.write(run, events.trainer_row(row, now), now, began)
+                yield rows
+            if step % 40 == 0:
+                save(run, rows, at=now + 1)
+                saved[step] = list(rows)
+                yield rows
+
+
+@pytest.mark.parametrize("others", [[], ["callback"], ["sidecar"], ["callback", "sidecar"]])
+@pytest.mark.parametrize("seed", range(12))
+def test_events_beside_any_other_logs_give_each_figure_once(tmp_path, seed, others):
+    dice, follower = random.Random(seed), Follower(tmp_path)
+    for rows in train_with_several_logs(tmp_path, dice, ["events", *others]):
+        if dice.random() < 0.4:
+            follower.look()
+            for name in ("loss", "eval_loss") if rows else ():
+                given = [(r.step, r.values[name]) for r in follower.history if name in r.values]
+                assert given == [(r["step"], pytest.approx(r[name])) for r in rows if name in r]

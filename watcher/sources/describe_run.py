@@ -43,6 +43,7 @@ def describe(
             seen.problem = seen.problem or f"{file.path}: {fault}"
         else:
             seen.notes.append(f"skipped {file.path}: {fault}")
+    seen.look_again_in = logs.look_again_in or seen.look_again_in
     faults = {name: why for name, why in logs.faults.items() if why}
     seen.notes += [f"skipped {name}: {why}" for name, why in faults.items() if name != lead]
     if log:

@@ -1,6 +1,7 @@
 """Reads on in all of a run's logs, and adds what the others know to the leading one's rows."""
 
 import os
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
@@ -11,9 +12,11 @@ from watcher.model.rows import Row
 from watcher.sources import extras, relaunch
 from watcher.sources.cursor import Cursor, Following
 from watcher.sources.errors import BadFile, reason_of
+from watcher.sources.files import status_of
 from watcher.sources.folders.snapshot import RunFiles
 from watcher.sources.logs import grouping
 from watcher.sources.logs.cursor import LogCursor, Record
+from watcher.sources.logs.formats import FORMATS
 from watcher.sources.logs.parser import Launch, Options, Parser
 from watcher.sources.logs.tailer import Log, Rewritten, Tailer
 from watcher.sources.trainer.saves import CLOSE_SECONDS
@@ -31,6 +34,7 @@ class RunLogs:
         self.by_name: dict[str, Log] = {}
         self.faults: dict[str, str] = {}  # log: why it cannot be read
         self.has_more = False  # the leading log was left at the end of a portion
+        self.look_again_in: float | None = None
 
     def follow(self, followed: Sequence[Following]) -> None:
         """Take up the logs of a cursor. Raises Rewritten if the run now has others."""
@@ -62,6 +66,9 @@ class RunLogs:
         """The same tailer after each further portion, with `following` moved on."""
         log = self.by_name[following.name]
         tailer = Tailer(log, following.tail) if log.file.stamp != following.stamp else None
+        if tailer and _is_being_rewritten(log, following.tail):
+            self.look_again_in = CLOSE_SECONDS
+            return
         while tailer and tailer.has_more:
             with self._noting_faults(log):
                 tailer.read_portion()
@@ -150,3 +157,10 @@ class RunLogs:
             # A file that is gone is no fault: the next look will not list it.
             gone = not all(os.path.lexists(file.path) for file in log.files)
             self.faults[log.name] = "" if gone else reason_of(error)
+
+
+def _is_being_rewritten(log: Log, tail: LogCursor) -> bool:
+    """Half of the file would look like a resume from an earlier step."""
+    status = status_of(log.file.path) if FORMATS[log.format].gets_rewritten else None
+    is_fresh = status is not None and abs(time.time() - status.st_mtime) < CLOSE_SECONDS
+    return bool(status and is_fresh and status.st_size < tail.offset)

@@ -40,7 +40,9 @@ def place(
         if step is None and not (cursor.loss_key and plan.evals):
             cursor.foreign += 1
             return None
-        if not plan.measures:
+        # A script may evaluate its untrained model before it resumes.
+        is_stale = cursor.in_new_file and cursor.loss_key and (step or 0) < cursor.step
+        if is_stale or not plan.measures:
             return None
         step = _other_step(parser, step, plan)
     cursor.step = values["step"] = step

@@ -24,6 +24,7 @@ class Format(Struct, frozen=True):
     head: bytes  # and for the start of a file with another name
     binary: bool = False
     file_per_launch: bool = False
+    gets_rewritten: bool = False  # in place, with the rows that it had
 
 
 CALLBACK, JSON_LINES = "callback", "json lines"
@@ -42,6 +43,7 @@ FORMATS = {
         CsvParser,
         r"(?i).*\.[ct]sv",
         rb"(?is).{0,1000}?(loss|step)[^\r\n]*+[\r\n]++[^\r\n]*\d[,;\t]",
+        gets_rewritten=True,
     ),
 }
 
