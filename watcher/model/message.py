@@ -20,6 +20,14 @@ class Kind(Enum):
     NOTICE = "notice"  # a one-off about watcher itself, or a test
 
 
+class Score(Struct, frozen=True):
+    """The figure by which a finished run is compared with the other trials of its sweep."""
+
+    metric: str
+    value: float
+    higher_is_better: bool = False
+
+
 class Message(Struct, frozen=True, kw_only=True):
     """Every string is plain, printable text that a destination must escape."""
 
@@ -37,6 +45,10 @@ class Message(Struct, frozen=True, kw_only=True):
     chart: Chart | None = None
     created_at: float = 0.0
     earlier: tuple[str, Severity] | None = None  # rule and severity that an escalation replaces
+    incident: str = ""  # its key within the run, the same from the alert to the recovery
+    cause: str = ""  # in a few plain words
+    root: str = ""  # of a finish: the watched path that the run is under
+    score: Score | None = None  # of a finish
 
 
 class Outbox(Protocol):
