@@ -54,9 +54,9 @@ def thaw(folder):
     return frozen_at
 
 
-def upgraded(folder, mail):
-    """Today's daemon, whose clock is a minute past the freeze. Returns it and that time."""
-    now = thaw(folder) + 60
+def upgraded(folder, mail, after=60):
+    """Today's daemon, whose clock is so many seconds past the freeze. Returns it and that time."""
+    now = thaw(folder) + after
     prelude = f"import time; true = time.time; time.time = lambda: true() + {now - time.time()}"
     return Daemon(folder, prelude=prelude, **config(folder, mail.url)), now
 

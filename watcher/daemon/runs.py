@@ -13,7 +13,7 @@ from watcher.daemon.dispatcher import Dispatcher
 from watcher.daemon.publishing import Publisher
 from watcher.daemon.reports import RunChanged, SweepDone
 from watcher.daemon.saving import Saver
-from watcher.engine import actions, clock
+from watcher.engine import actions, clock, old_logs
 from watcher.engine.backlog import Backlog
 from watcher.engine.run import Run
 from watcher.engine.views import run_record
@@ -76,6 +76,8 @@ class Runs:
         run.name = name_of(report.found_as, watch.path)
         if not is_new and report.as_it_happened and found.step != run.seen.step:
             record.known = []
+        reading_since = self._state.reading_since[watch.path][1]
+        is_old = old_logs.are_newly_read(None if is_new else run, found, reading_since)
         actions.before_observing(run, found, record.actions)
         run.observe(
             found,
@@ -94,6 +96,8 @@ class Runs:
             clock.first_seen(run, watch.rules, since, now, report.process_alive)
             if watch.path in self._state.unsure:
                 recovery.wake_after_loss(run, now)
+        if is_old:
+            old_logs.keep_quiet(run, watch.rules, now)
         if is_new and run.dormant:  # now, or the sweep would do it to thousands at once
             clock.tick(run, watch.rules, now, looked_at=now, process_alive=report.process_alive)
         else:

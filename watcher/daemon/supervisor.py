@@ -75,6 +75,13 @@ class Supervisor:
         daemon_state.watching_since = {
             path: daemon_state.watching_since.get(path, now - _FILE_TIME_LAG) for path in watches
         }
+        known = daemon_state.reading_since
+        daemon_state.reading_since = {
+            path: known[path]
+            if path in known and known[path][0] == watch.layout.logs
+            else (watch.layout.logs, now - _FILE_TIME_LAG)
+            for path, watch in watches.items()
+        }
         daemon_state.roots = {path: daemon_state.roots.get(path, {}) for path in watches}
         self.dispatcher.changes.daemon_state = daemon_state
         self._roots = {

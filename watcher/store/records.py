@@ -66,6 +66,8 @@ class DaemonState(Struct, kw_only=True):
     """What the daemon remembers besides its runs."""
 
     watching_since: dict[str, float] = {}  # by watched path
+    # By watched path: its `logs` setting, and since when those and event files have been read.
+    reading_since: dict[str, tuple[tuple[str, ...], float]] = {}
     roots: dict[str, dict[str, int]] = {}  # by watched path: each root seen, and its device
     host_subjects: dict[str, HostSubject] = field(name="concerns", default_factory=dict)
     unsure: list[str] = []  # watched paths that have not been swept since the state was lost
