@@ -1,8 +1,11 @@
 """Gathers what a message about a run has to say."""
 
+import math
 import os
 import shlex
 from urllib.parse import quote
+
+from msgspec import structs
 
 from watcher.engine import advice
 from watcher.engine.curves import progress_metric
@@ -14,12 +17,13 @@ from watcher.incidents.routing import Notice
 from watcher.incidents.wording import Facts
 from watcher.model.curve import Chart
 from watcher.model.incident import Severity
-from watcher.model.message import Kind, Message
+from watcher.model.message import Kind, Message, Score
 from watcher.model.observation import Ending
-from watcher.model.text import duration
+from watcher.model.text import duration, printable
 from watcher.rules import eval_regression
 from watcher.rules.base import Harm
 from watcher.rules.catalog import spec_of
+from watcher.rules.eval_names import direction
 from watcher.settings import Settings, Watch
 
 
@@ -72,7 +76,22 @@ def about_finish(
     facts += [("Action", text) for text in actions] + _page(run, settings, host)
     ending = run.seen.ending or Ending.FINISHED
     chart = view.overview(progress_metric(view.curves))
-    return wording.finish_message(subject_of(run, host), ending, facts, still_open, chart, now)
+    message = wording.finish_message(subject_of(run, host), ending, facts, still_open, chart, now)
+    return structs.replace(message, root=printable(watch.path), score=_score(view, watch))
+
+
+def _score(view: View, watch: Watch) -> Score | None:
+    """Its best evaluation, by a metric that the config names if there is one; else how it ended."""
+    named = eval_regression.RULE.of(watch.rules).metrics
+    evals = [name for name, curve in view.curves.items() if curve.kind == "eval"]
+    for name in sorted(evals, key=lambda name: (name not in named, name != "eval_loss", name)):
+        curve, goal = view.curves[name], named.get(name) or direction(name)
+        if best := {"min": curve.lowest, "max": curve.highest}.get(goal):
+            return Score(printable(name), best[1], higher_is_better=goal == "max")
+    name = progress_metric(view.curves)
+    if name in view.curves and math.isfinite(final := view.curves[name].recent[-1][1]):
+        return Score(printable(f"final {name}"), final, view.curves[name].kind == "reward")
+    return None
 
 
 def _took(run: Run) -> str | None:

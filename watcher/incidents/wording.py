@@ -60,6 +60,8 @@ def incident_message(
         advice=fault.advice if needs_action else "",
         chart=chart,
         earlier=notice.earlier if notice.kind is Kind.ESCALATED else None,
+        incident=entry.incident.key,
+        cause=fault.headline,
     )
 
 
@@ -121,6 +123,8 @@ def _message(
     advice: str = "",
     chart: Chart | None = None,
     earlier: tuple[str, Severity] | None = None,
+    incident: str = "",
+    cause: str = "",
 ) -> Message:
     return Message(
         kind=kind,
@@ -137,6 +141,8 @@ def _message(
         chart=chart,
         created_at=now,
         earlier=earlier,
+        incident=printable(incident),
+        cause=printable(cause),
     )
 
 
