@@ -152,7 +152,7 @@ def test_rows_that_were_not_stored_are_read_again_after_a_kill_and_told_once(tmp
                 log(run, [row])
                 time.sleep(0.06)
             daemon.wait_for_step("gpt", row["step"])
-            wait_for(lambda row=row: row["step"] < 1175 or daemon.logged("action"))
+            wait_for(lambda row=row: row["step"] < 1150 or daemon.logged("action"))
             daemon.catch_up()
             daemon.kill()
             daemon.start()

@@ -203,6 +203,7 @@ class Supervisor:
         return new_messages
 
     def _store_everything(self, now: float) -> None:
+        self._last.pop("health", None)
         self.dispatcher.changes.daemon_state = self._state
         for path, record in self._runs.records.items():
             if record.unloaded and self._store.record(path):
