@@ -1,5 +1,6 @@
 """At each sweep, in the scanner's thread, how the job of each run in progress stands."""
 
+import math
 import time
 from collections.abc import Iterable, Mapping
 
@@ -21,7 +22,8 @@ from watcher.sources.files import status_of
 from watcher.sources.job_output.follower import OutputFollower
 from watcher.sources.job_output.logs import LogFinder
 
-_FIND_EVERY_SWEEPS = 3
+# Sweeps between searches for a job's logs: with one that is being written, and with none.
+_FIND_RARELY, _FIND_OFTEN = 30, 6
 _SEARCH_EVERY_SECONDS = 60.0
 # How long an apparent end must last before it is reported:
 _LAST_WORDS_SECONDS = 3.0  # for a launcher or a shell to say why, or the job to go on
@@ -37,13 +39,14 @@ class _Followed(Struct):
     slurm: SlurmTracker
     output: OutputFollower = field(default_factory=OutputFollower)
     logs: list[str] = []
-    find_in: int = 0  # sweeps
+    sweeps_since_found: int = _FIND_RARELY
     activity_at: float | None = None
     progress_at: float | None = None
     moved_at: float = 0.0
     grew_at: float = 0.0
     trainers: list[Trainer] = []
     searched_at: float | None = None
+    trainers_gone_at: float | None = None  # by the wall clock, to compare with file times
     over_since: float | None = None
     failed: bool = False  # looking at it raised an error
 
@@ -65,7 +68,7 @@ class Jobs:
         self._followed = {
             run: self._followed.get(run) or self._start_following(run) for run in runs
         }
-        self._search_for_trainers([run for run, seen in runs.items() if not seen.process])
+        self._search_for_trainers({run: seen for run, seen in runs.items() if not seen.process})
         found = {}
         for run, followed in self._followed.items():
             try:
@@ -81,23 +84,23 @@ class Jobs:
         owner = status.st_uid if (status := status_of(run)) else -1
         return _Followed(SlurmTracker(owner, self._known.get(run)))
 
-    def _search_for_trainers(self, runs: list[str]) -> None:
-        """For a run that is new, has moved with no known process, or has lost its processes."""
+    def _search_for_trainers(self, runs: dict[str, Observation]) -> None:
+        """For a run that is new, or that has moved with no process known to train it."""
         now, due = time.monotonic(), []
-        for run in runs:
+        for run, seen in runs.items():
             each = self._followed[run]
+            if (seen.progress_at or 0.0) > (each.trainers_gone_at or math.inf):
+                each.trainers, each.trainers_gone_at, each.searched_at = [], None, None
             last = each.searched_at
-            if last is None:
+            if last is None or (not each.trainers and each.moved_at > last + _SEARCH_EVERY_SECONDS):
                 due.append(run)
-            elif each.moved_at > last and not any(one.is_alive() for one in each.trainers):
-                each.trainers = []  # something else trains it now
-                due += [run] if now - last > _SEARCH_EVERY_SECONDS else []
         if due and self._search.begin(due):
             for run in due:
                 self._followed[run].searched_at = now
 
     def _look(self, run: str, seen: Observation, followed: _Followed) -> JobStatus:
         now = time.monotonic()
+        has_just_moved = followed.progress_at not in (None, seen.progress_at)
         if seen.progress_at != followed.progress_at:
             followed.progress_at, followed.moved_at, followed.over_since = (
                 seen.progress_at,
@@ -105,7 +108,7 @@ class Jobs:
                 None,
             )
         if (trainers := self._search.take(run)) is not None:
-            followed.trainers = trainers
+            followed.trainers, followed.trainers_gone_at = trainers, None
         alive = self._is_alive(seen, followed)
         hint = next((each.slurm_job for each in followed.trainers if alive), None)
         followed.slurm.update(run, seen, followed.moved_at, hint)
@@ -119,12 +122,13 @@ class Jobs:
             alive=alive,
             slurm=followed.slurm.job,
             slurm_answers=followed.slurm.asked_at is not None,
+            has_just_moved=has_just_moved,
         ).weigh()
         if not status.over:
             followed.over_since = None
             return replace(status, output_grew=grew)
         if followed.over_since is None:
-            followed.over_since, followed.find_in = now, 0
+            followed.over_since, followed.sweeps_since_found = now, _FIND_RARELY
         if _is_settled(status, seen, followed, now):
             return status
         return replace(status, over=False, ending=True)
@@ -132,15 +136,22 @@ class Jobs:
     def _is_alive(self, seen: Observation, followed: _Followed) -> bool | None:
         if seen.process:
             return self._probes.is_alive(seen.process)
-        return any(each.is_alive() for each in followed.trainers) if followed.trainers else None
+        if not followed.trainers:
+            return None
+        if any(each.is_alive() for each in followed.trainers):
+            return True
+        followed.trainers_gone_at = followed.trainers_gone_at or time.time()
+        return False
 
     def _logs(self, run: str, seen: Observation, followed: _Followed) -> list[str]:
-        job = followed.slurm.job
-        followed.find_in -= 1
-        if followed.find_in < 0 or (not followed.logs and seen.activity_at != followed.activity_at):
+        job, logs = followed.slurm.job, followed.output.logs
+        is_current = bool(logs) and logs[0].written_at >= (seen.progress_at or 0.0)
+        followed.sweeps_since_found += 1
+        is_due = followed.sweeps_since_found >= (_FIND_RARELY if is_current else _FIND_OFTEN)
+        if is_due or (not is_current and seen.activity_at != followed.activity_at):
             job_id = job.id if job else seen.process.slurm_job if seen.process else None
             followed.logs = self._finder.find(run, self._patterns, job_id)
-            followed.find_in, followed.activity_at = _FIND_EVERY_SWEEPS - 1, seen.activity_at
+            followed.sweeps_since_found, followed.activity_at = 0, seen.activity_at
         own = [seen.process.output] if seen.process and seen.process.output else []
         own += [path for each in followed.trainers for path in each.outputs]
         return [*own, *(job.logs if job else ()), *followed.logs]

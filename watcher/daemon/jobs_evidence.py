@@ -25,6 +25,7 @@ class Evidence(Struct, kw_only=True):
     alive: bool | None = None  # the training process, where this host can tell
     slurm: SlurmJob | None = None
     slurm_answers: bool = False  # else `slurm` is only what was last known
+    has_just_moved: bool = False  # then its stacks are not worth a look
 
     def weigh(self) -> JobStatus:
         """`over` here means only that it looks so now."""
@@ -43,9 +44,10 @@ class Evidence(Struct, kw_only=True):
         over = bool(by_slurm or recorded or gone or (is_last_word and not alive))
 
         ranks = process.ranks if process and not restarted else None
+        ranks = None if self.has_just_moved and not over else ranks
         unrecorded = None
-        if ranks and not recorded and stacks.got_sigterm(self.run, ranks):
-            unrecorded, over = Failure("cancelled", "The process received SIGTERM"), not alive
+        if ranks and not (recorded or alive) and stacks.got_sigterm(self.run, ranks):
+            unrecorded, over = Failure("cancelled", "The process received SIGTERM"), True
         elif ranks and not recorded and gone:  # any other end would have left a word
             unrecorded = Failure("crash")
             printed = printed if printed and printed.certain else None
@@ -54,7 +56,7 @@ class Evidence(Struct, kw_only=True):
         dumps = stuck is not None and time.time() - stuck.written_at < _STACK_FRESH_SECONDS
         return JobStatus(
             as_of=seen.progress_at,
-            over=over or bool(by_slurm),
+            over=over,
             failure=None if alive and not over else failure,
             source=source if failure is printed else None,
             alive=not over and bool(alive or running or dumps),

@@ -16,6 +16,7 @@ TAIL_BYTES = 1024**2
 _MOST_LINES = 12_000
 _LONGEST_LINE = 4000
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x00+")
+_NUMBER, _NUMBER_MATTERS = re.compile("[0-9]+"), re.compile("code|status|ignal")
 _GLUED_BAR = re.compile(r"^.{0,80}?\d+%\|(?:[^|]*\| \d+/\d+ \[[^\]]*\]|[^!-~]*)")
 # After an error, so many lines show that the job went on:
 _STEPS = 3  # fewer can be another rank's last
@@ -102,6 +103,7 @@ class _Attempt:
         self._tracebacks = Tracebacks()
         self._several = False  # processes print here
         self._buffered = False
+        self._harmless: set[str] = set()
         self._fatal = self._over = self._in_grace = False  # said by any of the signs
 
     def read(self, at: int, whole: str) -> None:
@@ -117,7 +119,7 @@ class _Attempt:
                 self._add_exception(traced)
         elif traced:
             self._buffered = self._buffered or line.endswith("in _run_module_as_main")
-        elif patterns.ALARMING.search(line.lower()) and (sign := _line_sign(line)):
+        elif sign := self._sign_in(line):
             self._add(sign)
         elif self._signs:
             self._note_life(line)
@@ -128,6 +130,16 @@ class _Attempt:
         if all(each.aside for each in self._signs):
             return None
         return _failure(_first_cause(self._signs), certain=self._fatal)
+
+    def _sign_in(self, line: str) -> _Sign | None:
+        """Most of a log is a few lines, over and over with other numbers."""
+        shape = line if _NUMBER_MATTERS.search(line) else _NUMBER.sub("0", line)
+        if shape in self._harmless:
+            return None
+        sign = _line_sign(line) if patterns.ALARMING.search(line.lower()) else None
+        if sign is None:
+            self._harmless.add(shape)
+        return sign
 
     def _add_exception(self, raised: Raised) -> None:
         sign = _exception_sign(raised.text)

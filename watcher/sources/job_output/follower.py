@@ -21,9 +21,9 @@ class OutputFollower:
         self.logs = look_at(paths)
         self._read = {log.path: self._read[log.path] for log in self.logs if log.path in self._read}
         for log in self.logs:
-            if at_once or log == before.get(log.path):
+            if at_once or log == before.get(log.path, log):
                 with suppress(OSError, BadFile):
-                    self._read_on(log)
+                    self._read_on(log, whole=at_once)
         return any(log.size != before.get(log.path, log).size for log in self.logs)
 
     def failure(self, since: float) -> tuple[Failure, LogFile] | None:
@@ -39,10 +39,10 @@ class OutputFollower:
         """Progress can go to one file and errors to another."""
         return self.logs[0].written_at - log.written_at < _SAME_MOMENT_SECONDS
 
-    def _read_on(self, log: LogFile) -> None:
+    def _read_on(self, log: LogFile, *, whole: bool) -> None:
         earlier, failure = self._read.get(log.path, (None, None))
         if log == earlier:
             return
-        if failure or may_have_failed(log, earlier.size if earlier else 0):
+        if whole or failure or may_have_failed(log, earlier.size if earlier else 0):
             failure = read_failure(log)
         self._read[log.path] = log, failure

@@ -3,6 +3,7 @@
 import os
 import re
 from collections import Counter
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -40,25 +41,28 @@ class Stuck(Struct, frozen=True):
 
 def stuck(run: str, ranks: int) -> Stuck | None:
     """Of ranks that wait for each other, the one that does something else is at fault."""
-    if not _size(run, 0, "stuck"):
-        return None
+    status = status_of(_path(run, 0, "stuck"))
+    return _read_stuck(run, ranks, status.st_mtime) if status and status.st_size else None
+
+
+@lru_cache(maxsize=64)
+def _read_stuck(run: str, ranks: int, written_at: float) -> Stuck | None:
     places = {rank: _place(run, rank) for rank in range(min(ranks, _MOST_RANKS))}
     counts = Counter(places.values())
     found = [(rank, place) for rank, place in places.items() if place]
-    status = status_of(_path(run, 0, "stuck"))
-    if not (found and status):
+    if not found:
         return None
     rank, place = min(found, key=lambda each: (_WAITS_FOR_OTHERS in each[1], counts[each[1]]))
     if ranks > 1:
         alike = counts[place]
         place += f", on rank {rank}" if alike == 1 else f", on {alike} of {ranks} ranks"
-    return Stuck(printable(place), status.st_mtime)
+    return Stuck(printable(place), written_at)
 
 
 def got_sigterm(run: str, ranks: int) -> bool:
     """On every rank: a launcher also sends it to those that outlive one that was killed."""
-    sizes = [_size(run, rank, "sigterm") for rank in range(min(ranks, _MOST_RANKS))]
-    return any(sizes) and 0 not in sizes
+    sizes = (_size(run, rank, "sigterm") for rank in range(min(ranks, _MOST_RANKS)))
+    return bool(next(sizes)) and 0 not in sizes
 
 
 def _path(run: str, rank: int, kind: str) -> str:

@@ -1,0 +1,85 @@
+"""The real daemon reads the output of jobs that have no callback."""
+
+import json
+import subprocess
+import sys
+import time
+
+from tests.support.daemon import Daemon, recorder
+from tests.support.job_logs import OOM, append, bar, raised
+from tests.support.runs import save
+from tests.support.waiting import wait_for
+
+
+def saved(daemon, *names):
+    for name in names:
+        save(daemon.runs / name, 50)
+        daemon.wait_for_step(name, 50)
+
+
+def test_a_death_is_told_at_once_and_an_error_that_was_survived_is_not(tmp_path):
+    command = recorder(tmp_path / "ran", "stall") | {"causes": ["gpu_memory"]}
+    watch = [{"path": "runs", "job_logs": ["../../logs/*.out"], "command": [command]}]
+    outputs = {
+        "caught": raised(OOM, top="training_step"),
+        "went-on": raised(OOM) + bar(50, 60),
+        "ctrl-c": raised("KeyboardInterrupt"),
+        "dead": bar(0, 60) + raised(OOM),
+    }
+    with Daemon(tmp_path, watch=watch) as daemon:
+        saved(daemon, *outputs)
+        for name, text in outputs.items():
+            append(tmp_path / f"logs/{name}.out", text)
+        wait_for(lambda: len(daemon.alerts()) >= 2 and (tmp_path / "ran").exists())
+        daemon.catch_up()
+        assert sorted(daemon.alerts()) == [
+            "[critical] dead: stall, out of GPU memory at step 50",
+            "[info] ctrl-c: stall, stopped with Ctrl-C at step 50",
+        ]
+        incident = json.loads((tmp_path / "ran").read_text())
+        assert (incident["cause"], incident["evidence"]) == ("gpu_memory", OOM)
+
+        save(daemon.runs / "dead", 100)
+        wait_for(lambda: len(daemon.alerts()) == 3)
+        assert daemon.alerts()[2].startswith("[resolved] dead: stall")
+
+
+def test_a_caught_error_explains_a_stall_once_that_comes(tmp_path):
+    run = tmp_path / "runs/gpt"
+    save(run, 50, at=time.time() - 120)
+    append(run / "train.log", raised(OOM, top="main"))
+    with Daemon(tmp_path, rules={"stall": {"after": "1s"}}) as daemon:
+        assert wait_for(daemon.alerts) == ["[critical] gpt: stall, out of GPU memory at step 50"]
+
+
+def test_the_output_of_a_process_on_this_host_is_found_wherever_it_goes(tmp_path):
+    run, library = tmp_path / "runs/gpt", tmp_path / "libtorch.so"
+    library.write_bytes(b"stands in for torch in the process's memory map")
+    script = (
+        f"import mmap; file = open({str(library)!r}, 'r+b'); loaded = mmap.mmap(file.fileno(), 0)\n"
+        "print('ready', flush=True); input(); {}['labels']"
+    )
+    command = [sys.executable, "-c", script, "--output_dir", run]
+    with (
+        open(tmp_path / "anywhere", "w") as output,
+        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=output, stderr=output) as process,
+    ):
+        wait_for((tmp_path / "anywhere").read_text)
+        save(run, 50)
+        with Daemon(tmp_path) as daemon:
+            daemon.catch_up()
+            daemon.catch_up()
+            process.communicate(b"\n")
+            assert wait_for(daemon.alerts) == [
+                "[critical] gpt: stall, uncaught KeyError at step 50"
+            ]
+
+
+def test_a_controller_that_is_down_raises_nothing(tmp_path):
+    append(tmp_path / "bin/squeue", "#!/bin/sh\necho Unable to contact controller >&2; exit 1\n")
+    (tmp_path / "bin/squeue").chmod(0o755)
+    with Daemon(tmp_path, environment={"PATH": str(tmp_path / "bin")}) as daemon:
+        saved(daemon, "gpt")
+        wait_for(lambda: [each for each in daemon.logged() if "Slurm" in each["event"]])
+        daemon.catch_up()
+        assert daemon.alerts() == []
