@@ -75,6 +75,10 @@ class Queues:
         """
         self.database.write([(failing, [destination, now, printable(error)])])
 
+    def mark_skipped(self, destination: str, error: str) -> None:
+        noted = "UPDATE destinations SET error = ? WHERE name = ?"
+        self.database.write([(noted, [printable(error), destination])])
+
     def destinations(self, names: Sequence[str]) -> list[DestinationHealth]:
         query = self.database.query
         waiting = dict(query("SELECT destination, count(*) FROM outbox GROUP BY destination"))
