@@ -56,7 +56,8 @@ def test_by_default_a_death_is_told_once_with_its_cause_and_nothing_is_moved(lau
     assert "out of GPU memory" in told.title
     assert f"{run}/checkpoint-150" in told.text
     assert sorted(os.listdir(run)) == ["checkpoint-100", "checkpoint-150", "watcher_log.jsonl"]
-    assert json.loads(record.read_text())["rule"] == "stall"
+    assert "Rotation" not in told.text
+    assert json.loads(record.read_text())["cause"] == "gpu_memory"
 
 
 def test_by_default_nan_is_told_and_the_job_is_left_alone(launch, run, mail):

@@ -126,14 +126,18 @@ def test_the_advised_lower_rate_works_and_survives_a_restart(watch, python, run,
     assert_healthy(run, mail)
 
 
-def test_a_script_with_its_own_callback_does_not_get_a_second(watch, run):
-    watch([sys.executable, "-m", "tests.support.train", *training(run, "--steps 5 --callback")[1:]])
+def test_a_script_with_its_own_callback_gets_no_second_and_its_error_is_told_once(watch, run, mail):
+    flags = training(run, "--callback --fault key-error --fault-step 8")[1:]
+    watch([sys.executable, "-m", "tests.support.train", *flags], status=1)
     assert start_steps(run) == [0]
+    (title,) = titles(mail)
+    assert "uncaught KeyError" in title
 
 
 def test_transformers_4_is_healed_of_nan_after_its_last_logged_row(watch, old_python, run, mail):
     flags = "--steps 60 --save-steps 20 --save-total-limit 1 --logging-steps 25 --eval-steps 50"
-    command = [old_python, *training(run, flags)]
+    # Without it, this release cannot read its own random state with today's torch.
+    command = ["env", "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD=1", old_python, *training(run, flags)]
     command = first_launch_only(command, "--fault nan --fault-step 55", f"{run}.once")
     watch(command, "--restarts 1 --lr-scale 0.5")
     assert '"transformers_version": "4.' in (run / "checkpoint-60/config.json").read_text()

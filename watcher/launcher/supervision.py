@@ -19,7 +19,9 @@ from watcher.launcher.options import has_daemon, remove_old_state
 from watcher.launcher.policy import Setback, Trouble
 from watcher.launcher.screen import Topic
 from watcher.model.incident import Severity
+from watcher.model.job import Failure
 from watcher.model.message import Message
+from watcher.rules import stall
 from watcher.rules.stall_timer import FLOOR, MISSED_GAPS
 from watcher.sources.errors import Unreadable
 
@@ -214,6 +216,8 @@ class Supervision:
         self, run: Run | None, setback: Setback, refused: str | None, *, ended: bool
     ) -> None:
         expected = self._options.restarts > 0 and setback.fault.severity > Severity.INFO
+        if run and self._launcher.poll() is not None:  # so that the advice is for a stopped run
+            run.ledger.report(stall.DIED, stall.failed(Failure("none")), time.time(), run.seen.step)
         message = wording.ending(
             self._subject(run), run, setback, refused if expected else None, ended
         )

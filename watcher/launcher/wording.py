@@ -88,6 +88,8 @@ def _message(
 ) -> Message:
     now = time.time()
     known = [each for each in run.incidents if each.fault.message == fault.message] if run else []
+    if fault.evidence and fault.evidence in fault.message:
+        fault = replace(fault, evidence=None)
     incident = Incident(fault.rule, fault, known[-1].step if known else subject.step or 0)
     entry = Entry(id=0, incident=incident, from_rows=False, opened_at=now)
     chart = View(run).close_up(known[-1] if known else incident) if run else None
