@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import signal
 import sys
 
@@ -97,6 +98,27 @@ def test_with_no_checkpoint_it_starts_again(launch, run, mail):
         assert job.finish() == 0
     assert start_steps(run) == [0, 0]
     assert "from the start" in mail.messages[0].text
+
+
+def test_a_script_that_does_not_resume_is_reported(launch, run, mail):
+    with launch(replay(run, "crash", "forget@999"), "--restarts 1") as job:
+        assert job.finish() == 0
+    assert "did not resume" in titles(mail)[1]
+
+
+def test_an_earlier_stage_is_not_trained_again(launch, tmp_path):
+    stages = [replay(tmp_path / f"run-{n}", "healthy", "oom", "healthy") for n in (1, 2)]
+    with launch(["sh", "-c", " && ".join(map(shlex.join, stages))], "--restarts 1") as job:
+        assert job.finish() == 0
+    assert start_steps(tmp_path / "run-1") == [0, 300]
+    assert start_steps(tmp_path / "run-2") == [0, 150]
+
+
+def test_two_stages_in_one_folder_are_not_restarted(launch, run, mail):
+    stage = shlex.join(replay(run, "healthy", "oom"))
+    with launch(["sh", "-c", f"{stage} && {stage}"], "--restarts 1") as job:
+        assert job.finish() == 1
+    assert "more than once in one folder" in mail.messages[-1].text
 
 
 def test_a_folder_with_the_time_in_its_name_is_followed(launch, tmp_path):

@@ -36,6 +36,7 @@ def main(run, *launches):
     name, _, at = launches[min(count, len(launches) - 1)].partition("@")
     is_recorded = name in ("healthy", "nan", "diverge", "spike")
     replay = Replay(run)
+    replay.step = 0 if name == "forget" else replay.step
     print(f"from step {replay.step} at scale {replay.lr_scale:g}", flush=True)
 
     def before_step(step):

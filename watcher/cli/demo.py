@@ -3,6 +3,7 @@
 import argparse
 import json
 import logging
+import os
 import subprocess
 import sys
 import tempfile
@@ -73,10 +74,13 @@ def _heal(folder: Path) -> int:
     print("\n1. `watcher run --restarts 1` heals a recorded run that goes to NaN.\n", flush=True)
     config = folder / "run.yaml"
     config.write_text("state_dir: state\n")
-    python = [sys.executable, "-m"]
+    python = [sys.executable, "-P", "-m"]
+    this_watcher = {"PYTHONPATH": str(Path(__file__).parents[2])}  # installed or not
     watcher = [*python, "watcher", "run", "--config", str(config), "--restarts", "1"]
     job = [*python, demo_job.__name__, str(folder / "tonight")]
-    return subprocess.call([*watcher, "--", *job], stderr=subprocess.STDOUT)
+    return subprocess.call(
+        [*watcher, "--", *job], stderr=subprocess.STDOUT, env=os.environ | this_watcher
+    )
 
 
 def _config(listen: str | None) -> dict[str, object]:

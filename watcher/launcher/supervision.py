@@ -1,5 +1,6 @@
 """Watches each launch, and tells, rolls back and launches again as the policy says."""
 
+import os
 import signal
 import time
 from collections.abc import Callable
@@ -11,6 +12,7 @@ from watcher.actions.rollback import Rollback
 from watcher.engine.run import Run
 from watcher.incidents.wording import Subject
 from watcher.launcher import diagnosis, nodes, policy, recovery, wording
+from watcher.launcher.channel import Report
 from watcher.launcher.follower import Follower
 from watcher.launcher.injected.link import Resume
 from watcher.launcher.launcher import Launcher, say
@@ -85,7 +87,10 @@ class Supervision:
         job, follower = self._launcher.job, self._follower
         noted_at, warned = job.started_at, False
         while self._launcher.poll() is None:
+            known = len(follower.starts)
             follower.take_reports()
+            for start in follower.starts[known:]:
+                self._check_resumed(start)
             now = time.monotonic()
             if follower.starts:
                 self._start_took = self._start_took or now - job.started_at
@@ -102,6 +107,16 @@ class Supervision:
             time.sleep(_QUICK_POLL if follower.is_awaited else _POLL)
         follower.take_reports()
         return None
+
+    def _check_resumed(self, start: Report) -> None:
+        checkpoint, scale = self._launcher.resumes.get(start.folder, (None, 1.0))
+        is_first = [each for each in self._follower.starts if each.folder == start.folder] == [
+            start
+        ]
+        if is_first and ((checkpoint and not start.step) or start.lr_scale > scale):
+            fault = wording.not_resumed(start.step, start.lr_scale, checkpoint, scale)
+            subject = Subject(start.folder, os.path.basename(start.folder), start.host)
+            self._monitor.tell(wording.plain(subject, fault), only_here=not start.is_main)
 
     def _stuck_at_start(self) -> Setback | None:
         """A first launch may take any time to load, but a later one has that to go by."""

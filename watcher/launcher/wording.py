@@ -79,6 +79,17 @@ def never_began(waited: float, severity: Severity, advice: str = "") -> Fault:
     )
 
 
+def not_resumed(step: int, scale: float, checkpoint: str | None, wanted_scale: float) -> Fault:
+    return Fault(
+        rule="action",
+        severity=Severity.WARNING,
+        headline="did not resume as planned",
+        message=f"Training began at step {step}, at {number(scale)} times the script's rate. It was"
+        f" to begin from {checkpoint or 'the start'}, at {number(wanted_scale)} times.",
+        advice="Watcher resumes through Trainer.train, which this script may replace.",
+    )
+
+
 def plain(subject: wording.Subject, fault: Fault) -> Message:
     return _message(subject, None, fault, "", [])
 
