@@ -79,7 +79,7 @@ def test_a_nan_gives_one_alert_and_a_restart_repeats_nothing(scene, tmp_path):
 def test_a_hang_gives_one_stall(scene):
     scene.configure(rules=IMPATIENT)
     with Training(scene.run, "--fault hang --fault-step 53"):
-        scene.expect("[critical] gpt: stall")
+        scene.expect("[critical] gpt: stall, hung")
     assert scene.alert_step() == 50
 
 
@@ -94,7 +94,7 @@ def test_the_callback_shows_a_nan_within_two_logging_intervals(scene, tmp_path):
 def test_the_callback_shows_a_crash_as_a_death(scene):
     with Training(scene.run, f"{NO_SAVE} --fault crash --fault-step 26") as training:
         training.finish(-signal.SIGKILL)
-    scene.expect("[critical] gpt: stall, process died")
+    scene.expect("[critical] gpt: stall, process died (crashed or killed)")
 
 
 def test_the_callback_shows_a_hang_as_a_stall_of_a_living_process(scene):
@@ -102,7 +102,7 @@ def test_the_callback_shows_a_hang_as_a_stall_of_a_living_process(scene):
         launch_of(scene.run)
         scene.daemon.wait_for_step("gpt", 25)
         scene.configure(rules=IMPATIENT)  # only now: a busy machine can pause a live run too
-        scene.expect("[critical] gpt: stall")
+        scene.expect("[critical] gpt: stall, hung")
     assert all("hung" in text for text in scene.texts(0))
 
 
