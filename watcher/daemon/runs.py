@@ -5,6 +5,7 @@ import math
 from functools import partial
 
 import structlog
+from msgspec import structs
 
 from watcher import __version__
 from watcher.config.watch_paths import name_of
@@ -126,6 +127,8 @@ class Runs:
         process, alive = report.alive.get(run.path, (None, None))
         alive = alive if process == run.seen.process else None
         job = report.jobs.get(run.path)
+        if job is None and run.active:  # no stall before a sweep has looked for its cause
+            job = structs.replace(run.job, as_of=run.seen.progress_at, ending=True)
         changed = clock.tick(run, watch.rules, now, looked_at=began, process_alive=alive, job=job)
         self._publish(record, watch, now, changed=changed)
         if not run.active and run.problem_since is None:

@@ -100,8 +100,9 @@ class Supervisor:
         cursors = {path: cursors[path] for path in cursors.keys() & claims.keys()}
         self._disks, self._last = {}, {}
         active, interval = self._runs.active, settings.scan_interval
+        jobs = {path: job for path in active if (job := records[path].run.job.slurm)}
         shared = ScanContext(
-            settings.watch, interval, self._inbox, Probes(), cursors, claims, active
+            settings.watch, interval, self._inbox, Probes(), cursors, claims, active, jobs
         )
         self._scanners = {path: Scanner(root, shared) for path, root in self._roots.items()}
         self._prober = Prober(active, interval, self._inbox)
