@@ -24,12 +24,12 @@ lint: .venv/installed-dev
 score: .venv/installed
 	$(BIN)/python -m benchmarks.detection
 
+BENCHMARKS ?= check_speed history checkpoints logs why callback_cost run_cost \
+	fleet large_fleet logging_fleet sweep morning_check
+
 bench: .venv/installed-trainer
 	$(BIN)/pip install -q losslint==0.4.1
-	$(BIN)/python -m benchmarks.history
-	$(BIN)/python -m benchmarks.fleet
-	$(BIN)/python -m benchmarks.callback_cost
-	$(BIN)/python -m benchmarks.run_cost
+	for each in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$each || exit; done
 
 .venv/installed: pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
