@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from watcher.model.incident import Fault, Severity, Verdict
 from watcher.model.rows import Row
 from watcher.rules.base import Context, Harm, Rule, RuleSpec
-from watcher.rules.loss_baseline import BLOWN_UP, LEVEL_ROWS, MIN_SPIKE, Baseline, median
+from watcher.rules.loss_baseline import BLOWN_UP, LEVEL_ROWS, Baseline, median
 from watcher.rules.loss_episode import (
     DIVERGENCE,
     LENGTH_GROUP_STEPS,
@@ -18,22 +18,17 @@ from watcher.rules.loss_episode import (
     unlog,
 )
 from watcher.rules.loss_gradient import GradientGrowth
-from watcher.rules.loss_kind import NO_LOSS, is_policy_row, near_zero, rounding_error, vanishing
+from watcher.rules.loss_harmless import epoch_allowance, may_be_hard_batch, may_begin_tooth
+from watcher.rules.loss_kind import NO_LOSS, is_policy_row, near_zero, rounding_error
 from watcher.rules.settings import RuleSet, SensitivitySettings
 
 RISE = "loss"  # the one incident key of both rules, so that the second is an escalation
 SCALE = {"low": 1.5, "normal": 1.0, "high": 0.7}  # of a margin, by sensitivity
 
 TOP_ROWS, OVER_TOP = 8, 0.35  # a spike also clears the latest rows by this much of its margin
-EPOCH_BUMP, EPOCH_MARGINS = log(2), 1.5  # the lesser is allowed on top where two epochs meet
 CREEP_STEPS = 300  # a small rise has to last this long
 CREEP_SHARE = 0.02  # and be this much of the first loss, or it undoes nothing worth having
 POLICY_LEVEL = 3.0  # a policy loss means nothing until it is well above this
-# A classifier starts at chance, ln 2 or ln 3 if it has few classes, and else with even rows.
-# Once it has learned, one wrong example is most of a batch's loss, and adds up to this much.
-FEW_CLASSES, MANY_CLASSES = (0.5, 1.2), log(100)
-LEARNED, HARD_BATCH = 0.8, 1.5
-SMALL_BATCH_JITTER = 0.025  # smoother means come of batches too large for one example to matter
 
 _POLICY_BLIND = (
     "the loss is about zero or below by design, so only a blow-up shows; "
@@ -171,13 +166,13 @@ class LossRise(Rule):
             return None
         level, floor = max(baseline.level, self.least_level), max(baseline.floor, self.least_level)
         spike, climb = self._spike_margin(rules), self._climb_margin(rules)
-        if self._may_be_hard_batch(value, level):
+        if may_be_hard_batch(baseline, self.first_loss or 0.0, value, level):
             spike, held = inf, min(value, *logs[-LEVEL_ROWS:])
         else:
             held = min(value, median([value, *logs[1 - LEVEL_ROWS :]]))
-        bump = min(EPOCH_BUMP, EPOCH_MARGINS * spike) if self._joins_epochs(row) else 0.0
+        bump = epoch_allowance(self.epoch, row.epoch, spike)
         if value > max(level + spike + bump, max(logs[-TOP_ROWS:]) + OVER_TOP * spike):
-            if self._may_begin_tooth(row.step, value):
+            if may_begin_tooth(baseline, row.step, value):
                 self.first_tooth_until = max(self.first_tooth_until, 2 * baseline.steps[-1])
                 return None
             rule, normal, base, margin = SPIKE, baseline.normal(), level, spike
@@ -197,33 +192,6 @@ class LossRise(Rule):
             last_high_step=row.step,
             latest=[logs[-1], value],
         )
-
-    def _may_begin_tooth(self, step: int, value: float) -> bool:
-        """Whether the loss is only back at its start, where the first length group can end.
-
-        Several GPUs share a group, which makes it half as long or less.
-        """
-        before = self.baseline.steps[-1]
-        group_ends = before <= LENGTH_GROUP_STEPS / 2 or before <= LENGTH_GROUP_STEPS < step
-        return group_ends and value < max(self.baseline.logs) + MIN_SPIKE
-
-    def _may_be_hard_batch(self, value: float, level: float) -> bool:
-        steps = self.baseline.steps_per_row()
-        if steps > 1 and self.baseline.jitter < SMALL_BATCH_JITTER:
-            return False
-        first, normal = self.first_loss or 0.0, unlog(level)
-        classifies = (
-            FEW_CLASSES[0] < first < (MANY_CLASSES if self.baseline.starts_even else FEW_CLASSES[1])
-        )
-        has_learned = normal < LEARNED * first if classifies else normal < vanishing(first)
-        return has_learned and (unlog(value) - normal) * steps < HARD_BATCH
-
-    def _joins_epochs(self, row: Row) -> bool:
-        """An epoch can end on its leftover batches, and begin with the longest examples."""
-        before, now = self.epoch, row.epoch
-        if before is None or now is None or not 0 < now - before < 0.25:
-            return False  # with only a few rows to an epoch, too many rows would be excused
-        return before % 1 == 0 or now // 1 > before // 1
 
     def _announce(self, episode: Episode, rules: RuleSet) -> Iterator[Fault]:
         if not episode.told and _SPECS[episode.rule].of(rules).enabled:
