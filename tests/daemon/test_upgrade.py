@@ -108,6 +108,7 @@ def test_an_upgrade_sends_what_was_waiting_and_repeats_nothing(tmp_path, mail, d
         save(daemon.runs / "told", 250, nan_at=175, at=now)
         save(daemon.runs / "live", 200, nan_at=175, at=now)
         wait_for((tmp_path / "calls").exists)
+        assert not any("[resolved]" in title for title in daemon.alerts())
         (tmp_path / "lost").mkdir()
         wait_for(lambda: any("[resolved]" in title for title in titles(mail)))
         daemon.catch_up()

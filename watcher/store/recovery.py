@@ -97,4 +97,6 @@ def daemon_state(history: History, destinations: Sequence[str]) -> DaemonState:
             entry.told = dict.fromkeys([LOG.name, *destinations], (fault.rule, fault.severity))
             entry.told_at, entry.routed = since, fault.severity
             state.host_subjects[key] = HostSubject(record.run, since, ledger=ledger)
+            if key.startswith("root "):  # or it would pass for a root that was never there
+                state.roots.setdefault(parts[0].removeprefix("root "), {})[record.run] = 0
     return state
