@@ -20,6 +20,8 @@ UNUSED_URL = "json://127.0.0.1:9"  # is checked at the start; the job ends befor
 
 def job(folder):
     first_line_at = time.time()
+    with open(f"/proc/{os.getppid()}/schedstat") as file:
+        launcher_cpu = int(file.read().split()[0]) / 1e9
     import psutil
     from transformers import PrinterCallback
 
@@ -30,6 +32,8 @@ def job(folder):
     trainer.remove_callback(PrinterCallback)
     handler, parent = trainer.callback_handler, psutil.Process().parent()
     spent = {"first line": first_line_at, "begin": 0.0, "callbacks": 0.0, "waits": 0.0}
+
+    spent["launcher"] = launcher_cpu
 
     def timed(function, key, clock):
         def call(*arguments, **options):
@@ -86,7 +90,8 @@ def main():
     step = watched["job"] / STEPS - each_step
     print(
         f"start-up: {start:.2f} s more (target {START_TARGET:g} s): {added['first line']:.2f} s"
-        f" before the command, {added['begin']:.2f} s before the first step"
+        f" before the command ({watched['launcher']:.2f} s of CPU at most),"
+        f" {added['begin']:.2f} s before the first step"
     )
     print(
         f"a step: {each_step * 1e6:.0f} us more on {step * 1e3:.1f} ms of CPU:"

@@ -1,6 +1,7 @@
 """`watcher run`. The job starts first, and the heavy imports come while it loads its own."""
 
 import argparse
+import gc
 import logging
 import os
 import shutil
@@ -23,6 +24,7 @@ def run(args: argparse.Namespace) -> int:
     command = args.job[1:] if args.job[:1] == ["--"] else args.job
     if problem := _usage_problem(args, command):
         return refuse(problem)
+    gc.disable()  # checking a URL loads all of Apprise, and the job is waiting
     options = Options(
         command=command,
         settings=load_settings(args.config, args.notify),
@@ -46,6 +48,7 @@ def run(args: argparse.Namespace) -> int:
     except OSError as error:
         code = _NOT_FOUND if isinstance(error, FileNotFoundError) else _NOT_EXECUTABLE
         return refuse(f"cannot run {command[0]}: {error.strerror or error}", code)
+    gc.enable()
     return exit_like(launcher.wait(lambda _: supervise(launcher, _show)))
 
 

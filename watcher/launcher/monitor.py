@@ -111,6 +111,7 @@ class Monitor:
 
     def tell(self, message: Message, *, only_here: bool = False) -> None:
         """The launcher's own. A notice is of a restart, which is told even if its rule is off."""
+        self._call(lambda: self._release(math.inf))  # what came first is told first
         self._show(message)
         self._restarts += message.kind is Kind.NOTICE
         is_on = spec_of(message.rule).of(watch_of(message.run, self._config).rules).enabled
