@@ -1,6 +1,7 @@
 """Usage, and the small commands."""
 
 import re
+import re
 import subprocess
 import sys
 
@@ -49,6 +50,8 @@ def test_the_demo_shows_each_fault_and_ends_by_itself():
     assert (result.returncode, result.stderr) == (0, "")
     for title in ("nan: non_finite", "spike: loss_spike", "hang: stall", "healthy: finished"):
         assert title in result.stdout
+    healed = r"tonight: non_finite.*restart 1 of 1.*checkpoint-150.*tonight: finished\n"
+    assert re.search(healed, result.stdout, re.DOTALL)
     assert "] healthy:" not in result.stdout
 
 
