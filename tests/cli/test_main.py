@@ -1,7 +1,6 @@
 """Usage, and the small commands."""
 
 import re
-import re
 import subprocess
 import sys
 
