@@ -32,6 +32,7 @@ class Plan(Struct, gc=False, kw_only=True):
     wall_clock: str | None
     measures: bool  # there is more than the progress
     loss: str | None
+    losses: tuple[str, ...]  # of every kind
     grad_norm: str | None
     epoch: str | None
     learning_rate: str | None
@@ -186,6 +187,7 @@ class Translator:
             wall_clock=_first(like(dialects.WALL_CLOCKS)),
             measures=bool(loss) or not _PROGRESS.issuperset(logged),
             loss=loss,
+            losses=tuple(name for name in values if name.endswith("loss")),
             grad_norm=_first(like(dialects.GRAD_NORMS)),
             epoch=_first(like(dialects.EPOCHS)),
             learning_rate=_first(

@@ -20,7 +20,7 @@ def number(value: Any) -> float | None:
     try:
         if kind is int:
             return float(value)
-        if kind is str:
+        if kind is str and ":" not in value:  # a clock, which is on every line of some logs
             text = value.strip().replace("\N{MINUS SIGN}", "-")
             return float(text.replace(",", "") if _GROUPED.fullmatch(text) else text)
     except OverflowError:
@@ -57,7 +57,11 @@ def numbers_of(entry: dict[str, Any]) -> tuple[dict[str, float], dict[str, float
     nested: dict[str, float] = {}
     for key, value in entry.items():
         name = key if key.isprintable() else printable(key)
-        if isinstance(value, dict | list) and len(value) == 1:  # such as {"accuracy": 0.9}
+        kind = type(value)
+        if kind is float or (kind is int and -SMALL < value < SMALL):  # as `number`, but quicker
+            own[name] = value
+            continue
+        if kind in (dict, list) and len(value) == 1:  # such as {"accuracy": 0.9}
             (value,) = value.values() if isinstance(value, dict) else value
         found = number(value)
         if found is None and name == "elapsed_time" and isinstance(value, str):

@@ -49,7 +49,7 @@ def sidecar_row(parser: Parser, entry: dict[str, Any]) -> Row | None:
     elapsed = amount(values.get("elapsed_time"))
     clock_restarted = elapsed is not None and elapsed < (cursor.elapsed or 0) - 1
     # Where several ranks write a row, only their timings differ.
-    losses = [item for item in values.items() if item[0].endswith("loss")]
+    losses = [(name, values[name]) for name in plan.losses]
     figures, before = xxh3_64_digest(repr((step, losses)).encode()), cursor.figures
     cursor.figures = figures
     if losses and figures == before and not clock_restarted:
