@@ -22,7 +22,7 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 score: .venv/installed
-	$(BIN)/python -m benchmarks.detection
+	$(BIN)/python -m benchmarks.detection --ci
 
 BENCHMARKS ?= check_speed history checkpoints logs why callback_cost run_cost \
 	fleet large_fleet logging_fleet sweep morning_check
