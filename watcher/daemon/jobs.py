@@ -22,7 +22,7 @@ from watcher.sources.files import status_of
 from watcher.sources.job_output.follower import OutputFollower
 from watcher.sources.job_output.logs import LogFinder
 
-# Sweeps between searches for a job's logs: with one that is being written, and with none.
+# Sweeps between searches for a job's logs. A new log in the run itself prompts one.
 _FIND_RARELY, _FIND_OFTEN = 30, 6
 _SEARCH_EVERY_SECONDS = 60.0
 # How long an apparent end must last before it is reported:
@@ -146,8 +146,9 @@ class Jobs:
     def _logs(self, run: str, seen: Observation, followed: _Followed) -> list[str]:
         job, logs = followed.slurm.job, followed.output.logs
         is_current = bool(logs) and logs[0].written_at >= (seen.progress_at or 0.0)
+        is_missing = bool(self._patterns) and not is_current
         followed.sweeps_since_found += 1
-        is_due = followed.sweeps_since_found >= (_FIND_RARELY if is_current else _FIND_OFTEN)
+        is_due = followed.sweeps_since_found >= (_FIND_OFTEN if is_missing else _FIND_RARELY)
         if is_due or (not is_current and seen.activity_at != followed.activity_at):
             job_id = job.id if job else seen.process.slurm_job if seen.process else None
             followed.logs = self._finder.find(run, self._patterns, job_id)

@@ -26,7 +26,7 @@ _PER_PROCESS = re.compile(r"rank|worker|node|gpu|task")
 _MOST_LOGS = 8
 _MOST_SHARED_LOGS = 200
 _HEAD_BYTES = 32 * 1024
-_OVERLAP_BYTES = 1024
+_OVERLAP_BYTES, _WORD_BYTES = 1024, 32  # a look can fall inside a traceback, or a word
 _GLANCE_BYTES = 32 * 1024  # a failure, or what follows from it, shows this near the end
 _SHARED_FOR_SECONDS = 30.0
 
@@ -56,9 +56,11 @@ def read_failure(log: LogFile) -> Failure | None:
 
 def may_have_failed(log: LogFile, since: int) -> bool:
     """By what has been added past an offset. Raises OSError or BadFile."""
-    start = max(0, since - _OVERLAP_BYTES if since < log.size else 0, log.size - _GLANCE_BYTES)
-    added = read_bytes(log.path, start, log.size - start)
-    return may_tell_of_failure(added) and failure_in(added) is not None
+    since = since if since < log.size else 0
+    start = max(0, since - _OVERLAP_BYTES, log.size - _GLANCE_BYTES)
+    text = read_bytes(log.path, start, log.size - start)
+    added = text[max(0, since - start - _WORD_BYTES) :]
+    return may_tell_of_failure(added) and failure_in(text) is not None
 
 
 class LogFinder:

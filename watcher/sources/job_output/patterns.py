@@ -166,7 +166,7 @@ SEVERAL_PROCESSES = re.compile(
 # Every match of the two tables holds one of these, in lower case. They spare most lines the tables.
 ALARMING = re.compile(
     r"error(?:[:(]|$| in\b| \[)|exception|traceback|memoryerror|of memory|ate memory|on memory"
-    r"|memory (?:lim|access)|shared memory|kill|signal|sig[tik]|interrupt|fail|fault\b|abort|termin"
+    r"|memory (?:lim|access)|shared memory|kill|signal|sig[tik]|interrupt|fail|[ns] fault|abort|termin"
     r"|term_|exit|\*\*\* |space|quota|oom|nccl|gloo|cuda[ _]?(?:error|driver|unknown|runtime|gpus)"
     r"|hip error|cudnn|nvidia driver|_status_|alloc\b|allocator|illegal|timed? ?out|peer|hangup"
     r"|ctrl-c|xid|uncorrectable|assert|barrier|watchdog|exhausted|free\(|double free|chunk\(|bus\b"
