@@ -102,14 +102,16 @@ def _hung(seen: Observation, job: JobStatus) -> Fault:
     if job.stuck_in:
         return replace(
             fault,
-            message=f"The job is stuck in {job.stuck_in}.",
+            message=f"The job is hung, stuck in {job.stuck_in}.",
             evidence=job.stuck_in,
             advice="Stop it and resume. Every rank's full stack is in the run's _watcher-stacks.",
         )
     if seen.process:
         return replace(fault, advice=fault.advice.replace("PID", str(seen.process.pid)))
     if job.slurm:
-        return replace(fault, message=f"Slurm job {job.slurm.id} is still running.")
+        return replace(
+            fault, message=f"Slurm job {job.slurm.id} is still running, so it seems hung."
+        )
     return fault
 
 

@@ -74,7 +74,7 @@ ACCOUNTS: dict[Cause, Account] = {
     ),
     "hung": Account(
         "hung",
-        "The job is still there, but makes no progress.",
+        "The job is still there, so it is hung.",
         "Stop it and resume. To see where it is stuck first, run `py-spy dump --pid PID`.",
     ),
     "none": Account(

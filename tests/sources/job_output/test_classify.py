@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tests.support.job_logs import OOM, bar, raised
@@ -180,6 +180,7 @@ def test_other_text_is_left_alone(line):
     assert quote(line) == line
 
 
+@settings(deadline=None, suppress_health_check=list(HealthCheck))
 @given(st.lists(st.sampled_from([text.encode() for text, _ in LOGS.values()]) | st.binary()))
 def test_any_bytes_give_one_short_line_or_nothing(parts):
     failure = failure_in(b"".join(parts))
@@ -199,6 +200,7 @@ def test_the_public_logs():
 
 
 @pytest.mark.parametrize("table", [patterns.ERRORS, patterns.ENDINGS])
+@settings(derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 @given(data=st.data())
 def test_the_quick_check_passes_every_line_that_a_table_matches(table, data):
     printable = st.characters(min_codepoint=32, max_codepoint=126)

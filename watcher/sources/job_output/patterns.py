@@ -165,13 +165,13 @@ SEVERAL_PROCESSES = re.compile(
 
 # Every match of the two tables holds one of these, in lower case. They spare most lines the tables.
 ALARMING = re.compile(
-    r"error(?:[:(]|$| in\b| \[)|exception|traceback|memoryerror|of memory|ate memory|on memory"
-    r"|memory (?:lim|access)|shared memory|kill|signal|sig[tik]|interrupt|fail|[ns] fault|abort|termin"
-    r"|term_|exit|\*\*\* |space|quota|oom|nccl|gloo|cuda[ _]?(?:error|driver|unknown|runtime|gpus)"
-    r"|hip error|cudnn|nvidia driver|_status_|alloc\b|allocator|illegal|timed? ?out|peer|hangup"
-    r"|ctrl-c|xid|uncorrectable|assert|barrier|watchdog|exhausted|free\(|double free|chunk\(|bus\b"
-    r"|is full|is lost|unexpected pos|return code|with code|_full_|</torch_|pipe|python[\d.]*: "
-    r"|rendezvous|distb|distn|dists|fatal"
+    r"error(?:[:(]|$| \[)|exception|traceback|memoryerror|of memory|ate memory|on memory|kill|oom"
+    r"|memory (?:lim|access)|shared memory|signal|sig[tik]|interrupt|fail|[ns] fault|abort|termin"
+    r"|term_|exit|\*\*\* |space|quota|nccl|gloo|cuda[ _]?(?:error|driver|unknown|runtime|gpus)"
+    r"|hip error|cudnn|nvidia driver|_status_|_alloc|cpualloc|illegal|timed? ?out|peer|hangup"
+    r"|ctrl-c|xid|uncorrectable|assert|barrier|watchdog|exhausted|free\(|alloc\(|double free"
+    r"|chunk\(|bus error|the bus|is full|is lost|unexpected pos|return code|with code|_full_"
+    r"|</torch_|pipe|python[\d.]*: |rendezvous|dist[bns]|fatal"
 )
 WARNING = re.compile(
     r"(?i:\bwarn(?:ing)?\b|retry|retries|skipping|falling back|reducing batch)|Warning\b"
