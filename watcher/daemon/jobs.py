@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import structlog
 from msgspec import Struct, field
@@ -62,12 +62,15 @@ class Jobs:
         self._search = TrainerSearch(probes)
         self._followed: dict[str, _Followed] = {}
 
-    def look(self, active: Iterable[tuple[str, Observation]]) -> dict[str, JobStatus]:
+    def look(
+        self, active: Iterable[tuple[str, Observation]], answered: Callable[[], None] = lambda: None
+    ) -> dict[str, JobStatus]:
         """Call it before the runs' files are read, so that a clean end is not taken for a death."""
         runs = dict(active) if self._enabled else {}
-        self._followed = {
-            run: self._followed.get(run) or self._start_following(run) for run in runs
-        }
+        earlier, self._followed = self._followed, {}
+        for run in runs:
+            self._followed[run] = earlier.get(run) or self._start_following(run)
+            answered()  # or slow storage would be taken for a mount that hangs
         self._search_for_trainers({run: seen for run, seen in runs.items() if not seen.process})
         found = {}
         for run, followed in self._followed.items():
@@ -78,6 +81,7 @@ class Jobs:
                 if not followed.failed:
                     log.exception("could not look at a run's job", run=run)
                 followed.failed = True
+            answered()
         return found
 
     def _start_following(self, run: str) -> _Followed:
