@@ -56,9 +56,7 @@ class ScanContext(Struct):
 
 
 class Scanner(threading.Thread):
-    def __init__(self, root: Root, shared: ScanContext, *old: ScanContext) -> None:
-        if old:
-            root, shared = Root(root, shared, old[0].interval), old[0]  # type: ignore[arg-type]
+    def __init__(self, root: Root, shared: ScanContext) -> None:
         super().__init__(name="scanner", daemon=True)
         self._root, self._shared = root, shared
         self._watch = watch = root.watch

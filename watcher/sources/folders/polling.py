@@ -27,7 +27,7 @@ _QUIET_SWEEPS = 3  # after a change, until the run is inspected for its last sig
 _GLANCE_CALLS = 3
 _LIVE_SECONDS = 900.0  # a log that is further behind the run's newest is not being written
 _MAX_LIVE_LOGS = 8
-_MAX_LOST = 64
+_MAX_RECHECKED = 64  # folders in a sweep, of those that are lost or were listed too early
 
 
 class _Run(Struct, gc=False):
@@ -66,7 +66,9 @@ class Poller:
         self._inspections = _Turns(sweeps * _ROUNDS_TO_INSPECT_ALL, 1)
         self._live_inspections = _Turns(sweeps, 1)
         self._place_turns = _Turns(sweeps, _FEW_PLACES)
+        self._subfolder_turns = _Turns(sweeps, 1)
         self._places: list[str] = []  # where a new run could appear
+        self._subfolders: list[str] = []  # of runs, whose glances cover what is likely there
         self._likely_places: list[str] = []
         self._changed: set[str] = set()  # the runs that did during the last round
 
@@ -83,10 +85,10 @@ class Poller:
             if path not in runs
         } | pending
         links = [path for path in self._listings.targets if path not in known]
-        self._places = [*times, *links]
         outside = [path for path in times if path in pending or self.run_of(path) is None]
+        self._places, self._subfolders = [*outside, *links], list(times.keys() - outside)
         latest = sorted(outside, key=times.__getitem__)[-_FEW_PLACES:]
-        self._likely_places = [*tree.entrances, *list(tree.lost)[:_MAX_LOST], *latest]
+        self._likely_places = [*tree.entrances, *list(tree.lost)[:_MAX_RECHECKED], *latest]
         return [
             run
             for run in runs
@@ -97,7 +99,10 @@ class Poller:
         """Begins a sweep."""
         self._sweep += 1
         turn = self._place_turns.next(lambda: self._places)
-        return list(dict.fromkeys([*self._likely_places, *turn, *self._listings.doubtful()]))
+        turn += self._subfolder_turns.next(lambda: self._subfolders)
+        doubtful = self._listings.doubtful()  # a run that is yet to be read is listed then
+        doubtful = [at for at in doubtful if at in self._runs or at not in self._finder.runs]
+        return list(dict.fromkeys([*self._likely_places, *turn, *doubtful[-_MAX_RECHECKED:]]))
 
     def check_place(self, path: str) -> str | None:
         """A folder, a link or a file that is not yet a log. Returns a run that this changed."""

@@ -1,0 +1,91 @@
+"""The real daemon on storage that sends no events and takes 5 ms for each metadata call.
+
+It watches 1,000 runs, of which 100 are in progress and one of those hangs. The argument is the
+watched path: `runs` (the default) or `runs/*`.
+"""
+
+import sys
+import tempfile
+import time
+from itertools import pairwise
+from pathlib import Path
+
+from tests.support.daemon import Daemon
+from tests.support.loopback import confine
+from tests.support.runs import history, save
+from tests.support.waiting import wait_for
+
+RUNS, IN_PROGRESS = 1000, 100
+DELAY = 0.005
+INTERVAL = 1.0  # so that sweeps follow each other closely, and there are many to count
+STALL_AFTER, HUNG_FOR = 3600, 3570
+SWEEPS = 10
+
+
+def build(root):
+    histories, now = {step: history(step) for step in (100, 200, 300)}, time.time()
+    for n in range(RUNS):
+        name, ago, max_steps = (f"live-{n}", 0, 9999) if n < IN_PROGRESS else (f"old-{n}", 9e4, 300)
+        for step, rows in histories.items():
+            save(root / name, step, rows=rows, max_steps=max_steps, at=now - ago - 300 + step)
+    save(root / "hung", 100, at=time.time() - HUNG_FOR)
+    return time.time() + STALL_AFTER - HUNG_FOR
+
+
+def calls_in_a_sweep(record):
+    """By the kind of run. Each sweep asks about the folder that holds the runs twice in a row."""
+    start = record.stat().st_size
+
+    def sweeps():
+        paths = record.read_text()[start:].splitlines()
+        pairs = enumerate(pairwise(paths))
+        begins = [n for n, (one, two) in pairs if one == two and one.endswith("/runs")]
+        time.sleep(0.5)
+        return len(begins) > SWEEPS and paths[begins[0] : begins[SWEEPS]]
+
+    paths = wait_for(sweeps, timeout=300)
+    return {kind: sum(f"/{kind}-" in path for path in paths) / SWEEPS for kind in ("live", "old")}
+
+
+def seconds_to_alert(daemon, run, step, max_steps):
+    start = time.time()
+    save(daemon.runs / run, step, nan_at=step - 50, max_steps=max_steps)
+    wait_for(lambda: any(f" {run}: non_finite" in title for title in daemon.alerts()), timeout=300)
+    return time.time() - start
+
+
+def measure(folder, watch):
+    record = folder / "calls"
+    prelude = (
+        "from tests.support.storage_calls import shared_storage\n"
+        f"shared_storage({str(folder / 'runs')!r}, {DELAY}, {str(record)!r})"
+    )
+    rules = {"stall": {"after": STALL_AFTER}}
+    daemon = Daemon(folder, watch=watch, scan_interval=INTERVAL, rules=rules, prelude=prelude)
+    stalls_at = build(daemon.runs)
+    with daemon, daemon.store() as store:
+        start = time.time()
+        print(f"{RUNS} runs under {watch}, {DELAY * 1000:.0f} ms a metadata call, no file events")
+        wait_for(lambda: any("hung: stall" in title for title in daemon.alerts()), timeout=900)
+        print(
+            f"  a stall, during the first reading: {time.time() - stalls_at:.0f} s after it is due"
+        )
+        wait_for(lambda: store.health().swept_at or time.sleep(1), timeout=900)
+        print(f"  first reading of all: {time.time() - start:.0f} s")
+        calls = calls_in_a_sweep(record)
+        print(
+            f"  calls a sweep for a run in progress: {calls['live'] / IN_PROGRESS:.1f} (target: 3)"
+        )
+        print(
+            f"  and for an ended one: {calls['old'] / (RUNS - IN_PROGRESS):.2f} (target: far fewer)"
+        )
+        print(f"  NaN in a known run: {seconds_to_alert(daemon, 'live-7', 400, 9999):.1f} s")
+        print(f"  NaN in a new run: {seconds_to_alert(daemon, 'new', 100, 9999):.1f} s")
+        hangs = sum("unreadable" in title for title in daemon.alerts())
+        print(f'  "not answering" alerts: {hangs} (target: 0)')
+
+
+if __name__ == "__main__":
+    confine()
+    with tempfile.TemporaryDirectory() as scratch:
+        measure(Path(scratch), sys.argv[1] if sys.argv[1:] else "runs")
