@@ -17,9 +17,10 @@ from tests.support.waiting import wait_for
 
 RUNS, IN_PROGRESS = 1000, 100
 DELAY = 0.005
-INTERVAL = 1.0  # so that sweeps follow each other closely, and there are many to count
+INTERVAL = 0.5  # so that sweeps follow each other closely, and there are many to count
 STALL_AFTER, HUNG_FOR = 3600, 3570
-SWEEPS = 10
+SWEEPS = 30
+SETTLING_SWEEPS = 20  # folders that were only just written are listed once more
 
 
 def build(root):
@@ -55,24 +56,25 @@ def seconds_to_alert(daemon, run, step, max_steps):
 
 
 def measure(folder, watch):
-    record = folder / "calls"
+    record, hurry = folder / "calls", folder / "hurry"
     prelude = (
         "from tests.support.storage_calls import shared_storage\n"
-        f"shared_storage({str(folder / 'runs')!r}, {DELAY}, {str(record)!r})"
+        f"shared_storage({str(folder / 'runs')!r}, {DELAY}, {str(record)!r}, {str(hurry)!r})"
     )
     rules = {"stall": {"after": STALL_AFTER}}
     daemon = Daemon(folder, watch=watch, scan_interval=INTERVAL, rules=rules, prelude=prelude)
     stalls_at = build(daemon.runs)
     with daemon, daemon.store() as store:
-        start = time.time()
         print(f"{RUNS} runs under {watch}, {DELAY * 1000:.0f} ms a metadata call, no file events")
         wait_for(lambda: any("hung: stall" in title for title in daemon.alerts()), timeout=900)
         print(
             f"  a stall, during the first reading: {time.time() - stalls_at:.0f} s after it is due"
         )
+        hurry.touch()  # the rest of it would take minutes, and show nothing more
         wait_for(lambda: store.health().swept_at or time.sleep(1), timeout=900)
-        print(f"  first reading of all: {time.time() - start:.0f} s")
+        time.sleep(SETTLING_SWEEPS * INTERVAL)
         calls = calls_in_a_sweep(record)
+        hurry.unlink()
         print(
             f"  calls a sweep for a run in progress: {calls['live'] / IN_PROGRESS:.1f} (target: 3)"
         )
@@ -81,6 +83,10 @@ def measure(folder, watch):
         )
         print(f"  NaN in a known run: {seconds_to_alert(daemon, 'live-7', 400, 9999):.1f} s")
         print(f"  NaN in a new run: {seconds_to_alert(daemon, 'new', 100, 9999):.1f} s")
+        stalls_at = time.time() + 5
+        save(daemon.runs / "hung-later", 100, at=stalls_at - STALL_AFTER)
+        wait_for(lambda: any("later: stall" in title for title in daemon.alerts()), timeout=300)
+        print(f"  a stall: {time.time() - stalls_at:.1f} s after it is due")
         hangs = sum("unreadable" in title for title in daemon.alerts())
         print(f'  "not answering" alerts: {hangs} (target: 0)')
 

@@ -19,7 +19,7 @@ from watcher.probes.host import Probes
 from watcher.settings import Watch
 from watcher.sources.folders.polling import ROUND_SWEEPS
 
-LONG_AGO = time.time() - 30 * 86400
+LATELY, LONG_AGO = time.time() - 3600, time.time() - 30 * 86400
 ROWS = {step: history(step) for step in range(10, 111, 10)}
 EVENTS = "runs/Dec25_11-58-00_node/events.out.tfevents.1700000000.node.7.0"
 
@@ -87,9 +87,11 @@ def logged(after, until):
 
 def fleet(root, live, ended):
     for n in range(live + ended):
-        name, max_steps, at = (f"live-{n}", 999, None) if n < live else (f"old-{n}", 100, LONG_AGO)
+        name, max_steps, at = (
+            (f"live-{n}", 999, LATELY) if n < live else (f"old-{n}", 100, LONG_AGO)
+        )
         for step in range(10, 101, 10):
-            save(root / name, step, rows=ROWS[step], max_steps=max_steps, at=at and at + step)
+            save(root / name, step, rows=ROWS[step], max_steps=max_steps, at=at + step)
 
 
 @pytest.mark.parametrize("pattern", ["", "*"])

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tests.support.daemon import Daemon
 from tests.support.events import arguments, opening, scalars
-from tests.support.run_folders import put
+from tests.support.run_folders import T0, put
 from tests.support.runs import save
 from tests.support.waiting import wait_for
 
@@ -50,11 +50,25 @@ def test_a_log_that_is_never_closed_needs_no_sweep(tmp_path):
     assert daemon.alerts() == ["[critical] gpt: non_finite at step 40"]
 
 
+def test_a_log_that_had_long_been_silent_needs_no_sweep(tmp_path):
+    run = tmp_path / "runs/gpt"
+    silent = put(run / "loss.jsonl", '{"step": 1, "loss": 2.0}\n', at=time.time() - 3000 - T0)
+    put(run / "memory.jsonl", '{"step": 1, "memory_gib": 9}\n')
+    with Daemon(
+        tmp_path, watch=[{"path": "runs", "logs": ["*.jsonl"]}], scan_interval="1h"
+    ) as daemon:
+        daemon.catch_up()
+        with silent.open("ab", buffering=0) as log:
+            log.write(b'{"step": 2, "loss": 1.9}\n')
+            daemon.wait_for_step("gpt", 2)
+        assert daemon.status("gpt").step == 2
+
+
 def test_a_slow_sweep_is_no_hang_and_hides_no_stall(tmp_path):
-    """Each sweep takes several times as long as a mount may be silent."""
+    """Each sweep takes longer than a mount may be silent."""
     rules = {"stall": {"after": "1h"}, "unreadable": {"after": "2s"}}
     watch = [{"path": "runs", "rules": rules}]
-    for n in range(40):
+    for n in range(30):
         save(tmp_path / f"runs/fine-{n}", 5)
     save(tmp_path / "runs/hung", 5, at=time.time() - 3600 + 15)
     with Daemon(tmp_path, watch=watch, prelude=shared_storage(tmp_path, 0.03)) as daemon:

@@ -131,7 +131,7 @@ def test_lightning(tmp_path):
 
 def test_a_table_of_scores_is_no_run(tmp_path):
     put(tmp_path / "scores/metrics.csv", "model,accuracy,steps_per_second\na,0.5,3\n")
-    put(tmp_path / "run/metrics.csv", "epoch,step,train_loss\r\n0,49,2.5\r\n")
+    put(tmp_path / "run/metrics.csv", "sep=,\r\nepoch,step,train_loss\r\n0,49,2.5\r\n")
     assert logs_by_run(tmp_path) == {"run": ["run/metrics.csv"]}
 
 

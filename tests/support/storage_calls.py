@@ -36,8 +36,11 @@ def counted_calls(under):
             setattr(os, name, original)
 
 
-def shared_storage(under, delay=0.0, record=None):
-    """For a daemon's prelude: no file events, a wait at each call, and a line in `record`."""
+def shared_storage(under, delay=0.0, record=None, unless=None):
+    """For a daemon's prelude: no file events, a wait at each call, and a line in `record`.
+
+    There is no wait while the file `unless` exists.
+    """
     from watchdog.observers.inotify_c import InotifyFD
 
     InotifyFD.handle_event = lambda *_: None
@@ -45,6 +48,7 @@ def shared_storage(under, delay=0.0, record=None):
 
     def before_call(path):
         os.write(lines, os.fsencode(path) + b"\n")
-        time.sleep(delay)
+        if not (unless and os.path.exists(unless)):
+            time.sleep(delay)
 
     intercept(under, before_call)

@@ -10,7 +10,7 @@ from watcher.sources.folders.discovery import Finder
 from watcher.sources.folders.events import Event
 from watcher.sources.folders.listing import Listing, join
 from watcher.sources.folders.names import INCOMPLETE_MARK
-from watcher.sources.folders.polling import Poller
+from watcher.sources.folders.polling import Poller, live_logs
 from watcher.sources.folders.subscriptions import Subscriptions
 from watcher.sources.weights.verifier import is_in_progress
 
@@ -39,9 +39,12 @@ class ScannedRuns:
     def hear(self, event: Event) -> None:
         path = join(event.path, event.name) if event.name else event.path
         logging = self._subscriptions.logs.get(path)
-        if logging and (files := self._poller.files_of(logging)):
-            self._waiting.add(logging)
-            self._pacer.changed(logging, files.logs)
+        files = self._poller.files_of(logging) if logging else None
+        if files and any(log.path == path for log in live_logs(files)):
+            self._waiting.add(files.run)
+            self._pacer.changed(files.run, files.logs)
+        elif logging:  # a glance would leave this one out
+            self.changed.add(logging)
         elif event.removed and event.name != INCOMPLETE_MARK:
             self.shrunk_places.update((path, os.path.dirname(path)))
             if not event.name and event.path in self._finder.tree.entrances:

@@ -19,6 +19,7 @@ from watcher.sources.logs.tensorboard import logged_output_dir
 _COPY = re.compile(r"checkpoint|ckpt|^(best|last|latest|final|merged)(\b|_)", re.IGNORECASE)
 _WRITER = re.compile(r"tfevents\.\d+\.(.+\.\d+)\.\d+$")  # host and pid
 _STEP_COLUMN = re.compile(rb'(^|[,;\t])[" ]*(global_)?step[" ]*([,;\t\r]|$)', re.IGNORECASE)
+_HEADER_LINES = 6  # a title may come first
 _SHORT_BYTES = 256
 _HEAD_WRITTEN_BYTES = 16384  # Trainer's arguments come first, and take about 5 kB
 
@@ -212,10 +213,10 @@ def _opening_bytes(event_file: str) -> int:
 def _has_steps(table: str) -> bool:
     """Many a metrics.csv holds final scores, or is no part of training at all."""
     try:
-        header = read_text(table, count=_HEAD_WRITTEN_BYTES).partition(b"\n")[0]
+        lines = read_text(table, count=_HEAD_WRITTEN_BYTES).splitlines()
     except (BadFile, OSError):
         return False
-    return bool(_STEP_COLUMN.search(header))
+    return any(map(_STEP_COLUMN.search, lines[:_HEADER_LINES]))
 
 
 def _upwards(folder: str) -> Iterator[str]:

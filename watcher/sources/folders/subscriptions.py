@@ -7,11 +7,11 @@ from watcher.model.observation import STATE_FILE
 from watcher.sources.folders import names
 from watcher.sources.folders.events import Event, FileEvents, Interest
 from watcher.sources.folders.listing import Listing, Listings
-from watcher.sources.folders.polling import live_logs
 from watcher.sources.folders.snapshot import RunFiles
 
 _MAX_FOLDERS = 30_000  # the latest to change; the user's other programs need watches too
 _MAX_CHECKPOINTS = 64  # of one run; a rerun writes over them in place
+_MAX_LOGS = 16
 _MARKS = {each.mark for each in names.CONVENTIONS} | {names.INCOMPLETE_MARK, *names.COMPLETE_MARKS}
 _NAMES = {STATE_FILE, names.LIGHTNING_CSV, *names.LOGS, *_MARKS}
 
@@ -52,9 +52,7 @@ class Subscriptions:
         }
         # Closing a log that is watched by itself would only make a second event.
         wanted[run] = Interest.ENTRIES if files.logs else Interest.FOLDER
-        logs = live_logs(files)
-        if len(logs) < len(files.logs):
-            logs += [log for log in files.logs if log not in logs and log.path.endswith(names.LOGS)]
+        logs = sorted(files.logs, key=lambda log: log.stamp)[-_MAX_LOGS:]
         wanted |= {log.path: Interest.NEXT_WRITE for log in logs}
         self._drop(self._files.get(run, {}).keys() - wanted.keys())
         self._files[run] = wanted
