@@ -173,7 +173,7 @@ class Scanner(threading.Thread):
             for path, seen in self._active().items()
             if seen.process
         }
-        jobs = self._jobs.look(self._active().items())
+        jobs = self._jobs.look(self._active().items(), self._answered)
         yield from self._check_places()
         active = self._active()
         for run, inspect in self._poller.runs_due(active):
