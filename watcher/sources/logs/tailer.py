@@ -11,9 +11,9 @@ from watcher.sources.logs.cursor import LogCursor
 from watcher.sources.logs.formats import FORMATS
 from watcher.sources.logs.parser import Options
 
-# A portion ends with the chunk that passes either limit. It takes a fraction of a second.
+# A portion ends with the chunk that passes either limit. Most logs fit in one.
 PORTION_BYTES = 4 * 1024**2
-PORTION_ROWS = 5000
+PORTION_ROWS = 2000
 _CHUNK_BYTES = 128 * 1024
 
 
@@ -49,11 +49,12 @@ class Tailer:
         self._size = _CHUNK_BYTES
 
     def read_portion(self, stop: Callable[[LogCursor], bool] | None = None) -> None:
+        """`stop` is asked after each chunk."""
         self._verify()
         parser, count, rows = self.parser, 0, len(self.parser.records) + PORTION_ROWS
         while self.has_more and count < PORTION_BYTES and len(parser.records) < rows:
             count += self._read_chunk(None)
-            if stop and stop(parser.cursor):
+            if count and stop and stop(parser.cursor):
                 break
 
     def read_until(self, end: LogCursor) -> None:
