@@ -1,4 +1,4 @@
-"""The cost of long histories: `check` against losslint, and 100 new rows in the daemon."""
+"""The cost of long histories: `check` on ten times the rows, and 100 new rows in the daemon."""
 
 import json
 import math
@@ -53,14 +53,10 @@ def cpu_of(pid):
 
 def measure_check(folder):
     file = write(folder / "100k", rows(100_000))
-    ours, theirs = [], []
-    for _ in range(REPEATS):
-        ours.append(process_cpu(BIN / "watcher", "check", file))
-        theirs.append(process_cpu(BIN / "losslint", "check", file))
-    print(f"check, 100,000 rows: {median(ours):.2f} s of CPU; losslint {median(theirs):.2f} s")
+    ours = [process_cpu(BIN / "watcher", "check", file) for _ in range(3)]
     large = write(folder / "1m", rows(1_000_000))
     cost = median(process_cpu(BIN / "watcher", "check", large) for _ in range(3))
-    print(f"check, 1,000,000 rows: {cost:.2f} s, {cost / median(ours):.1f}x")
+    print(f"check, 1,000,000 rows: {cost:.2f} s, {cost / median(ours):.1f}x 100,000 (target: 10x)")
 
 
 def measure_increment(folder):

@@ -1,4 +1,5 @@
 import math
+import os
 
 from tests.support.daemon import Daemon, titles, watcher
 from tests.support.waiting import wait_for
@@ -92,3 +93,11 @@ def test_weights_rewritten_after_the_state_file_are_kept_again(tmp_path):
         (folder / "value_head.safetensors").write_bytes(weights(3))
         wait_for((kept / "value_head.safetensors").exists)
         assert (kept / "model.safetensors").read_bytes() == weights(2)
+
+
+def test_the_final_weights_of_an_earlier_attempt_do_not_count(tmp_path):
+    run = save_with(tmp_path / "runs/gpt", 300, max_steps=300).parent
+    (run / "model.safetensors").write_bytes(weights(math.nan))
+    assert watcher("check", run).returncode == 1
+    os.utime(run / "model.safetensors", (1e9, 1e9))
+    assert watcher("check", run).returncode == 0

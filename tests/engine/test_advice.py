@@ -3,7 +3,7 @@ import pickle
 
 import pytest
 
-from tests.support.runs import history, save
+from tests.support.runs import history, save, state_text
 from tests.support.weights import weights
 from watcher.engine.advice import way_back
 from watcher.offline.judging import judge_folder
@@ -51,3 +51,15 @@ def test_the_best_checkpoint_is_gone(tmp_path):
 def test_weights_without_an_optimizer_are_pointed_out(tmp_path):
     (save(tmp_path, 50).parent / "model.safetensors").write_bytes(weights(1))
     assert "no optimizer state" in notes(tmp_path, ())
+
+
+def test_rolling_back_is_advised_before_the_dead_checkpoints_exist(tmp_path):
+    save(tmp_path, 150)
+    (tmp_path / "trainer_state.json").write_text(state_text(history(190, nan_at=175)))
+    texts = [text for _, text in way_back(judge_folder(str(tmp_path)))]
+    assert f"watcher rollback {tmp_path}/checkpoint-150" in texts
+
+
+def test_an_unverified_checkpoint_among_verified_ones_is_pointed_out(tmp_path):
+    (save(tmp_path, 50).parent / "model.safetensors").write_bytes(weights(1))
+    assert "not verified: model.safetensors is in an unknown format" in notes(tmp_path, [100])

@@ -13,7 +13,6 @@ from watcher.rules.base import Harm
 from watcher.rules.catalog import harm
 
 LAST_GOOD, RESUME = "Last good checkpoint", "Resume with"
-_NEAR_SAVES = 2
 
 Facts = list[tuple[str, str]]
 
@@ -24,7 +23,10 @@ def way_back(run: Run, incident: Incident | None = None, *, keeps: bool = False)
         earlier = last_good.before(incident, run.resumable, run.incidents)
         return [(LAST_GOOD, earlier.path if earlier else "none on disk")]
     good = run.last_good()
-    notes = caveats(run, good, training=not (run.ended or run.stalled), keeps=keeps)
+    at_risk = not (run.ended or run.stalled) and any(
+        each.is_open and last_good.worth_going_back(each) for each in run.incidents
+    )
+    notes = caveats(run, good, training=at_risk, keeps=keeps)
     if good is None:
         return [(LAST_GOOD, "none on disk"), *(("Note", note) for note in notes)]
     traits = [f"step {good.step}"]
@@ -34,10 +36,10 @@ def way_back(run: Run, incident: Incident | None = None, *, keeps: bool = False)
     # Naming the checkpoint gives the same answer with or without the daemon's config.
     target = shlex.quote(os.path.join(run.path, os.path.basename(good.path)))
     is_trainers = os.path.basename(good.path).startswith("checkpoint-")
-    if is_trainers and any(each.step > good.step for each in run.checkpoints):
+    troubles = [incident] if incident else [each for each in run.incidents if each.is_open]
+    if is_trainers and (at_risk or any(each.step > good.step for each in run.checkpoints)):
         facts.append(("Stop the job, then run", f"watcher rollback {target}"))
     facts.append((RESUME, resume_argument(good.path) if is_trainers else good.path))
-    troubles = [incident] if incident else [each for each in run.incidents if each.is_open]
     if is_trainers and any(each.fault.lower_rate for each in troubles):
         # A plain resume restores the old rate, whatever the command line says.
         command = f"watcher run --resume {target} --lr-scale 0.1 -- YOUR_COMMAND"
@@ -48,16 +50,23 @@ def way_back(run: Run, incident: Incident | None = None, *, keeps: bool = False)
 def caveats(run: Run, good: Checkpoint | None, *, training: bool, keeps: bool = False) -> list[str]:
     """What someone who is about to rely on this checkpoint should know."""
     notes = []
+    if good and good.integrity == "unverified" and _some_verified(run):
+        reason = good.verification.reason if good.verification else "it has not been opened"
+        notes.append(f"Unlike others of this run, it is not verified: {reason}.")
     if good and good.verification and good.verification.has_optimizer is False:
         notes.append(
             "It has no optimizer state: a resume starts a fresh optimizer and schedule,"
             " and fails under DeepSpeed."
         )
     saves = _saves_until_rotated(run, good) if good and training and not keeps else None
-    if saves is not None and saves <= _NEAR_SAVES:
+    if saves is not None:
         when = "at the next save" if saves == 1 else f"in {saves} saves"
         notes.append(f"Rotation will delete it {when}: copy it now, or set keep_last_good.")
     return notes + _already_gone(run, good, keeps=keeps)
+
+
+def _some_verified(run: Run) -> bool:
+    return any(each.integrity == "verified" for each in run.checkpoints)
 
 
 def _saves_until_rotated(run: Run, good: Checkpoint) -> int | None:

@@ -9,6 +9,7 @@ from watcher.sources.files import parse_object, read_bytes
 from watcher.sources.weights.errors import Flawed
 
 _LARGEST_INDEX = 4 * 1024**2
+_SHARD = re.compile(r"((?:pytorch_)?model)-\d{5}-of-(\d{5})\.(safetensors|bin)")
 _DCP_SHARD = re.compile(rb"__\d+_\d+\.distcp")
 _RANK_RNG = re.compile(r"rng_state_\d+\.pth")
 
@@ -18,6 +19,12 @@ def require_parts(folder: str, names: Collection[str]) -> None:
     for name in names:
         if name.endswith((".safetensors.index.json", ".bin.index.json")):
             _require_shards(folder, name, names)
+    for stem, count, suffix in {m.groups() for name in names if (m := _SHARD.fullmatch(name))}:
+        index = f"{stem}.{suffix}.index.json"
+        if index not in names and f"{stem}.{suffix}" not in names:  # the index is written last
+            shards = {f"{stem}-{n + 1:05}-of-{count}.{suffix}" for n in range(int(count))}
+            _require(shards, names)
+            _require({index}, names)
     if "latest" in names:
         _require_deepspeed(folder, names)
     for inner in sorted({os.path.dirname(name) for name in names if name.endswith(".distcp")}):

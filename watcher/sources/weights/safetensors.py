@@ -20,6 +20,8 @@ class _Entry(msgspec.Struct, gc=False):
 def tensors_of(path: str, size: int, head: bytes) -> list[Tensor]:
     """`head` is the start of the file. Raises Flawed, Unverifiable or OSError."""
     name = os.path.basename(path)
+    if size <= 8 and head.endswith(b"\0"):
+        raise Flawed(Flaw.DAMAGED, f"{name} is cut short within its header")
     if head[8:9] != b"{":
         raise Unverifiable(f"{name} is in an unknown format")
     start = 8 + int.from_bytes(head[:8], "little")

@@ -21,6 +21,7 @@ _PATIENCE: dict[Flaw | None, float] = {Flaw.DAMAGED: 30.0, Flaw.MISSING: 300.0}
 # checkpoint is listed again, ever more rarely.
 _FIRST_WAIT, _YOUNG_SECONDS = 0.5, 600.0
 _JUST_ENDED_SECONDS, _IN_PROGRESS_SECONDS = 3600.0, 3 * 86400.0
+_COPIED = 1.0  # a copy of a run writes its files in any order
 _ENDED = (Ending.FINISHED, Ending.STOPPED_EARLY)
 _OUT_OF_DATE = Verification("bad", "its original has changed since", Flaw.MISSING, arriving=True)
 
@@ -56,7 +57,8 @@ class Verifier:
             ]
         )
         if found.ending in _ENDED:
-            found.final_weights = self._result(run, found.activity_at or 0.0, after, final=True)
+            saved_at = checkpoints[-1].written_at if checkpoints else 0.0
+            found.final_weights = self._result(run, found.activity_at or 0.0, after, since=saved_at)
         else:
             self._results.pop(run, None)
         latest = (run, checkpoints[-1].path if checkpoints else None)
@@ -75,13 +77,15 @@ class Verifier:
         )
 
     def _result(
-        self, path: str, written_at: float, after: float | None, *, final: bool = False
+        self, path: str, written_at: float, after: float | None, *, since: float | None = None
     ) -> Verification | None:
+        """`since`: these are the final weights, unless an earlier attempt wrote them before."""
         now, known = time.time(), self._results.get(path)
         if known and known.written_at == written_at and not (known.due_at and known.due_at <= now):
             return known.verification
-        files = files_of(path, final=final)
-        if final and not files:
+        files = files_of(path, final=since is not None)
+        if since is not None and not any(at / 1e9 > since - _COPIED for _, at in files.values()):
+            self._results.pop(path, None)
             return None
         stamps = frozenset(xxh32_intdigest(ascii(each).encode()) for each in files.items())
         same = (each.verification for each in self._results.values() if each.files == stamps)

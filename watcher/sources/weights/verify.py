@@ -18,6 +18,7 @@ _MODEL_PART = re.compile(
     r"\.(safetensors|distcp|ckpt)$|model_states\.pt$|model[^/]*\.(bin|pt|pth)$"
 )
 _TORCH_FILE = re.compile(r"\.(bin|pt|pth|ckpt|distcp)$")
+_OTHER_WEIGHTS = re.compile(r"model|weights|adapter|lora|/")
 _OPTIMIZER = re.compile(r"optim|\.ckpt$")
 _DEPTH = 2  # DeepSpeed, FSDP and named adapters use one level of folders
 _MAX_FILES = 20_000
@@ -53,6 +54,8 @@ def verify(path: str, files: Listing) -> Verification:
         path, name = os.path.split(path)
         files = {name: files[""]}
     if not any(map(_MODEL_PART.search, files)):
+        if "optimizer.pt" in files and not any(map(_OTHER_WEIGHTS.search, files)):
+            return Verification("bad", "it has an optimizer but no weights", Flaw.MISSING, True)
         return Verification("unverified", "it holds no weights in a known format")
     has_optimizer = any(map(_OPTIMIZER.search, files))
     try:
@@ -98,6 +101,9 @@ def _tensors_of(path: str, size: int) -> list[Tensor]:
         tensors = torch_zip.tensors_of(path) if is_model else []
     else:
         raise Unverifiable(f"{name} is in an unknown format")
-    if is_model and not any(tensor.size for tensor in tensors):
+    empty = sum(not tensor.size for tensor in tensors)
+    if is_model and empty == len(tensors):
         raise Flawed(Flaw.NO_TENSORS, f"{name} holds no tensors")
-    return tensors if is_model else []
+    if is_model and empty > len(tensors) / 2:  # ZeRO-3 leaves only the small ones whole
+        raise Flawed(Flaw.NO_TENSORS, f"{empty} of the {len(tensors)} tensors in {name} are empty")
+    return [] if _OPTIMIZER.search(name) else tensors
