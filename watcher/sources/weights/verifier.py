@@ -58,6 +58,7 @@ class Verifier:
         )
         if found.ending in _ENDED:
             saved_at = checkpoints[-1].written_at if checkpoints else 0.0
+            saved_at = max(saved_at, (found.process and found.process.started_at) or 0.0)
             found.final_weights = self._result(run, found.activity_at or 0.0, after, since=saved_at)
         else:
             self._results.pop(run, None)
