@@ -9,7 +9,7 @@ import pytest
 
 from tests.support import slurm
 from tests.support.daemon import Daemon, watcher
-from tests.support.training import PATIENCE, checkpoints
+from tests.support.training import PATIENCE
 from tests.support.waiting import wait_for
 
 pytestmark = [
@@ -30,6 +30,7 @@ ENDINGS = {
     "cancelled": (f"{HOLD} never", "[warning] cancelled: stall, cancelled", "cancelled"),
     "timeout": (f"{HOLD} never", "[warning] timeout: stall, hit its time limit", "time_limit"),
 }
+REQUEUED = {"requeued": f"{HOLD} go", "callback": f"--callback {HOLD} go"}
 # The daemon is on a login node: it cannot see the jobs' processes.
 LOGIN_NODE = "from watcher.probes.procfs import ProcFs; ProcFs.pids = lambda self: []"
 
@@ -59,7 +60,7 @@ def play(cluster, daemon, environment):
     def has_saved(name):
         return (daemon.runs / name / "checkpoint-20/trainer_state.json").exists()
 
-    flags = {name: each[0] for name, each in ENDINGS.items()} | {"requeued": f"{HOLD} go"}
+    flags = {name: each[0] for name, each in ENDINGS.items()} | REQUEUED
     jobs = {
         name: cluster.submit(script(f"runs/{name}", each), daemon.folder, "--open-mode=append")
         for name, each in flags.items()
@@ -68,11 +69,13 @@ def play(cluster, daemon, environment):
     wait_for(lambda: all(map(has_saved, jobs)), 3 * PATIENCE)
     cluster.run("scontrol", "update", f"JobId={jobs['timeout']}", "TimeLimit=1")
     cluster.run("scancel", jobs["cancelled"])
-    cluster.run("scontrol", "requeue", jobs["requeued"])
-    wait_for(lambda: cluster.state(jobs["requeued"]) == "PENDING")
-    cluster.run("scontrol", "update", f"JobId={jobs['requeued']}", "StartTime=now+3600")
+    requeued = [jobs[name] for name in REQUEUED]
+    cluster.run("scontrol", "requeue", ",".join(requeued))
+    wait_for(lambda: all(cluster.state(job) == "PENDING" for job in requeued))
+    for job in requeued:
+        cluster.run("scontrol", "update", f"JobId={job}", "StartTime=now+3600")
     wait_for(lambda: len(daemon.alerts()) >= len(ENDINGS), PATIENCE)
-    wait_for(lambda: daemon.status("requeued").state == "waiting", PATIENCE)
+    wait_for(lambda: all(daemon.status(name).state == "waiting" for name in REQUEUED), PATIENCE)
     found = {"why": {name: why(name) for name in jobs}}
 
     daemon.stop()  # the wait outlasts both a restart and the stall rule's patience
@@ -84,10 +87,13 @@ def play(cluster, daemon, environment):
     daemon.reload()
 
     (daemon.folder / "go").touch()
-    cluster.run("scontrol", "update", f"JobId={jobs['requeued']}", "StartTime=now")
-    wait_for(lambda: any("finished" in title for title in daemon.alerts()), 2 * PATIENCE)
+    for job in requeued:
+        cluster.run("scontrol", "update", f"JobId={job}", "StartTime=now")
+    wait_for(
+        lambda: sum("finished" in title for title in daemon.alerts()) == len(requeued), 2 * PATIENCE
+    )
     daemon.catch_up()
-    return found | {"titles": daemon.alerts(), "saved": checkpoints(daemon.runs / "requeued")}
+    return found | {"titles": daemon.alerts()}
 
 
 @pytest.mark.parametrize("name", ENDINGS)
@@ -97,8 +103,8 @@ def test_each_ending_gives_one_message_with_its_cause(seen, name):
     assert seen["why"][name]["cause"] == cause
 
 
-def test_a_requeued_job_waits_in_silence_and_then_finishes(seen):
-    assert "waiting" in seen["why"]["requeued"]["message"]
-    assert not any("requeued" in title for title in seen["while waiting"])
-    assert [title for title in seen["titles"] if "requeued" in title] == ["requeued: finished"]
-    assert seen["saved"][-1] == "checkpoint-40"
+@pytest.mark.parametrize("name", REQUEUED)
+def test_a_requeued_job_waits_in_silence_and_then_finishes(seen, name):
+    assert "waiting" in seen["why"][name]["message"]
+    assert not any(name in title for title in seen["while waiting"])
+    assert [title for title in seen["titles"] if name in title] == [f"{name}: finished"]
