@@ -28,6 +28,8 @@ def test_a_death_is_told_at_once_and_an_error_that_was_survived_is_not(tmp_path)
     }
     with Daemon(tmp_path, watch=watch) as daemon:
         saved(daemon, *outputs)
+        append(daemon.runs / "went-on/eval_50.log", raised("NameError: x"))
+        append(daemon.runs / "caught/plots.log", raised("NameError: x").replace("train", "plot"))
         for name, text in outputs.items():
             append(tmp_path / f"logs/{name}.out", text)
         wait_for(lambda: len(daemon.alerts()) >= 2 and (tmp_path / "ran").exists())
@@ -42,6 +44,12 @@ def test_a_death_is_told_at_once_and_an_error_that_was_survived_is_not(tmp_path)
         save(daemon.runs / "dead", 100)
         wait_for(lambda: len(daemon.alerts()) == 3)
         assert daemon.alerts()[2].startswith("[resolved] dead: stall")
+        daemon.catch_up()
+        append(tmp_path / "logs/dead.out", "saved\n")  # the old error is not news again
+        append(tmp_path / "logs/caught.out", raised("KeyError: 1"))
+        wait_for(lambda: len(daemon.alerts()) > 3)
+        daemon.catch_up()
+        assert daemon.alerts()[3:] == ["[critical] caught: stall, uncaught KeyError at step 50"]
 
 
 def test_a_caught_error_explains_a_stall_once_that_comes(tmp_path):
@@ -59,7 +67,8 @@ def test_the_output_of_a_process_on_this_host_is_found_wherever_it_goes(tmp_path
         f"import mmap; file = open({str(library)!r}, 'r+b'); loaded = mmap.mmap(file.fileno(), 0)\n"
         "print('ready', flush=True); input(); {}['labels']"
     )
-    command = [sys.executable, "-c", script, "--output_dir", run]
+    (tmp_path / "train.py").write_text(script)
+    command = [sys.executable, tmp_path / "train.py", "--output_dir", run]
     with (
         open(tmp_path / "anywhere", "w") as output,
         subprocess.Popen(command, stdin=subprocess.PIPE, stdout=output, stderr=output) as process,

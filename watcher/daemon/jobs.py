@@ -117,6 +117,8 @@ class Jobs:
         hint = next((each.slurm_job for each in followed.trainers if alive), None)
         followed.slurm.update(run, seen, followed.moved_at, hint)
         suspect = alive is False or seen.failure is not None or followed.over_since is not None
+        if has_just_moved and not suspect:
+            followed.output.note_progress(seen.progress_at or 0.0)
         grew = followed.output.look(self._logs(run, seen, followed), at_once=suspect)
         followed.grew_at = now if grew else followed.grew_at
         status = Evidence(

@@ -9,13 +9,12 @@ from watcher.model.job import Failure, JobStatus, SlurmJob, first_cause
 from watcher.model.observation import Ending, Observation
 from watcher.probes.slurm_states import ending_of, is_waiting
 from watcher.sources.job_output import stacks
-from watcher.sources.job_output.follower import OutputFollower
+from watcher.sources.job_output.follower import BY_SCHEDULER, OutputFollower
 
 # How long before the run's last progress its output may have been last written, and still count.
 _OUTPUT_SLACK_SECONDS = 5.0
 _EXIT_SLACK_SECONDS = 300.0  # the callback's last line can wait for other exit handlers
 _STACK_FRESH_SECONDS = 180.0
-_BY_SCHEDULER = ("time_limit", "preempted", "cancelled")
 
 
 class Evidence(Struct, kw_only=True):
@@ -84,7 +83,8 @@ class Evidence(Struct, kw_only=True):
         if not (found := self.output.failure(since)):
             return None, None, False
         failure, log = found
-        if restarted and running and failure.cause in _BY_SCHEDULER:
+        by_slurm = failure.cause in BY_SCHEDULER or "NODE FAILURE" in (failure.evidence or "")
+        if restarted and running and by_slurm:
             return None, None, False  # the end of the attempt before, in an appended log
         # The callback would have recorded an exception of the training process itself.
         has_hooks = bool(seen.process and seen.process.ranks) and not restarted

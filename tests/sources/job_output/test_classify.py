@@ -105,6 +105,18 @@ LOGS = {
     ),
     "a restart by watcher": (raised(OOM) + f"watcher: [warning] {OOM}; restart 1 of 2\n", None),
     "a stack that was only printed": ('  File "a.py", line 1, in f\n    g()\nDone\n', None),
+    "a kill glued to a bar with a loss": (
+        " 5%|#| 9/90 [00:09<01:00, 1it/s, loss=1.2]Killed",
+        "crash",
+    ),
+    "the script's next command": (
+        raised(OOM) + raised("FileNotFoundError: weights").replace("train.py", "merge.py"),
+        "gpu_memory",
+    ),
+    "a generated program": (
+        raised("NameError: x").replace("train.py", "tmpa1.py") + losses(1),
+        None,
+    ),
     "an error survived": (raised(OOM, top="step") + losses(1), None),
     "an earlier attempt": (raised(OOM) + bar(0, 5), None),
     "a requeue that went on": (slurm(" DUE TO JOB REQUEUE") + "hello\n" + bar(0, 2), None),

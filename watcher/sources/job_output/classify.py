@@ -38,6 +38,7 @@ class _Sign(Struct):
     aside: bool = False
     rank: str = ""
     place: str | None = None
+    script: str = ""
 
 
 class _Since(Struct):
@@ -129,7 +130,8 @@ class _Attempt:
             return None
         if all(each.aside for each in self._signs):
             return None
-        return _failure(_first_cause(self._signs), certain=self._fatal)
+        in_doubt = self._since.steps and not (self._over or self._buffered)
+        return _failure(_first_cause(self._signs), certain=self._fatal and not in_doubt)
 
     def _sign_in(self, line: str) -> _Sign | None:
         """Most of a log is a few lines, over and over with other numbers."""
@@ -145,6 +147,7 @@ class _Attempt:
         sign = _exception_sign(raised.text)
         sign.fatal = raised.uncaught and not raised.aside
         sign.aside, sign.rank, sign.place = raised.aside, raised.rank, raised.place
+        sign.script = raised.script
         if raised.aside:
             sign.weight = max(sign.weight, Weight.SYMPTOM)
         earlier = next((s for s in reversed(self._signs) if s.traced and s.rank == sign.rank), None)
@@ -156,7 +159,12 @@ class _Attempt:
             earlier.fatal = earlier.fatal or sign.fatal
             self._fatal, self._since = self._fatal or sign.fatal, _Since()
             return
-        if earlier and not (self._several or sign.aside) and (sign.fatal or not earlier.fatal):
+        follows = earlier and earlier.fatal and sign.script != earlier.script
+        if follows and not self._since.steps and patterns.MISSING_FILE.match(sign.line):
+            self._since = _Since()  # the batch script's next command misses this one's results
+            return
+        is_own = not (self._several or sign.aside) and sign.weight < Weight.EXIT
+        if earlier and is_own and (sign.fatal or not earlier.fatal):
             self._forget()  # one process dies only once
         self._add(sign)
 

@@ -7,6 +7,7 @@ from watcher.model.job import Failure
 from watcher.sources.errors import BadFile
 from watcher.sources.job_output.logs import LogFile, look_at, may_have_failed, read_failure
 
+BY_SCHEDULER = ("time_limit", "preempted", "cancelled")  # a job can still save after these
 _SAME_MOMENT_SECONDS = 10.0
 
 
@@ -14,6 +15,7 @@ class OutputFollower:
     def __init__(self) -> None:
         self.logs: list[LogFile] = []  # newest first
         self._read: dict[str, tuple[LogFile, Failure | None]] = {}
+        self._survived: dict[str, int] = {}  # the offset up to which a log's errors were
 
     def look(self, paths: Iterable[str], *, at_once: bool) -> bool:
         """Returns whether a log has grown. `at_once`: read it even so."""
@@ -35,6 +37,12 @@ class OutputFollower:
         ]
         return min(found, key=lambda each: (each[0].vagueness, -each[1].written_at), default=None)
 
+    def note_progress(self, at: float) -> None:
+        """An error from before this file time was survived, however the log goes on."""
+        for path, (log, failure) in self._read.items():
+            if failure and log.written_at < at and failure.cause not in BY_SCHEDULER:
+                self._read[path], self._survived[path] = (log, None), log.size
+
     def is_latest(self, log: LogFile) -> bool:
         """Progress can go to one file and errors to another."""
         return self.logs[0].written_at - log.written_at < _SAME_MOMENT_SECONDS
@@ -43,6 +51,8 @@ class OutputFollower:
         earlier, failure = self._read.get(log.path, (None, None))
         if log == earlier:
             return
+        if log.size < self._survived.get(log.path, 0):  # it has been started afresh
+            del self._survived[log.path]
         if whole or failure or may_have_failed(log, earlier.size if earlier else 0):
-            failure = read_failure(log)
+            failure = read_failure(log, self._survived.get(log.path, 0))
         self._read[log.path] = log, failure

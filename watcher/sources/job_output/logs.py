@@ -9,17 +9,21 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from watcher.model.job import Failure
 from watcher.model.paths import is_under
 from watcher.sources.errors import BadFile
 from watcher.sources.files import read_bytes, status_of
 from watcher.sources.job_output.classify import TAIL_BYTES, failure_in, may_tell_of_failure
+from watcher.sources.job_output.patterns import OF_TRAINING
 
 _OUTPUT_NAME = re.compile(
     r"[^._].*\.(?:log|out|err|stdout|stderr|[oe]\d+)|std(?:out|err).*"
     r"|(?:.*[_.-])?(?:log|logs|out|output|err|console)(?:[_.-]?(?:rank)?\d+)?\.txt"
 )
+_JOB_NAME = re.compile(r"slurm|train|job|nohup|^run|^std|^output")
+_OTHER_TASK = re.compile(r"(?!.*train).*(?:eval|infer|predict|merge|convert|load|monitor|smi)")
 _SUBFOLDERS = ("logs", "log", "slurm", "slurm_logs")
 _BESIDE = (".log", ".out", ".err")
 _PER_PROCESS = re.compile(r"rank|worker|node|gpu|task")
@@ -47,11 +51,16 @@ def look_at(paths: Iterable[str]) -> list[LogFile]:
     return sorted(found, key=lambda each: (each.written_at, len(each.path), each.path))[::-1]
 
 
-def read_failure(log: LogFile) -> Failure | None:
-    """Raises OSError or BadFile."""
-    start = max(0, log.size - TAIL_BYTES) // 2 * 2
+def read_failure(log: LogFile, after: int = 0) -> Failure | None:
+    """In what follows an offset. Raises OSError or BadFile."""
+    start = max(after, (log.size - TAIL_BYTES) // 2 * 2)
     tail = read_bytes(log.path, start, log.size - start)
-    return failure_in(re.sub(rb"\A[^\r\n]*", b"", tail) or tail if start else tail)
+    if start > after:  # half a line could be half a secret
+        tail = re.sub(rb"\A[^\r\n]*", b"", tail) or tail
+    failure = failure_in(tail)
+    if failure and not (_JOB_NAME.search(os.path.basename(log.path)) or OF_TRAINING.search(tail)):
+        return replace(failure, certain=False)
+    return failure
 
 
 def may_have_failed(log: LogFile, since: int) -> bool:
@@ -131,7 +140,8 @@ def _inside(run: str) -> list[str]:
     names += [
         f"{sub}/{name}" for sub in _SUBFOLDERS if sub in names for name in _names(f"{run}/{sub}")
     ]
-    return [f"{run}/{name}" for name in names if _OUTPUT_NAME.fullmatch(os.path.basename(name))]
+    names = [name for name in names if _OUTPUT_NAME.fullmatch(os.path.basename(name))]
+    return [f"{run}/{name}" for name in names if not _OTHER_TASK.match(name)]
 
 
 def _names(folder: str) -> list[str]:

@@ -9,7 +9,8 @@ _END_KEPT = 80  # launchers put the exit code after the whole command line
 _MASK = "***"
 _SECRET_NAME = (
     r"(?:(?<![a-z])(?<!eos_)(?<!bos_)(?<!pad_)(?<!unk_)token|(?:auth|access|hub|api)token|secret"
-    r"|passw(?:or)?d|passphrase|(?<![a-z])(?:pwd|pass|sig|auth)|credentials?|signature|cookie"
+    r"|passw(?:or)?d|passphrase|(?<![a-z])(?<! )(?:pass|sig)|(?<![a-z])(?:pwd|auth)"
+    r"|credentials?|signature|cookie"
     r"|authorization|(?:api|access|secret|private|account|wandb|license)[ _-]?key(?:[_-]?id)?"
     r"|(?<=[_?&-])key)"
 )
@@ -21,7 +22,7 @@ _SECRETS = [
         r"(://)[^\s/]+(?=@)",
         r"(hooks\.slack\.com/|/webhooks?/)\S+",
         r"(\b(?:bearer|basic) +)(?=\S*[\d=_.-]|\S{16})[\w.~+/=-]{6,}",
-        rf"""({_SECRET_NAME}['"]? *[=:] *['"]?)(?!bearer |basic |[ '"]){_VALUE}""",
+        rf"""({_SECRET_NAME}['"]? *[=:] *['"]?)(?!bearer |basic |[ '"<]){_VALUE}""",
         rf"""(--[\w-]{{0,30}}?{_SECRET_NAME}['",]* +['"]?){_VALUE}""",
         rf"""({_SECRET_NAME} +(?:is +|provided: +)?['"]?)(?=[^\s'"]*\d)[^\s'",]{{6,}}""",
         r"()\b(?:hf_(?=[a-z0-9]{16})|sk-|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|wandb_v\d_)[\w-]{12,}",

@@ -26,13 +26,13 @@ def _exit_by(*signals: int) -> str:
     return (
         rf"(?:failed \(exitcode: |return code = |exit status |with code )-(?:{numbers})\b"
         rf"|died with <Signals\.\w+: (?:{numbers})>|exited on signal (?:{numbers})\b"
-        rf"|[Ee]xited with (?:exit )?code (?:{statuses})\b"
+        rf"|(?:[Ee]xited|terminated) with (?:exit )?code (?:{statuses})\b"
     )
 
 
 def _shell_says(words: str) -> str:
     return (
-        rf"(?:^|line \d+: +\d+ |\]\+? +|\d+ |tasks? [\d,-]+: |/s\]|/it\])(?:{words})"
+        rf"(?:^|line \d+: +\d+ |\]\+? +|\d+ |tasks? [\d,-]+: |\])(?:{words})"
         r"(?: *\(core dumped\)| {2,}\S|: \d+$|$)"
     )
 
@@ -100,7 +100,7 @@ ENDINGS = _compiled(
     (
         "preempted",
         Weight.CAUSE,
-        r"\*\*\* .*DUE TO (?:PREEMPTION|JOB REQUEUE|NODE FAILURE)|^TERM_PREEMPT",
+        r"\*\*\* .*DUE TO (?:PREEMPTION|JOB REQUEUE)|^TERM_PREEMPT",
     ),
     (
         "host_memory",
@@ -111,7 +111,8 @@ ENDINGS = _compiled(
     (
         "cancelled",
         Weight.CAUSE,
-        r"\*\*\* (?:JOB|STEP) \S+ (?:ON \S+ )?CANCELLED|Received (?:\d+|Signals\.\w+) death signal"
+        r"\*\*\* (?:JOB|STEP) \S+ (?:ON \S+ )?CANCELLED(?!.*NODE FAILURE)"
+        r"|Received (?:\d+|Signals\.\w+) death signal"
         r"|Main process received SIG(?:TERM|INT)|srun: sending Ctrl-C|^TERM_OWNER"
         r"|Detected KeyboardInterrupt|^Aborted!$",
     ),
@@ -121,6 +122,7 @@ ENDINGS = _compiled(
         _shell_says("Killed|Segmentation fault|Bus error|Illegal instruction")
         + f"|{_shell_says('Floating point exception')}|{_exit_by(4, 7, 8, 9, 11)}"
         + r"|Fatal Python error: (?:Segm|Bus|Illegal|Floating)|Windows fatal exception"
+        r"|DUE TO NODE FAILURE|^(?:zsh:|\[\d+\][ +]+\d+) (?:killed|segmentation fault|bus error)"
         r"|Caught signal (?:7|11) |terminated with signal SIG(?:KILL|SEGV|BUS|ILL|FPE)",
     ),
     (
@@ -141,7 +143,8 @@ ENDINGS = _compiled(
         Weight.EXIT,
         r"ChildFailedError|failed \(exitcode: \d|exits with return code = [1-9]"
         r"|srun: error: .*Exited with exit code|HYDRA_FULL_ERROR=1 for"
-        r"|^\S+\.py: error: |python[\d.]*: (?:can't open file|No module named)",
+        r"|^\S+\.py: error: |python[\d.]*: (?:can't open file|No module named)"
+        r"|(?:python3?|torchrun|accelerate|deepspeed): command not found",
     ),
 )
 
@@ -153,9 +156,15 @@ KEYBOARD = re.compile(
 SECOND_HAND = re.compile(
     r"ChildFailedError|CalledProcessError|ProcessExitedException|BrokenPipeError|^EOFError"
     r"|DataLoader worker .* exited unexpectedly|Pin memory thread exited"
+    r"|EngineDeadError|Engine core initialization failed|ExceptionGroup"
 )
+MISSING_FILE = re.compile(r"FileNotFoundError|OSError: (?!\[Errno)|\S*HFValidationError")
 # The launcher has gone, so what starts after this line is another attempt.
 LAST_WORD = re.compile(r"ChildFailedError|exits with return code|SignalException|\*\*\* JOB ")
+# Tells a job's own output from that of some other command.
+OF_TRAINING = re.compile(
+    rb"loss['\"]?[=:]|_training_loop|in train\b|train\w*\.py|Running training|\*\*\* JOB "
+)
 BY_SCHEDULER = re.compile(r"\*\*\* (?:JOB|STEP) ")
 COLLECTIVE_TIMEOUT = re.compile(r"Watchdog caught|watchdog got stuck|Timed out waiting")
 SEVERAL_PROCESSES = re.compile(
@@ -171,11 +180,11 @@ ALARMING = re.compile(
     r"|hip error|cudnn|nvidia driver|_status_|_alloc|cpualloc|illegal|timed? ?out|peer|hangup"
     r"|ctrl-c|xid|uncorrectable|assert|barrier|watchdog|exhausted|free\(|alloc\(|double free"
     r"|chunk\(|bus error|the bus|is full|is lost|unexpected pos|return code|with code|_full_"
-    r"|</torch_|pipe|python[\d.]*: |rendezvous|dist[bns]|fatal"
+    r"|</torch_|pipe|python[\d.]*: |rendezvous|dist[bns]|fatal|command not"
 )
 WARNING = re.compile(
     r"(?i:\bwarn(?:ing)?\b|retry|retries|skipping|falling back|reducing batch)|Warning\b"
-    r"|(?:^|\[)W\d{3,4} "
+    r"|(?:^|\[)W ?\d{3,4}[ -]|stream_executor/"
 )
 # `watcher run` prints among the job's own lines, and quotes old errors.
 OWN_LINE = "watcher: "

@@ -16,8 +16,11 @@ _EXCEPTION = re.compile(r"(?:\w+\.)*(?:[A-Z_]\w*)?(?:Error|Exception|Interrupt)(
 _ANY_CLASS = re.compile(r"(?:[\w<>]+\.)*(?:[A-Z]\w*[a-z]\w*|\w*error|timeout)(?:: |:?$)")
 _CHAINED = ("During handling of the above", "The above exception was the direct", "-- Process ")
 _ASIDE = re.compile(r"Exception ignored|--- Logging error|Exception in thread|Error in atexit")
+_WARNED = re.compile(r"WARNING|^\[W ")
 _ASIDE_FUNCTIONS = ("_run_finalizers", "__del__", "_bootstrap_inner", "_feed", "_serve")
 LIBRARY = re.compile(r"(?:site|dist)-packages|/lib(?:64)?/python3|^<|watcher.*callback\.py$")
+# Code that a job runs in a child, as a reward for generated programs does.
+_SNIPPET = re.compile(r"^<(?:string|stdin)>|/tmp\w*\.py$")
 _OUTERMOST = ("<module>", "_run_module_as_main", None)
 _LONGEST_SILENCE = 200  # lines; a traceback that was cut short must not claim a later line
 
@@ -29,6 +32,7 @@ class Raised(Struct):
     chained: bool  # raised while handling the one before
     rank: str
     place: str | None
+    script: str
 
 
 class _Open(Struct):
@@ -40,6 +44,7 @@ class _Open(Struct):
     framed: bool = False
     headed: bool = False
     place: str | None = None
+    script: str = ""  # the outermost frame's file
     warned: bool = False  # it follows a line logged as a warning
 
 
@@ -66,13 +71,16 @@ class Tracebacks:
             before = self._before.pop(rank, "")
             chained = any(each in before for each in _CHAINED) or "Original Trace" in line
             aside = bool(_ASIDE.search(before)) or (chained and self._aside.get(rank, False))
-            self._open[rank] = _Open(at, aside, chained, headed=True, warned="WARNING" in before)
+            self._open[rank] = _Open(
+                at, aside, chained, headed=True, warned=bool(_WARNED.search(before))
+            )
             return True
         if frame := _FRAME.search(line):
             if current is None:  # its header is before the tail, or went to another rank's
                 current = self._open[rank] = _Open(at, aside=False, chained=False, uncaught=False)
             if current.uncaught is None:
-                current.uncaught = frame[3] in _OUTERMOST
+                current.script = frame[1]
+                current.uncaught = frame[3] in _OUTERMOST and not _SNIPPET.search(frame[1])
                 logged = current.warned and not current.uncaught
                 current.aside = current.aside or logged or frame[3] in _ASIDE_FUNCTIONS
             if frame[3] and frame[3] != "<module>" and not LIBRARY.search(frame[1]):
@@ -87,7 +95,15 @@ class Tracebacks:
                 self._before[rank], self._aside[rank] = "", current.aside
                 uncaught = current.uncaught is not False
                 text = named or inner
-                return Raised(text, uncaught, current.aside, current.chained, rank, current.place)
+                return Raised(
+                    text,
+                    uncaught,
+                    current.aside,
+                    current.chained,
+                    rank,
+                    current.place,
+                    current.script,
+                )
             if inner.startswith(("    ", "│", "╰")):
                 current.at = at if inner[0] != " " else current.at
                 return True
