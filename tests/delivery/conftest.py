@@ -1,7 +1,9 @@
 import io
 import logging
+import ssl
 
 import pytest
+import trustme
 
 from tests.support.outbox import Delivery
 from tests.support.servers import HttpRecorder
@@ -18,6 +20,17 @@ def post(tmp_path):
 @pytest.fixture
 def web():
     with HttpRecorder() as server:
+        yield server
+
+
+@pytest.fixture
+def secure_web(tmp_path, monkeypatch):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority = trustme.CA()
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(tmp_path / "ca.pem"))
+    with HttpRecorder(tls=context) as server:
         yield server
 
 

@@ -1,4 +1,7 @@
+import html
+import re
 import ssl
+import time
 
 import pytest
 import trustme
@@ -7,6 +10,7 @@ from tests.support.outbox import CHART, alert
 from tests.support.servers import MailServer
 from tests.support.waiting import wait_for
 from watcher.charts import png
+from watcher.model.message import Kind
 
 ADDRESSES = "from=watcher@example.test&to=team@example.test"
 
@@ -31,6 +35,7 @@ def test_a_mail_has_html_an_inline_chart_and_a_text_part(post, mail):
         "loss █▅▃▂▁ 2.6 to 1.2",
         "Resume with:",
         'resume_from_checkpoint="/runs/two  spaces/checkpoint-150"',
+        "Run: /runs/two spaces",
         "Host: node-7",
         "Lower the learning rate.",
     ]
@@ -76,6 +81,52 @@ def test_one_bad_address_neither_floods_nor_blocks_the_others(post, mail, option
     post.deliver(mail.url + option, alert("a"), alert("b"))
     assert [message.title for message in mail.messages] == ["a: non_finite", "b: non_finite"]
     assert "only some recipients got a message: SMTP 550" in post.health().error
+    assert post.health().failing_since is None  # which would stop the heartbeat
+
+
+@pytest.mark.parametrize("copy", ["cc", "bcc"])
+@pytest.mark.parametrize("busy", ["team@example.test", "boss@example.test"])
+def test_an_address_refused_for_now_gets_it_later_and_nobody_twice(
+    post, mail, quick_retries, copy, busy
+):
+    mail.busy, mail.unknown = {busy}, {"gone@example.test"}
+    post.put(alert())
+    post.start(team=f"{mail.url},me@example.test&{copy}=boss@example.test,gone@example.test")
+    assert post.wait_for_error().startswith("SMTP 451")
+    mail.busy = set()
+    post.wait_until_empty()
+    assert sorted(mail.recipients) == [f"{name}@example.test" for name in ("boss", "me", "team")]
+
+
+def test_a_server_that_is_slower_to_accept_than_to_connect_gets_one_copy(post, mail):
+    mail.hang()
+    post.put(alert())
+    post.start(team=mail.url + "&cto=1.5")
+    wait_for(lambda: mail.held)
+    time.sleep(2)
+    mail.up()
+    post.wait_until_empty()
+    assert (mail.held, len(mail.messages)) == (1, 1)
+
+
+def test_mail_about_one_run_is_one_thread_and_asks_for_no_automatic_reply(post, mail):
+    post.deliver(mail.url, alert("a"), alert("a", kind=Kind.RESOLVED), alert("b"))
+    opened, resolved, other = (message.raw for message in mail.messages)
+    assert opened["References"] == resolved["References"] == resolved["In-Reply-To"]
+    assert other["References"] != opened["References"]
+    assert opened["Message-ID"] != resolved["Message-ID"]
+    assert {each["Auto-Submitted"] for each in (opened, resolved, other)} == {"auto-generated"}
+
+
+def test_commands_can_be_copied_and_the_page_is_a_link(post, mail):
+    command, address = "watcher rollback '/runs/a  <b>'", "http://node-7:9477/run?path=/runs/a"
+    facts = [("Stop the job, then run", command), ("Page", address), ("Evidence", "http://x.test")]
+    post.deliver(mail.url, alert(facts=facts))
+    (message,) = mail.messages
+    assert command in message.text.splitlines()
+    assert html.unescape(re.search("<pre[^>]*>(.*)</pre>", page(message))[1]) == command
+    assert re.findall('href="(.*?)"', page(message)) == [address]
+    assert address in message.text
 
 
 def test_a_message_that_no_address_takes_stays_queued(post, mail):

@@ -1,4 +1,4 @@
-import itertools
+import threading
 import time
 
 import pytest
@@ -8,6 +8,7 @@ from tests.support.outbox import alert
 from tests.support.servers import MailServer
 from tests.support.waiting import wait_for
 from watcher.delivery import attempt
+from watcher.delivery.failure import DeliveryError
 
 
 def test_an_outage_loses_nothing_and_keeps_the_order(post, mail, quick_retries):
@@ -34,8 +35,19 @@ def test_a_new_start_does_not_wait_out_the_backoff(post, slack, monkeypatch):
     wait_for(lambda: slack.messages)
 
 
+def delays_after(error, count):
+    backoff = attempt.Backoff()
+    return [backoff.after(error) for _ in range(count)]
+
+
+def test_a_lasting_refusal_is_tried_less_and_less_but_never_given_up():
+    delays = delays_after(DeliveryError("no", lasting=True), 20)
+    assert delays[0] <= 1.25
+    assert all(675 <= delay <= 1125 for delay in delays[5:])
+
+
 def test_backoff_starts_near_a_second_and_levels_off_near_a_minute():
-    delays = list(itertools.islice(attempt.backoff(), 2000))
+    delays = delays_after(DeliveryError("busy"), 2000)
     assert 0.75 <= delays[0] <= 1.25
     assert all(45 <= delay <= 75 for delay in delays[6:])
     assert len(set(delays)) > 1000
@@ -69,30 +81,20 @@ def test_a_reload_does_not_repeat_the_message_in_flight(post, slack):
     assert titles(slack) == ["a: non_finite", "b: non_finite"]
 
 
-def test_an_attempt_is_bounded_and_a_late_success_still_counts(post, slack, monkeypatch):
-    monkeypatch.setattr(attempt, "LIMIT", 0.2)
-    monkeypatch.setattr(attempt, "FIRST_DELAY", 3600)
-    slack.hang()
+@pytest.mark.parametrize(("scheme", "server"), [("json", "web"), ("jsons", "secure_web")])
+def test_a_reply_that_drips_leaves_no_thread_and_no_socket(
+    post, request, monkeypatch, quick_retries, scheme, server
+):
+    monkeypatch.setattr(attempt, "LIMIT", 0.5)
+    server = request.getfixturevalue(server)
+    server.dripping = True
     post.put(alert())
-    post.start(team=slack.url + "?rto=600")
-    assert post.wait_for_error() == "no answer in 0.2 s"
-    slack.up()
-    post.wait_until_empty()
-    assert len(slack.messages) == 1
-
-
-def test_a_late_success_never_marks_another_message(post, slack, monkeypatch):
-    monkeypatch.setattr(attempt, "LIMIT", 0.2)
-    monkeypatch.setattr(attempt, "FIRST_DELAY", 3600)
-    slack.hang()
-    post.put(alert("a"))
-    post.start(team=slack.url + "?rto=600")
-    post.wait_for_error()
-    ((first_id, _),) = post.store.waiting("team", 1)
-    post.store.mark_sent("team", [first_id], now=1.0)  # as a retry would have
-    post.put(alert("b"))
-    slack.up()
-    wait_for(lambda: post.health().last_sent_at > 1.0)
+    senders = post.start(team=f"{scheme}://127.0.0.1:{server.port}/hook")
+    assert post.wait_for_error() == "no answer in 0.5 s"
+    wait_for(lambda: len(server.requests) >= 2)
+    senders.stop(60)
+    wait_for(lambda: server.hung_up == len(server.requests))
+    wait_for(lambda: "delivery attempt" not in [each.name for each in threading.enumerate()])
     assert post.health().waiting == 1
 
 
@@ -123,7 +125,7 @@ def test_an_outbox_that_cannot_be_written_causes_no_flood(post, slack):
     assert titles(slack) == ["a: non_finite", "b: non_finite", "c: non_finite"]
 
 
-def test_idle_couriers_do_not_poll(post, slack, web):
+def test_idle_senders_do_not_poll(post, slack, web):
     outbox = Watched(post.store)
     post.start(outbox, team=slack.url, alertmanager=web.url)
     wait_for(lambda: outbox.reads >= 2)

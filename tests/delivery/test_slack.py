@@ -1,9 +1,14 @@
 import json
+import time
+from email.utils import formatdate
 
 import pytest
 
 from tests.support.outbox import CHART, alert
 from tests.support.waiting import wait_for
+from watcher.delivery import attempt
+from watcher.model.incident import Severity
+from watcher.model.message import Kind
 
 HOSTILE = "<!channel> <@U1> *a*_b_ & <b>"
 
@@ -16,10 +21,11 @@ def test_a_message_holds_everything(post, slack, form):
     assert message.title == message.raw["attachments"][0]["fallback"] == "llama: non_finite"
     assert message.text.splitlines() == [
         "The loss is NaN; it was about 1.2.",
-        "loss █▅▃▂▁ 2.6 to 1.2",
         'Resume with: resume_from_checkpoint="/runs/llama/checkpoint-150"',
-        "Host: node-7",
         "Try: Lower the learning rate.",
+        "loss █▅▃▂▁ 2.6 to 1.2",
+        "Run: /runs/llama",
+        "Host: node-7",
     ]
     assert "apprise" not in json.dumps(message.raw).lower()
     assert [b"\x89PNG" in upload for upload in slack.uploads] == [True] * (form == "bot_url")
@@ -73,6 +79,55 @@ def test_a_failure_is_named_and_leaks_nothing(post, slack, output, form, reply, 
     assert post.wait_for_error() == expected
     assert post.health().waiting == 1
     assert "Secret123" not in output()
+
+
+@pytest.mark.parametrize("form", ["url", "bot_url"])
+@pytest.mark.parametrize("as_date", [False, True])
+def test_retry_after_is_honoured_even_when_more_messages_come(
+    post, slack, quick_retries, form, as_date
+):
+    refused_at = []
+
+    def refuse_once(request):
+        if not refused_at:
+            refused_at.append(time.time())
+            wait = formatdate(time.time() + 2, usegmt=True) if as_date else "1"
+            return 429, {"ok": False, "error": "ratelimited"}, {"Retry-After": wait}
+        return None
+
+    slack.refuse = refuse_once
+    post.put(alert("a"))
+    post.start(team=getattr(slack, form))
+    wait_for(lambda: refused_at)
+    post.put(alert("b"))
+    post.wait_until_empty()
+    assert slack.messages[0].at >= refused_at[0] + 1
+
+
+@pytest.mark.parametrize(
+    ("form", "reply"),
+    [
+        ("url", (404, "no_service")),
+        ("url", (410, "channel_is_archived")),
+        ("bot_url", (200, {"ok": False, "error": "token_revoked"})),
+    ],
+)
+def test_a_revoked_url_is_left_alone_for_long(post, slack, monkeypatch, form, reply):
+    monkeypatch.setattr(attempt, "FIRST_DELAY", 0.001)
+    slack.refuse = lambda request: reply
+    post.put(alert())
+    post.start(team=getattr(slack, form))
+    post.wait_for_error()
+    time.sleep(0.3)  # room for the mistake
+    assert len(slack.requests) == 1
+
+
+def test_a_finish_with_an_open_fault_is_not_green(post, slack):
+    levels = {"a": Severity.INFO, "b": Severity.WARNING}
+    finishes = [alert(n, "finished", kind=Kind.FINISHED, severity=s) for n, s in levels.items()]
+    post.deliver(slack.url, *finishes, alert(severity=Severity.WARNING))
+    good, troubled, warning = (each.raw["attachments"][0]["color"] for each in slack.messages)
+    assert good != troubled == warning
 
 
 def test_a_silent_server_times_out(post, slack):

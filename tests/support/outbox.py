@@ -1,4 +1,4 @@
-"""A real outbox with couriers, and messages to put in it."""
+"""A real outbox with senders, and messages to put in it."""
 
 import time
 
@@ -32,12 +32,19 @@ def alert(name="llama", rule="non_finite", **changes):
         "host": "node-7",
         "title": f"{name}: {rule}",
         "summary": "The loss is NaN; it was about 1.2.",
-        "facts": [("Resume with", f'resume_from_checkpoint="/runs/{name}/checkpoint-150"')],
+        "facts": [
+            ("Run", f"/runs/{name}"),
+            ("Resume with", f'resume_from_checkpoint="/runs/{name}/checkpoint-150"'),
+        ],
         "advice": "Lower the learning rate.",
         "sparkline": "loss █▅▃▂▁ 2.6 to 1.2",
         "created_at": time.time(),
     }
     return Message(**fields | changes)
+
+
+def sweep(count, rule="non_finite", name="run-{:04}", **changes):
+    return [alert(name.format(index), rule, **changes) for index in range(count)]
 
 
 class Delivery:
@@ -58,13 +65,12 @@ class Delivery:
         return senders
 
     def put(self, *messages, to="team"):
-        for message in messages:
-            self.store.commit(Changes(messages=[(to, message)]))
+        self.store.commit(Changes(messages=[(to, message) for message in messages]))
         for senders in self._started:
             senders.wake()
 
     def deliver(self, url, *messages):
-        """Queue all of them first, and return when the courier is done."""
+        """Queue all of them first, and return when the sender is done."""
         self.put(*messages)
         senders = self.start(team=url)
         self.wait_until_empty()

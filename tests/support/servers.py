@@ -83,9 +83,15 @@ class _Server:
 
 
 class HttpRecorder(_Server):
-    """Records `requests`. `refuse(request)` may return a status and a body to answer instead."""
+    """Records `requests`. `refuse(request)` may return a status, a body and headers instead.
 
-    def __init__(self):
+    With `tls` (an SSLContext) it speaks HTTPS. While `dripping`, a reply's body never ends.
+    """
+
+    def __init__(self, tls=None):
+        self._tls = tls
+        self.dripping = False
+        self.hung_up = 0  # clients that have closed a dripping reply
         self.requests = []
         self.refuse = lambda request: None
         super().__init__()
@@ -104,15 +110,21 @@ class HttpRecorder(_Server):
                     return
                 request = Request(self.command, self.path, self.headers, body)
                 recorder.requests.append(request)
-                status, reply = recorder.refuse(request) or recorder._accept(request)
+                status, reply, *headers = recorder.refuse(request) or recorder._accept(request)
                 content = (reply if isinstance(reply, str) else json.dumps(reply)).encode()
                 try:
                     self.send_response(status)
-                    self.send_header("Content-Length", str(len(content)))
+                    for name, value in dict(*headers).items():
+                        self.send_header(name, value)
+                    length = 10**6 if recorder.dripping else len(content)
+                    self.send_header("Content-Length", str(length))
                     self.end_headers()
                     self.wfile.write(content)
-                except ConnectionError:
-                    pass  # the client gave up, or was killed
+                    while recorder.dripping and recorder._server:
+                        self.wfile.write(b" ")
+                        time.sleep(0.02)
+                except OSError:  # the client gave up, or was killed
+                    recorder.hung_up += 1
 
             do_GET = do_POST = answer
 
@@ -123,6 +135,8 @@ class HttpRecorder(_Server):
             request_queue_size = 128
 
         server = Server(("127.0.0.1", self.port), Handler)
+        if self._tls:
+            server.socket = self._tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         return server
 
@@ -172,12 +186,14 @@ class MailServer(_Server):
     """An SMTP server. With `tls` (an SSLContext) and `login` (user, password) it demands both.
 
     `refuse(received)` may return a reply such as "554 no", and `unknown` holds addresses to refuse.
+    Those in `busy` are refused for now.
     """
 
     def __init__(self, tls=None, login=None):
         self.messages = []
         self.refuse = lambda received: None
-        self.unknown = set()
+        self.unknown, self.busy = set(), set()
+        self.recipients = []  # an address for each copy that was accepted
         self._tls, self._login = tls, login
         super().__init__()
         self.url = f"mailto://127.0.0.1:{self.port}?from=watcher@example.test&to=team@example.test"
@@ -185,6 +201,8 @@ class MailServer(_Server):
     async def handle_RCPT(self, server, session, envelope, address, options):
         if address in self.unknown:
             return "550 5.1.1 no such user"
+        if address in self.busy:
+            return "451 4.7.1 greylisted"
         envelope.rcpt_tos.append(address)
         return "250 OK"
 
@@ -196,6 +214,7 @@ class MailServer(_Server):
         if reply := self.refuse(received):
             return reply
         self.messages.append(received)
+        self.recipients += envelope.rcpt_tos
         return "250 OK"
 
     def _authenticate(self, server, session, envelope, mechanism, given):

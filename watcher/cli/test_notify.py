@@ -10,6 +10,7 @@ from watcher.config.load import load_config
 from watcher.delivery.attempt import attempt
 from watcher.delivery.channel import open_channel
 from watcher.delivery.failure import DeliveryError
+from watcher.delivery.storms import Batch
 from watcher.model.curve import Chart
 from watcher.model.message import Kind, Message
 from watcher.model.text import printable, sparkline
@@ -34,8 +35,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _send(destination: Destination) -> DeliveryError | None:
-    channel = open_channel(destination, firing=lambda _: [])
-    return attempt(lambda: channel.send([_message(destination)], sent=lambda _: None))
+    channel, batch = open_channel(destination, firing=lambda _: []), Batch([_message(destination)])
+    return attempt(lambda: channel.send(batch, sent=lambda _: None), channel.time_limit)
 
 
 def _message(destination: Destination) -> Message:

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from watcher.delivery.failure import DeliveryError
 from watcher.delivery.http import call
 from watcher.delivery.layout import plain
+from watcher.delivery.storms import Batch
 from watcher.model.incident import Severity
 from watcher.model.message import Kind, Message
 from watcher.model.secret import Secret
@@ -22,6 +23,9 @@ _Key = tuple[str, str, Severity]  # rule, run, severity; no host, so that two wa
 
 
 class Alertmanager:
+    keeps_state = True
+    time_limit: float | None = None
+
     def __init__(self, url: Secret, firing: Callable[[], list[Message]]) -> None:
         self._url = url
         self._firing = firing
@@ -33,21 +37,20 @@ class Alertmanager:
     def warm_up(self) -> None:
         """Importing this module has loaded all that is needed."""
 
-    def send(self, waiting: Sequence[Message], sent: Callable[[int], None]) -> None:
+    def send(self, batch: Batch, sent: Callable[[int], None]) -> None:
         refreshing = self.due_in() == 0
         now = time.time()
         alerts = {
             _key(message): _alert(_key(message), message, now + _LIFETIME)
             for message in (self._firing() if refreshing else ())
         }
-        alerts |= _changes(waiting, now)
-        batch = list(alerts.values())
-        for start in range(0, len(batch), _PER_REQUEST):
-            self._post(batch[start : start + _PER_REQUEST])
+        changed = list((alerts | _changes(batch.messages, now)).values())
+        for start in range(0, len(changed), _PER_REQUEST):
+            self._post(changed[start : start + _PER_REQUEST])
         if refreshing:
             self._refresh_at = time.monotonic() + PERIOD
-        if batch:
-            sent(len(waiting))
+        if changed:
+            sent(len(batch.messages))
 
     def _post(self, alerts: list[dict[str, object]]) -> None:
         parts = urlsplit(self._url.reveal())

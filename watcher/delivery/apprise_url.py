@@ -1,29 +1,35 @@
 """One Apprise URL. This is the only module that imports apprise; import it only where needed.
 
 Plugins are called directly. `Apprise.notify` would honour `optional=` and `retry=`, which hide
-failures from the outbox, and its thread pool would keep a stopping daemon alive.
+failures from the outbox, and its thread pool would keep a stopping daemon alive. The private parts
+used here are listed in tests/delivery/test_apprise_parts.py.
 """
 
 import difflib
+import hashlib
 import html
+import json
 import logging
 import re
 import sys
 import threading
 from typing import Any
 
+import requests
 from apprise import Apprise, AppriseAsset, AppriseAttachment, NotifyFormat, NotifyType
 from apprise.attachment.memory import AttachMemory
 from apprise.plugins import N_MGR, url_to_dict
+from apprise.plugins.opsgenie import OPSGENIE_API_LOOKUP
 from apprise.plugins.slack import CHANNEL_RE
 
-from watcher.delivery.failure import DeliveryError, from_exception, from_status, mute_library_logs
+from watcher.delivery import replies, wire
+from watcher.delivery.failure import DeliveryError, from_exception, mute_library_logs
 from watcher.delivery.layout import PICTURE_NAME, RenderedMessage, Room
 
 _SLACK_TEXT_BYTES = 7500  # well below Apprise's limit, lest Slack cut the end off a digest
 _READ_TIMEOUT = 15.0  # Apprise's 4 s would repeat each message to a server that is merely slow
 _UPLOAD_TIMEOUT = 4.0  # the next alert waits behind a picture
-_ERROR_IN_BODY = re.compile(r"""Response Details:\s+b'(?:.*"error": ?")?([a-z_]+)["']""")
+_MAIL_TIMEOUT = 120.0  # for a server to accept a mail
 _PINGS_FROM_PLAIN_TEXT = ("NotifyDiscord", "NotifyMattermost", "NotifyRocketChat")
 _ENCODE = "in a password, write # / ? @ as %23 %2F %3F %40"
 _NO_HOST = f"its host is missing or malformed; {_ENCODE}"
@@ -33,38 +39,22 @@ _ASSET = AppriseAsset(
 _loading = threading.Lock()  # Apprise loads its plugins on first use
 
 
-class _Clues(threading.local):
-    """What this thread's plugin let slip. It returns only False, whatever went wrong."""
+class _ErrorReader(logging.Handler):
+    """A plugin logs while it handles a network error. The error is taken; the text is not read."""
 
-    def __init__(self) -> None:
-        self.clear()
-
-    def clear(self) -> None:
-        self.errors: list[DeliveryError] = []
-        self.replies: list[tuple[int, str]] = []  # HTTP status, and the error that the body names
-        self.copy_refused = False
-
-
-class _ClueReader(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        text, handling = record.getMessage(), sys.exception()
-        if handling and "Exception" in text[:20]:
-            _clues.errors.append(from_exception(handling))
-        elif record.levelno < logging.WARNING:
-            if _clues.replies and (name := _ERROR_IN_BODY.match(text)):
-                _clues.replies[-1] = _clues.replies[-1][0], name[1]
-        elif status := re.search(r"error=(\d{3})\b", text):
-            _clues.replies.append((int(status[1]), ""))
-        elif code := re.match(r"SMTP recipient .* was refused: (\d{3})", text):
-            reason = f"SMTP {code[1]}: a recipient was refused"
-            _clues.errors.append(DeliveryError(reason, lasting=True))
-            _clues.copy_refused = True
+        error, transcript = sys.exception(), wire.current.transcript
+        if (
+            transcript
+            and isinstance(error, OSError)
+            and not isinstance(error, json.JSONDecodeError)
+        ):
+            transcript.errors.append(error)
 
 
-_clues = _Clues()
 mute_library_logs()
 logging.getLogger("apprise").setLevel(logging.DEBUG)
-logging.getLogger("apprise").addHandler(_ClueReader())
+logging.getLogger("apprise").addHandler(_ErrorReader())
 
 
 class Receipts:
@@ -91,7 +81,8 @@ class AppriseUrl:
             self._plugin = plugin = _load(url)
         self._receipts = receipts or Receipts()
         self._receipts.attach_to(plugin)
-        kind = type(plugin).__name__
+        self._kind = kind = type(plugin).__name__
+        self.is_pager = kind in ("NotifyPagerDuty", "NotifyOpsgenie")
         self._is_slack = kind == "NotifySlack"
         self.takes_html = kind == "NotifyEmail"
         self.takes_uploads = self._is_slack and plugin.mode == "bot"
@@ -104,23 +95,62 @@ class AppriseUrl:
     def room(self) -> Room:
         plugin = self._plugin
         body = min(plugin.body_maxlen, _SLACK_TEXT_BYTES) if self._is_slack else plugin.body_maxlen
-        return Room(title=plugin.title_maxlen, body=body, lines=plugin.body_max_line_count)
+        return Room(plugin.title_maxlen, body, plugin.body_max_line_count, self._is_uncut)
 
     def send(self, letter: RenderedMessage) -> None:
-        title, body = letter.title, letter.html or letter.text
-        if type(self._plugin).__name__ in _PINGS_FROM_PLAIN_TEXT:
-            title, body = _without_mentions(title), _without_mentions(body)
-        if self._is_slack and self._plugin.mode in ("workflow", "trigger"):
-            title = html.escape(title, quote=False)  # the plugin does so in the other modes only
+        if self.takes_html:
+            self._add_mail_headers(letter.thread)
         self._call(
             self._plugin.notify,
-            title=title,
-            body=body,
-            body_format=NotifyFormat.HTML if letter.html else NotifyFormat.TEXT,
+            **self._content(letter),
             notify_type=NotifyType(letter.tone),
             attach=_attachment(letter.picture) if letter.picture else None,
             overflow="upstream" if letter.html else "truncate",
         )
+
+    def open_page(self, key: str, letter: RenderedMessage) -> None:
+        if self._kind == "NotifyPagerDuty":
+            self._plugin.action, self._plugin.dedup = "trigger", key
+        else:
+            self._plugin.action, self._plugin.alias = "new", key
+        self.send(letter)
+
+    def resolve_page(self, key: str, letter: RenderedMessage) -> None:
+        plugin = self._plugin
+        if self._kind == "NotifyPagerDuty":
+            plugin.action, plugin.dedup = "resolve", key
+            self.send(letter)
+            return
+        # The plugin closes only what the same object has opened.
+        url = f"{OPSGENIE_API_LOOKUP[plugin.region_name]}/{key}/close"
+        note = {"source": "watcher", "note": letter.text}
+        self._call(lambda: plugin._fetch(requests.post, url, note, {"identifierType": "alias"})[0])
+
+    def _is_uncut(self, letter: RenderedMessage) -> bool:
+        """Only the plugin knows how it escapes, and whether the title counts against the body."""
+        content, pieces = self._content(letter), self._plugin._build_send_calls
+        whole, cut = (
+            [piece["body"] for piece in pieces(**content, overflow=overflow)]
+            for overflow in ("upstream", "truncate")
+        )
+        return whole == cut
+
+    def _content(self, letter: RenderedMessage) -> dict[str, Any]:
+        title, body = letter.title, letter.html or letter.text
+        if self._kind in _PINGS_FROM_PLAIN_TEXT:
+            title, body = _without_mentions(title), _without_mentions(body)
+        if self._is_slack and self._plugin.mode in ("workflow", "trigger"):
+            title = html.escape(title, quote=False)  # the plugin does so in the other modes only
+        body_format = NotifyFormat.HTML if letter.html else NotifyFormat.TEXT
+        return {"title": title, "body": body, "body_format": body_format}
+
+    def _add_mail_headers(self, thread: str) -> None:
+        """Mail about one run answers the same first mail, which need not exist."""
+        headers = {"Auto-Submitted": "auto-generated"}
+        if thread:
+            first = f"<{hashlib.sha256(ascii(thread).encode()).hexdigest()[:32]}@watcher.invalid>"
+            headers |= {"In-Reply-To": first, "References": first}
+        self._plugin.headers = headers | self._plugin.headers
 
     def upload(self, picture: bytes) -> None:
         """Share a picture where the message just sent went. The receipts skip the text."""
@@ -128,23 +158,27 @@ class AppriseUrl:
         self._call(self._plugin.send, body="", attach=_attachment(picture))
 
     def _call(self, method: Any, **arguments: Any) -> None:
-        _clues.clear()
+        patience = max(_MAIL_TIMEOUT, self._plugin.socket_read_timeout)
+        transcript = wire.Transcript(self._receipts.delivered, patience)
+        had = set(self._receipts.delivered)
         try:
-            if method(**arguments):
-                return
+            with wire.recording(transcript):
+                taken = method(**arguments)
         except Exception as error:
             raise from_exception(error) from None
-        if _clues.copy_refused:  # the server took the mail for its other addressees
-            self._receipts.delivered.add("copy")
-        errors = _clues.errors + [
-            from_status(status, name if self._is_slack_error(name) else "")
-            for status, name in _clues.replies
+        for reply in transcript.replies:
+            if refused := replies.refusal_in_body(reply, self._kind):
+                self._receipts.delivered &= had  # the plugin took it for a success
+                raise refused
+        if taken:
+            return
+        errors = [from_exception(error) for error in transcript.errors] + [
+            replies.refusal(reply, self._url if self._is_slack else "")
+            for reply in transcript.replies
+            if not reply.ok or (self._is_slack and not _slack_took(reply))
         ]
-        unexplained = DeliveryError(f"{self._plugin.service_name} did not take it", content=True)
-        raise min(errors, key=lambda error: error.lasting, default=unexplained)
-
-    def _is_slack_error(self, name: str) -> bool:
-        return self._is_slack and name not in self._url
+        unexplained = DeliveryError(f"{self._plugin.service_name} did not take it", unclear=True)
+        raise min(errors, key=lambda each: (each.lasting, -each.retry_after), default=unexplained)
 
     def _adapt_slack(self) -> None:
         plugin, post = self._plugin, self._plugin._send
@@ -155,15 +189,18 @@ class AppriseUrl:
             for attachment in payload.get("attachments", ()):
                 if "title" in attachment:  # what a phone's lock screen shows
                     attachment["fallback"] = attachment["title"]
+                    attachment["mrkdwn_in"] = []  # so that * and _ in a command stay as they are
             reply = post(url, payload, **options)
             # The plugin takes any reply with a capital OK in it for a success.
             if url.endswith("chat.postMessage") and reply and not reply.get("ok"):
-                name = re.match("[a-z_]*", str(reply.get("error", "")))
-                _clues.replies.append((200, name[0] if name else ""))
                 return False
             return reply
 
         plugin._send = checked_post
+
+
+def _slack_took(reply: requests.Response) -> bool:
+    return reply.text == "ok" or bool(re.search(r'"ok": ?true', reply.text))
 
 
 def url_problem(url: str) -> str | None:

@@ -2,22 +2,28 @@
 
 import random
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from watcher.delivery.failure import DeliveryError, from_exception
+from watcher.delivery.wire import Connections, tracking
 
 LIMIT = 60.0  # socket timeouts come far sooner, but miss a slow trickle and a stuck name look-up
 FIRST_DELAY = 1.0
 LONGEST_DELAY = 60.0
+_LASTING_GROWTH = 4  # a refusal that needs a person is tried less and less often,
+_LASTING_FACTOR = 15  # up to this many times the longest delay
+_UNWINDING = 1.0
 
 
-def attempt(work: Callable[[], object]) -> DeliveryError | None:
-    """Run `work`, and return what went wrong. Past the limit it is left to end by itself."""
+def attempt(work: Callable[[], object], limit: float | None = None) -> DeliveryError | None:
+    """Run `work`, and return what went wrong. At the limit its connections are cut."""
     errors: list[DeliveryError] = []
+    connections, limit = Connections(), limit or LIMIT
 
     def guarded() -> None:
         try:
-            work()
+            with tracking(connections):
+                work()
         except Exception as error:
             errors.append(from_exception(error))
 
@@ -26,14 +32,25 @@ def attempt(work: Callable[[], object]) -> DeliveryError | None:
         thread.start()
     except RuntimeError:
         return DeliveryError("this user may start no more threads")
-    thread.join(LIMIT)
+    thread.join(limit)
     if thread.is_alive():
-        return DeliveryError(f"no answer in {LIMIT:g} s")
+        connections.cut()
+        thread.join(_UNWINDING)
+        return DeliveryError(f"no answer in {limit:g} s")
     return errors[0] if errors else None
 
 
-def backoff() -> Iterator[float]:
-    delay = FIRST_DELAY
-    while True:
-        yield delay * random.uniform(0.75, 1.25)
-        delay = min(2 * delay, LONGEST_DELAY)
+class Backoff:
+    """The waits after failures in a row."""
+
+    def __init__(self) -> None:
+        self._delay = 0.0
+
+    def after(self, error: DeliveryError) -> float:
+        if error.lasting and not error.content:
+            least = LONGEST_DELAY if error.revoked else FIRST_DELAY
+            growth, most = _LASTING_GROWTH, _LASTING_FACTOR * LONGEST_DELAY
+        else:
+            least, growth, most = FIRST_DELAY, 2, LONGEST_DELAY
+        self._delay = min(max(growth * self._delay, least), most)
+        return max(self._delay * random.uniform(0.75, 1.25), error.retry_after)

@@ -1,8 +1,9 @@
 """What a sender needs of a destination, whatever its kind."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Protocol
 
+from watcher.delivery.storms import Batch
 from watcher.model.message import Message
 from watcher.settings import Destination
 
@@ -10,24 +11,31 @@ Firing = Callable[[str], list[Message]]
 
 
 class Channel(Protocol):
+    keeps_state: bool  # it holds each alert by a key, so it gets no digest and nothing is held
+    time_limit: float | None  # for an attempt, where the usual one is too short
+
     def due_in(self) -> float | None:
         """Seconds until `send` is to be called even if nothing waits."""
 
     def warm_up(self) -> None:
         """Load what sending needs, so that the first alert does not wait for it."""
 
-    def send(self, waiting: Sequence[Message], sent: Callable[[int], None]) -> None:
-        """Deliver the oldest one or more, and call `sent` with their number as soon as they are.
+    def send(self, batch: Batch, sent: Callable[[int], None]) -> None:
+        """Deliver the first one or more, and call `sent` with their number as soon as they are.
 
         Raises DeliveryError; after `sent`, that tells of a recipient who was given up on.
         """
 
 
 def open_channel(destination: Destination, firing: Firing) -> Channel:
+    """Raises DeliveryError for a URL that cannot be used."""
     if destination.alertmanager:
         from watcher.delivery.alertmanager import Alertmanager
 
         return Alertmanager(destination.url, lambda: firing(destination.name))
+    from watcher.delivery.apprise_url import AppriseUrl
     from watcher.delivery.notifier import Notifier
+    from watcher.delivery.pager import Pager
 
-    return Notifier(destination)
+    service = AppriseUrl(destination.url.reveal())
+    return Pager(destination) if service.is_pager else Notifier(destination, service)

@@ -1,77 +1,118 @@
 """Many waiting messages as one."""
 
-import html
+import math
+from bisect import bisect_left
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 
-from watcher.delivery.layout import RenderedMessage, Room, tone
+from watcher.delivery.layout import RenderedMessage, Room, Tone, size, tone
+from watcher.delivery.overview import best_trial, overview, subjects, tally
+from watcher.delivery.storms import Batch
+from watcher.model.incident import Severity
 from watcher.model.message import Kind, Message
-from watcher.model.text import printable
+from watcher.model.text import number, printable
 
-_TITLE_LENGTH = 200
+_TITLE_LENGTH = 120
+_NAMES_ONLY = 0  # the depth below titles
+
+_Entry = tuple[Tone, list[str]]  # its lines, heading first
 
 
 class Digest(Struct, frozen=True):
     letter: RenderedMessage
-    entries: list[list[str]]  # the lines for each message that it covers, title first
+    covered: int  # how many of the batch's oldest messages it stands for
+    overview: list[str]
+    entries: list[_Entry]
 
 
-def digest(messages: Sequence[Message], room: Room) -> Digest:
-    """Covers the oldest messages, as many as fit. Detail goes before any message does."""
-    title_length = min(room.title or room.body // 4, _TITLE_LENGTH)
-    space = room.body - (0 if room.title else title_length + 2)
-    hosts = ", ".join(dict.fromkeys(printable(message.host) for message in messages))
-    footer = [f"Host: {hosts}"]
-    full = [_entry(message) for message in messages]
-    for depth in (3, 2, 1):
-        entries = [entry[:depth] for entry in full]
-        count = _fitting([footer, *entries], space, room.lines) - 1
-        if count == len(messages):
-            break
-    count = max(count, 1)
-    entries, covered = entries[:count], messages[:count]
-    text = "\n".join(_text(entry) for entry in [*entries, footer])
-    letter = RenderedMessage(title=_title(covered, title_length), text=text, tone=tone(covered))
-    return Digest(letter, entries)
+def digest(batch: Batch, room: Room) -> Digest:
+    """Detail goes before any name does, and a name only if the batch may take no more parts."""
+    total = len(batch.messages)
+
+    def make(depth: int, covered: int, named: int, brief: bool = False) -> Digest:
+        messages = batch.messages[:covered]
+        hosts = printable(f"Host: {tally(message.host for message in messages)}")
+        lead = overview(batch.storm, len({m.run for m in messages})) if batch.storm else [hosts]
+        lead = [] if brief else lead
+        entries = [_entry(m, depth) for m in messages] if depth else _names(messages[:named])
+        if named < covered:
+            entries.append(("info", [f"And {covered - named} more: see watcher incidents"]))
+        text = "\n".join([*lead, *("\n    ".join(lines) for _, lines in entries)])
+        length = min(room.title or room.body // 3, _TITLE_LENGTH)
+        title = _title(messages, batch.storm, length)
+        letter = RenderedMessage(title=title, text=text, tone=tone(messages))
+        return Digest(letter, covered, lead, entries)
+
+    def most(made: Callable[[int], Digest]) -> int:
+        counts = range(1, total + 1)
+        return bisect_left(counts, True, key=lambda count: not room.fits(made(count).letter))
+
+    for depth in (3, 2, 1, _NAMES_ONLY):
+        if room.fits((whole := make(depth, total, total)).letter):
+            return whole
+    brief = not room.fits(make(_NAMES_ONLY, total, 1).letter)  # a text message, say
+    count = max(1, most(lambda count: make(_NAMES_ONLY, count, count, brief)))
+    if batch.most_parts is None or math.ceil(total / count) <= batch.most_parts:
+        return make(_NAMES_ONLY, count, count, brief)
+    return make(_NAMES_ONLY, total, most(lambda n: make(_NAMES_ONLY, total, n, brief)), brief)
 
 
-def _entry(message: Message) -> list[str]:
+def _entry(message: Message, depth: int) -> _Entry:
     resume = [text for label, text in message.facts if label.startswith("Resume")]
-    return [printable(line) for line in (message.title, message.summary, *resume[:1]) if line]
+    lines = [printable(line) for line in (message.title, message.summary, *resume[:1]) if line]
+    if score := message.score:
+        lines[0] += printable(f" ({score.metric} {number(score.value)})")
+    return tone([message]), lines[:depth]
 
 
-def _text(entry: list[str]) -> str:
-    return "\n    ".join(entry)
+def _names(messages: Sequence[Message]) -> list[_Entry]:
+    groups: dict[str, list[Message]] = {}
+    for message in messages:
+        heading = _what(message)
+        if message.kind is Kind.FINISHED and message.severity > Severity.INFO:
+            heading += " with an open incident"
+        elif message.cause and message.kind is not Kind.RESOLVED:
+            heading += f", {message.cause}"
+        groups.setdefault(heading, []).append(message)
+    return [
+        (tone(group), [printable(f"{heading}:"), ", ".join(_distinct_names(group))])
+        for heading, group in groups.items()
+    ]
 
 
-def _size(text: str) -> int:
-    """The most that a service may count: bytes, after escaping."""
-    return len(html.escape(text, quote=False).encode())
+def _distinct_names(messages: Sequence[Message]) -> list[str]:
+    return list({message.run: printable(message.name) for message in messages}.values())
 
 
-def _fitting(entries: list[list[str]], space: int, max_lines: int) -> int:
-    lines = 0
-    for count, entry in enumerate(entries):
-        space -= _size(_text(entry)) + 2
-        lines += len(entry)
-        if space < 0 or 0 < max_lines < lines:
-            return count
-    return len(entries)
+def _what(message: Message) -> str:
+    return message.rule + (" resolved" if message.kind in (Kind.RESOLVED, Kind.PASSED) else "")
 
 
-def _title(messages: Sequence[Message], length: int) -> str:
-    """Such as `5 non_finite, 1 stall resolved: a, b, c and 3 more`."""
-    rules = Counter(
-        message.rule + (" resolved" if message.kind is Kind.RESOLVED else "")
-        for message in messages
-    )
-    head = printable(", ".join(f"{count} {rule}" for rule, count in rules.items()))
-    names = list(dict.fromkeys(printable(message.name) for message in messages))
+def _title(messages: Sequence[Message], storm: Sequence[Message], length: int) -> str:
+    names = _distinct_names(messages)
+    head = printable(_head(messages, storm, len(names)))
+    if (best := best_trial(storm)) and size(title := f"{head}, best: {best[0].name}") <= length:
+        return printable(title)
     for shown in range(min(len(names), length), 0, -1):
         rest = f" and {len(names) - shown} more" if shown < len(names) else ""
-        title = f"{head}: {', '.join(names[:shown])}{rest}"
-        if _size(title) <= length:
+        if size(title := f"{head}: {', '.join(names[:shown])}{rest}") <= length:
             return title
-    return head if _size(head) <= length else f"{len(messages)} messages"
+    return head if size(head) <= length else f"{len(messages)} messages"
+
+
+def _head(messages: Sequence[Message], storm: Sequence[Message], runs: int) -> str:
+    """Such as `[critical] stall in 497 runs`, or `5 non_finite, 1 stall resolved`."""
+    if not storm:
+        return ", ".join(f"{n} {what}" for what, n in Counter(map(_what, messages)).items())
+    first, severity = messages[0], max(message.severity for message in messages)
+    if first.kind is Kind.FINISHED:
+        troubled = sum(message.severity > Severity.INFO for message in messages)
+        return f"{runs} runs finished" + (f" ({troubled} with an open incident)" * (troubled > 0))
+    tags = {
+        Kind.RESOLVED: "resolved",
+        Kind.PASSED: "already resolved",
+        Kind.REMINDER: f"still {severity}",
+    }
+    return f"[{tags.get(first.kind, severity)}] {first.rule} in {runs} {subjects(storm)}"

@@ -19,12 +19,20 @@ _SLACK_PASSING = re.compile(r"rate_?limited|timeout|unavailable|(internal|fatal)
 
 
 class DeliveryError(Exception):
-    """`lasting`: trying again will not help. `content`: sending something else might."""
+    """`lasting`: trying again will not help. `content`: sending something else might.
 
-    def __init__(self, reason: str, *, lasting: bool = False, content: bool = False) -> None:
+    `unclear`: the service did not say which.
+    """
+
+    def __init__(
+        self, reason: str, *, lasting: bool = False, content: bool = False, unclear: bool = False
+    ) -> None:
         super().__init__(reason)
         self.lasting = lasting or content
         self.content = content
+        self.unclear = unclear
+        self.revoked = False  # the service has said that this URL is of no more use
+        self.retry_after = 0.0  # seconds that the service asked for
 
 
 def mute_library_logs() -> None:
@@ -72,7 +80,7 @@ def _reason(error: BaseException) -> str:
         case smtplib.SMTPAuthenticationError():
             return f"SMTP {error.smtp_code}: the login was refused"
         case smtplib.SMTPRecipientsRefused():
-            codes = sorted({str(code) for code, _ in error.recipients.values()})
+            codes = sorted({str(code) for code, _ in error.recipients.values()})  # 4xx first
             return f"SMTP {', '.join(codes)}: a recipient was refused"
         case smtplib.SMTPResponseException(smtp_code=530):
             return "SMTP 530: the server wants TLS or a login (use mailtos://user:password@host)"

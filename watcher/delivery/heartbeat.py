@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import structlog
 
-from watcher.delivery.attempt import attempt, backoff
+from watcher.delivery.attempt import Backoff, attempt
 from watcher.delivery.failure import DeliveryError
 from watcher.settings import Heartbeat
 
@@ -29,16 +29,16 @@ class Pinger:
 
     def _run(self) -> None:
         every = self._heartbeat.every
-        delays, pause, last_error = backoff(), 0.0, ""
+        delays, pause, last_error = Backoff(), 0.0, ""
         while not self._stopping.wait(min(pause, every, threading.TIMEOUT_MAX)):
             if not self._is_healthy():
                 pause = _RECHECK
             elif error := self._ping():
                 if str(error) != last_error:
                     log.warning("heartbeat failed", error=str(error))
-                pause, last_error = next(delays), str(error)
+                pause, last_error = delays.after(error), str(error)
             else:
-                delays, pause, last_error = backoff(), every, ""
+                delays, pause, last_error = Backoff(), every, ""
 
     def _is_healthy(self) -> bool:
         try:

@@ -2,7 +2,8 @@
 
 import requests
 
-from watcher.delivery.failure import from_exception, from_status, mute_library_logs
+from watcher.delivery.failure import from_exception, mute_library_logs
+from watcher.delivery.replies import refusal
 
 _TIMEOUT = 10.0
 
@@ -20,8 +21,8 @@ def call(method: str, url: str, payload: object = None) -> None:
             stream=True,  # the body is of no interest
             allow_redirects=method == "GET",  # a redirected POST becomes a GET, and seems to work
         ) as response:
-            status = response.status_code
+            pass
     except Exception as error:
         raise from_exception(error) from None
-    if status // 100 != 2:
-        raise from_status(status)
+    if response.status_code // 100 != 2:
+        raise refusal(response)

@@ -1,9 +1,10 @@
 """A message as plain text, and the form in which anything is handed to a service."""
 
-from collections.abc import Sequence
+import html
+from collections.abc import Callable, Sequence
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from watcher.model.incident import Severity
 from watcher.model.message import Kind, Message
@@ -12,14 +13,9 @@ from watcher.model.text import printable
 PICTURE_NAME = "chart.png"
 Tone = Literal["info", "success", "warning", "failure"]  # mildest first; Apprise's names
 _TONES: tuple[Tone, ...] = ("info", "success", "warning", "failure")
+_WAY_BACK = ("Last good checkpoint", "Stop the job", "Resume", "Or, ")  # how these labels start
 
-
-class Room(Struct, frozen=True):
-    """What one notification to a service can hold."""
-
-    title: int  # 0: the title is put in front of the body
-    body: int
-    lines: int = 0  # 0: any number
+Facts = list[tuple[str, str]]
 
 
 class RenderedMessage(Struct, frozen=True, kw_only=True):
@@ -28,6 +24,26 @@ class RenderedMessage(Struct, frozen=True, kw_only=True):
     tone: Tone
     html: str = ""  # sent instead of the text
     picture: bytes = b""  # shown in the HTML
+    thread: str = ""  # messages that have the same one belong together
+
+
+class Room(Struct, frozen=True):
+    """What one notification to a service can hold."""
+
+    title: int  # 0: the title is put in front of the body
+    body: int
+    lines: int = 0  # 0: any number
+    is_uncut: Callable[[RenderedMessage], bool] = lambda _: True  # by the plugin's own reckoning
+
+    def fits(self, letter: RenderedMessage) -> bool:
+        text = letter.text if self.title else f"{letter.title}\r\n{letter.text}"
+        too_tall = 0 < self.lines <= text.count("\n")
+        return size(text) <= self.body and not too_tall and self.is_uncut(letter)
+
+
+def size(text: str) -> int:
+    """The most that a service may count: bytes, after escaping."""
+    return len(html.escape(text, quote=False).encode())
 
 
 def identity(message: Message) -> tuple[float, str]:
@@ -47,21 +63,41 @@ def _tone(message: Message) -> Tone:
     return "failure" if message.severity is Severity.CRITICAL else "warning"
 
 
-def details(message: Message) -> list[tuple[str, str]]:
-    """The facts, with the host unless they name it already."""
-    if any(label == "Host" for label, _ in message.facts):
-        return message.facts
-    return [*message.facts, ("Host", message.host)]
+def is_command(label: str, text: str) -> bool:
+    """Whether this fact is there to be copied."""
+    return label.startswith("Resume") or text.startswith("watcher ")
 
 
-def plain(message: Message) -> RenderedMessage:
-    """Most important first, since a phone folds and a small service cuts the rest."""
-    lines = [message.summary, message.sparkline]
-    lines += [f"{label}: {text}" for label, text in details(message)]
-    lines.append(message.advice and f"Try: {message.advice}")
-    text = "\n".join(printable(line) for line in lines if line)
+def details(message: Message) -> tuple[Facts, Facts]:
+    """How to get the run back, and the other facts with the host."""
+    way_back: Facts = []
+    rest: Facts = []
+    for label, text in message.facts:
+        leads = label.startswith(_WAY_BACK) or (way_back and label == "Note")
+        (way_back if leads else rest).append((label, text))
+    if not any(label == "Host" for label, _ in rest):
+        rest.append(("Host", message.host))
+    return way_back, rest
+
+
+def plain(message: Message, room: Room | None = None) -> RenderedMessage:
+    """Most important first: Slack folds after five lines, and a small service gets the first few.
+
+    Lines are left out whole, since half a command could do harm.
+    """
+    way_back, rest = details(message)
+    lines = [message.summary, *(f"{label}: {text}" for label, text in way_back)]
+    lines += [message.advice and f"Try: {message.advice}", message.sparkline]
+    lines += [f"{label}: {text}" for label, text in rest]
+    lines = [printable(line) for line in lines if line]
     title = printable(message.title)
-    return RenderedMessage(title=title, text=text or title, tone=tone([message]))
+    letter = RenderedMessage(
+        title=title, text="\n".join(lines), tone=tone([message]), thread=message.run
+    )
+    while room and len(lines) > 1 and not room.fits(letter):
+        lines.pop()
+        letter = structs.replace(letter, text="\n".join(lines))
+    return letter
 
 
 def stand_ins(message: Message) -> list[RenderedMessage]:

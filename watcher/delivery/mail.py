@@ -1,13 +1,12 @@
 """Messages and digests as HTML email."""
 
-from collections.abc import Sequence
 from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from msgspec import structs
 
 from watcher.delivery.digest import Digest
-from watcher.delivery.layout import PICTURE_NAME, RenderedMessage, details, plain, tone
+from watcher.delivery.layout import PICTURE_NAME, RenderedMessage, details, is_command, plain
 from watcher.model.message import Message
 from watcher.model.text import printable
 
@@ -33,20 +32,18 @@ def message_mail(message: Message, picture: bytes) -> RenderedMessage:
         title=letter.title,
         colour=_COLOURS[letter.tone],
         message=message,
-        details=details(message),
+        details=[fact for facts in details(message) for fact in facts],
+        is_command=is_command,
         picture=PICTURE_NAME if picture else "",
     )
     return structs.replace(letter, html=page, picture=picture)
 
 
-def digest_mail(digest: Digest, messages: Sequence[Message]) -> RenderedMessage:
+def digest_mail(digest: Digest) -> RenderedMessage:
     page = template().render(
         title=digest.letter.title,
         colour=_COLOURS[digest.letter.tone],
-        entries=[
-            (_COLOURS[tone([message])], lines)
-            for message, lines in zip(messages, digest.entries, strict=True)
-        ],
-        host=messages[0].host,
+        overview=digest.overview,
+        entries=[(_COLOURS[tone], lines) for tone, lines in digest.entries],
     )
     return structs.replace(digest.letter, html=page)

@@ -4,16 +4,19 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
 import structlog
+from msgspec import structs
 
 from watcher.delivery.apprise_url import AppriseUrl, Receipts
 from watcher.delivery.digest import digest
 from watcher.delivery.failure import DeliveryError, from_exception
 from watcher.delivery.layout import RenderedMessage, identity, plain, stand_ins
+from watcher.delivery.storms import Batch
 from watcher.model.curve import Chart
 from watcher.model.message import Message
 from watcher.settings import Destination
 
-_MOST_SENT_SINGLY = 5
+_UNCLEAR_TRIES = 6  # in full, over about a minute, before the message itself is suspected
+_MAIL_LIMIT = 300.0  # a server may scan each copy before it accepts it
 
 _Forms = Iterator[tuple[Sequence[Message], RenderedMessage]]
 
@@ -34,9 +37,13 @@ class _Parcel:
 
 
 class Notifier:
-    def __init__(self, destination: Destination) -> None:
+    keeps_state = False
+
+    def __init__(self, destination: Destination, service: AppriseUrl) -> None:
+        self.time_limit = _MAIL_LIMIT if service.takes_html else None
         self._destination = destination
-        self._half_sent: _Parcel | None = None
+        self._half_sent: dict[tuple[float, str], _Parcel] = {}  # by its first message
+        self._unclear_refusals = 0  # in a row
 
     def due_in(self) -> None:
         return None
@@ -50,26 +57,27 @@ class Notifier:
         if service.takes_html or service.takes_uploads:
             self._picture(Chart(metric="loss", points=[(0, 1.0), (1, 0.5)]))
 
-    def send(self, waiting: Sequence[Message], sent: Callable[[int], None]) -> None:
-        parcel, self._half_sent = self._half_sent, None
-        if parcel and parcel.leads(waiting):
-            waiting, as_digest = parcel.messages, len(parcel.messages) > 1
+    def send(self, batch: Batch, sent: Callable[[int], None]) -> None:
+        first = identity(batch.messages[0])
+        parcel = self._half_sent.pop(first, None)
+        if parcel and parcel.leads(batch.messages):
+            batch = structs.replace(batch, messages=parcel.messages)
         else:
-            parcel, as_digest = _Parcel(), len(waiting) > _MOST_SENT_SINGLY
+            parcel = _Parcel()
         service = AppriseUrl(self._destination.url.reveal(), parcel.receipts)
         try:
-            self._send_first_accepted(service, parcel, self._forms(service, waiting, as_digest))
+            self._send_first_accepted(service, parcel, self._forms(service, batch))
         except DeliveryError as error:
             if not parcel.receipts.delivered:
                 raise
             if not error.lasting:
-                self._half_sent = parcel
+                self._half_sent[first] = parcel
                 raise
             sent(len(parcel.messages))  # one bad address must not hold up the others' alerts
             raise DeliveryError(f"only some recipients got a message: {error}") from None
         sent(len(parcel.messages))
         if service.takes_uploads and len(parcel.messages) == 1:
-            self._upload(service, waiting[0].chart)
+            self._upload(service, batch.messages[0].chart)
 
     def _send_first_accepted(self, service: AppriseUrl, parcel: _Parcel, forms: _Forms) -> None:
         """If even the last form is refused, the fault is the destination's: the message stays."""
@@ -79,21 +87,24 @@ class Notifier:
             try:
                 service.send(letter)
             except DeliveryError as error:
-                if not error.content or parcel.receipts.delivered:
+                self._unclear_refusals = self._unclear_refusals + 1 if error.unclear else 0
+                suspect = error.content or self._unclear_refusals > _UNCLEAR_TRIES
+                if not suspect or parcel.receipts.delivered:
                     raise
                 refusals.append(error)
             else:
+                self._unclear_refusals = 0
                 if refusals:
                     self._warn("message refused, and sent in a simpler form", refusals[0])
                 return
         raise refusals[0]
 
-    def _forms(self, service: AppriseUrl, waiting: Sequence[Message], as_digest: bool) -> _Forms:
+    def _forms(self, service: AppriseUrl, batch: Batch) -> _Forms:
         """Richest first, each with the messages that it covers."""
-        first = waiting[0]
-        if as_digest:
+        first = batch.messages[0]
+        if len(batch.messages) > 1:
             with suppress(Exception):  # sent singly, the message at fault is found
-                yield from _digests(service, waiting)
+                yield from _digests(service, batch)
         try:
             if service.takes_html:
                 from watcher.delivery.mail import message_mail
@@ -102,7 +113,7 @@ class Notifier:
         except Exception as error:
             self._warn("email not laid out", error)
         try:
-            yield [first], plain(first)
+            yield [first], plain(first, service.room)
         except Exception as error:
             self._warn("message not laid out", error)
         for letter in stand_ins(first):
@@ -130,13 +141,13 @@ class Notifier:
         log.warning(event, destination=self._destination.name, error=str(from_exception(error)))
 
 
-def _digests(service: AppriseUrl, waiting: Sequence[Message]) -> _Forms:
-    made = digest(waiting, service.room)
-    covered = waiting[: len(made.entries)]
+def _digests(service: AppriseUrl, batch: Batch) -> _Forms:
+    made = digest(batch, service.room)
+    covered = batch.messages[: made.covered]
     if len(covered) == 1:
         return
     if service.takes_html:
         from watcher.delivery.mail import digest_mail
 
-        yield covered, digest_mail(made, covered)
+        yield covered, digest_mail(made)
     yield covered, made.letter

@@ -4,17 +4,18 @@ import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from weakref import WeakKeyDictionary
 
 import structlog
 
-from watcher.delivery.attempt import LONGEST_DELAY, attempt, backoff
+from watcher.delivery.attempt import LONGEST_DELAY, Backoff, attempt
 from watcher.delivery.channel import Channel, Firing, open_channel
 from watcher.delivery.failure import DeliveryError, from_exception
-from watcher.delivery.layout import identity
-from watcher.model.message import Message, Outbox
+from watcher.delivery.storms import Batch, Queued, Storms, rarest_first
+from watcher.model.message import Outbox
 from watcher.settings import Destination
 
-_BATCH = 500
+_MOST_READ = 50_000  # all that waits, in effect: a lone alert may be behind a storm
 
 log = structlog.get_logger()
 
@@ -32,6 +33,12 @@ class Senders:
         for sender in self._senders:
             sender.woken.set()
 
+    def flush(self) -> None:
+        """Hold nothing back from now on, since the process is about to end. Never blocks."""
+        for sender in self._senders:
+            sender.flushing = True
+        self.wake()
+
     def stop(self, timeout: float) -> None:
         """Start no new attempt, and wait this long for those in flight. The rest stays queued."""
         deadline = time.monotonic() + timeout
@@ -48,10 +55,11 @@ class _Lane:
 
     def __init__(self) -> None:
         self.turn = threading.Lock()
-        self.unmarked: dict[int, tuple[float, str]] = {}  # sent, but the outbox could not note it
+        self.unmarked: set[int] = set()  # sent, but the outbox could not note it
+        self.storms = Storms()
 
 
-_lanes: dict[str, _Lane] = {}
+_lanes: WeakKeyDictionary[Outbox, dict[str, _Lane]] = WeakKeyDictionary()
 
 
 class _Sender(threading.Thread):
@@ -59,17 +67,19 @@ class _Sender(threading.Thread):
         super().__init__(name=f"sender {destination.name}", daemon=True)
         self.woken = threading.Event()
         self.stopping = threading.Event()
+        self.flushing = False
         self._destination = destination
         self._outbox = outbox
         self._firing = firing
-        self._lane = _lanes.setdefault(destination.name, _Lane())
+        self._lane = _lanes.setdefault(outbox, {}).setdefault(destination.name, _Lane())
         self._channel: Channel | None = None
         self._progressed = False
+        self._held_for: float | None = None
 
     def run(self) -> None:
         with suppress(Exception):  # the first attempt meets the same error, and reports it
             self._open().warm_up()
-        delays, last_error = backoff(), ""
+        delays, last_error = Backoff(), ""
         while True:
             self.woken.clear()
             with self._lane.turn:
@@ -79,9 +89,9 @@ class _Sender(threading.Thread):
             self._report(error, last_error)
             last_error = "" if self._progressed else str(error or "")
             if error and not self._progressed:
-                self.stopping.wait(next(delays))
+                self.stopping.wait(delays.after(error))
                 continue
-            delays = backoff()
+            delays = Backoff()
             if not self._progressed:
                 self.woken.wait(self._pause())
 
@@ -90,50 +100,62 @@ class _Sender(threading.Thread):
         return self._channel
 
     def _pause(self) -> float | None:
-        if self._lane.unmarked:
-            return LONGEST_DELAY
-        return self._channel.due_in() if self._channel else None
+        pauses = [
+            LONGEST_DELAY if self._lane.unmarked else None,
+            self._channel.due_in() if self._channel else None,
+            self._held_for,
+        ]
+        return min((pause for pause in pauses if pause is not None), default=None)
 
     def _deliver(self) -> DeliveryError | None:
         self._progressed = False
         try:
-            channel, waiting = self._open(), self._unsent()
+            channel = self._open()
+            ids, batch = self._next(channel, self._unsent())
         except Exception as error:
             return DeliveryError(f"watcher could not start an attempt: {from_exception(error)}")
-        if not waiting and channel.due_in() != 0:
+        if not ids and channel.due_in() != 0:
             return None
 
         def sent(count: int) -> None:
             self._progressed = count > 0
-            self._lane.unmarked |= {id_: identity(message) for id_, message in waiting[:count]}
+            self._lane.unmarked.update(ids[:count])
+            self._lane.storms.note_sent(batch.messages[:count], ids[count:], time.monotonic())
             self._mark()
-            for _, message in waiting[:count]:
+            for message in batch.messages[:count]:
                 log.info("sent", destination=self._destination.name, title=message.title)
 
-        return attempt(lambda: channel.send([message for _, message in waiting], sent))
+        return attempt(lambda: channel.send(batch, sent), channel.time_limit)
 
-    def _unsent(self) -> list[tuple[int, Message]]:
+    def _next(self, channel: Channel, waiting: list[Queued]) -> tuple[list[int], Batch]:
+        if channel.keeps_state:
+            waiting = rarest_first(waiting)
+            return [id_ for id_, _ in waiting], Batch([message for _, message in waiting])
+        storms, now = self._lane.storms, time.monotonic()
+        ids, batch = storms.plan(waiting, now, flush=self.flushing)
+        self._held_for = None if ids else storms.due_in(waiting, now)
+        return ids, batch
+
+    def _unsent(self) -> list[Queued]:
         if self._lane.unmarked:
             self._mark()
-        unmarked = dict(self._lane.unmarked)
-        waiting = self._outbox.waiting(self._destination.name, _BATCH + len(unmarked))
-        return [(id_, each) for id_, each in waiting if unmarked.get(id_) != identity(each)]
+        unmarked = set(self._lane.unmarked)
+        waiting = self._outbox.waiting(self._destination.name, _MOST_READ)
+        return [(id_, message) for id_, message in waiting if id_ not in unmarked]
 
     def _mark(self) -> None:
-        """Ids are checked first: an attempt that ends late may find its id given out again."""
-        name, unmarked = self._destination.name, dict(self._lane.unmarked)
+        ids = list(self._lane.unmarked)
         with suppress(Exception):  # a full disk, which the daemon reports; tried again later
-            oldest = self._outbox.waiting(name, len(unmarked))
-            ids = [id_ for id_, each in oldest if unmarked.get(id_) == identity(each)]
-            self._outbox.mark_sent(name, ids, time.time())
-            for id_ in unmarked:
-                self._lane.unmarked.pop(id_, None)
+            self._outbox.mark_sent(self._destination.name, ids, time.time())
+            self._lane.unmarked.difference_update(ids)
 
     def _report(self, error: DeliveryError | None, last_error: str) -> None:
         """Neither a full disk nor a closed terminal may end this thread."""
         name = self._destination.name
         with suppress(Exception):
-            if error:
+            if error and self._progressed:
+                self._outbox.mark_skipped(name, str(error))
+            elif error:
                 self._outbox.mark_failed(name, str(error), time.time())
         with suppress(Exception):
             if error and str(error) != last_error:

@@ -52,7 +52,10 @@ class Message(Struct, frozen=True, kw_only=True):
 
 
 class Outbox(Protocol):
-    """Durable, in order for each destination, and safe to call from any thread."""
+    """Durable, in order for each destination, and safe to call from any thread.
+
+    Ids rise, and none is given out twice.
+    """
 
     def waiting(self, destination: str, limit: int) -> list[tuple[int, Message]]:
         """The oldest unsent messages, with their ids."""
@@ -61,3 +64,6 @@ class Outbox(Protocol):
 
     def mark_failed(self, destination: str, error: str, now: float) -> None:
         """Record an attempt that failed. `error` must hold no secret."""
+
+    def mark_skipped(self, destination: str, error: str) -> None:
+        """Record that the last message left out a recipient. The destination is not failing."""

@@ -1,0 +1,38 @@
+import re
+
+from tests.support.daemon import Daemon
+from tests.support.runs import save
+from tests.support.waiting import wait_for
+
+HOLDING = "from watcher.delivery import storms; storms.WINDOWS, storms.LULL = (3600,), 3600"
+
+
+def test_what_a_storm_holds_survives_a_kill(tmp_path, slack):
+    names = [f"run-{index:02}" for index in range(30)]
+    with Daemon(tmp_path, notify={"slack": slack.url}, prelude=HOLDING) as daemon:
+        for count, name in enumerate(names[:3], 1):
+            save(daemon.runs / name, 200, nan_at=175)
+            wait_for(lambda count=count: len(slack.messages) == count)
+        for name in names[3:]:
+            save(daemon.runs / name, 200, nan_at=175)
+        wait_for(lambda: len(daemon.alerts()) == 30)
+        assert len(slack.messages) == 3
+        daemon.kill()
+        daemon.start()
+        daemon.catch_up()
+    (digest,) = slack.messages[3:]
+    assert sorted(set(re.findall(r"run-\d+", digest.text))) == names[3:]
+    assert f"All under: {daemon.runs}" in digest.text
+
+
+def test_the_way_back_is_above_slacks_fold(tmp_path, slack):
+    with Daemon(tmp_path, notify={"slack": slack.url}) as daemon:
+        for step in (100, 150, 200):
+            save(tmp_path / "llama", step, nan_at=175)
+        (tmp_path / "llama").rename(daemon.runs / "llama")
+        (message,) = wait_for(lambda: slack.messages)
+    print(message.text)
+    shown = "\n".join(message.text.splitlines()[:5])
+    assert "watcher rollback " in shown
+    assert "resume_from_checkpoint=" in shown
+    assert message.raw["attachments"][0]["mrkdwn_in"] == []

@@ -1,0 +1,58 @@
+"""Delivery to PagerDuty and Opsgenie, where an alert stays open until its key is resolved."""
+
+import hashlib
+from collections.abc import Callable
+
+from watcher.delivery.apprise_url import AppriseUrl
+from watcher.delivery.failure import DeliveryError
+from watcher.delivery.layout import plain, stand_ins
+from watcher.delivery.storms import Batch
+from watcher.model.incident import Severity
+from watcher.model.message import Kind, Message
+from watcher.settings import Destination
+
+
+class Pager:
+    keeps_state = True
+    time_limit: float | None = None
+
+    def __init__(self, destination: Destination) -> None:
+        self._url = destination.url
+
+    def due_in(self) -> None:
+        return None
+
+    def warm_up(self) -> None:
+        """Opening the channel has loaded all that is needed."""
+
+    def send(self, batch: Batch, sent: Callable[[int], None]) -> None:
+        """Each step can be repeated without harm, so a retry starts from the first."""
+        message = batch.messages[0]
+        key = _key(message, message.rule, message.severity)
+        if message.kind not in (Kind.RESOLVED, Kind.FINISHED):
+            self._open(key, message)
+        # An event for a key that is open notifies nobody, so an escalation is a new page.
+        if message.earlier:
+            self._resolve(_key(message, *message.earlier), message)
+        if message.kind in (Kind.RESOLVED, Kind.PASSED):
+            self._resolve(key, message)
+        sent(1)
+
+    def _open(self, key: str, message: Message) -> None:
+        service = AppriseUrl(self._url.reveal())
+        try:
+            service.open_page(key, plain(message, service.room))
+        except DeliveryError as error:
+            if not error.content:
+                raise
+            service.open_page(key, stand_ins(message)[-1])
+
+    def _resolve(self, key: str, message: Message) -> None:
+        AppriseUrl(self._url.reveal()).resolve_page(key, plain(message))
+
+
+def _key(message: Message, rule: str, severity: Severity) -> str:
+    """Without the host, so that two watchers of one run agree."""
+    one_off = message.created_at if message.kind in (Kind.NOTICE, Kind.PASSED) else None
+    parts = (message.run, message.incident, rule, severity.value, one_off)
+    return f"watcher-{hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]}"
