@@ -120,7 +120,8 @@ class _Sender(threading.Thread):
         def sent(count: int) -> None:
             self._progressed = count > 0
             self._lane.unmarked.update(ids[:count])
-            self._lane.storms.note_sent(batch.messages[:count], ids[count:], time.monotonic())
+            if not channel.keeps_state:
+                self._lane.storms.note_sent(batch.messages[:count], ids[count:], time.monotonic())
             self._mark()
             for message in batch.messages[:count]:
                 log.info("sent", destination=self._destination.name, title=message.title)
