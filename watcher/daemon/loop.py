@@ -63,6 +63,10 @@ class Daemon:
             self._reload_waits = True
             self._inbox.put(Request.RELOAD)
 
+    def flush(self) -> None:
+        """Send what a storm holds back. Only from the daemon's own thread."""
+        self._outputs.flush()
+
     def wake(self) -> None:
         self._inbox.put(Request.WAKE)
 

@@ -53,6 +53,9 @@ class Outputs:
     def new_messages(self) -> None:
         self._senders.wake()
 
+    def flush(self) -> None:
+        self._senders.flush()
+
     def stop(self) -> None:
         for service in filter(None, (self._pinger, self._server)):
             service.stop()

@@ -213,8 +213,7 @@ def delivery(destination: DestinationHealth, now: float) -> str:
     else:
         state = "nothing sent yet"
     waiting = f", {count(destination.waiting, 'message')} waiting" if destination.waiting else ""
-    failing = destination.failing_since is not None and destination.error
-    return state + waiting + (f": {destination.error}" if failing else "")
+    return state + waiting + (f": {destination.error}" if destination.error else "")
 
 
 def muting(silence: Silence, now: float) -> str:
