@@ -13,6 +13,7 @@ from tests.support.daemon import Daemon, recorder, titles, watcher
 from tests.support.launching import Launch, replay, start_steps
 from tests.support.training import checkpoints
 from tests.support.waiting import wait_for
+from tests.support.weights import weights
 
 SOON = {"stall": {"after": "8s"}}
 
@@ -104,6 +105,18 @@ def test_a_script_that_does_not_resume_is_reported(launch, run, mail):
     with launch(replay(run, "crash", "forget@999"), "--restarts 1") as job:
         assert job.finish() == 0
     assert "did not resume" in titles(mail)[1]
+
+
+def test_an_earlier_launchs_final_weights_do_not_end_the_healed_one(launch, run, tmp_path, mail):
+    (tmp_path / "nan").write_bytes(weights(float("nan")))
+    (tmp_path / "sound").write_bytes(weights(1.0))
+    slow_save = f"mkdir {tmp_path}/once 2>&- && w=nan || {{ sleep 4; w=sound; }}"
+    script = f'"$@"; {slow_save}; cp {tmp_path}/$w {run}/model.safetensors'
+    with launch(["sh", "-c", script, "-", *replay(run, "healthy")], "--restarts 2") as job:
+        assert job.finish() == 0
+    assert (run / "model.safetensors").read_bytes() == weights(1.0)
+    assert len(start_steps(run)) == 2
+    assert "NaN in the weights" in titles(mail)[0]
 
 
 def test_an_earlier_stage_is_not_trained_again(launch, tmp_path):

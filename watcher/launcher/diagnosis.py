@@ -22,9 +22,12 @@ _DELIBERATE = "SIGHUP SIGINT SIGQUIT SIGTERM SIGPIPE SIGUSR1 SIGUSR2 SIGXCPU"
 DELIBERATE = {signal.Signals[name] for name in _DELIBERATE.split()}
 
 
-def harm_to_weights(run: Run) -> Setback | None:
+def harm_to_weights(run: Run, *, is_running: bool = False) -> Setback | None:
+    """While the command runs, the final weights may be an earlier launch's, soon to be replaced."""
     for incident in run.incidents:
         fault = incident.fault
+        if is_running and run.ended and fault.good_step == run.seen.step:
+            continue
         if incident.is_open and fault.severity is Severity.CRITICAL and starts_actions(incident):
             if non_finite.NAME in (fault.rule, incident.key):  # in the log, or in saved weights
                 return _setback(Trouble.NON_FINITE, fault, run)

@@ -195,7 +195,8 @@ class Monitor:
             seen=run.seen,
             is_keeping=any(isinstance(each, Keep) for each in actions),
             has_no_progress_due=bool(run.stalled or run.seen.ending or not is_timed),
-            setback=diagnosis.harm_to_weights(run) or diagnosis.hang(run, rules, time.time()),
+            setback=diagnosis.harm_to_weights(run, is_running=True)
+            or diagnosis.hang(run, rules, time.time()),
         )
 
     def _send(self, message: Message) -> None:
