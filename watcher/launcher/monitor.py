@@ -121,6 +121,7 @@ class Monitor:
     def stop(self, keep_waiting: Callable[[], bool]) -> dict[str, str]:
         """Sends what is left. Returns the destinations that did not get it all, with why."""
         self._call(lambda: self._release(math.inf))
+        self._call(self._daemon.flush)
         while (unsent := self._call(self._unsent)) and keep_waiting():
             time.sleep(0.05)
         self._daemon.stop()
