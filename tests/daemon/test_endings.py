@@ -12,6 +12,7 @@ from tests.support.daemon import Daemon, titles
 from tests.support.runs import save
 from tests.support.waiting import wait_for
 from tests.support.weights import save_with, weights
+from watcher.offline.judging import judge_folder
 
 BEST_ONLY = Path(__file__).with_name("best_only_state.json")
 IMPATIENT = {"stall": {"after": "1s"}}
@@ -67,3 +68,42 @@ def test_a_trial_was_pruned_if_the_next_began_after_its_last_save(tmp_path, next
             os.utime(path, (at, at))
     with Daemon(tmp_path) as daemon:
         assert wait_for(lambda: daemon.status("run-3")).state == state
+
+
+def test_weights_saved_on_the_way_out_of_a_crash_are_no_finish(tmp_path, mail):
+    with Daemon(tmp_path, notify=mail.url) as daemon:
+        run = save_with(daemon.runs / "gpt", 100).parent
+        (run / "train.log").write_text("{'loss': 1.2, 'epoch': 0.1}\n")
+        daemon.catch_up()
+        (run / "model.safetensors").write_bytes(weights(-1))
+        with (run / "train.log").open("a") as log:
+            log.write(
+                'Traceback (most recent call last):\n  File "train.py", line 9, in <module>\n'
+            )
+            log.write("    trainer.train()\ntorch.OutOfMemoryError: CUDA out of memory.\n")
+        wait_for(lambda: mail.messages)
+        daemon.catch_up()
+    (title,) = titles(mail)
+    assert "GPU memory" in title
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("model.safetensors", weights(100)), ("all_results.json", b'{"eval_loss": 1, "epoch": 1}')],
+)
+def test_a_late_copy_or_an_evaluation_is_no_end(tmp_path, name, content):
+    run = save_with(tmp_path / "runs/gpt", 100, at=time.time() - 300).parent
+    (run / name).write_bytes(content)
+    assert not judge_folder(str(run)).ended
+
+
+def test_keeping_leaves_another_trainers_run_alone(tmp_path, mail):
+    with Daemon(tmp_path, notify=mail.url, keep_last_good=True) as daemon:
+        run = daemon.runs / "lightning_logs/version_0"
+        (run / "checkpoints").mkdir(parents=True)
+        (run / "checkpoints/epoch=0-step=100.ckpt").write_bytes(b"some weights")
+        (run / "hparams.yaml").write_text("{}")
+        (run / "metrics.csv").write_text("epoch,step,train_loss\n0,49,2.0\n0,99,1.5\n1,149,1.2\n")
+        daemon.wait_for_step("lightning_logs/version_0", 149)
+        daemon.catch_up()
+    assert titles(mail) == []

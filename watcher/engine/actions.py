@@ -163,9 +163,11 @@ def _stop(run: Run, watch: Watch, entry: Entry) -> list[Action]:
 
 
 def _keep(run: Run, watch: Watch, state: ActionState) -> list[Action]:
-    checkpoints = run.seen.checkpoints
+    if run.seen.other_trainer:  # a copy is told from a changed one by its state file
+        return []
+    checkpoints, final = run.seen.checkpoints, run.seen.final_weights
     troubles = [each for each in _actionable(run) if last_good.worth_going_back(each.incident)]
-    if run.ended and not troubles:
+    if run.ended and not (troubles or (final and final.arriving)):
         holding = state.keeping
         if holding is None:
             holding = [each for each in checkpoints if each.kept]

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from watcher.engine.run import Run
 from watcher.incidents import last_good
-from watcher.model.incident import Incident
+from watcher.model.incident import Incident, Severity
 from watcher.model.observation import Checkpoint
 from watcher.model.text import resume_argument
 from watcher.rules.base import Harm
@@ -26,7 +26,7 @@ def way_back(run: Run, incident: Incident | None = None, *, keeps: bool = False)
     at_risk = not (run.ended or run.stalled) and any(
         each.is_open and last_good.worth_going_back(each) for each in run.incidents
     )
-    notes = caveats(run, good, training=at_risk, keeps=keeps)
+    notes = caveats(run, good, training=at_risk and not run.seen.other_trainer, keeps=keeps)
     if good is None:
         return [(LAST_GOOD, "none on disk"), *(("Note", note) for note in notes)]
     traits = [f"step {good.step}"]
@@ -35,10 +35,16 @@ def way_back(run: Run, incident: Incident | None = None, *, keeps: bool = False)
     facts = [(LAST_GOOD, ", ".join(traits))]
     # Naming the checkpoint gives the same answer with or without the daemon's config.
     target = shlex.quote(os.path.join(run.path, os.path.basename(good.path)))
-    is_trainers = os.path.basename(good.path).startswith("checkpoint-")
+    is_trainers = (
+        os.path.basename(good.path).startswith("checkpoint-") and not run.seen.other_trainer
+    )
     troubles = [incident] if incident else [each for each in run.incidents if each.is_open]
     if is_trainers and (at_risk or any(each.step > good.step for each in run.checkpoints)):
-        facts.append(("Stop the job, then run", f"watcher rollback {target}"))
+        is_grave = (
+            run.ended or run.stalled or any(e.fault.severity is Severity.CRITICAL for e in troubles)
+        )
+        label = "Stop the job, then run" if is_grave else "If it does not recover, stop it and run"
+        facts.append((label, f"watcher rollback {target}"))
     facts.append((RESUME, resume_argument(good.path) if is_trainers else good.path))
     if is_trainers and any(each.fault.lower_rate for each in troubles):
         # A plain resume restores the old rate, whatever the command line says.

@@ -115,6 +115,8 @@ def _unseen(run: Run) -> list[str]:
     last = run.checkpoints[-1] if run.checkpoints else None
     if last and last.verification and last.integrity != "verified" and not last.flaw:
         unseen.append(f"the last checkpoint's weights ({last.verification.reason})")
+    if seen.final_weights and seen.final_weights.arriving:
+        unseen.append("the final weights, which are not whole yet")
     if blind := [rule for rule in run.blind if spec_of(rule).harm is not Harm.NONE]:
         unseen.append(f"{', '.join(blind)} (`watcher check` says why)")
     return unseen

@@ -71,7 +71,7 @@ def _require_stopped(run: Run, settings: Settings | None) -> None:
     probes, process = Probes(), run.seen.process
     alive = probes.is_alive(process) if process else None
     pids = [process.pid] if process and alive and not run.ended else []
-    if pids := pids or (probes.trainers_of(run.path) if alive is not False else []):
+    if pids := pids or probes.trainers_of(run.path):
         raise ActionError(f"{run.path} is still training, in process {pids[0]}; stop it first")
     if run.seen.ending or alive is False:
         return

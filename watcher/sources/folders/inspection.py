@@ -59,6 +59,7 @@ class Inspection:
             other_checkpoints=tuple(sorted(self._others, key=lambda file: file.number)),
             other_unfinished=other_unfinished,
             keys=self._naming.layout.keys,
+            job_logs=self._naming.layout.job_logs,
         )
 
     def _stamp(self, path: str) -> Stamp | None:

@@ -47,6 +47,7 @@ class RunFiles(Struct, frozen=True, gc=False):
     other_checkpoints: tuple[File, ...] = ()
     other_unfinished: tuple[Unfinished, ...] = ()
     keys: tuple[tuple[str, str], ...] = ()  # `RunLayout.keys`
+    job_logs: tuple[str, ...] = ()  # `RunLayout.job_logs`
 
     @property
     def is_saving(self) -> bool:

@@ -12,6 +12,7 @@ from watcher.sources.errors import BadFile
 from watcher.sources.files import parse_object, read_bytes, status_of
 from watcher.sources.folders.listing import RESULTS
 from watcher.sources.folders.snapshot import File, RunFiles
+from watcher.sources.job_output.logs import LogFinder, look_at, read_failure
 from watcher.sources.trainer.arguments import arguments_in
 from watcher.sources.values import number, whole
 
@@ -23,6 +24,7 @@ _SMALL_FILE = 1 << 20
 _COMPARED_BYTES = 65536
 # Weights that follow a save this closely may be a copy of it.
 _COPY_SECONDS, _COPY_BYTES_PER_SECOND = 5.0, 20e6
+_TRACEBACK_SECONDS = 5.0
 _TRIAL_FOLDER = re.compile(r"(.*?)([0-9]{1,9})")
 _TRIAL_SECONDS = 30.0
 
@@ -85,15 +87,18 @@ def add_hinted_ending(seen: Observation, files: RunFiles, last_epoch: float | No
     """What was written after the last progress may show an end that no state file does."""
     after = seen.progress_at or 0.0
     newer = [file for file in files.results if file.written_at > after]
-    results = [file for file in newer if file.path.endswith(RESULTS)]
-    epochs = [number(_dig(parse_object(_small(file.path)), "epoch")) or 0 for file in results]
+    found = [parse_object(_small(f.path)) or {} for f in newer if f.path.endswith(RESULTS)]
+    results = [each for each in found if not _is_of_evaluation_alone(each)]
+    epochs = [number(each.get("epoch")) or 0 for each in results]
+    newer = [file for file in newer if not file.path.endswith(RESULTS)]
     if last_epoch and any(epoch >= last_epoch * 0.995 for epoch in epochs):
         seen.ending = Ending.FINISHED
     elif results:
         seen.ending = Ending.STOPPED_EARLY
     # Pushing to the Hub copies the weights into the run folder after every checkpoint.
     elif newer and arguments_in(files.run).get("push_to_hub") is not True:
-        if not all(_may_be_a_copy(file, seen, after) for file in newer):
+        is_copy = all(_may_be_a_copy(file, seen, after) for file in newer)
+        if not (is_copy or _may_have_crashed(seen, files, after)):
             only_best = seen.end_unclear == ONLY_BEST
             seen.ending = Ending.FINISHED if only_best else Ending.STOPPED_EARLY
         seen.end_unclear = seen.end_unclear or _WEIGHTS_BESIDE
@@ -104,13 +109,34 @@ def add_hinted_ending(seen: Observation, files: RunFiles, last_epoch: float | No
             seen.look_again_in = max(_TRIAL_SECONDS, (time.time() - after) / 4)
 
 
+def _is_of_evaluation_alone(results: Mapping[str, Any]) -> bool:
+    """`save_metrics` can write these at any time."""
+    kinds = {name.partition("_")[0] for name in results}
+    return "train" not in kinds and not kinds.isdisjoint(("eval", "test", "predict"))
+
+
+def _may_have_crashed(seen: Observation, files: RunFiles, after: float) -> bool:
+    """A script may save its weights in a `finally`, just before its traceback is printed."""
+    logs = look_at(LogFinder().find(files.run, files.job_logs))
+    for log in logs:
+        with suppress(BadFile, OSError):
+            failure = read_failure(log) if log.written_at >= after else None
+            if failure and failure.certain and failure.cause != "none":
+                return True
+    wait = max(file.written_at for file in files.results) + _TRACEBACK_SECONDS - time.time()
+    if logs and 0 < wait <= _TRACEBACK_SECONDS:
+        seen.look_again_in = wait
+        return True
+    return False
+
+
 def _may_be_a_copy(file: File, seen: Observation, saved_at: float) -> bool:
     """Many scripts put the weights of each save into the run's folder."""
     size = file.stamp[1]
-    if file.written_at - saved_at > _COPY_SECONDS + size / _COPY_BYTES_PER_SECOND:
-        return False
-    if not seen.checkpoints:
-        return True
+    is_soon = file.written_at - saved_at <= _COPY_SECONDS + size / _COPY_BYTES_PER_SECOND
+    # A run that ends by loading its best checkpoint also writes the same bytes, but later.
+    if not seen.checkpoints or (not is_soon and seen.best_step == seen.checkpoints[-1].step):
+        return is_soon
     original = os.path.join(seen.checkpoints[-1].path, os.path.basename(file.path))
     try:  # only as far as the copy has come
         return all(
@@ -119,7 +145,7 @@ def _may_be_a_copy(file: File, seen: Observation, saved_at: float) -> bool:
             for piece in [read_bytes(file.path, at, _COMPARED_BYTES)]
         )
     except (BadFile, OSError):
-        return True
+        return is_soon
 
 
 def _next_trial_began(run: str, after: float) -> bool:
