@@ -83,7 +83,7 @@ def _names(messages: Sequence[Message]) -> list[_Entry]:
 
 
 def _distinct_names(messages: Sequence[Message]) -> list[str]:
-    return list({message.run: printable(message.name) for message in messages}.values())
+    return sorted({message.run: printable(message.name) for message in messages}.values())
 
 
 def _what(message: Message) -> str:
