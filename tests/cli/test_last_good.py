@@ -1,11 +1,12 @@
 """Which checkpoint `last-good`, a message and `keep_last_good` choose."""
 
 import math
+import os
 import shutil
 
 import pytest
 
-from tests.support.daemon import Daemon, watcher
+from tests.support.daemon import REPOSITORY, Daemon, watcher
 from tests.support.runs import history, save
 from tests.support.waiting import wait_for
 
@@ -105,4 +106,8 @@ def test_a_critical_custom_rule_condemns_later_checkpoints_for_every_command(tmp
         daemon.catch_up()
     assert kept.exists()
     assert last_good(run, "--config", daemon.config) == "150"
+    found = watcher(
+        "last-good", run, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(REPOSITORY)}
+    )
+    assert (found.stdout, "using" in found.stderr) == (f"{kept}\n", True)
     assert str(kept) in watcher("check", run, "--config", daemon.config, "--format", "json").stdout

@@ -4,15 +4,16 @@ import argparse
 import os
 import sys
 
+from watcher.cli.run_settings import settings_for
 from watcher.cli.stderr import refuse, say
 from watcher.engine.advice import caveats
-from watcher.offline.judging import judge_folder, settings_from
+from watcher.offline.judging import judge_folder
 from watcher.sources.errors import Unreadable
 
 
 def run(args: argparse.Namespace) -> int:
     try:
-        judged = judge_folder(args.run, settings_from(args.config))
+        judged = judge_folder(args.run, settings_for(args.run, args.config))
     except Unreadable as error:
         return refuse(str(error))
     checkpoint = judged.last_good()

@@ -7,15 +7,15 @@ import sys
 
 from watcher.actions.errors import ActionError
 from watcher.actions.rollback import Rollback
+from watcher.cli.run_settings import settings_for
 from watcher.cli.stderr import refuse, say
 from watcher.engine.advice import caveats
-from watcher.offline.judging import settings_from
 from watcher.offline.rollback import roll_back
 from watcher.sources.errors import Unreadable
 
 
 def run(args: argparse.Namespace) -> int:
-    settings = settings_from(args.config)
+    settings = settings_for(args.run, args.config)
     try:
         judged, rollback = roll_back(args.run, settings, dry_run=args.dry_run, force=args.force)
     except Unreadable as error:

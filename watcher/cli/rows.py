@@ -6,11 +6,12 @@ import sys
 import tempfile
 from typing import IO
 
+from watcher.cli.run_settings import settings_for
 from watcher.cli.stderr import refuse, say
 from watcher.model import strict_json
 from watcher.model.observation import Observation, Rewind
 from watcher.model.rows import Row
-from watcher.offline.judging import one_run, settings_from
+from watcher.offline.judging import one_run
 from watcher.sources.errors import Unreadable
 from watcher.sources.folders.snapshot import RunFiles
 from watcher.sources.run_reader import read_in_portions
@@ -20,7 +21,7 @@ _HELD_BYTES = 32 * 1024**2
 
 def run(args: argparse.Namespace) -> int:
     try:
-        files = one_run(args.path, settings_from(args.config))
+        files = one_run(args.path, settings_for(args.path, args.config))
     except Unreadable as error:
         return refuse(str(error))
     # A resume late in a long log takes back rows that were already read.

@@ -6,6 +6,7 @@ import os
 
 from msgspec import Struct
 
+from watcher.cli.run_settings import settings_for
 from watcher.cli.stderr import refuse, say
 from watcher.model.incident import Fault
 from watcher.model.job import first_cause
@@ -60,9 +61,8 @@ def _of_logs(paths: list[str], *, name_it: bool = False) -> _Answer:
 
 def _of_run(path: str, config: str | None) -> _Answer:
     from watcher.offline import causes  # a lone log needs none of the readers
-    from watcher.offline.judging import settings_from
 
-    settings = settings_from(config)
+    settings = settings_for(path, config)
     folder = path if os.path.isdir(path) or not os.path.exists(path) else os.path.dirname(path)
     try:
         found, watch = causes.run_at(folder or ".", settings)
