@@ -59,7 +59,8 @@ def caveats(run: Run, good: Checkpoint | None, *, training: bool, keeps: bool = 
     if good and good.integrity == "unverified" and _some_verified(run):
         reason = good.verification.reason if good.verification else "it has not been opened"
         notes.append(f"Unlike others of this run, it is not verified: {reason}.")
-    if good and good.verification and good.verification.has_optimizer is False:
+    lacks_optimizer = good and good.verification and good.verification.has_optimizer is False
+    if lacks_optimizer and not run.seen.other_trainer:  # known only by Trainer's file names
         notes.append(
             "It has no optimizer state: a resume starts a fresh optimizer and schedule,"
             " and fails under DeepSpeed."
