@@ -143,6 +143,6 @@ def test_a_hang_is_blamed_on_the_rank_that_is_not_waiting(run, why):
     waiting = (
         '  File "/env/site-packages/torch/distributed/distributed_c10d.py", line 5 in barrier\n'
     )
-    for rank, frame in enumerate([waiting, waiting, '  File "/work/data.py", line 4 in fetch\n']):
+    for rank, frame in enumerate([waiting, waiting, '  File "/code/data.py", line 4 in fetch\n']):
         write(run / f"_watcher-stacks/{rank}.stuck", f"Thread 0x1 (most recent):\n{frame}{loop}")
     assert why(run) == ("hung", "fetch (data.py:4), on rank 2")

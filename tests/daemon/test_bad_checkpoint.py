@@ -101,3 +101,17 @@ def test_the_final_weights_of_an_earlier_attempt_do_not_count(tmp_path):
     assert watcher("check", run).returncode == 1
     os.utime(run / "model.safetensors", (1e9, 1e9))
     assert watcher("check", run).returncode == 0
+
+
+def test_a_full_disk_at_the_final_save_is_critical(tmp_path, mail):
+    with Daemon(tmp_path, notify=mail.url) as daemon:
+        run = saved(daemon, 300).parent
+        wait_for(lambda: mail.messages)
+        (run / "train.log").write_text(
+            "{'loss': 1.2, 'epoch': 1.0}\nTraceback (most recent call last):\n"
+            '  File "train.py", line 9, in <module>\n    trainer.save_model()\n'
+            "OSError: [Errno 28] No space left on device\n"
+        )
+        wait_for(lambda: len(mail.messages) == 2)
+    assert titles(mail)[1] == "[critical] gpt: bad_checkpoint at step 300"
+    assert "No space left" in mail.messages[1].text

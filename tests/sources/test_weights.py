@@ -57,6 +57,7 @@ def verified(folder, files):
         (dict.fromkeys(SHARDS, GOOD), "bad", "index.json is missing"),
         ({"model.safetensors": safetensors(a=[], b=[], norm=[1])}, "bad", "2 of the 3"),
         ({"pytorch_lora_weights.safetensors": weights(math.nan)}, "bad", "NaN"),
+        ({"model.safetensors": GOOD, "done.pt": b""}, "verified", ""),
         ({"model.safetensors": b""}, "bad", "is empty"),
         ({"model.safetensors": bytes(len(GOOD))}, "bad", "zeros"),
         ({"adapter_model.safetensors": safetensors()}, "bad", "no tensors"),

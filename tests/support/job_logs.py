@@ -7,7 +7,7 @@ def raised(error, prefix="", top="<module>"):
     """A traceback. Any other `top` makes it one that the job caught and printed."""
     lines = [
         "Traceback (most recent call last):",
-        f'  File "/work/train.py", line 9, in {top}',
+        f'  File "/code/train.py", line 9, in {top}',
         "    trainer.train()",
         '  File "/env/site-packages/transformers/trainer.py", line 99, in train',
         '    raise RuntimeError("No space left on device")',

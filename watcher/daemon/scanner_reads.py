@@ -8,12 +8,13 @@ from msgspec import Struct
 
 from watcher.daemon.reports import RunChanged
 from watcher.model.codec import pack, unpack
-from watcher.model.observation import Observation
+from watcher.model.observation import Ending, Observation
 from watcher.probes.host import Probes
 from watcher.rules import bad_checkpoint
 from watcher.settings import Watch
 from watcher.sources.folders.snapshot import RunFiles
 from watcher.sources.run_reader import Cursor, read_in_portions
+from watcher.sources.trainer.endings import failed_last_save
 from watcher.sources.weights.verifier import Verifier, is_in_progress
 
 _FIRST_RETRY, _LAST_RETRY = 0.05, 60.0
@@ -94,7 +95,7 @@ class Reads:
         try:
             found, cursor = next(read.portions)
             if not found.partial:
-                self._verify(run, found)
+                self._verify(read.files, found)
                 packed = pack(cursor)
         except Exception as error:  # a bug in a reader must cost only this run
             log.exception("could not read a run", run=run)
@@ -129,12 +130,14 @@ class Reads:
         if waits:
             self._retries[run] = (time.monotonic() + min(waits), wait)
 
-    def _verify(self, run: str, found: Observation) -> None:
+    def _verify(self, files: RunFiles, found: Observation) -> None:
         """Only a run in progress has its checkpoints opened."""
-        settings = bad_checkpoint.RULE.of(self._watch.rules)
+        run, settings = files.run, bad_checkpoint.RULE.of(self._watch.rules)
         verifier = self._verifiers.pop(run, None)
         if settings.enabled and (verifier or is_in_progress(found)):
             verifier = verifier or Verifier(waits=True)
             verifier.verify(run, found, settings.after)
+            if found.ending is Ending.FINISHED and not found.final_weights:
+                found.final_weights = failed_last_save(found, files)
             if found.look_again_in is not None or is_in_progress(found):
                 self._verifiers[run] = verifier

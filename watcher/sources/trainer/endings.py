@@ -7,12 +7,14 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+from watcher.model.job import Failure
 from watcher.model.observation import Ending, Observation, Schedule
+from watcher.model.verification import Flaw, Verification
 from watcher.sources.errors import BadFile
 from watcher.sources.files import parse_object, read_bytes, status_of
 from watcher.sources.folders.listing import RESULTS
 from watcher.sources.folders.snapshot import File, RunFiles
-from watcher.sources.job_output.logs import LogFinder, look_at, read_failure
+from watcher.sources.job_output.logs import LogFile, LogFinder, look_at, read_failure
 from watcher.sources.trainer.arguments import arguments_in
 from watcher.sources.values import number, whole
 
@@ -118,16 +120,32 @@ def _is_of_evaluation_alone(results: Mapping[str, Any]) -> bool:
 def _may_have_crashed(seen: Observation, files: RunFiles, after: float) -> bool:
     """A script may save its weights in a `finally`, just before its traceback is printed."""
     logs = look_at(LogFinder().find(files.run, files.job_logs))
-    for log in logs:
-        with suppress(BadFile, OSError):
-            failure = read_failure(log) if log.written_at >= after else None
-            if failure and failure.certain and failure.cause != "none":
-                return True
+    if _printed_failure(logs, after):
+        return True
     wait = max(file.written_at for file in files.results) + _TRACEBACK_SECONDS - time.time()
     if logs and 0 < wait <= _TRACEBACK_SECONDS:
         seen.look_again_in = wait
         return True
     return False
+
+
+def failed_last_save(seen: Observation, files: RunFiles) -> Verification | None:
+    """A save onto a full disk can leave no file at all; only the job's output tells of it."""
+    logs = look_at(LogFinder().find(files.run, files.job_logs))
+    failure = _printed_failure(logs, seen.progress_at or 0.0)
+    if failure and failure.cause == "disk_full":
+        reason = f"the disk filled up after the last step ({failure.evidence})"
+        return Verification("bad", reason, Flaw.MISSING)
+    return None
+
+
+def _printed_failure(logs: list[LogFile], after: float) -> Failure | None:
+    for log in logs:
+        with suppress(BadFile, OSError):
+            failure = read_failure(log) if log.written_at >= after else None
+            if failure and failure.certain and failure.cause != "none":
+                return failure
+    return None
 
 
 def _may_be_a_copy(file: File, seen: Observation, saved_at: float) -> bool:

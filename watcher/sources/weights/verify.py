@@ -19,6 +19,7 @@ _MODEL_PART = re.compile(
 )
 _TORCH_FILE = re.compile(r"\.(bin|pt|pth|ckpt|distcp)$")
 _OTHER_WEIGHTS = re.compile(r"model|weights|adapter|lora|/")
+_NEVER_EMPTY = re.compile(r"model|optim|scheduler|rng_state|\.(safetensors|ckpt)$")
 _OPTIMIZER = re.compile(r"optim|\.ckpt$")
 _DEPTH = 2  # DeepSpeed, FSDP and named adapters use one level of folders
 _MAX_FILES = 20_000
@@ -87,8 +88,8 @@ def _examine(folder: str, files: Listing) -> list[str]:
 
 def _tensors_of(path: str, size: int) -> list[Tensor]:
     name, head = os.path.basename(path), read_bytes(path, count=_HEAD)
-    if not head and name.endswith(".distcp"):
-        return []  # a rank may have nothing to write
+    if not head and not _NEVER_EMPTY.search(name):
+        return []  # a marker, or the part of a rank with nothing to write
     if not head.strip(b"\0"):  # what a full disk or a crash leaves
         raise Flawed(Flaw.DAMAGED, f"{name} {'starts with zeros' if head else 'is empty'}")
     if head.startswith(b"version https://git-lfs"):
