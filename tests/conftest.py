@@ -1,9 +1,18 @@
+import signal
+
 import pytest
 
 from tests.support.loopback import confine, point_slack_at
 from tests.support.servers import MailServer, SlackServer
 
 confine()
+
+# A background job or `nohup` ignores these, and so would the processes that the tests signal.
+if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+for ignored in (signal.SIGHUP, signal.SIGQUIT):
+    if signal.getsignal(ignored) is signal.SIG_IGN:
+        signal.signal(ignored, lambda *_: None)
 
 
 @pytest.fixture

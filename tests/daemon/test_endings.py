@@ -107,3 +107,14 @@ def test_keeping_leaves_another_trainers_run_alone(tmp_path, mail):
         daemon.wait_for_step("lightning_logs/version_0", 149)
         daemon.catch_up()
     assert titles(mail) == []
+
+
+def test_a_table_of_scores_that_is_written_once_does_not_go_quiet(tmp_path, mail):
+    with Daemon(tmp_path, notify=mail.url, rules=IMPATIENT) as daemon:
+        (daemon.runs / "scores").mkdir()
+        (daemon.runs / "scores/metrics.csv").write_text("epoch,step,accuracy\n1,10,0.9\n")
+        daemon.wait_for_step("scores", 10)
+        best_only(daemon.runs / "later")
+        wait_for(lambda: mail.messages)
+        daemon.catch_up()
+    assert all("later" in title for title in titles(mail))

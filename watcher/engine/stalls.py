@@ -52,7 +52,8 @@ def _finding(run: Run, job: JobStatus, now: float, *, overdue: bool) -> tuple[st
         found = stall.overdue(seen, job, run.timer, now)
     else:
         return None
-    never_trained = not (seen.step or seen.checkpoints)
+    is_table_of_scores = seen.no_loss and not run.timer.gaps
+    never_trained = not (seen.checkpoints or (seen.step and not is_table_of_scores))
     return None if found[0] == QUIET and never_trained else found
 
 

@@ -86,12 +86,11 @@ class Inspection:
         places = {join(run, name) for name in names.CHECKPOINT_FOLDERS if name in below}
         if self._naming.checkpoints_in:
             places.add(join(run, "/".join(self._naming.checkpoints_in)))
-        mirrored = names.MIRRORED.fullmatch(run)
-        if (
-            mirrored
-            and (twin := f"{mirrored[1]}/checkpoints/{mirrored[2]}") in self._listings.known
-        ):
-            places.add(twin)
+        if mirrored := names.MIRRORED.fullmatch(run):
+            twin, known = f"{mirrored[1]}/checkpoints/{mirrored[2]}", self._listings.known
+            # Outside what is searched, no listing would tell of it.
+            if twin in known or (mirrored[1] not in known and os.path.isdir(twin)):
+                places.add(twin)
         for place in sorted(places):
             if (held := self._folder(place)) and not _is_trainers(held):
                 yield place, held
