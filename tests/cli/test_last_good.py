@@ -1,12 +1,11 @@
 """Which checkpoint `last-good`, a message and `keep_last_good` choose."""
 
 import math
-import os
 import shutil
 
 import pytest
 
-from tests.support.daemon import REPOSITORY, Daemon, watcher
+from tests.support.daemon import Daemon, watcher
 from tests.support.runs import history, save
 from tests.support.waiting import wait_for
 
@@ -51,12 +50,12 @@ def test_a_checkpoint_in_doubt_is_the_last_resort(tmp_path):
     assert last_good(tmp_path) == "150"
 
 
-def test_a_rise_that_is_not_yet_confirmed_is_in_doubt_until_it_passes(tmp_path):
-    losses = [2.0, 1.9, 15.0, 1.8]
+def test_a_spike_in_the_first_rows_holds_checkpoints_back_until_it_passes(tmp_path):
+    losses = [2.0, 1.9, 15.0, 1.8, 1.8, 1.7]
     saved(tmp_path, losses, (20, 30), every=10)
     assert last_good(tmp_path) == "20"
-    saved(tmp_path, losses, (40,), every=10)
-    assert last_good(tmp_path) == "40"
+    saved(tmp_path, losses, (60,), every=10)
+    assert last_good(tmp_path) == "60"
 
 
 def test_the_rules_can_come_from_a_config(tmp_path):
@@ -106,8 +105,6 @@ def test_a_critical_custom_rule_condemns_later_checkpoints_for_every_command(tmp
         daemon.catch_up()
     assert kept.exists()
     assert last_good(run, "--config", daemon.config) == "150"
-    found = watcher(
-        "last-good", run, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(REPOSITORY)}
-    )
+    found = watcher("last-good", run, cwd=tmp_path)
     assert (found.stdout, "using" in found.stderr) == (f"{kept}\n", True)
     assert str(kept) in watcher("check", run, "--config", daemon.config, "--format", "json").stdout

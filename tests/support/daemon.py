@@ -22,6 +22,8 @@ def watcher(*arguments, **options):
     """Run one command to its end."""
     command = [*WATCHER, *map(str, arguments)]
     options = {"cwd": REPOSITORY, "text": True, "timeout": 120, **options}
+    environment = options.pop("env", None) or os.environ
+    options["env"] = {**environment, "PYTHONPATH": str(REPOSITORY)}  # for any `cwd`
     return subprocess.run(command, capture_output=True, check=False, **options)
 
 
@@ -54,6 +56,7 @@ class Daemon:
 
     def configure(self, **config):
         defaults = {"watch": [str(self.runs)], "state_dir": "state", "scan_interval": "0.2s"}
+        self._sweeps_often = "scan_interval" not in config
         self.config.write_text(yaml.safe_dump(defaults | config))
 
     def start(self):
@@ -110,12 +113,15 @@ class Daemon:
 
     def catch_up(self, root=None):
         """Wait until all that is on disk is judged and delivered, so that silence means silence."""
-        for _ in range(2):  # the second is seen only once the sweep that saw the first is over
+        for _ in range(2):  # the second sweep begins after all that the first one found
             self._markers += 1
             name = f"marker-{self.process.pid}-{self._markers}"
             save(self.folder / name, 5, max_steps=5, at=time.time() - 86400)
-            (self.folder / name).rename((root or self.runs) / name)
+            marker = (self.folder / name).rename((root or self.runs) / name)
             self.wait_for_step(name, 5)
+            if self._sweeps_often:  # only the end of a sweep shows that a run is gone
+                marker.rename(self.folder / name)
+                wait_for(lambda name=name: self.status(name) is None)
         with self.store() as store:
             wait_for(lambda: not any(each.waiting for each in store.health().destinations))
 
