@@ -28,14 +28,15 @@ class HighWaterMark(Struct):
 
     step: int = 0
     written_at: float = 0.0
-    returned: bool = False  # the folder was gone, and has shown no step since it came back
+    returned: bool = False  # the folder was gone, and has not been seen whole since it came back
 
     def follow(
         self, before: Observation, found: Observation, *, rejudging: bool, returned: bool
     ) -> Change:
         returned = returned or self.returned
         move = self._classify(before, found, rejudging, returned)
-        self.returned = returned and move is Move.NOTHING and not found.step
+        is_whole = found.step and not found.problem and (found.checkpoints or found.live_log)
+        self.returned = returned and move is Move.NOTHING and not is_whole
         if move is not Move.NOTHING:
             self.step, self.written_at = found.step, found.progress_at or 0.0
         starts_over = move in (Move.RESUMED, Move.NEW_RUN)
