@@ -100,7 +100,7 @@ def _took(run: Run) -> str | None:
     saves = run.checkpoints
     steps = saves[-1].step - saves[0].step if saves else 0
     seconds = saves[-1].written_at - saves[0].written_at if saves else 0
-    if steps and seconds >= 1:
+    if steps and seconds > 0:
         return f"about {duration(seconds * run.seen.step / steps)}, going by its checkpoints"
     return None
 
