@@ -233,3 +233,12 @@ def test_a_lone_log_of_any_format(tmp_path):
     put(tmp_path / "rows.txt", ROWS)
     for name in (EVENTS, "history.csv", "rows.txt"):
         assert read(tmp_path / name).step == 10
+
+
+def test_verls_checkpoints_are_found_from_its_run_alone(tmp_path):
+    run, saves = tmp_path / "tensorboard_log/math/7b", tmp_path / "checkpoints/math/7b"
+    events(run / EVENTS)
+    put(saves / "global_step_10/weights")
+    put(saves / TRACKER, "10")
+    (files,) = find_targets(str(run))
+    assert [each.path for each in files.other_checkpoints] == [str(saves / "global_step_10")]

@@ -8,6 +8,7 @@ from msgspec import inspect
 
 from watcher.engine.curves import Curves
 from watcher.incidents.lifecycle import RowIncidents
+from watcher.model.action import Action
 from watcher.model.message import Message
 from watcher.model.status import IncidentRecord, RunStatus
 from watcher.store.records import DaemonState, HealthReport, RunRecord
@@ -19,6 +20,7 @@ STORED = {
     "message": Message,
     "incident": IncidentRecord,
     "status": RunStatus,
+    "action": Action,
     "curves": Curves,
     "book": RowIncidents,
 }
@@ -56,5 +58,6 @@ def test_a_released_record_loses_no_name_and_needs_no_new_one(release):
     released, today = set(json.loads(release.read_text())), todays_names()
     assert released - today.keys() == set()
     added = {name for name in today.keys() - released if name.rpartition(".")[0] in released}
-    added |= {name for name in today.keys() - released if name.count(".") == 1}
+    roots = {name.partition(".")[0] for name in released}
+    added |= {name for name in today.keys() - released if name.rpartition(".")[0] in roots}
     assert [name for name in added if today[name]] == []
