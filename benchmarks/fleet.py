@@ -17,7 +17,7 @@ from tests.support.waiting import wait_for
 
 OTHER_FILES = ("config.json", "optimizer.pt", "rng_state.pth", "scheduler.pt", "args.bin", "vocab")
 WINDOW = 60
-ALERTS = 20
+ALERTS = 3  # any more of one kind are a storm, and wait for a digest
 WEIGHTS_GIB = 4
 
 
@@ -86,8 +86,7 @@ def measure(folder, count):
             writing = busy_share(daemon, lambda: write_weights(daemon.runs / "run-0000"))
             print(f"  while {WEIGHTS_GIB} GiB of weights are written: {writing:.2%} of a core")
             for name, waits in latencies(daemon, count, {"Slack": slack, "mail": mail}).items():
-                ninth = waits[len(waits) * 9 // 10 - 1]
-                print(f"  file to {name}: 9 in 10 within {ninth:.2f} s, worst {waits[-1]:.2f} s")
+                print(f"  file to {name}: worst of {ALERTS}, {waits[-1]:.2f} s (target: 1 s)")
 
 
 if __name__ == "__main__":

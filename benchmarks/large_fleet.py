@@ -46,7 +46,7 @@ def measure(folder, watch):
             print(f"  idle: {busy_share(daemon):.2%} of a core (target: 2%)")
             print(f"  {process.memory_info().rss / 1e6:.0f} MB (target: 200 MB)")
             waits = latencies(daemon, IN_PROGRESS, {"Slack": slack})["Slack"]
-            print(f"  file to Slack: median {waits[len(waits) // 2]:.2f} s (target: 1 s)")
+            print(f"  file to Slack: worst of {len(waits)}, {waits[-1]:.2f} s (target: 1 s)")
 
 
 if __name__ == "__main__":

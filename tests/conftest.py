@@ -1,6 +1,8 @@
+import os
 import signal
 
 import pytest
+import structlog
 
 from tests.support.loopback import confine, point_slack_at
 from tests.support.servers import MailServer, SlackServer
@@ -29,3 +31,17 @@ def slack(monkeypatch):
         monkeypatch.setenv("TEST_SLACK_PORT", str(server.port))
         yield server
         point_slack_at(None)
+
+
+class _Descriptor:
+    def write(self, text):
+        os.write(1, text.encode(errors="backslashreplace"))
+
+    def flush(self):
+        pass
+
+
+@pytest.fixture(autouse=True)
+def _log_past_pytests_streams():
+    """CPython crashes if a thread writes to a text stream while pytest is reading it."""
+    structlog.configure(logger_factory=structlog.WriteLoggerFactory(_Descriptor()))
