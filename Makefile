@@ -32,6 +32,7 @@ BENCHMARKS ?= check_speed history checkpoints logs why callback_cost run_cost \
 bench: .venv/installed-trainer
 	$(BIN)/pip install -q losslint==0.4.1
 	for each in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$each || exit; done
+	$(BIN)/python -m benchmarks.large_fleet 'runs/*'
 
 .venv/installed: pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv

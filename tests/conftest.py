@@ -43,5 +43,5 @@ class _Descriptor:
 
 @pytest.fixture(autouse=True)
 def _log_past_pytests_streams():
-    """CPython crashes if a thread writes to a text stream while pytest is reading it."""
+    """CPython 3.11 crashes if pytest replaces `sys.stdout` while a sender's thread prints."""
     structlog.configure(logger_factory=structlog.WriteLoggerFactory(_Descriptor()))
