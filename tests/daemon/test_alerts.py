@@ -78,7 +78,7 @@ def test_what_happened_while_the_daemon_was_down_is_reported(tmp_path, mail):
         save(daemon.runs / "known", 400, spike_at=175)
         save(daemon.runs / "new", 300, max_steps=300, nan_at=175)
         daemon.start().catch_up()
-    assert titles(mail) == [
+    assert sorted(titles(mail)) == [  # either run may be read first
         "[already resolved] known: loss_spike at step 175",
         "[critical] new: non_finite at step 175",
         "new: finished with an open incident",
