@@ -49,7 +49,7 @@ def decide(run: Run, watch: Watch, state: ActionState, now: float) -> list[Actio
 
 def on_finish(run: Run, watch: Watch, state: ActionState) -> tuple[list[str], list[Action]]:
     """Returns what the notice should say, and the actions."""
-    good = last_good.to_resume(run.resumable, run.incidents)
+    good = run.last_good()
     finish = IncidentRecord(
         run=run.path,
         rule="finished",

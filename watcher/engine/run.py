@@ -16,7 +16,7 @@ from watcher.incidents.ledger import REMEMBERED, Entry, Ledger
 from watcher.model.codec import pack, unpack
 from watcher.model.incident import Fault, Incident, Severity
 from watcher.model.job import JobStatus
-from watcher.model.observation import Checkpoint, Ending, Observation, Rewind
+from watcher.model.observation import Checkpoint, Observation, Rewind
 from watcher.model.rows import Memory, Row
 from watcher.rules import bad_checkpoint, stall
 from watcher.rules.base import Context, Harm
@@ -53,7 +53,7 @@ class Run(Struct, kw_only=True):
 
     @property
     def ended(self) -> bool:
-        return self.seen.ending in (Ending.FINISHED, Ending.STOPPED_EARLY)
+        return self.seen.ended
 
     @property
     def active(self) -> bool:

@@ -107,3 +107,12 @@ class Observation(Struct, kw_only=True):
     look_again_in: float | None = None  # seconds; something may change that no sweep would notice
     no_loss: str | None = None  # the log has keys, but none known as a loss; says what to set
     notes: list[str] = []  # harmless oddities, such as skipped text around the JSON
+
+    @property
+    def ended(self) -> bool:
+        """An interrupted run has not: it is expected back."""
+        return self.ending in (Ending.FINISHED, Ending.STOPPED_EARLY)
+
+    @property
+    def last_write(self) -> float:
+        return max(self.progress_at or 0.0, self.activity_at or 0.0)

@@ -76,7 +76,7 @@ def _require_stopped(run: Run, settings: Settings | None) -> None:
     if run.seen.ending or alive is False:
         return
     # Only the files can tell, and the job may be on another machine.
-    quiet = time.time() - max(run.seen.progress_at or 0.0, run.seen.activity_at or 0.0)
+    quiet = time.time() - run.seen.last_write
     needed = max(_MISSED_GAPS * run.timer.usual_gap, _OTHER_HOST_SECONDS if process else 0.0)
     if 0 < needed - quiet <= _WORTH_WAITING:
         time.sleep(needed - quiet)

@@ -105,9 +105,9 @@ class ProgressTimer(Struct):
             return now if watched else min(now, file_time or now)
 
         if moved or not self.progress_at:
-            self.progress_at = when(found.progress_at or _last_write(found))
-        if _last_write(found) > _last_write(before):
-            self.activity_at = when(_last_write(found))
+            self.progress_at = when(found.progress_at or found.last_write)
+        if found.last_write > before.last_write:
+            self.activity_at = when(found.last_write)
 
     def shift(self, seconds: float) -> None:
         self.progress_at += seconds
@@ -119,7 +119,3 @@ class ProgressTimer(Struct):
 
 def _gaps(times: list[float]) -> list[float]:
     return [later - earlier for earlier, later in pairwise(times)]
-
-
-def _last_write(found: Observation) -> float:
-    return max(found.progress_at or 0.0, found.activity_at or 0.0)

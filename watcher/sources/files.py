@@ -15,6 +15,7 @@ from watcher.sources.errors import BadFile
 MAX_BYTES = 1024**3
 MAX_NESTING = 200  # jiter's own limit
 TOO_DEEP = f"nested more than {MAX_NESTING} levels deep"
+LFS_POINTER = b"version https://git-lfs"  # how one begins
 _HEAD = 512
 _CONTROL = re.compile(r"[\x00-\x06]")
 
@@ -52,7 +53,7 @@ def read_text(path: str, offset: int = 0, count: int | None = None) -> bytes:
     too_few_zeros = not encoding.startswith("utf-8") and head.count(0) < len(head) // 8
     if too_few_zeros or _CONTROL.search(head.decode(encoding, "replace")):
         raise BadFile("binary data, not JSON")
-    if head.startswith(b"version https://git-lfs"):
+    if head.startswith(LFS_POINTER):
         raise BadFile("a Git LFS pointer, not the file itself; run `git lfs pull`")
     if encoding == "utf-8":
         return read_bytes(path, offset, count)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 
 from watcher.model.verification import Flaw
-from watcher.sources.files import parse_object, read_bytes
+from watcher.sources.files import LFS_POINTER, parse_object, read_bytes
 from watcher.sources.weights.errors import Flawed
 
 _LARGEST_INDEX = 4 * 1024**2
@@ -39,7 +39,7 @@ def _require_shards(folder: str, index: str, names: Collection[str]) -> None:
     if isinstance(weight_map, dict):
         inner = os.path.dirname(index)
         _require({os.path.join(inner, each) for each in set(map(str, weight_map.values()))}, names)
-    elif len(text) < _LARGEST_INDEX and not text.startswith(b"version https://git-lfs"):
+    elif len(text) < _LARGEST_INDEX and not text.startswith(LFS_POINTER):
         raise Flawed(Flaw.DAMAGED, f"{index} is damaged")
 
 

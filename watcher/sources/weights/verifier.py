@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from xxhash import xxh32_intdigest
 
 from watcher.model.kept import Listing
-from watcher.model.observation import Checkpoint, Ending, Observation
+from watcher.model.observation import Checkpoint, Observation
 from watcher.model.verification import Flaw, Verification
 from watcher.sources.files import status_of
 from watcher.sources.weights.verify import files_of, verify
@@ -22,7 +22,6 @@ _PATIENCE: dict[Flaw | None, float] = {Flaw.DAMAGED: 30.0, Flaw.MISSING: 300.0}
 _FIRST_WAIT, _YOUNG_SECONDS = 0.5, 600.0
 _JUST_ENDED_SECONDS, _IN_PROGRESS_SECONDS = 3600.0, 3 * 86400.0
 _COPIED = 1.0  # a copy of a run writes its files in any order
-_ENDED = (Ending.FINISHED, Ending.STOPPED_EARLY)
 _OUT_OF_DATE = Verification("bad", "its original has changed since", Flaw.MISSING, arriving=True)
 
 
@@ -56,7 +55,7 @@ class Verifier:
                 for each in checkpoints
             ]
         )
-        if found.ending in _ENDED:
+        if found.ended:
             saved_at = checkpoints[-1].written_at if checkpoints else 0.0
             saved_at = max(saved_at, (found.process and found.process.started_at) or 0.0)
             found.final_weights = self._result(run, found.activity_at or 0.0, after, since=saved_at)
@@ -134,5 +133,5 @@ def _changed_at(path: str, files: Listing, now: float) -> float:
 
 def is_in_progress(found: Observation) -> bool:
     """Whether a run that is seen for the first time is worth the reading."""
-    age = time.time() - max(found.progress_at or 0.0, found.activity_at or 0.0)
-    return age < (_JUST_ENDED_SECONDS if found.ending in _ENDED else _IN_PROGRESS_SECONDS)
+    age = time.time() - found.last_write
+    return age < (_JUST_ENDED_SECONDS if found.ended else _IN_PROGRESS_SECONDS)

@@ -7,7 +7,7 @@ import stat
 from watcher.model.kept import MANIFEST, Listing
 from watcher.model.verification import Flaw, Verification
 from watcher.sources.errors import BadFile, reason_of
-from watcher.sources.files import read_bytes, status_of
+from watcher.sources.files import LFS_POINTER, read_bytes, status_of
 from watcher.sources.weights import safetensors, torch_zip
 from watcher.sources.weights.errors import Flawed, Unverifiable
 from watcher.sources.weights.parts import require_parts
@@ -92,7 +92,7 @@ def _tensors_of(path: str, size: int) -> list[Tensor]:
         return []  # a marker, or the part of a rank with nothing to write
     if not head.strip(b"\0"):  # what a full disk or a crash leaves
         raise Flawed(Flaw.DAMAGED, f"{name} {'starts with zeros' if head else 'is empty'}")
-    if head.startswith(b"version https://git-lfs"):
+    if head.startswith(LFS_POINTER):
         raise Unverifiable(f"{name} is a Git LFS pointer")
     is_model = _MODEL.fullmatch(name)
     if name.endswith(".safetensors"):
