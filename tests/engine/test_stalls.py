@@ -3,9 +3,14 @@
 import pytest
 
 from watcher.engine import clock
+from watcher.engine.messages import subject_of
 from watcher.engine.run import Run
+from watcher.engine.views import View
+from watcher.incidents.routing import Audience, Recipient, route
+from watcher.incidents.wording import incident_message
 from watcher.model.incident import Severity
 from watcher.model.job import Failure, JobStatus, SlurmJob
+from watcher.model.message import Kind
 from watcher.model.observation import Checkpoint, Observation, Process, Schedule
 from watcher.rules.base import Context
 from watcher.rules.catalog import starts_actions
@@ -57,6 +62,25 @@ def test_a_cause_that_comes_to_light_later_stays_in_the_same_incident():
     assert sweep(run, 2 * HOUR).cause == "none"
     assert sweep(run, 3 * HOUR, over=True, failure=OOM).cause == "gpu_memory"
     assert len(run.ledger.entries) == 1
+
+
+def test_the_recovery_names_the_incident_as_its_alert_did_though_a_death_came_to_light():
+    """A pager resolves by that name."""
+    run, named = started(), []
+
+    def tell():
+        for notice in route(run.ledger, Audience([Recipient("pager")]), START):
+            message = incident_message(notice, subject_of(run, "node"), START)
+            named.append((message.kind, message.incident))
+
+    sweep(run, 2 * HOUR)
+    tell()
+    sweep(run, 3 * HOUR, over=True, failure=OOM)
+    tell()
+    assert View(run).status().state == "died"
+    observe(run, 4 * HOUR, step=200)
+    tell()
+    assert named == [(Kind.OPENED, "stall"), (Kind.RESOLVED, "stall")]
 
 
 def test_a_reminder_has_todays_figure():

@@ -76,7 +76,8 @@ def _refine(run: Run, entry: Entry, found: tuple[str, Fault] | None, now: float)
     if incident.key == QUIET and key != QUIET:
         _supersede(run, entry, now)
         return run.ledger.report(key, fault, now, run.seen.step)
-    incident.key = key if key == DIED else incident.key
+    if key == DIED:
+        entry.first_key, incident.key = entry.key, key
     incident.fault = replace(fault, severity=max(fault.severity, known.severity))
     return True
 

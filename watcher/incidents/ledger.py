@@ -47,6 +47,12 @@ class Entry(Struct, kw_only=True):
     acted_as: list[str] = []  # the rules for which commands have been decided
     actions: dict[str, str] = {}  # each action that was started, and how it went
     ack: Ack | None = None
+    first_key: str = ""  # of its incident, if that has taken another since
+
+    @property
+    def key(self) -> str:
+        """The same from the alert to the recovery, for whoever files the incident under it."""
+        return self.first_key or self.incident.key
 
     @property
     def acknowledged(self) -> bool:

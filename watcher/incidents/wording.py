@@ -60,7 +60,7 @@ def incident_message(
         advice=fault.advice if needs_action else "",
         chart=chart,
         earlier=notice.earlier if notice.kind is Kind.ESCALATED else None,
-        incident=entry.incident.key,
+        incident=entry.key,
         cause=fault.headline,
     )
 

@@ -8,6 +8,7 @@ from watcher.incidents.ledger import Ledger
 from watcher.incidents.routing import LOG, Audience
 from watcher.model.incident import Fault, Severity
 from watcher.model.status import IncidentRecord, RunStatus
+from watcher.rules import stall
 from watcher.settings import Watch
 from watcher.store.records import DaemonState, HostSubject, KnownIncident, RunRecord
 
@@ -41,9 +42,12 @@ def mark_known_incidents(record: RunRecord, audience: Audience, now: float) -> N
     """Count the incidents that a stand-in knows of as told and acted on."""
     for entry in record.run.ledger.entries:
         incident, fault = entry.incident, entry.incident.fault
+        # The history has a death under the key of the stall as which it began.
+        keys = (stall.DIED, stall.RULE.name) if incident.key == stall.DIED else (incident.key,)
         for known in reversed(record.known):
-            if known.key == incident.key and known.step in (incident.step, None):
+            if known.key in keys and known.step in (incident.step, None):
                 record.known.remove(known)
+                entry.first_key = known.key
                 entry.id, entry.done = known.id, known.ended and not incident.is_open
                 told = [each.name for each in audience.wanting(fault.rule, fault.severity)]
                 entry.told = dict.fromkeys(told, (fault.rule, fault.severity))

@@ -1,0 +1,13 @@
+from watcher.incidents.routing import Audience, Recipient, route
+from watcher.model.job import Failure
+from watcher.rules import stall
+from watcher.store import recovery
+
+
+def test_a_death_that_began_as_a_stall_is_not_told_again_after_its_record_was_lost():
+    record = recovery.run_record("/gpt", [(["/gpt", "3", "stall"], None)], None)
+    ledger, audience = record.run.ledger, Audience([Recipient("team")])
+    ledger.report(stall.DIED, stall.failed(Failure("crash")), now=9, step=50)
+    recovery.mark_known_incidents(record, audience, now=9)
+    assert route(ledger, audience, now=9) == []
+    assert [(entry.id, entry.key) for entry in ledger.entries] == [(3, "stall")]
