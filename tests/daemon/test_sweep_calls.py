@@ -14,7 +14,7 @@ from tests.support.storage_calls import counted_calls
 from tests.support.waiting import wait_for
 from watcher.daemon.reports import RunChanged
 from watcher.daemon.roots import Root
-from watcher.daemon.scanner import ScanContext, Scanner
+from watcher.daemon.scanner.thread import ScanContext, Scanner
 from watcher.probes.host import Probes
 from watcher.settings import Watch
 from watcher.sources.folders.polling import ROUND_SWEEPS

@@ -17,7 +17,7 @@ from watcher.daemon.reports import Inbox, RunChanged, ScanReport, SweepDone
 from watcher.daemon.roots import Root
 from watcher.daemon.runs import Runs
 from watcher.daemon.saving import Saver
-from watcher.daemon.scanner import ScanContext, Scanner
+from watcher.daemon.scanner.thread import ScanContext, Scanner
 from watcher.engine.run import Run
 from watcher.model.action import Outcome
 from watcher.model.disk import Disk

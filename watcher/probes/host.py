@@ -4,10 +4,9 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Mapping
 from concurrent.futures import Future
 from functools import cache
-from itertools import pairwise
 
 from msgspec import Struct
 
@@ -15,11 +14,11 @@ from watcher.model.observation import Process
 from watcher.model.rows import Memory
 from watcher.probes.gpus import Gpu, Gpus, GpusUnavailableError
 from watcher.probes.procfs import ProcFs
+from watcher.probes.trainers import recognise, trainers_of
 
 _PATIENCE_SECONDS = 1.0
 _SEARCH_EVERY_SECONDS = 60.0
 _START_SLACK_SECONDS = 2.0  # the kernel gives the boot time in whole seconds
-_OUTPUT_OPTIONS = ("--output_dir", "--output-dir")
 _RANK_OPTIONS = ("--local_rank=", "--local-rank=")
 
 
@@ -62,12 +61,7 @@ class Probes:
 
     def trainers_of(self, run: str) -> list[int]:
         """The processes on this host whose arguments show that they train this run."""
-        return list(self.trainers([run]))
-
-    def trainers(self, runs: Collection[str]) -> dict[int, str]:
-        """The same for many runs in one search: each process with its run."""
-        found = {pid: self._trained_by(pid, runs, set()) for pid in self._procfs.pids()}
-        return {pid: run for pid, run in found.items() if run}
+        return [each.pid for each in trainers_of([run])[run]]
 
     def read(self, runs: Mapping[str, Process | None]) -> Readings:
         """Waits a second at most: a failing GPU or a stuck process can block a read for ever."""
@@ -155,40 +149,12 @@ class Probes:
         due = now - self._searched_at > _SEARCH_EVERY_SECONDS
         if runs and (due or not runs <= self._searched_for):
             self._searched_for, self._searched_at = runs, now
-            self._recognised = {
-                pid: (run, stat.start_ticks)
-                for pid in self._procfs.pids()
-                if (run := self._trained_by(pid, runs, on_gpu)) and (stat := self._procfs.stat(pid))
-            }
+            self._recognised = recognise(self._procfs, runs, on_gpu)
         return {
             pid: run
             for pid, (run, ticks) in self._recognised.items()
             if run in runs and (stat := self._procfs.stat(pid)) and stat.start_ticks == ticks
         }
-
-    def _trained_by(self, pid: int, runs: Collection[str], on_gpu: set[int]) -> str | None:
-        named = next((folder for folder in self._output_folders(pid) if folder in runs), None)
-        # `srun` and `ssh` carry the same arguments on a machine that trains nothing.
-        if named and (pid in on_gpu or self._procfs.has_loaded_torch(pid)):
-            return named
-        for path in self._procfs.open_files(pid) if pid in on_gpu else ():
-            if ".tfevents." in os.path.basename(path):
-                return next((folder for folder in _parents(path) if folder in runs), None)
-        return None
-
-    def _output_folders(self, pid: int) -> Iterator[str]:
-        for word, following in pairwise([*self._procfs.arguments(pid), ""]):
-            option, _, value = word.partition("=")
-            if option in _OUTPUT_OPTIONS and (value or following):
-                path = os.path.join(self._procfs.working_folder(pid) or "", value or following)
-                if os.path.isabs(path):
-                    yield os.path.normpath(path)
-                    yield os.path.realpath(path)
-
-
-def _parents(path: str) -> Iterator[str]:
-    while path != (path := os.path.dirname(path)):
-        yield path
 
 
 def _birth(launch: str) -> tuple[str | None, str | None]:

@@ -43,6 +43,10 @@ class ProcFs:
     def arguments(self, pid: int) -> list[str]:
         return _read(f"{self._proc}/{pid}/cmdline").rstrip("\0").split("\0")
 
+    def variable(self, pid: int, name: str) -> str | None:
+        pairs = (each.partition("=") for each in _read(f"{self._proc}/{pid}/environ").split("\0"))
+        return next((value for key, _, value in pairs if key == name), None)
+
     def working_folder(self, pid: int) -> str | None:
         return _link(f"{self._proc}/{pid}/cwd")
 

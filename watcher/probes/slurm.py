@@ -16,7 +16,6 @@ from msgspec import Struct
 
 from watcher.model.job import SlurmJob
 
-ASK_EVERY_SECONDS = 30.0
 _TIMEOUT_SECONDS = 15.0
 _SCRIPTS_A_TIME = 10
 _LONGEST_SCRIPT = 64 * 1024

@@ -1,19 +1,67 @@
 """Keeps track of which Slurm job trains a run, from one of Slurm's answers to the next."""
 
+import threading
 import time
 
+import structlog
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from watcher.daemon.jobs_lookups import SlurmPoller
 from watcher.model.job import SlurmJob
 from watcher.model.observation import Observation
-from watcher.probes.slurm import Queue
+from watcher.probes.slurm import Queue, Slurm, SlurmError, is_installed
 from watcher.probes.slurm_match import match, was_running
 from watcher.probes.slurm_states import has_ended
 
 _LONGEST_BLIND_SECONDS = 6 * 3600.0  # for which a job is believed to be waiting still
-_POLLER = SlurmPoller()
+_ASK_EVERY_SECONDS = 30.0
+_WANTED_FOR_SECONDS = 300.0
+_FIRST_ANSWER_SECONDS = 1.0
+
+log = structlog.get_logger()
+
+
+class _Poller:
+    """Asks in a thread, so that no sweep waits for Slurm, and only while a run is in progress."""
+
+    def __init__(self) -> None:
+        self._slurm = Slurm()
+        self._installed: bool | None = None
+        self._wanted: dict[tuple[int, bool], float] = {}  # owner, and whether scripts too: until
+        self._queue: Queue | None = None
+        self._answered = threading.Event()
+        self._starting = threading.Lock()
+
+    def queue(self, owner: int, *, scripts: bool) -> Queue | None:
+        """The latest answer; `None` without Slurm, or while it does not answer."""
+        self._wanted[owner, scripts] = time.monotonic() + _WANTED_FOR_SECONDS
+        with self._starting:
+            if self._installed is None:
+                self._installed = is_installed()
+                if self._installed:
+                    threading.Thread(target=self._poll, name="slurm", daemon=True).start()
+                    self._answered.wait(_FIRST_ANSWER_SECONDS)
+        return self._queue
+
+    def _poll(self) -> None:
+        blind = False
+        while True:
+            began = time.monotonic()
+            wanted = [key for key, until in self._wanted.copy().items() if until > began]
+            owners, unmatched = {o for o, _ in wanted}, {o for o, scripts in wanted if scripts}
+            try:
+                self._queue, blind = self._slurm.ask(owners, unmatched), False
+            except Exception as error:
+                self._queue = None
+                if not blind:
+                    report = log.warning if isinstance(error, SlurmError) else log.exception
+                    report("Slurm does not answer, so jobs' states are unknown", cause=str(error))
+                blind = True
+            self._answered.set()
+            time.sleep(max(1.0, began + _ASK_EVERY_SECONDS - time.monotonic()))
+
+
+_POLLER = _Poller()  # one for the whole daemon
 
 
 class SlurmTracker(Struct):

@@ -2,20 +2,19 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 
 import structlog
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from watcher.daemon.jobs_evidence import Evidence
-from watcher.daemon.jobs_lookups import TrainerSearch
-from watcher.daemon.jobs_slurm import SlurmTracker
+from watcher.daemon.jobs.evidence import Evidence
+from watcher.daemon.jobs.slurm import SlurmTracker
 from watcher.model.job import Failure, JobStatus, SlurmJob
 from watcher.model.observation import Observation
 from watcher.probes.host import Probes
 from watcher.probes.slurm_states import has_ended
-from watcher.probes.trainers import Trainer
+from watcher.probes.trainers import Trainer, TrainerSearch
 from watcher.rules import stall
 from watcher.settings import Watch
 from watcher.sources.files import status_of
@@ -59,14 +58,14 @@ class Jobs:
         self._probes = probes
         self._known = known
         self._finder = LogFinder()
-        self._search = TrainerSearch(probes)
+        self._search = TrainerSearch()
         self._followed: dict[str, _Followed] = {}
 
     def look(
-        self, active: Iterable[tuple[str, Observation]], answered: Callable[[], None] = lambda: None
+        self, active: Mapping[str, Observation], answered: Callable[[], None]
     ) -> dict[str, JobStatus]:
         """Call it before the runs' files are read, so that a clean end is not taken for a death."""
-        runs = dict(active) if self._enabled else {}
+        runs = active if self._enabled else {}
         earlier, self._followed = self._followed, {}
         for run in runs:
             self._followed[run] = earlier.get(run) or self._start_following(run)
@@ -106,12 +105,9 @@ class Jobs:
         now = time.monotonic()
         has_just_moved = followed.progress_at not in (None, seen.progress_at)
         if seen.progress_at != followed.progress_at:
-            followed.progress_at, followed.moved_at, followed.over_since = (
-                seen.progress_at,
-                now,
-                None,
-            )
-        if (trainers := self._search.take(run)) is not None:
+            followed.progress_at, followed.moved_at = seen.progress_at, now
+            followed.over_since = None
+        if (trainers := self._search.found.pop(run, None)) is not None:
             followed.trainers, followed.trainers_gone_at = trainers, None
         alive = self._is_alive(seen, followed)
         hint = next((each.slurm_job for each in followed.trainers if alive), None)

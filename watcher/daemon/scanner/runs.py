@@ -3,9 +3,9 @@
 import os
 from collections.abc import Callable, Collection
 
-from watcher.daemon.pacing import Pacer
-from watcher.daemon.scanner_claims import Claims
-from watcher.daemon.scanner_reads import Reads
+from watcher.daemon.scanner.claims import Claims
+from watcher.daemon.scanner.pacing import Pacer
+from watcher.daemon.scanner.reads import Reads
 from watcher.sources.folders.discovery import Finder
 from watcher.sources.folders.events import Event
 from watcher.sources.folders.listing import Listing, join

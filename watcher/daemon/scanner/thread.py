@@ -1,4 +1,4 @@
-"""A thread for each watched path does all its file I/O, so a mount that hangs holds up no other."""
+"""What a scanner does when: file events and retries at once, and sweeps in between."""
 
 import os
 import threading
@@ -11,13 +11,13 @@ from queue import Empty, SimpleQueue
 import structlog
 from msgspec import Struct, field
 
-from watcher.daemon.jobs import Jobs
-from watcher.daemon.pacing import Budget, Pacer
+from watcher.daemon.jobs.tracker import Jobs
 from watcher.daemon.reports import Inbox, RunChanged, ScanReport, SweepDone
 from watcher.daemon.roots import Root
-from watcher.daemon.scanner_claims import Claims
-from watcher.daemon.scanner_reads import Reads
-from watcher.daemon.scanner_runs import ScannedRuns
+from watcher.daemon.scanner.claims import Claims
+from watcher.daemon.scanner.pacing import Budget, Pacer
+from watcher.daemon.scanner.reads import Reads
+from watcher.daemon.scanner.runs import ScannedRuns
 from watcher.model.disk import Disk
 from watcher.model.job import JobStatus, SlurmJob
 from watcher.model.observation import Observation
@@ -173,7 +173,7 @@ class Scanner(threading.Thread):
             for path, seen in self._active().items()
             if seen.process
         }
-        jobs = self._jobs.look(self._active().items(), self._answered)
+        jobs = self._jobs.look(self._active(), self._answered)
         yield from self._check_places()
         active = self._active()
         for run, inspect in self._poller.runs_due(active):

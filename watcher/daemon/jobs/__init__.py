@@ -1,0 +1,1 @@
+"""The job behind a run: its process, its output and its scheduler."""
