@@ -60,6 +60,20 @@ def test_a_caught_error_explains_a_stall_once_that_comes(tmp_path):
         assert wait_for(daemon.alerts) == ["[critical] gpt: stall, out of GPU memory at step 50"]
 
 
+def test_a_stall_that_proves_to_be_a_death_is_one_incident_in_the_history(tmp_path):
+    run = tmp_path / "runs/gpt"
+    save(run, 50, at=time.time() - 120)
+    with Daemon(tmp_path, rules={"stall": {"after": "60s"}}) as daemon:
+        wait_for(daemon.alerts)
+        append(run / "train.log", raised(OOM))
+        wait_for(lambda: daemon.status("gpt").state == "died")
+        save(run, 100)
+        daemon.wait_for_step("gpt", 100)
+        daemon.catch_up()
+        with daemon.store() as store:
+            assert [(e.cause, e.end_step) for e in store.incidents(9)] == [("gpu_memory", 100)]
+
+
 def test_the_output_of_a_process_on_this_host_is_found_wherever_it_goes(tmp_path):
     run, library = tmp_path / "runs/gpt", tmp_path / "libtorch.so"
     library.write_bytes(b"stands in for torch in the process's memory map")

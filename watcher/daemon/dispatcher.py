@@ -126,4 +126,4 @@ class Dispatcher:
 
 
 def _history_key(subject: str, entry: Entry) -> str:
-    return f"{subject}\0{entry.id}\0{entry.incident.key}"
+    return f"{subject}\0{entry.id}\0{entry.key}"
