@@ -17,7 +17,7 @@ def continues(run: Run, found: Observation) -> bool:
         return True
     if found.step == seen.step:  # a rerun with the same seed has the same rows, but later
         return seen.progress_at == found.progress_at
-    losses = run.history().curves.named.get("loss")
+    losses = run.findings().curves.named.get("loss")
     rows = (*found.rows, *found.live_rows)
     return losses is not None and any((row.step, row.loss) == losses.overview[0] for row in rows)
 
