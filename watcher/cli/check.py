@@ -21,7 +21,7 @@ from watcher.offline.judging import judge, settings_from, targets_of, watch_of
 from watcher.rules import stall
 from watcher.settings import Settings, Watch
 from watcher.sources.errors import Unreadable
-from watcher.sources.folders.discovery import RunFiles
+from watcher.sources.folders.snapshot import RunFiles
 
 JSON_FIELDS = (
     "run",
