@@ -27,6 +27,14 @@ def status_of(path: str | PurePath) -> os.stat_result | None:
         return None
 
 
+def names_in(folder: str) -> list[str]:
+    """Empty if it cannot be listed."""
+    try:
+        return os.listdir(folder)
+    except OSError:
+        return []
+
+
 def read_bytes(path: str, offset: int = 0, count: int | None = None) -> bytes:
     # Without O_NONBLOCK, opening a FIFO waits for a writer.
     descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
@@ -43,6 +51,14 @@ def read_bytes(path: str, offset: int = 0, count: int | None = None) -> bytes:
             return file.read(count)
     finally:
         os.close(descriptor)
+
+
+def bytes_or_empty(path: str, offset: int = 0, *, count: int) -> bytes:
+    """For a file that the caller can do without."""
+    try:
+        return read_bytes(path, offset, count)
+    except (BadFile, OSError):
+        return b""
 
 
 def read_text(path: str, offset: int = 0, count: int | None = None) -> bytes:

@@ -13,8 +13,7 @@ from msgspec.structs import replace
 
 from watcher.model.job import Failure
 from watcher.model.paths import is_under
-from watcher.sources.errors import BadFile
-from watcher.sources.files import read_bytes, status_of
+from watcher.sources.files import bytes_or_empty, names_in, read_bytes, status_of
 from watcher.sources.job_output.classify import TAIL_BYTES, failure_in, may_tell_of_failure
 from watcher.sources.job_output.patterns import OF_TRAINING
 
@@ -129,25 +128,17 @@ class LogFinder:
 
     def _head(self, path: str) -> bytes:
         if path not in self._heads:
-            self._heads[path] = b""
-            with suppress(OSError, BadFile):
-                self._heads[path] = read_bytes(path, count=_HEAD_BYTES)
+            self._heads[path] = bytes_or_empty(path, count=_HEAD_BYTES)
         return self._heads[path]
 
 
 def _inside(run: str) -> list[str]:
-    names = _names(run)
+    names = names_in(run)
     names += [
-        f"{sub}/{name}" for sub in _SUBFOLDERS if sub in names for name in _names(f"{run}/{sub}")
+        f"{sub}/{name}" for sub in _SUBFOLDERS if sub in names for name in names_in(f"{run}/{sub}")
     ]
     names = [name for name in names if _OUTPUT_NAME.fullmatch(os.path.basename(name))]
     return [f"{run}/{name}" for name in names if not _OTHER_TASK.match(name)]
-
-
-def _names(folder: str) -> list[str]:
-    with suppress(OSError):
-        return os.listdir(folder)
-    return []
 
 
 def _siblings(run: str) -> set[str]:

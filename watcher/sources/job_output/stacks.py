@@ -9,8 +9,7 @@ from msgspec import Struct
 
 from watcher.model.observation import STACKS_FOLDER
 from watcher.model.text import printable
-from watcher.sources.errors import BadFile
-from watcher.sources.files import read_bytes, status_of
+from watcher.sources.files import bytes_or_empty, status_of
 from watcher.sources.job_output.tracebacks import LIBRARY
 
 _MOST_RANKS = 256
@@ -74,10 +73,7 @@ def _size(run: str, rank: int, kind: str) -> int | None:
 
 
 def _place(run: str, rank: int) -> str:
-    try:
-        text = read_bytes(_path(run, rank, "stuck"), count=_MOST_BYTES).decode(errors="replace")
-    except (OSError, BadFile):
-        return ""
+    text = bytes_or_empty(_path(run, rank, "stuck"), count=_MOST_BYTES).decode(errors="replace")
     threads = [frames for block in _THREAD.split(text) if (frames := _FRAME.findall(block))]
     # The main thread comes last, in the latest dump.
     training = [each for each in threads if any("training_loop" in name for _, _, name in each)]

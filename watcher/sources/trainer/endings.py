@@ -11,7 +11,7 @@ from watcher.model.job import Failure
 from watcher.model.observation import Ending, Observation, Schedule
 from watcher.model.verification import Flaw, Verification
 from watcher.sources.errors import BadFile
-from watcher.sources.files import parse_object, read_bytes, status_of
+from watcher.sources.files import bytes_or_empty, names_in, parse_object, read_bytes, status_of
 from watcher.sources.folders.listing import RESULTS
 from watcher.sources.folders.snapshot import File, RunFiles
 from watcher.sources.job_output.logs import LogFile, LogFinder, look_at, read_failure
@@ -89,7 +89,7 @@ def add_hinted_ending(seen: Observation, files: RunFiles, last_epoch: float | No
     """What was written after the last progress may show an end that no state file does."""
     after = seen.progress_at or 0.0
     newer = [file for file in files.results if file.written_at > after]
-    found = [parse_object(_small(f.path)) or {} for f in newer if f.path.endswith(RESULTS)]
+    found = [_results_in(file) for file in newer if file.path.endswith(RESULTS)]
     results = [each for each in found if not _is_of_evaluation_alone(each)]
     epochs = [number(each.get("epoch")) or 0 for each in results]
     newer = [file for file in newer if not file.path.endswith(RESULTS)]
@@ -109,6 +109,10 @@ def add_hinted_ending(seen: Observation, files: RunFiles, last_epoch: float | No
             seen.ending = Ending.STOPPED_EARLY
         elif seen.look_again_in is None:  # this run's own files will not change
             seen.look_again_in = max(_TRIAL_SECONDS, (time.time() - after) / 4)
+
+
+def _results_in(file: File) -> dict[str, Any]:
+    return parse_object(bytes_or_empty(file.path, count=_SMALL_FILE)) or {}
 
 
 def _is_of_evaluation_alone(results: Mapping[str, Any]) -> bool:
@@ -171,17 +175,8 @@ def _next_trial_began(run: str, after: float) -> bool:
     if not (match := _TRIAL_FOLDER.fullmatch(run)):
         return False
     following = f"{match[1]}{int(match[2]) + 1}"
-    try:
-        statuses = [status_of(f"{following}/{name}") for name in os.listdir(following)]
-    except OSError:
-        return False
+    statuses = [status_of(f"{following}/{name}") for name in names_in(following)]
     return min((each.st_mtime for each in statuses if each), default=0.0) > after
-
-
-def _small(path: str) -> bytes:
-    with suppress(BadFile, OSError):
-        return read_bytes(path, count=_SMALL_FILE)
-    return b""
 
 
 def _dig(value: Any, *keys: str) -> Any:

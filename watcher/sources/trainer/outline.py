@@ -5,8 +5,8 @@ import re
 
 from msgspec import Struct
 
-from watcher.sources.errors import BadFile
-from watcher.sources.files import parse_object, read_bytes
+from watcher.sources.files import bytes_or_empty, parse_object
+from watcher.sources.folders.snapshot import File
 from watcher.sources.values import whole
 
 WORTH_IT = 32 * 1024  # a smaller file is simply read
@@ -27,19 +27,14 @@ class Outline(Struct, frozen=True, gc=False):
     def repeats(self, earlier: "Outline") -> bool:
         if self.first != earlier.first or self.length < earlier.length:
             return False
-        try:
-            at = self.start + earlier.length - _ANCHOR
-            return read_bytes(self.path, at, _ANCHOR) == earlier.last
-        except (BadFile, OSError):
-            return False
+        at = self.start + earlier.length - _ANCHOR
+        return bytes_or_empty(self.path, at, count=_ANCHOR) == earlier.last
 
 
-def outline_of(path: str, size: int) -> Outline | None:
+def outline_of(file: File) -> Outline | None:
     """`None` unless the file is large, whole, and laid out as Trainer does it."""
-    try:
-        head, tail = _ends(path, size)
-    except (BadFile, OSError):
-        return None
+    path, size = file.path, file.stamp[1]
+    head, tail = _ends(path, size)
     start, end = head.find(_OPENING) + len(_OPENING), tail.find(_CLOSING)
     if not (len(_OPENING) <= start <= _ENDS - _ANCHOR and end >= _ANCHOR):
         return None
@@ -51,7 +46,7 @@ def outline_of(path: str, size: int) -> Outline | None:
 
 
 def is_cut_short(path: str, size: int) -> bool:
-    """Trainer writes in place, so a look often finds half a file. Raises BadFile or OSError."""
+    """Trainer writes in place, so a look often finds half a file."""
     head, tail = _ends(path, size)
     return head.startswith(b'{\n  "') and b'\n      "' in tail and not _UNINDENTED.search(tail)
 
@@ -59,4 +54,4 @@ def is_cut_short(path: str, size: int) -> bool:
 def _ends(path: str, size: int) -> tuple[bytes, bytes]:
     if size < WORTH_IT:
         return b"", b""
-    return read_bytes(path, count=_ENDS), read_bytes(path, size - _ENDS, _ENDS)
+    return bytes_or_empty(path, count=_ENDS), bytes_or_empty(path, size - _ENDS, count=_ENDS)

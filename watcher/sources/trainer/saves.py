@@ -17,7 +17,7 @@ from watcher.sources.folders.snapshot import UNNUMBERED, File, RunFiles, stamp_o
 from watcher.sources.steps import Cadence, Trail
 from watcher.sources.trainer.endings import ending_of_state, schedule_of, why_end_may_not_show
 from watcher.sources.trainer.kept import kept_checkpoints
-from watcher.sources.trainer.outline import Outline, outline_of
+from watcher.sources.trainer.outline import outline_of
 from watcher.sources.trainer.state_file import Fingerprint, StateFile, open_state
 from watcher.sources.translator import Keys, Translator
 from watcher.sources.values import number, numbers_of, whole
@@ -132,7 +132,7 @@ class Saves:
         files = [*self._files.states, *(file for _, file in self._kept if file)]
         unjudged = sum(key_of(file) not in self.known for file in files)
         newest = next(
-            (_outline(f) for f in files if unjudged > 1 and save and key_of(f) == save.key), None
+            (outline_of(f) for f in files if unjudged > 1 and save and key_of(f) == save.key), None
         )
         for file in files:
             key = key_of(file)
@@ -140,7 +140,7 @@ class Saves:
                 self.known[key] = Known(key, save.step, belongs=True)
             elif key in self.known:
                 continue
-            elif newest and (outline := _outline(file)) and newest.repeats(outline):
+            elif newest and (outline := outline_of(file)) and newest.repeats(outline):
                 self.known[key] = Known(key, outline.step, file.in_checkpoint)
             elif other := self._open(file):
                 try:
@@ -200,11 +200,11 @@ class Saves:
         since = file.written_at - (CLOSE_SECONDS if arrived else _COPY_SECONDS)
         if _ends_with_a_timing(state):  # no relaunch repeats one exactly, however old the rival
             since = -math.inf
-        best, opened, outline = file, state, _outline(file)
+        best, opened, outline = file, state, outline_of(file)
         for rival in sorted(higher, key=lambda rival: rival.number):
             if rival.written_at < since:
                 continue
-            theirs = _outline(rival)
+            theirs = outline_of(rival)
             if outline and theirs:
                 best, outline = (rival, theirs) if theirs.repeats(outline) else (best, outline)
                 continue
@@ -214,10 +214,6 @@ class Saves:
                 best, file, opened, outline = rival, rival, other, theirs
         last = opened if best is file else self._open(best)
         return (best, last) if last else (file, opened)
-
-
-def _outline(file: File) -> Outline | None:
-    return outline_of(file.path, file.stamp[1])
 
 
 def _raise_if_unlistable(path: str) -> None:

@@ -7,7 +7,7 @@ import stat
 from watcher.model.kept import MANIFEST, Listing
 from watcher.model.verification import Flaw, Verification
 from watcher.sources.errors import BadFile, reason_of
-from watcher.sources.files import LFS_POINTER, read_bytes, status_of
+from watcher.sources.files import LFS_POINTER, names_in, read_bytes, status_of
 from watcher.sources.weights import safetensors, torch_zip
 from watcher.sources.weights.errors import Flawed, Unverifiable
 from watcher.sources.weights.parts import require_parts
@@ -35,10 +35,7 @@ def files_of(path: str, *, final: bool = False) -> Listing:
     pending = [("", 1 if final else _DEPTH)]
     while pending and len(listing) < _MAX_FILES:
         prefix, depth = pending.pop()
-        try:
-            names = os.listdir(f"{path}/{prefix}")
-        except OSError:
-            continue
+        names = names_in(f"{path}/{prefix}")
         for name in filter(_MODEL.fullmatch, names) if final else names:
             if name == MANIFEST or not (status := status_of(f"{path}/{prefix}{name}")):
                 continue
