@@ -56,6 +56,7 @@ EVALS = re.compile(
     re.IGNORECASE,
 )
 EVAL_TIMES = re.compile(r"^eval[_/].*runtime$|^timing_s/testing$")
+TIMING_SUFFIXES = ("_runtime", "(iter/s)")  # of figures that depend on the wall clock
 NOT_QUALITY = re.compile(
     r"(runtime|_time|_per_second|_per_sec_per_gpu|num_tokens|tokens_seen|\(tps\))$"
     r"|^eval_(samples|steps)$|_mem_(cpu|gpu)_|memory[/_].*\((gi?b|%)\)$|memory\(gib\)$",
@@ -112,6 +113,26 @@ MEMORY_CAPACITY: dict[str, Callable[[float, float], float]] = {
     "total_memory_available (GB)": lambda capacity, used: capacity,  # optimum-habana
     "memory/max_reserved(%)": lambda percent, used: round(100 * used / percent, 2),  # torchtitan
 }
+# Of an RL or preference run, by the fields of `RlKeys`.
+RL_FIGURES = {
+    "reward": (
+        "reward",  # trl GRPO and RLOO, ms-swift, LLaMA-Factory PPO
+        "objective/scores",  # trl PPO
+        "env/reward_mean",  # trl PPO before 0.12
+        "ppo/mean_scores",
+        "critic/score/mean",  # verl
+        "critic/rewards/mean",
+    ),
+    "margin": ("rewards/margins",),
+    "spread": ("reward_std", "env/reward_std", "ppo/std_scores", "critic/advantages/max"),
+    "tied": ("frac_reward_zero_std",),
+    "kl": ("kl", "objective/kl", "actor/kl_loss", "actor/reward_kl_penalty", "critic/kl"),
+    "entropy": ("entropy", "policy/entropy_avg", "ppo/policy/entropy", "actor/entropy"),
+    "length": ("completion_length", "completions/mean_length", "response_length/mean"),
+    "cut_off": ("completions/clipped_ratio", "response_clip_ratio", "response_length/clip_ratio"),
+}
+SUMMED_KLS = ("objective/kl",)
+REWARD_PARTS = re.compile(r"rewards/(?!(chosen|rejected|margins|accuracies)$)[^/]+(/mean)?")
 
 
 @lru_cache(maxsize=4096)

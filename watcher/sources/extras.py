@@ -7,11 +7,12 @@ from operator import attrgetter
 from msgspec.structs import replace
 
 from watcher.model.rows import Row
+from watcher.sources.dialects import TRAINER_STEPS
 from watcher.sources.logs.cursor import LogCursor, Record
 from watcher.sources.merge import joined, kind
 
 _FIELDS = ("loss", "grad_norm", "eval_seconds", "tokens", "rate", "memory", "learning_rate", "rl")
-_ANY_ROW = frozenset({"step", "global_step", "current_steps", "epoch"})
+_ANY_ROW = frozenset({*TRAINER_STEPS, "epoch"})
 
 
 def due(records: Sequence[Record], lead: LogCursor, *, waits: bool) -> Sequence[Record]:

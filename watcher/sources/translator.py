@@ -10,7 +10,6 @@ from watcher.model.rows import GIB, Memory, RlKeys, Row
 from watcher.sources import dialects
 from watcher.sources.dialects import plain, step_of
 from watcher.sources.errors import BadFile
-from watcher.sources.rl_keys import rl_keys
 from watcher.sources.steps import Cadence, Trail, guess_step
 from watcher.sources.values import SMALL, numbers_of
 
@@ -190,10 +189,8 @@ class Translator:
             losses=tuple(name for name in values if name.endswith("loss")),
             grad_norm=_first(like(dialects.GRAD_NORMS)),
             epoch=_first(like(dialects.EPOCHS)),
-            learning_rate=_first(
-                rates or tuple(filter(dialects.NAMED_LEARNING_RATES.search, values))
-            ),
-            rl=rl_keys(values),
+            learning_rate=_first(rates or filter(dialects.NAMED_LEARNING_RATES.search, values)),
+            rl=_rl_keys(values),
             evals=tuple(name for name in of_eval if not dialects.NOT_QUALITY.search(name)),
             eval_times=tuple(filter(dialects.EVAL_TIMES.search, values)),
             clocks=present(dialects.CLOCKS) if timed else (),
@@ -233,8 +230,19 @@ class Translator:
         return seconds if 0 <= seconds < math.inf else None
 
 
-def _first(names: tuple[str, ...]) -> str | None:
-    return names[0] if names else None
+def _rl_keys(values: Mapping[str, float]) -> RlKeys | None:
+    found = {
+        figure: _first(name for name in names if name in values)
+        for figure, names in dialects.RL_FIGURES.items()
+    }
+    if not (found["reward"] or found["margin"]):
+        return None
+    parts = tuple(filter(dialects.REWARD_PARTS.fullmatch, values))
+    return RlKeys(**found, parts=parts, kl_is_sum=found["kl"] in dialects.SUMMED_KLS)
+
+
+def _first(names: Iterable[str]) -> str | None:
+    return next(iter(names), None)
 
 
 def _positive(value: float) -> float | None:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from watcher.model.observation import STATE_FILE, Checkpoint, Ending, Schedule
 from watcher.model.rows import Row
-from watcher.sources.dialects import LAST_STEPS, step_of
+from watcher.sources.dialects import LAST_STEPS, TIMING_SUFFIXES, step_of
 from watcher.sources.errors import BadFile, reason_of
 from watcher.sources.folders.snapshot import UNNUMBERED, File, RunFiles, stamp_of
 from watcher.sources.steps import Cadence, Trail
@@ -27,7 +27,6 @@ from watcher.sources.values import number, numbers_of, whole
 CLOSE_SECONDS = 2.0
 _COPY_SECONDS = 120.0
 _BEST = re.compile(r"checkpoint-([0-9]{1,18})[/\\]*$")
-_WALL_CLOCK = ("_runtime", "(iter/s)")
 
 # Names no path, and is the same for a checkpoint and its hard-linked copy.
 Key = tuple[int, int, int]
@@ -198,8 +197,8 @@ class Saves:
             return file, state
         arrived = bool(self.known) and key_of(file) not in self.known
         since = file.written_at - (CLOSE_SECONDS if arrived else _COPY_SECONDS)
-        if _ends_with_a_timing(state):  # no relaunch repeats one exactly, however old the rival
-            since = -math.inf
+        if any(name.endswith(TIMING_SUFFIXES) for name in state.last_entry()):
+            since = -math.inf  # no relaunch repeats a timing exactly, however old the rival
         best, opened, outline = file, state, outline_of(file)
         for rival in sorted(higher, key=lambda rival: rival.number):
             if rival.written_at < since:
@@ -219,10 +218,6 @@ class Saves:
 def _raise_if_unlistable(path: str) -> None:
     if os.path.isdir(path):
         os.listdir(path)
-
-
-def _ends_with_a_timing(state: StateFile) -> bool:
-    return any(name.endswith(_WALL_CLOCK) for name in state.last_entry())
 
 
 def _step(state: StateFile, file: File) -> int:
