@@ -10,7 +10,12 @@ from watcher.model.job import Cause, Failure
 from watcher.sources.job_output import patterns
 from watcher.sources.job_output.masking import quote
 from watcher.sources.job_output.patterns import Weight
-from watcher.sources.job_output.tracebacks import Raised, Tracebacks, split_rank, states_exception
+from watcher.sources.job_output.tracebacks import (
+    Traceback,
+    Tracebacks,
+    split_rank,
+    states_exception,
+)
 
 TAIL_BYTES = 1024**2
 _MOST_LINES = 12_000
@@ -115,9 +120,9 @@ class _Attempt:
             return
         self._several = self._several or bool(rank or patterns.SEVERAL_PROCESSES.search(line))
         traced = self._tracebacks.read(at, rank, line)
-        if isinstance(traced, Raised):
-            if not patterns.WARNING.search(line.removesuffix(traced.text)):
-                self._add_exception(traced)
+        if isinstance(traced, Traceback):
+            if not patterns.WARNING.search(line.removesuffix(traced.exception)):
+                self._add_exception(traced, rank)
         elif traced:
             self._buffered = self._buffered or line.endswith("in _run_module_as_main")
         elif sign := self._sign_in(line):
@@ -143,14 +148,14 @@ class _Attempt:
             self._harmless.add(shape)
         return sign
 
-    def _add_exception(self, raised: Raised) -> None:
-        sign = _exception_sign(raised.text)
-        sign.fatal = raised.uncaught and not raised.aside
-        sign.aside, sign.rank, sign.place = raised.aside, raised.rank, raised.place
+    def _add_exception(self, raised: Traceback, rank: str) -> None:
+        sign = _exception_sign(raised.exception)
+        sign.fatal = not (raised.caught or raised.aside)
+        sign.aside, sign.rank, sign.place = raised.aside, rank, raised.place
         sign.script = raised.script
         if raised.aside:
             sign.weight = max(sign.weight, Weight.SYMPTOM)
-        earlier = next((s for s in reversed(self._signs) if s.traced and s.rank == sign.rank), None)
+        earlier = next((s for s in reversed(self._signs) if s.traced and s.rank == rank), None)
         if raised.chained and earlier:
             # One failure: its last exception states it, unless an earlier one says more.
             if _says_more(sign, earlier):

@@ -25,27 +25,18 @@ _OUTERMOST = ("<module>", "_run_module_as_main", None)
 _LONGEST_SILENCE = 200  # lines; a traceback that was cut short must not claim a later line
 
 
-class Raised(Struct):
-    text: str
-    uncaught: bool  # the traceback reaches the top of the program
-    aside: bool  # of a thread, a finaliser or a warning, which the program can outlive
-    chained: bool  # raised while handling the one before
-    rank: str
-    place: str | None
-    script: str
-
-
-class _Open(Struct):
-    at: int
-    aside: bool
-    chained: bool
-    uncaught: bool | None = None
+class Traceback(Struct):
+    at: int  # the number of its latest line
+    aside: bool = False  # of a thread, a finaliser or a warning, which the program can outlive
+    chained: bool = False  # raised while handling the one before
+    caught: bool | None = None  # it stops short of the program's top; unknown until a frame
     margin: int = 0  # width of what stands before each of its lines
     framed: bool = False
     headed: bool = False
     place: str | None = None
     script: str = ""  # the outermost frame's file
     warned: bool = False  # it follows a line logged as a warning
+    exception: str = ""  # its last line
 
 
 def split_rank(line: str) -> tuple[str, str]:
@@ -58,12 +49,12 @@ def split_rank(line: str) -> tuple[str, str]:
 
 class Tracebacks:
     def __init__(self) -> None:
-        self._open: dict[str, _Open] = {}
+        self._open: dict[str, Traceback] = {}
         self._before: dict[str, str] = {}  # by rank: its last line outside a traceback
         self._aside: dict[str, bool] = {}  # by rank: whether its last traceback was
 
-    def read(self, at: int, rank: str, line: str) -> Raised | bool:
-        """The exception that this line states, or else whether the line is a traceback's."""
+    def read(self, at: int, rank: str, line: str) -> Traceback | bool:
+        """The traceback that this line completes, or else whether the line is a traceback's."""
         current = self._open.get(rank)
         if current and at - current.at > _LONGEST_SILENCE:
             current = None
@@ -71,17 +62,17 @@ class Tracebacks:
             before = self._before.pop(rank, "")
             chained = any(each in before for each in _CHAINED) or "Original Trace" in line
             aside = bool(_ASIDE.search(before)) or (chained and self._aside.get(rank, False))
-            self._open[rank] = _Open(
+            self._open[rank] = Traceback(
                 at, aside, chained, headed=True, warned=bool(_WARNED.search(before))
             )
             return True
         if frame := _FRAME.search(line):
             if current is None:  # its header is before the tail, or went to another rank's
-                current = self._open[rank] = _Open(at, aside=False, chained=False, uncaught=False)
-            if current.uncaught is None:
+                current = self._open[rank] = Traceback(at, caught=True)
+            if current.caught is None:
                 current.script = frame[1]
-                current.uncaught = frame[3] in _OUTERMOST and not _SNIPPET.search(frame[1])
-                logged = current.warned and not current.uncaught
+                current.caught = frame[3] not in _OUTERMOST or bool(_SNIPPET.search(frame[1]))
+                logged = current.warned and current.caught
                 current.aside = current.aside or logged or frame[3] in _ASIDE_FUNCTIONS
             if frame[3] and frame[3] != "<module>" and not LIBRARY.search(frame[1]):
                 current.place = f"{frame[3]} ({PureWindowsPath(frame[1]).name}:{frame[2]})"
@@ -93,17 +84,8 @@ class Tracebacks:
             if named or (current.framed and at - current.at <= 3 and _ANY_CLASS.match(inner)):
                 del self._open[rank]
                 self._before[rank], self._aside[rank] = "", current.aside
-                uncaught = current.uncaught is not False
-                text = named or inner
-                return Raised(
-                    text,
-                    uncaught,
-                    current.aside,
-                    current.chained,
-                    rank,
-                    current.place,
-                    current.script,
-                )
+                current.exception = named or inner
+                return current
             if inner.startswith(("    ", "│", "╰")):
                 current.at = at if inner[0] != " " else current.at
                 return True
