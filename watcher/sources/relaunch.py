@@ -33,11 +33,11 @@ def in_order(logs: Sequence[Log]) -> list[Log]:
     """First the one that leads: the most telling log of the latest launch."""
     if len(logs) < 2:
         return list(logs)
-    training = [log for log in logs if log.format == CALLBACK or has_loss(log)] or logs
+    training = [log for log in logs if log.format is CALLBACK or has_loss(log)] or logs
     since = max(log.file.written_at for log in training) - _LEFT_BEHIND_SECONDS
     lead = min(
         (log for log in training if log.file.written_at >= since),
-        key=lambda log: (list(FORMATS).index(log.format), -log.file.written_at),
+        key=lambda log: (FORMATS.index(log.format), -log.file.written_at),
     )
     return sorted(logs, key=lambda log: (log is not lead, log.name))
 

@@ -16,7 +16,6 @@ from watcher.sources.files import status_of
 from watcher.sources.folders.snapshot import RunFiles
 from watcher.sources.logs import grouping
 from watcher.sources.logs.cursor import LogCursor, Record
-from watcher.sources.logs.formats import FORMATS
 from watcher.sources.logs.parser import Launch, Options, Parser
 from watcher.sources.logs.tailer import Log, Rewritten, Tailer
 from watcher.sources.trainer.saves import CLOSE_SECONDS
@@ -163,6 +162,6 @@ class RunLogs:
 
 def _is_being_rewritten(log: Log, tail: LogCursor) -> bool:
     """Half of the file would look like a resume from an earlier step."""
-    status = status_of(log.file.path) if FORMATS[log.format].gets_rewritten else None
+    status = status_of(log.file.path) if log.format.gets_rewritten else None
     is_fresh = status is not None and abs(time.time() - status.st_mtime) < CLOSE_SECONDS
     return bool(status and is_fresh and status.st_size < tail.offset)

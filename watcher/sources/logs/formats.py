@@ -8,11 +8,12 @@ from msgspec import Struct
 from watcher.sources.dialects import LOSSES, STEPS, plain
 from watcher.sources.errors import BadFile
 from watcher.sources.files import parse_object, read_bytes, read_text
-from watcher.sources.logs import event_records, tensorboard
+from watcher.sources.logs import event_records
 from watcher.sources.logs.callback_log import CallbackParser
 from watcher.sources.logs.csv_log import CsvParser
 from watcher.sources.logs.json_lines import JsonLinesParser
 from watcher.sources.logs.parser import Parser
+from watcher.sources.logs.tensorboard import EventParser
 
 _HEAD_BYTES = 65536
 _SNIFFED_LINES = 20
@@ -26,51 +27,51 @@ class Format(Struct, frozen=True):
     file_per_launch: bool = False
     gets_rewritten: bool = False  # in place, with the rows that it had
 
+    def read(self, path: str, offset: int, count: int) -> bytes:
+        return (read_bytes if self.binary else read_text)(path, offset, count)
 
-CALLBACK, JSON_LINES = "callback", "json lines"
+
+CALLBACK = Format(CallbackParser, r"watcher_log\.jsonl", rb'\s*\{"v": ?\d+, ?"event"')
+JSON_LINES = Format(JsonLinesParser, r"(trainer_log|logging)\.jsonl", rb'(?sm).*?^[ \t]*\{\s*"')
 # Of a run's logs, the first in this order leads and the others add to its rows.
-FORMATS = {
-    CALLBACK: Format(CallbackParser, r"watcher_log\.jsonl", rb'\s*\{"v": ?\d+, ?"event"'),
-    JSON_LINES: Format(JsonLinesParser, r"(trainer_log|logging)\.jsonl", rb'(?sm).*?^[ \t]*\{\s*"'),
-    "events": Format(
-        tensorboard.EventParser,
-        r".*tfevents.*",
-        event_records.HEAD,
-        binary=True,
-        file_per_launch=True,
-    ),
-    "csv": Format(
+FORMATS = (
+    CALLBACK,
+    JSON_LINES,
+    Format(EventParser, r".*tfevents.*", event_records.HEAD, binary=True, file_per_launch=True),
+    Format(
         CsvParser,
         r"(?i).*\.[ct]sv",
         rb"(?is).{0,1000}?(loss|step)[^\r\n]*+[\r\n]++[^\r\n]*\d[,;\t]",
         gets_rewritten=True,
     ),
-}
+)
 
 
-def format_of(path: str) -> str:
-    for name, each in FORMATS.items():
-        if re.fullmatch(each.name, path.rpartition("/")[2]):
-            return name
-    for name, each in FORMATS.items():
+def format_of(path: str) -> Format:
+    if named := _by_name(path):
+        return named
+    for each in FORMATS:
         with suppress(BadFile, OSError):  # the tailer reports it
-            head = (read_bytes if each.binary else read_text)(path, count=4096)
-            if re.match(each.head, head):
-                return name
+            if re.match(each.head, each.read(path, 0, 4096)):
+                return each
     return JSON_LINES
+
+
+def _by_name(path: str) -> Format | None:
+    name = path.rpartition("/")[2]
+    return next((each for each in FORMATS if re.fullmatch(each.name, name)), None)
 
 
 def is_written_at_once(path: str) -> bool:
     """Other logs may stay empty for minutes, while their writer fills a buffer."""
-    name = path.rpartition("/")[2]
-    return any(re.fullmatch(FORMATS[each].name, name) for each in (CALLBACK, JSON_LINES))
+    return _by_name(path) in (CALLBACK, JSON_LINES)
 
 
 def is_log(path: str) -> bool:
     """Whether a file of any name is a log, rather than a Trainer's state."""
     try:
         found = format_of(path)
-        head = b"" if FORMATS[found].binary else read_text(path, count=_HEAD_BYTES)
+        head = b"" if found.binary else read_text(path, count=_HEAD_BYTES)
     except (BadFile, OSError):
         return False
     for line in head.splitlines()[:_SNIFFED_LINES]:
@@ -79,4 +80,4 @@ def is_log(path: str) -> bool:
         names = set(map(plain, parse_object(line) or ()))
         if any("step" in name for name in names) or not names.isdisjoint((*STEPS, *LOSSES)):
             return True
-    return found != JSON_LINES or path.endswith((".jsonl", ".ndjson"))
+    return found is not JSON_LINES or path.endswith((".jsonl", ".ndjson"))

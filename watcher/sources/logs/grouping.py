@@ -12,7 +12,7 @@ from watcher.model.text import printable
 from watcher.sources.errors import BadFile
 from watcher.sources.folders.snapshot import File, RunFiles
 from watcher.sources.logs.cursor import LogCursor
-from watcher.sources.logs.formats import FORMATS, format_of
+from watcher.sources.logs.formats import Format, format_of
 from watcher.sources.logs.parser import Options
 from watcher.sources.logs.tailer import Log, Tailer
 
@@ -40,10 +40,10 @@ def log_of(names: Iterable[str], files: dict[str, File], options: Options) -> Lo
 
 def group(files: dict[str, File], options: Options) -> list[Log]:
     """Event files with a loss follow one another, as do those of one folder without."""
-    chains: dict[tuple[str, str], list[str]] = defaultdict(list)
+    chains: dict[tuple[Format, str], list[str]] = defaultdict(list)
     for name in sorted(files, key=_launch_order):
         log = log_of([name], files, options)
-        if not FORMATS[log.format].file_per_launch:
+        if not log.format.file_per_launch:
             chains[log.format, name].append(name)
         elif len(files) == 1 or has_loss(log):
             chains[log.format, ""].append(name)

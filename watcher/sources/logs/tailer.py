@@ -5,10 +5,9 @@ from collections.abc import Callable
 from msgspec import Struct
 from xxhash import xxh3_64_digest
 
-from watcher.sources.files import read_bytes, read_text
 from watcher.sources.folders.snapshot import File
 from watcher.sources.logs.cursor import LogCursor
-from watcher.sources.logs.formats import FORMATS
+from watcher.sources.logs.formats import Format
 from watcher.sources.logs.parser import Options
 
 # A portion ends with the chunk that passes either limit. Most logs fit in one.
@@ -26,7 +25,7 @@ class Log(Struct, frozen=True):
 
     names: tuple[str, ...]
     files: tuple[File, ...]
-    format: str
+    format: Format
     options: Options
 
     @property
@@ -42,10 +41,10 @@ class Tailer:
     """Its reads raise Rewritten, BadFile or OSError."""
 
     def __init__(self, log: Log, cursor: LogCursor) -> None:
-        self.parser = FORMATS[log.format].parser(cursor, log.options)
+        self.parser = log.format.parser(cursor, log.options)
         self.has_more = True
         self._files = log.files
-        self._read = read_bytes if FORMATS[log.format].binary else read_text
+        self._read = log.format.read
         self._size = _CHUNK_BYTES
 
     def read_portion(self, stop: Callable[[LogCursor], bool] | None = None) -> None:
