@@ -12,7 +12,7 @@ from watcher.model.observation import Ending, Observation, Schedule
 from watcher.model.verification import Flaw, Verification
 from watcher.sources.errors import BadFile
 from watcher.sources.files import bytes_or_empty, names_in, parse_object, read_bytes, status_of
-from watcher.sources.folders.listing import RESULTS
+from watcher.sources.folders.names import RESULTS
 from watcher.sources.folders.snapshot import File, RunFiles
 from watcher.sources.job_output.logs import LogFile, LogFinder, look_at, read_failure
 from watcher.sources.trainer.arguments import arguments_in
