@@ -13,7 +13,7 @@ from watcher.engine.run import Run
 from watcher.model.incident import Fault
 from watcher.model.job import Failure, JobStatus
 from watcher.model.observation import Observation
-from watcher.offline.judging import one_run, watch_of
+from watcher.offline.judging import SeveralRuns, one_run, watch_of
 from watcher.probes import slurm
 from watcher.probes.host import Probes
 from watcher.probes.slurm_match import match
@@ -21,7 +21,6 @@ from watcher.probes.trainers import find_trainers
 from watcher.rules import stall
 from watcher.settings import RunLayout, Settings, Watch
 from watcher.sources.errors import Unreadable
-from watcher.sources.folders.discovery import find_targets
 from watcher.sources.job_output.follower import OutputFollower
 from watcher.sources.job_output.logs import LogFinder
 from watcher.sources.run_reader import read_in_portions
@@ -47,11 +46,11 @@ def failure_of(run: Run, layout: RunLayout) -> Failure | None:
 def run_at(path: str, settings: Settings | None) -> tuple[Run, Watch]:
     """How the run stands, without judging its rows or its weights. Raises Unreadable."""
     try:
-        find_targets(path)
+        files = one_run(path, settings)
     except Unreadable as error:
-        if logs_in(path, settings):
+        if not isinstance(error, SeveralRuns) and logs_in(path, settings):
             raise OnlyLogs(str(error)) from None
-    files = one_run(path, settings)
+        raise
     ((found, _),) = deque(read_in_portions(files, None, at_rest=True), maxlen=1)
     run = Run(path=files.run, name=os.path.basename(files.run), seen=found)
     run.timer.learn_pace(Observation(), found, found.checkpoints, None, 0.0)

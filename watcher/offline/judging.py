@@ -17,6 +17,10 @@ from watcher.sources.run_reader import read_in_portions
 from watcher.sources.weights.verifier import Verifier
 
 
+class SeveralRuns(Unreadable):
+    """The path stands for more than one run."""
+
+
 def settings_from(config: str | None) -> Settings | None:
     if not config:
         return None
@@ -62,7 +66,7 @@ def one_run(path: str, settings: Settings | None = None) -> RunFiles:
     targets = targets_of(path, settings)
     itself = [each for each in targets if each.run == os.path.realpath(path)]
     if len(itself or targets) > 1:
-        raise Unreadable(f"{path} holds {len(targets)} runs; name one, such as {targets[0].run}")
+        raise SeveralRuns(f"{path} holds {len(targets)} runs; name one, such as {targets[0].run}")
     return (itself or targets)[0]
 
 
