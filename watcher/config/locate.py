@@ -10,6 +10,7 @@ import time
 import platformdirs
 
 from watcher.config.paths import default_state_dir
+from watcher.settings import Settings
 
 DEFAULT_NAME = "watcher.yaml"
 NO_CONFIG = "there is no ./watcher.yaml and no user unit; give --config FILE"
@@ -29,6 +30,15 @@ def find_config() -> str | None:
                 named = _config_in(line, home) or named
     candidates = (named, os.path.join(home, "watcher", DEFAULT_NAME))  # that of the shipped unit
     return next((each for each in candidates if each and os.path.isfile(each)), None)
+
+
+def settings_from(config: str | None, *, everywhere: bool = False) -> Settings | None:
+    """For a command that sends nothing, and so needs no secrets. Raises ConfigError."""
+    if not config:
+        return None
+    from watcher.config.load import read_config  # YAML is loaded only when needed
+
+    return read_config(config, secrets=False, everywhere=everywhere).settings
 
 
 def _config_in(line: str, config_home: str) -> str | None:

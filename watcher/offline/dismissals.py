@@ -3,7 +3,7 @@
 import contextlib
 
 from watcher.config.errors import ConfigError
-from watcher.config.locate import find_config, side_state_dirs
+from watcher.config.locate import find_config, settings_from, side_state_dirs
 from watcher.incidents.ledger import Entry
 from watcher.settings import Settings
 from watcher.store.errors import StateError
@@ -14,7 +14,11 @@ def dismissed_in(run: str, settings: Settings | None) -> list[Entry]:
 
     State that cannot be read frees no checkpoint, which is the safe side.
     """
-    state_dir = settings.state_dir if settings else _found_state_dir()
+    try:
+        found = settings or settings_from(find_config(), everywhere=True)
+    except ConfigError:
+        found = None
+    state_dir = found.state_dir if found else None
     folders = [folder for folder, _ in side_state_dirs(state_dir, unconfigured=not settings)]
     dismissed = []
     for folder in filter(None, [state_dir, *folders]):
@@ -26,12 +30,3 @@ def dismissed_in(run: str, settings: Settings | None) -> list[Entry]:
             entries = known.ledger.entries if known else []
             dismissed += [each for each in entries if each.dismissed and not each.dropped]
     return dismissed
-
-
-def _found_state_dir() -> str | None:
-    if config := find_config():
-        from watcher.config.load import read_config
-
-        with contextlib.suppress(ConfigError):
-            return read_config(config, secrets=False, everywhere=True).settings.state_dir
-    return None

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 
+from watcher.config.locate import settings_from as settings_from
 from watcher.config.watch_paths import name_of, watch_for
 from watcher.engine.backlog import Backlog
 from watcher.engine.run import Run
@@ -19,14 +20,6 @@ from watcher.sources.weights.verifier import Verifier
 
 class SeveralRuns(Unreadable):
     """The path stands for more than one run."""
-
-
-def settings_from(config: str | None) -> Settings | None:
-    if not config:
-        return None
-    from watcher.config.load import load_config  # YAML is loaded only when needed
-
-    return load_config(config, secrets=False)
 
 
 def judge(
