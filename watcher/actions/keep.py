@@ -12,11 +12,11 @@ import msgspec
 
 from watcher.actions.errors import ActionError, CheckpointGoneError
 from watcher.actions.ownership import make_shared_folder
+from watcher.model.checkpoint_names import checkpoint_name
 from watcher.model.kept import (
     MANIFEST,
     Listing,
     Manifest,
-    copy_name,
     intact_manifest,
     list_files,
     opened,
@@ -49,7 +49,7 @@ def keep(run: str, checkpoint: Checkpoint, protect: Collection[str] = ()) -> str
 
     `protect` may name a copy by its own path or by the path of its original.
     """
-    name = copy_name(checkpoint.step)
+    name = checkpoint_name(checkpoint.step)
     folder = os.path.join(run, KEPT_FOLDER)
     label = printable(os.path.basename(checkpoint.path))
     try:
@@ -89,7 +89,7 @@ def release(run: str) -> None:
 
 def _mirror(checkpoint: Checkpoint, kept: int) -> None:
     """Links at once, since rotation may be near, and again if the original was still growing."""
-    name = copy_name(checkpoint.step)
+    name = checkpoint_name(checkpoint.step)
     with opened(checkpoint.path) as source:
         for _ in range(_ATTEMPTS):
             files = list_files(source)
@@ -117,7 +117,7 @@ def _same_time(one: float, other: float) -> bool:
 
 
 def _publish(source: int, kept: int, manifest: Manifest) -> None:
-    name = copy_name(manifest.step)
+    name = checkpoint_name(manifest.step)
     staging = _STAGING + secrets.token_hex(6)
     try:
         make_shared_folder(staging, os.fstat(source), kept)

@@ -1,7 +1,6 @@
 """Makes one checkpoint the newest in its run, by moving the later ones aside."""
 
 import os
-import re
 import shutil
 import time
 from contextlib import suppress
@@ -9,10 +8,9 @@ from contextlib import suppress
 from msgspec import Struct
 
 from watcher.actions.errors import ActionError
+from watcher.model.checkpoint_names import CHECKPOINT
 from watcher.model.kept import MANIFEST
 from watcher.model.observation import SET_ASIDE_FOLDER, Checkpoint
-
-_NUMBERED = re.compile(r"(?:tmp-)?checkpoint-([0-9]+)")
 
 
 class Rollback(Struct, frozen=True, kw_only=True):
@@ -27,12 +25,12 @@ class Rollback(Struct, frozen=True, kw_only=True):
 def plan(run: str, checkpoint: Checkpoint) -> Rollback:
     """Trainer takes the highest number, so those of abandoned attempts go too."""
     name = os.path.basename(checkpoint.path)
-    if not _NUMBERED.fullmatch(name):
+    if not CHECKPOINT.fullmatch(name):
         raise ActionError(
             f"only Trainer's checkpoints can be rolled back; resume from {checkpoint.path}"
         )
     try:
-        numbers = {each: int(m[1]) for each in os.listdir(run) if (m := _NUMBERED.fullmatch(each))}
+        numbers = {m[0]: int(m["step"]) for m in map(CHECKPOINT.fullmatch, os.listdir(run)) if m}
     except OSError as error:
         raise ActionError(f"cannot list {run}: {error.strerror}") from error
     later = [each for each, number in numbers.items() if number > checkpoint.step]

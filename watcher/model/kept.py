@@ -10,6 +10,8 @@ from contextlib import contextmanager
 
 import msgspec
 
+from watcher.model.checkpoint_names import checkpoint_name
+
 MANIFEST = "_watcher-manifest.json"
 _MANIFEST_BYTES = 16 * 1024**2
 
@@ -25,10 +27,6 @@ class Manifest(msgspec.Struct, frozen=True):
 
     def describes(self, listing: Listing) -> bool:
         return all(listing.get(path) == stamp for path, stamp in self.files.items())
-
-
-def copy_name(step: int) -> str:
-    return f"checkpoint-{step}"
 
 
 @contextmanager
@@ -72,7 +70,7 @@ def intact_manifest(kept: int, name: str) -> Manifest | None:
     try:
         with opened(name, kept) as copy:
             manifest = read_manifest(copy)
-            if manifest and name == copy_name(manifest.step):
+            if manifest and name == checkpoint_name(manifest.step):
                 return manifest if manifest.describes(list_files(copy)) else None
     except (OSError, RecursionError):
         pass

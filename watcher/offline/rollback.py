@@ -7,12 +7,12 @@ from watcher.actions.errors import ActionError
 from watcher.actions.rollback import Rollback, carry_out, plan
 from watcher.engine.run import Run
 from watcher.incidents.last_good import newest_sound
+from watcher.model.checkpoint_names import CHECKPOINT, checkpoint_name
 from watcher.model.observation import KEPT_FOLDER, Checkpoint
 from watcher.model.text import duration
 from watcher.offline.judging import judge_folder
 from watcher.probes.host import Probes
 from watcher.settings import Settings
-from watcher.sources.folders.listing import CHECKPOINT
 
 _MISSED_GAPS = 2
 _WORTH_WAITING = 20.0
@@ -48,14 +48,15 @@ def _run_and_step(path: str) -> tuple[str, int | None]:
     if not (match := CHECKPOINT.fullmatch(name)):
         return path, None
     in_kept = os.path.basename(parent) == KEPT_FOLDER
-    return os.path.dirname(parent) if in_kept else parent, int(match[2])
+    return os.path.dirname(parent) if in_kept else parent, int(match["step"])
 
 
 def _choose(run: Run, step: int | None, *, newest: bool) -> Checkpoint:
     good = newest_sound(run.resumable, run.incidents) if newest else run.last_good()
-    if step is None and good is None:
-        raise ActionError(run.seen.problem or f"{run.path} has no good checkpoint on disk")
-    step = good.step if good and step is None else step
+    if step is None:
+        if good is None:
+            raise ActionError(run.seen.problem or f"{run.path} has no good checkpoint on disk")
+        step = good.step
     copies = [each for each in run.checkpoints if each.step == step]
     # The original first, so that nothing needs restoring.
     for copy in sorted(copies, key=lambda each: each.kept):
@@ -64,7 +65,7 @@ def _choose(run: Run, step: int | None, *, newest: bool) -> Checkpoint:
     why = "is not on disk" if not copies else "was saved after the trouble began"
     why = next((f"cannot be used: {each.flaw}" for each in copies if each.flaw), why)
     instead = f"; the last good one is {good.path}" if good else ""
-    raise ActionError(f"checkpoint-{step} {why}{instead}")
+    raise ActionError(f"{checkpoint_name(step)} {why}{instead}")
 
 
 def _require_stopped(run: Run, settings: Settings | None) -> None:
