@@ -8,7 +8,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from watcher.config.watch_paths import watch_for
-from watcher.daemon.jobs_evidence import Evidence
+from watcher.daemon.jobs.evidence import Evidence
 from watcher.engine.run import Run
 from watcher.model.incident import Fault
 from watcher.model.job import Failure, JobStatus
@@ -17,7 +17,7 @@ from watcher.offline.judging import SeveralRuns, one_run, watch_of
 from watcher.probes import slurm
 from watcher.probes.host import Probes
 from watcher.probes.slurm_match import match
-from watcher.probes.trainers import find_trainers
+from watcher.probes.trainers import trainers_of
 from watcher.rules import stall
 from watcher.settings import RunLayout, Settings, Watch
 from watcher.sources.errors import Unreadable
@@ -91,7 +91,7 @@ def logs_in(folder: str, settings: Settings | None) -> list[str]:
 def _probe(evidence: Evidence) -> list[str]:
     """Fills in the process and the Slurm job, and returns the logs that they name."""
     run, seen, probes = evidence.run, evidence.seen, Probes()
-    trainers = [] if seen.process else find_trainers(probes, [run])[run]
+    trainers = [] if seen.process else trainers_of([run])[run]
     evidence.alive = probes.is_alive(seen.process) if seen.process else bool(trainers) or None
     if slurm.is_installed():
         with suppress(slurm.SlurmError, OSError):

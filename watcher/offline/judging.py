@@ -13,7 +13,8 @@ from watcher.rules import bad_checkpoint
 from watcher.rules.base import Context
 from watcher.settings import Settings, Watch
 from watcher.sources.errors import Unreadable
-from watcher.sources.folders.discovery import RunFiles, find_targets
+from watcher.sources.folders.discovery import find_targets
+from watcher.sources.folders.snapshot import RunFiles
 from watcher.sources.run_reader import read_in_portions
 from watcher.sources.weights.verifier import Verifier
 

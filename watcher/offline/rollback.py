@@ -12,6 +12,7 @@ from watcher.model.observation import KEPT_FOLDER, Checkpoint
 from watcher.model.text import duration
 from watcher.offline.judging import judge_folder
 from watcher.probes.host import Probes
+from watcher.probes.trainers import trainers_of
 from watcher.settings import Settings
 
 _MISSED_GAPS = 2
@@ -69,10 +70,10 @@ def _choose(run: Run, step: int | None, *, newest: bool) -> Checkpoint:
 
 
 def _require_stopped(run: Run, settings: Settings | None) -> None:
-    probes, process = Probes(), run.seen.process
-    alive = probes.is_alive(process) if process else None
+    process = run.seen.process
+    alive = Probes().is_alive(process) if process else None
     pids = [process.pid] if process and alive and not run.ended else []
-    if pids := pids or probes.trainers_of(run.path):
+    if pids := pids or [each.pid for each in trainers_of([run.path])[run.path]]:
         raise ActionError(f"{run.path} is still training, in process {pids[0]}; stop it first")
     if run.seen.ending or alive is False:
         return
