@@ -98,12 +98,13 @@ def test_a_critical_custom_rule_condemns_later_checkpoints_for_every_command(tmp
         kept = run / "_watcher-kept/checkpoint-150"
         save(run, 150, rows=rows(150))
         wait_for(kept.exists)
-        for step in (200, 250, 300):
-            save(run, step, rows=rows(step), max_steps=300)
+        for step in (200, 250, 300, 350):
+            save(run, step, rows=rows(step), max_steps=350)
             daemon.wait_for_step("grpo", step)
+            daemon.catch_up()
         shutil.rmtree(run / "checkpoint-150")
         daemon.catch_up()
-    assert kept.exists()
+    assert list(kept.parent.glob("checkpoint-*")) == [kept]
     assert last_good(run, "--config", daemon.config) == "150"
     found = watcher("last-good", run, cwd=tmp_path)
     assert (found.stdout, "using" in found.stderr) == (f"{kept}\n", True)
