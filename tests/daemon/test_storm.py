@@ -4,20 +4,21 @@ from tests.support.daemon import Daemon
 from tests.support.runs import save
 from tests.support.waiting import wait_for
 
-HOLDING = "from watcher.delivery import storms; storms.WINDOWS, storms.LULL = (3600,), 3600"
-
 
 def test_what_a_storm_holds_survives_a_kill(tmp_path, slack):
     names = [f"run-{index:02}" for index in range(30)]
-    with Daemon(tmp_path, notify={"slack": slack.url}, prelude=HOLDING) as daemon:
+    with Daemon(tmp_path, notify={"slack": slack.url}) as daemon:
         for count, name in enumerate(names[:3], 1):
             save(daemon.runs / name, 200, nan_at=175)
             wait_for(lambda count=count: len(slack.messages) == count)
+        wait_for(lambda: len(daemon.logged("sent")) == 3)
+        slack.down()  # for a machine so slow that the hold runs out before the kill
         for name in names[3:]:
             save(daemon.runs / name, 200, nan_at=175)
+        daemon.wait_for_step(names[-1], 200)
         wait_for(lambda: len(daemon.alerts()) == 30)
-        assert len(slack.messages) == 3
         daemon.kill()
+        slack.up()
         daemon.start()
         daemon.catch_up()
     (digest,) = slack.messages[3:]
