@@ -11,16 +11,19 @@ import tarfile
 import time
 from pathlib import Path
 
-from tests.support.daemon import Daemon, recorder, watcher
+from tests.support.daemon import Daemon, watcher
 from tests.support.run_folders import T0, append, logged
 from tests.support.runs import history, save
 from tests.support.servers import MailServer
 from tests.support.waiting import wait_for
+from watcher import __version__
 
 FOLDER = Path("/tmp/frozen-release")
+# A waiting command is known by its words, so they must be the same wherever it is thawed.
+RECORD = ["sh", "-c", 'printf "%s\\n" "$(cat)" >> "$WATCHER_RUN/../../calls"']
 
 
-def config(folder, url):
+def config(url):
     return {
         "notify": {"team": url},
         "watch": [
@@ -29,7 +32,7 @@ def config(folder, url):
             "lost",
         ],
         "command": [
-            recorder(folder / "calls", "non_finite", "stall", "finished"),
+            {"run": RECORD, "rules": ["non_finite", "stall", "finished"]},
             {"run": ["sleep", "20"], "rules": ["loss_spike"]},
         ],
     }
@@ -41,7 +44,7 @@ def freeze(archive):
         daemon.wait_for_step(name, step)
 
     (FOLDER / "lost").mkdir(parents=True)
-    with MailServer() as mail, Daemon(FOLDER, **config(FOLDER, mail.url)) as daemon:
+    with MailServer() as mail, Daemon(FOLDER, **config(mail.url)) as daemon:
         watcher("silence", "muted", "--for", "2h", "--config", daemon.config)
         time.sleep(1)
         write("told", 150)
@@ -60,6 +63,11 @@ def freeze(archive):
         write("queued", 200, nan_at=175)
         write("spiking", 175, spike_at=175)  # its command is still running at the stop
         wait_for(lambda: (FOLDER / "calls").read_text().count("\n") == 5)
+        if __version__ != "0.1.0":  # which stored neither commands nor acknowledgements
+            for n in range(7):
+                write(f"busy-{n}", 175, spike_at=175)
+            write("last", 200, nan_at=175)  # its command waits behind those eight
+            assert not watcher("ack", "told", "--config", daemon.config).returncode
         time.sleep(2)
     with tarfile.open(archive, "w:gz") as tar:
         for name in ("state", "runs"):

@@ -20,7 +20,7 @@ def test_after_an_upgrade_only_the_event_files_of_live_runs_are_news(tmp_path, m
     frozen_at = thaw(tmp_path)
     now = frozen_at + 2 * DAY
     prelude = f"import time; true = time.time; time.time = lambda: true() + {now - time.time()}"
-    daemon = Daemon(tmp_path, prelude=prelude, **config(tmp_path, mail.url))
+    daemon = Daemon(tmp_path, prelude=prelude, **config(mail.url))
     dying = opening() + b"".join(scalars(step, {"loss": x}) for step, x in LOSSES.items())
     put(daemon.runs / "board-old" / EVENTS, dying, at=now - DAY - T0)
     put(daemon.runs / "board-live" / EVENTS, dying, at=now - T0)

@@ -1,4 +1,4 @@
-"""The state that the first release left behind, and records that no longer decode."""
+"""The state that each release left behind, and records that no longer decode."""
 
 import json
 import os
@@ -17,7 +17,7 @@ from tests.support.runs import save
 from tests.support.waiting import wait_for
 from watcher.store.store import Store
 
-RELEASE_1 = Path(__file__).parents[1] / "store/release_1.tar.gz"
+FROZEN = Path(__file__).parents[1] / "store"
 WAITING = ["[critical] queued: non_finite at step 175", "[warning] spiking: loss_spike at step 175"]
 
 
@@ -26,7 +26,7 @@ def execute(folder, sql):
         database.execute(sql)
 
 
-def thaw(folder):
+def thaw(folder, release=1):
     """Unpack it as if it had always been in `folder`. Returns the time at which it was frozen."""
 
     def moved(value):
@@ -36,7 +36,7 @@ def thaw(folder):
             return list(map(moved, value))
         return value.replace(str(FOLDER), str(folder)) if isinstance(value, str) else value
 
-    with tarfile.open(RELEASE_1) as tar:
+    with tarfile.open(FROZEN / f"release_{release}.tar.gz") as tar:
         tar.extraction_filter = getattr(tarfile, "data_filter", None)
         tar.extractall(folder)
     frozen_at = (folder / "state/state.db").stat().st_mtime
@@ -51,14 +51,16 @@ def thaw(folder):
             UPDATE outbox SET message = value(message);
             UPDATE meta SET value = value(value);
         """)
+        if release > 1:
+            database.execute("UPDATE actions SET action = value(action)")
     return frozen_at
 
 
-def upgraded(folder, mail, after=60):
+def upgraded(folder, mail, after=60, release=1):
     """Today's daemon, whose clock is so many seconds past the freeze. Returns it and that time."""
-    now = thaw(folder) + after
+    now = thaw(folder, release) + after
     prelude = f"import time; true = time.time; time.time = lambda: true() + {now - time.time()}"
-    return Daemon(folder, prelude=prelude, **config(folder, mail.url)), now
+    return Daemon(folder, prelude=prelude, **config(mail.url)), now
 
 
 def test_the_state_of_release_1_opens_whole(tmp_path):
@@ -125,3 +127,19 @@ def test_an_upgrade_sends_what_was_waiting_and_repeats_nothing(tmp_path, mail, d
     sent = [each["title"] for each in daemon.logged("sent")]
     assert sorted(sent) == sorted(expected + WAITING)
     assert json.loads((tmp_path / "calls").read_text())["run"] == str(daemon.runs / "live")
+
+
+def test_an_upgrade_from_release_2_runs_the_command_that_was_waiting_and_no_other(tmp_path, mail):
+    daemon, _ = upgraded(tmp_path, mail, release=2)
+    with daemon:
+        wait_for(lambda: daemon.logged("action"))
+        daemon.catch_up()
+        daemon.stop()
+        daemon.start().catch_up()
+        assert [each.acknowledged for each in daemon.status("told").incidents] == [True]
+    assert json.loads((tmp_path / "calls").read_text())["run"] == str(daemon.runs / "last")
+    assert len(daemon.logged("action")) == 1
+    assert [title for title in daemon.alerts() if not title.endswith(": delivery")] == []
+    for name in ("queued", "spiking", "last", *(f"busy-{n}" for n in range(7))):
+        assert sum(name in each.title + each.text for each in mail.messages) == 1
+    assert not any("told" in each.title for each in mail.messages)
