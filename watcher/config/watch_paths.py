@@ -3,15 +3,21 @@
 import os
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
+from operator import itemgetter
 
 from watcher.model.paths import WILDCARD, fixed_part, parts_of
 from watcher.settings import Watch
 
 
 def watch_for(path: str, watches: Sequence[Watch]) -> Watch | None:
-    """The most specific of those that cover the path."""
-    covering = [watch for watch in watches if _covers(watch.path, path)]
-    return max(covering, key=_specificity, default=None)
+    """Of those that cover the path, the one that names the deepest folder most exactly."""
+    parts = parts_of(path)
+    covering = [
+        ((depth, -len(WILDCARD.findall(watch.path))), watch)
+        for watch in watches
+        if (depth := _depth(parts_of(watch.path), parts)) is not None
+    ]
+    return max(covering, key=itemgetter(0))[1] if covering else None
 
 
 def name_of(path: str, pattern: str) -> str:
@@ -22,11 +28,14 @@ def name_of(path: str, pattern: str) -> str:
     return "/".join(below) or os.path.basename(path) or path
 
 
-def _covers(pattern: str, path: str) -> bool:
-    wanted, parts = parts_of(pattern), parts_of(path)
-    pairs = zip(parts, wanted, strict=False)
-    return len(parts) >= len(wanted) and all(a == b or fnmatchcase(a, b) for a, b in pairs)
-
-
-def _specificity(watch: Watch) -> tuple[int, int]:
-    return len(parts_of(watch.path)), -len(WILDCARD.findall(watch.path))
+def _depth(globs: list[str], parts: list[str]) -> int | None:
+    """How few of a path's first parts match the globs. `**` is any number of them."""
+    for at, glob in enumerate(globs):
+        if glob == "**":
+            for start in range(at, len(parts) + 1):
+                if (rest := _depth(globs[at + 1 :], parts[start:])) is not None:
+                    return start + rest
+            return None
+        if at == len(parts) or not (parts[at] == glob or fnmatchcase(parts[at], glob)):
+            return None
+    return len(globs)
