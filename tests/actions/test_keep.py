@@ -217,6 +217,19 @@ def test_two_watchers_can_keep_the_same_checkpoints(run):
         assert kept_steps(run)[-1] == step
 
 
+def test_the_copy_of_a_quicker_watcher_stays_in_place(run, monkeypatch):
+    checkpoint, theirs = save(run, 50), []
+
+    def link_after_the_other_watcher(*arguments, **options):
+        monkeypatch.undo()
+        theirs.append(os.stat(keep(str(run), checkpoint)))
+        os.link(*arguments, **options)
+
+    monkeypatch.setattr(os, "link", link_after_the_other_watcher)
+    assert os.path.samestat(os.stat(keep(str(run), checkpoint)), theirs[0])
+    assert os.listdir(run / KEPT_FOLDER) == ["checkpoint-50"]
+
+
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can give files away")
 def test_a_copy_made_by_root_belongs_to_the_owner_of_the_run(run):
     checkpoint = save(run, 1)

@@ -124,7 +124,8 @@ def _publish(source: int, kept: int, manifest: Manifest) -> None:
         with opened(staging, kept) as copy:
             _write_manifest(copy, manifest)  # first, so that a crash leaves links known to be ours
             _link(source, copy, manifest.files)
-        _discard(kept, name)
+        if name in os.listdir(kept) and intact_manifest(kept, name) != manifest:
+            _discard(kept, name)
         os.rename(staging, name, src_dir_fd=kept, dst_dir_fd=kept)
     except OSError:
         _discard(kept, staging)
