@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from watcher.cli.stderr import refuse, say
+from watcher.config.locate import settings_from
 from watcher.display.names import with_distinct_names
 from watcher.engine.advice import way_back
 from watcher.engine.run import Run
@@ -17,7 +18,7 @@ from watcher.engine.views import View, run_record
 from watcher.model import strict_json
 from watcher.model.incident import Severity
 from watcher.model.status import RunDetail
-from watcher.offline.judging import judge, settings_from, targets_of, watch_of
+from watcher.offline.judging import judge, targets_of, watch_of
 from watcher.rules import stall
 from watcher.settings import Settings, Watch
 from watcher.sources.errors import Unreadable

@@ -4,9 +4,8 @@ import os
 
 from watcher.cli.stderr import say
 from watcher.config.errors import ConfigError
-from watcher.config.locate import find_config
+from watcher.config.locate import find_config, settings_from
 from watcher.config.watch_paths import watch_for
-from watcher.offline.judging import settings_from
 from watcher.settings import Settings
 
 

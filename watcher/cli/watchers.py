@@ -6,8 +6,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Literal, NamedTuple
 
 from watcher.cli.stderr import say
-from watcher.config.load import read_config
-from watcher.config.locate import NO_CONFIG, find_config, side_state_dirs
+from watcher.config.locate import NO_CONFIG, find_config, settings_from, side_state_dirs
 from watcher.display.names import with_distinct_names
 from watcher.model.status import RunStatus
 from watcher.settings import Settings
@@ -51,7 +50,7 @@ def _find(config: str | None) -> list[tuple[str, Settings | None, str]]:
     path = config or find_config()
     if path and not config:
         say(f"note: using {path}")
-    settings = read_config(path, secrets=False, everywhere=True).settings if path else None
+    settings = settings_from(path, everywhere=True)
     others = side_state_dirs(settings.state_dir if settings else None, unconfigured=not config)
     found: list[tuple[str, Settings | None, str]] = []
     if settings and (not others or os.path.exists(os.path.join(settings.state_dir, FILE_NAME))):
