@@ -10,13 +10,12 @@ from watcher.cli.run_settings import settings_for
 from watcher.cli.stderr import refuse, say
 from watcher.model.incident import Fault
 from watcher.model.job import first_cause
-from watcher.model.observation import CALLBACK_LOG, STATE_FILE, Ending
+from watcher.model.observation import STATE_FILE, Ending
 from watcher.model.text import printable
 from watcher.rules import stall
 from watcher.sources.errors import BadFile, Unreadable, reason_of
+from watcher.sources.folders.names import LOGS
 from watcher.sources.job_output.logs import look_at, read_failure
-
-_FILES_OF_A_RUN = (STATE_FILE, CALLBACK_LOG, "trainer_log.jsonl", "logging.jsonl")
 
 
 class _Answer(Struct):
@@ -27,7 +26,7 @@ class _Answer(Struct):
 def run(args: argparse.Namespace) -> int:
     path = args.path
     try:
-        if os.path.isdir(path) or os.path.basename(path) in _FILES_OF_A_RUN:
+        if os.path.isdir(path) or os.path.basename(path) in (STATE_FILE, *LOGS):
             answer = _of_run(path, args.config)
         else:
             os.stat(path)
