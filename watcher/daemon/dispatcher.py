@@ -2,10 +2,13 @@
 
 import socket
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import structlog
 from msgspec import structs
 
+from watcher.engine.run import Run
+from watcher.engine.views import run_record
 from watcher.incidents.ledger import Entry, Ledger
 from watcher.incidents.routing import LOG, Audience, Notice, Recipient, muted_rules, route
 from watcher.model.incident import Severity
@@ -32,9 +35,7 @@ class Dispatcher:
         self._shown: list[Message] = []
         self._firing: dict[str, list[tuple[str, Message]]] = {}  # by subject; senders read it
 
-    def audience(
-        self, watch: Watch | None, names: Sequence[str], now: float, *, remind: bool = True
-    ) -> Audience:
+    def audience(self, watch: Watch | None, names: Sequence[str], now: float) -> Audience:
         if self._silences is None:
             self._silences = self._store.silences(now)
         chosen = watch.notify if watch else None
@@ -43,11 +44,8 @@ class Dispatcher:
             for each in self.settings.destinations
             if chosen is None or each.name in chosen
         ]
-        return Audience(
-            [LOG, *recipients],
-            muted_rules(self._silences, *names),
-            self.settings.remind_after if remind else None,
-        )
+        muted = muted_rules(self._silences, *names)
+        return Audience([LOG, *recipients], muted, self.settings.remind_after)
 
     def announce(
         self, ledger: Ledger, audience: Audience, now: float, word: Callable[[Notice], Message]
@@ -73,6 +71,9 @@ class Dispatcher:
         for entry in ledger.entries:
             if not entry.done or entry.ended_at == now:
                 self.changes.incidents[_history_key(subject, entry)] = record(entry)
+
+    def record_run_incidents(self, run: Run, now: float) -> None:
+        self.record_incidents(run.path, run.ledger, now, partial(run_record, run))
 
     def remove_open_incidents(self, subject: str, ledger: Ledger) -> None:
         for entry in ledger.open_entries():

@@ -19,7 +19,6 @@ class HealthCheck:
     def __init__(
         self, store: Store, dispatcher: Dispatcher, host: Host, host_incidents: HostIncidents
     ) -> None:
-        self.absent: dict[str, bool] = {}  # by watched path
         self.problems: list[str] = []
         self._store = store
         self._dispatcher = dispatcher
@@ -47,7 +46,7 @@ class HealthCheck:
             problems=problems + unwritable,
             destinations=destinations,
             incidents=incidents,
-            absent=[root.watch.path for root in roots if self.absent.get(root.watch.path)],
+            absent=[root.watch.path for root in roots if root.absent],
         )
         failing = [each.name for each in destinations if each.failing_since is not None]
         self.problems = health.problems + [f"Messages to {name} fail." for name in failing]

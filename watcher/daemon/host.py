@@ -7,6 +7,7 @@ import structlog
 
 from watcher.daemon.host_incidents import DELIVERY, HostIncidents
 from watcher.daemon.reports import Inbox
+from watcher.engine.run import Run
 from watcher.model.disk import Disk
 from watcher.model.incident import Fault, Severity
 from watcher.model.observation import Observation
@@ -18,7 +19,6 @@ from watcher.rules import disk_space, memory_ceiling
 from watcher.rules.base import Context
 from watcher.rules.memory_ceiling import MemoryCeiling
 from watcher.settings import Rules, Watch
-from watcher.store.records import RunRecord
 
 FAILING_WARNING, FAILING_CRITICAL = 60.0, 15 * 60.0
 _FASTEST_PROBE = 1.0
@@ -73,19 +73,19 @@ class Host:
         self._unconfirmed = False
 
     def measure_disks(
-        self, writers: Sequence[tuple[RunRecord, Watch, Disk]], now: float, *, complete: bool
+        self, writers: Sequence[tuple[Run, Watch, Disk]], now: float, *, complete: bool
     ) -> None:
         """Until the picture is `complete`, an incident can open but not end."""
-        mounts: dict[str, list[tuple[RunRecord, Watch, Disk]]] = {}
+        mounts: dict[str, list[tuple[Run, Watch, Disk]]] = {}
         open_keys = self._host_incidents.keys(_DISK)
-        for record, watch, disk in writers:
+        for run, watch, disk in writers:
             # A stalled run will write nothing, unless the full disk is what stalled it.
-            if _DISK + disk.mount in open_keys or not record.run.stalled:
-                mounts.setdefault(disk.mount, []).append((record, watch, disk))
+            if _DISK + disk.mount in open_keys or not run.stalled:
+                mounts.setdefault(disk.mount, []).append((run, watch, disk))
         for mount, sharing in mounts.items():
             demands = [
                 disk_space.Demand(
-                    r.run.name, d.checkpoint_bytes, disk_space.RULE.of(w.rules).checkpoints
+                    r.name, d.checkpoint_bytes, disk_space.RULE.of(w.rules).checkpoints
                 )
                 for r, w, d in sharing
             ]

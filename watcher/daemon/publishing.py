@@ -10,7 +10,7 @@ from watcher.daemon.dispatcher import Dispatcher
 from watcher.daemon.saving import Saver
 from watcher.engine import actions, messages
 from watcher.engine.run import Run
-from watcher.engine.views import View, run_record
+from watcher.engine.views import View
 from watcher.incidents import wording
 from watcher.incidents.routing import Audience, Notice
 from watcher.model.curve import Chart
@@ -49,7 +49,7 @@ class Publisher:
             dispatcher.changes.actions += due
             urgent |= bool(due)
             if any(not each.done and not each.incident.is_open for each in run.ledger.entries):
-                dispatcher.record_incidents(run.path, run.ledger, now, partial(run_record, run))
+                dispatcher.record_run_incidents(run, now)
         urgent |= dispatcher.announce(run.ledger, audience, now, word)
         if run.ended and not run.finish_told:
             run.finish_told = True
@@ -64,10 +64,9 @@ class Publisher:
 
     def _audience(self, record: RunRecord, watch: Watch, now: float) -> Audience:
         run = record.run
-        audience = self._dispatcher.audience(
-            watch, (run.path, record.found_as), now, remind=run.active
-        )
-        return structs.replace(audience, dormant=run.dormant)
+        audience = self._dispatcher.audience(watch, (run.path, record.found_as), now)
+        remind_after = audience.remind_after if run.active else None
+        return structs.replace(audience, remind_after=remind_after, dormant=run.dormant)
 
     def _word(
         self, run: Run, watch: Watch, view: Callable[[], View], now: float, notice: Notice
@@ -98,7 +97,7 @@ class Publisher:
             run, view, texts, watch, dispatcher.settings, dispatcher.host, now
         )
         if finished.RULE.of(watch.rules).enabled:
-            self._dispatcher.send(audience.of_finish(), message)
+            dispatcher.send(audience.of_finish(), message)
 
     def action_failed(self, record: RunRecord, watch: Watch, text: str, now: float) -> None:
         wanting = self._audience(record, watch, now).wanting("action", Severity.WARNING)

@@ -10,6 +10,7 @@ import structlog
 from watcher.daemon.host_incidents import HostIncidents
 from watcher.daemon.reports import SweepDone
 from watcher.engine import clock
+from watcher.model.disk import Disk
 from watcher.model.paths import fixed_part, is_glob
 from watcher.rules import stall, unreadable
 from watcher.settings import Watch
@@ -19,6 +20,7 @@ GONE_FOR = 5.0  # `rm -r runs; mkdir runs` is no outage
 HUNG_FOR = 120.0  # with no answer to any call
 FIRST_SWEEP_HUNG_FOR = 600.0  # a cold listing of a huge folder is slow, not hung
 _STALL_MARGIN = 1.0  # between the two clocks
+_NEW_FOLDER = "Cannot look into this new folder: {}. A run in it is not watched."
 
 log = structlog.get_logger()
 
@@ -30,6 +32,8 @@ class Root:
         self.watch = watch
         self.known = known  # stored: the roots that were there, and their devices
         self.lost: dict[str, str] = {}
+        self.absent = False  # it does not exist, and never did
+        self.disks: dict[str, Disk] = {}  # by run
         self.heard_at = time.monotonic()
         self.swept_at: float | None = None
         self.stalls_at: dict[str, float] = {}  # by run, monotonic: unless something changes
@@ -81,13 +85,16 @@ class Root:
             if folder in with_unseen() or not (report.roots or report.absent):
                 lost.setdefault(folder, reason)
             elif folder not in self._logged:
-                self._report_unreadable(
-                    folder, reason, host_incidents, now, hides_runs=bool(report.roots)
-                )
+                log.warning("cannot watch this yet", path=folder, cause=reason)
+                # A new closed folder may be a new run. One that was always there is `lost+found`.
+                rule = unreadable.RULE
+                if report.roots and self.swept_at and rule.of(self.watch.rules).enabled:
+                    text = _NEW_FOLDER.format(reason)
+                    host_incidents.notify(rule.name, rule.name, text, now, folder, self.watch)
         self._logged = set(report.lost)
         if self.known != report.roots:
             self.known.update({root: dev for root, dev in report.roots.items() if root not in lost})
-        self.lost = lost
+        self.lost, self.absent = lost, not (report.roots or lost)
         if self.swept_at or not report.unread:
             self.swept_at = now
         settings, monotonic = stall.RULE.of(self.watch.rules), time.monotonic()
@@ -96,21 +103,16 @@ class Root:
             for run in (each.run for each in records if settings.enabled)
             if not run.dormant and run.active and not run.stalled
         }
+        self._discount_outage(records, now)
 
-    def _report_unreadable(
-        self,
-        folder: str,
-        reason: str,
-        host_incidents: HostIncidents,
-        now: float,
-        *,
-        hides_runs: bool,
-    ) -> None:
-        """A new closed folder may be a new run. One that was always there is `lost+found`."""
-        log.warning("cannot watch this yet", path=folder, cause=reason)
-        if hides_runs and self.swept_at and unreadable.RULE.of(self.watch.rules).enabled:
-            summary = f"Cannot look into this new folder: {reason}. A run in it is not watched."
-            host_incidents.notify("unreadable", "unreadable", summary, now, folder, self.watch)
+    def _discount_outage(self, records: Iterable[RunRecord], now: float) -> None:
+        """Storage that was away held up training too, so its runs get that time back."""
+        if self.lost:
+            return
+        seconds = self._outage + (time.monotonic() - self._lost_at if self._lost_at else 0.0)
+        self._outage, self._lost_at = 0.0, None
+        for record in records if seconds else ():
+            clock.discount_outage(record.run, seconds, now)
 
     def hides(self, record: RunRecord) -> bool:
         return bool(self.lost) and _lies_in(record, self.lost)
@@ -146,15 +148,6 @@ class Root:
         for folder in reported | faults.keys():
             fault = faults.get(folder) if settings.enabled else None
             host_incidents.report(self.prefix + folder, folder, fault, now, [self.watch.path])
-
-    def discount_outage(self, records: Iterable[RunRecord], now: float) -> None:
-        """Storage that was away held up training too, so its runs get that time back."""
-        if self.lost:
-            return
-        seconds = self._outage + (time.monotonic() - self._lost_at if self._lost_at else 0.0)
-        self._outage, self._lost_at = 0.0, None
-        for record in records if seconds else ():
-            clock.discount_outage(record.run, seconds, now)
 
 
 def _merged(lost: dict[str, str], pattern: str) -> dict[str, str]:

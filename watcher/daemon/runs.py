@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from functools import partial
+from collections.abc import Iterable
 
 import structlog
 from msgspec import structs
@@ -17,7 +17,6 @@ from watcher.daemon.saving import Saver
 from watcher.engine import actions, clock, old_logs
 from watcher.engine.backlog import Backlog
 from watcher.engine.run import Run
-from watcher.engine.views import run_record
 from watcher.model.action import Outcome
 from watcher.model.codec import pack
 from watcher.model.observation import Observation
@@ -37,6 +36,7 @@ class Runs:
     def __init__(
         self, records: list[RunRecord], dispatcher: Dispatcher, saver: Saver, state: DaemonState
     ) -> None:
+        self.watches: dict[str, Watch] = {}
         self.records = {record.run.path: record for record in records}
         self.active: dict[str, Observation] = {  # read by the threads that probe
             path: record.run.seen for path, record in self.records.items() if record.run.active
@@ -53,16 +53,21 @@ class Runs:
         for record in records:
             record.actions.keeping = None  # a restart may follow a fix, so try again
 
-    def cursors(self, watches: dict[str, Watch]) -> dict[str, bytes]:
-        """A run with no cursor is read from its start, and so judged by today's rules."""
-        rules = {path: _fingerprint(watch) for path, watch in watches.items()}
-        return {
-            path: record.cursor
-            for path, record in self.records.items()
-            if record.judged_with == rules.get(record.watch)
-        }
+    def watched(self, path: str) -> RunRecord | None:
+        """`None` if its folder is gone, or its watched path has left the config."""
+        record = self.records.get(path)
+        if record and record.missing_since is None and record.watch in self.watches:
+            return record
+        return None
 
-    def observe(self, report: RunChanged, watch: Watch, now: float) -> None:
+    def cursors(self, runs: Iterable[str]) -> dict[str, bytes]:
+        """A run with no cursor is read from its start, and so judged by today's rules."""
+        rules = {path: _fingerprint(watch) for path, watch in self.watches.items()}
+        records = (self.records[path] for path in runs)
+        return {r.run.path: r.cursor for r in records if r.judged_with == rules[r.watch]}
+
+    def observe(self, report: RunChanged, now: float) -> None:
+        watch = self.watches[report.watch]
         if report.found.partial:
             self._backlogs.setdefault(report.path, Backlog()).add(report.found, _context(watch))
             return
@@ -104,7 +109,7 @@ class Runs:
         else:
             clock.tick(run, watch.rules, now)
         self._log_blind_rules(run)
-        self._publish(record, watch, now, changed=True, urgent=returned)
+        self._publish(record, now, changed=True, urgent=returned)
 
     def has_history(self, path: str) -> bool:
         if record := self.records.get(path):
@@ -120,37 +125,31 @@ class Runs:
         """Whether a sweep can pass over the run."""
         return now < self._resting_until.get(path, 0.0)
 
-    def tick(
-        self, record: RunRecord, report: SweepDone, watch: Watch, began: float, now: float
-    ) -> None:
-        run = record.run
+    def tick(self, record: RunRecord, report: SweepDone, began: float, now: float) -> None:
+        run, rules = record.run, self.watches[record.watch].rules
         process, alive = report.alive.get(run.path, (None, None))
         alive = alive if process == run.seen.process else None
         job = report.jobs.get(run.path)
         if job is None and run.active:  # no stall before a sweep has looked for its cause
             job = structs.replace(run.job, as_of=run.seen.progress_at, ending=True)
-        changed = clock.tick(run, watch.rules, now, looked_at=began, process_alive=alive, job=job)
-        self._publish(record, watch, now, changed=changed)
+        changed = clock.tick(run, rules, now, looked_at=began, process_alive=alive, job=job)
+        self._publish(record, now, changed=changed)
         if not run.active and run.problem_since is None:
             self._resting_until[run.path] = math.inf if run.ended else now + _RESTING_TICK
 
-    def observe_memory(
-        self, record: RunRecord, watch: Watch, memory: tuple[Memory, ...], now: float
-    ) -> None:
+    def observe_memory(self, record: RunRecord, memory: tuple[Memory, ...], now: float) -> None:
         self._saver.load(record)
-        record.run.observe_memory(memory, _context(watch), now)
-        self._publish(record, watch, now, changed=True)
+        record.run.observe_memory(memory, _context(self.watches[record.watch]), now)
+        self._publish(record, now, changed=True)
 
-    def acted(self, record: RunRecord, watch: Watch, outcome: Outcome, now: float) -> None:
+    def acted(self, record: RunRecord, outcome: Outcome, now: float) -> None:
         if actions.note(record.run, outcome, now):
-            self._publisher.action_failed(record, watch, outcome.text, now)
-        self._publish(record, watch, now, changed=True, urgent=True)
+            self._publisher.action_failed(record, self.watches[record.watch], outcome.text, now)
+        self._publish(record, now, changed=True, urgent=True)
 
-    def acknowledge(
-        self, record: RunRecord, watch: Watch, request: Acknowledgement, now: float
-    ) -> None:
+    def acknowledge(self, record: RunRecord, request: Acknowledgement, now: float) -> None:
         record.run.ledger.acknowledge(request.incident, request.at, dismiss=request.dismiss)
-        self._publish(record, watch, now, changed=True, urgent=True)
+        self._publish(record, now, changed=True, urgent=True)
 
     def missing(self, record: RunRecord, now: float, *, root_lost: bool) -> bool:
         """A folder that is gone is not a stall. Returns whether the run is now forgotten."""
@@ -166,7 +165,7 @@ class Runs:
             return False
         for entry in run.ledger.open_entries():
             run.ledger.drop(entry, "the run's folder is gone", run.seen.step, now)
-        self._dispatcher.record_incidents(run.path, run.ledger, now, partial(run_record, run))
+        self._dispatcher.record_run_incidents(run, now)
         self._forget(run.path)
         return True
 
@@ -216,9 +215,9 @@ class Runs:
         self._dispatcher.changes.statuses[path] = None
 
     def _publish(
-        self, record: RunRecord, watch: Watch, now: float, *, changed: bool, urgent: bool = False
+        self, record: RunRecord, now: float, *, changed: bool, urgent: bool = False
     ) -> None:
-        run = record.run
+        run, watch = record.run, self.watches[record.watch]
         if run.active:
             self.active[run.path] = run.seen
         else:

@@ -4,10 +4,8 @@ A record is a consistent snapshot, so an old one only means that some rows are r
 a crash, as if watcher had been down. That is harmless unless something was said or done since.
 """
 
-from functools import partial
-
 from watcher.daemon.dispatcher import Dispatcher
-from watcher.engine.views import View, run_record
+from watcher.engine.views import View
 from watcher.store.records import RunRecord
 from watcher.store.store import Store
 
@@ -88,7 +86,7 @@ class Saver:
         self._unshown.pop(run.path, None)
         changes.statuses[run.path] = None if record.missing_since else View(run).status()
         changes.shown.append(record)
-        self._dispatcher.record_incidents(run.path, run.ledger, now, partial(run_record, run))
+        self._dispatcher.record_run_incidents(run, now)
 
 
 def _outline(record: RunRecord) -> object:

@@ -20,13 +20,11 @@ from watcher.daemon.saving import Saver
 from watcher.daemon.scanner.thread import ScanContext, Scanner
 from watcher.engine.run import Run
 from watcher.model.action import Outcome
-from watcher.model.disk import Disk
 from watcher.model.message import Message
 from watcher.model.observation import Rewind
 from watcher.probes.host import Probes, Readings
-from watcher.settings import Settings, Watch
+from watcher.settings import Settings
 from watcher.store import recovery
-from watcher.store.records import RunRecord
 from watcher.store.store import Store
 
 _FILE_TIME_LAG = 0.05  # file times come from a coarser clock
@@ -57,11 +55,9 @@ class Supervisor:
         self._host_incidents = HostIncidents(self._state, self.dispatcher)
         self._errors = InternalErrors(self._host_incidents)
         self._host = Host(self.dispatcher.host, self._host_incidents)
-        self._watches: dict[str, Watch] = {}
         self._roots: dict[str, Root] = {}
         self._scanners: dict[str, Scanner] = {}
         self._prober: Prober | None = None
-        self._disks: dict[str, dict[str, Disk]] = {}  # by watched path, then run
         self._health = HealthCheck(store, self.dispatcher, self._host, self._host_incidents)
         self._last: dict[str, float] = {}
         self._new_messages = False  # from a commit that the loop did not make
@@ -71,7 +67,7 @@ class Supervisor:
         self._stop_looking()
         daemon_state, records = self._state, self._runs.records
         self.dispatcher.settings = self._runner.settings = settings
-        self._watches = watches = {watch.path: watch for watch in settings.watch}
+        self._runs.watches = watches = {watch.path: watch for watch in settings.watch}
         daemon_state.watching_since = {
             path: daemon_state.watching_since.get(path, now - _FILE_TIME_LAG) for path in watches
         }
@@ -96,9 +92,8 @@ class Supervisor:
             for path, record in records.items()
             if (owner := watch_for(record.found_as, settings.watch)) and owner.path == record.watch
         }
-        cursors = self._runs.cursors(watches)
-        cursors = {path: cursors[path] for path in cursors.keys() & claims.keys()}
-        self._disks, self._last = {}, {}
+        cursors = self._runs.cursors(claims)
+        self._last = {}
         active, interval = self._runs.active, settings.scan_interval
         jobs = {path: job for path in active if (job := records[path].run.job.slurm)}
         shared = ScanContext(
@@ -150,7 +145,7 @@ class Supervisor:
 
     def run_at(self, path: str) -> Run | None:
         """As last observed. Its history may not be loaded."""
-        return next((record.run for record, _ in self._watched(path)), None)
+        return record.run if (record := self._runs.watched(path)) else None
 
     def discount_pause(self) -> None:
         """The whole process was held up, so a scanner's silence says nothing of its mount."""
@@ -173,13 +168,13 @@ class Supervisor:
         for request in self._store.acknowledgements():
             self.dispatcher.changes.acknowledgements_done.append(request.id)
             self._host_incidents.acknowledge(request)
-            for record, watch in self._watched(request.run):
-                with self._contained(request.run, watch, now):
-                    self._runs.acknowledge(record, watch, request, now)
+            if record := self._runs.watched(request.run):
+                with self._contained(request.run, record.watch, now):
+                    self._runs.acknowledge(record, request, now)
         if self._due("tidy", _TIDY_EVERY):
             self._store.tidy([each.name for each in settings.destinations], now)
             for record in list(self._runs.records.values()):
-                if record.watch not in self._watches:
+                if record.watch not in self._runs.watches:
                     self._runs.missing(record, now, root_lost=False)
         for root in self._roots.values():
             root.judge(self._runs.records.values(), self._host_incidents, now)
@@ -187,7 +182,7 @@ class Supervisor:
             self._errors.resolve(3 * max(settings.scan_interval, 1), self._is_judged, now)
         write = self._due("health", WRITTEN_EVERY)
         self._health.update(self._roots.values(), now, write=write)
-        self._host_incidents.publish(self._watches, now)
+        self._host_incidents.publish(self._runs.watches, now)
 
     def summary(self) -> str:
         """One line, as of the last tick."""
@@ -219,28 +214,26 @@ class Supervisor:
             return
         path = self._runs.renamed_to.get(outcome.action.run, outcome.action.run)
         (log.warning if outcome.failed else log.info)("action", run=path, outcome=outcome.text)
-        for record, watch in self._watched(path):
-            with self._contained(path, watch, now):
-                self._runs.acted(record, watch, outcome, now)
-        if outcome.failed and outcome.action.entry and not self._watched(path):
+        if record := self._runs.watched(path):
+            with self._contained(path, record.watch, now):
+                self._runs.acted(record, outcome, now)
+        elif outcome.failed and outcome.action.entry:
             self._host_incidents.notify("action", "action failed", outcome.text, now, path)
 
     def _run_changed(self, report: RunChanged, now: float) -> None:
-        watch = self._watches[report.watch]
         found = report.found
         whole = report.from_start or found.partial or found.rewind is Rewind.EVERYTHING
         if not whole and not self._runs.has_history(report.path):
-            self._scanners[watch.path].read_again(report.path)
+            self._scanners[report.watch].read_again(report.path)
             return
-        with self._contained(report.path, watch, now):
-            self._runs.observe(report, watch, now)
+        with self._contained(report.path, report.watch, now):
+            self._runs.observe(report, now)
 
     def _sweep_done(self, report: SweepDone, now: float) -> None:
-        watch, root = self._watches[report.watch], self._roots[report.watch]
-        records = [each for each in self._runs.records.values() if each.watch == watch.path]
+        watch, root = report.watch, self._roots[report.watch]
+        records = [each for each in self._runs.records.values() if each.watch == watch]
         known = dict(root.known)
         root.swept(report, records, self._host_incidents, now)
-        root.discount_outage(records, now)
         if root.known != known:
             self.dispatcher.changes.daemon_state = self._state
         began = now - (time.monotonic() - report.began)
@@ -249,26 +242,24 @@ class Supervisor:
             if path in report.runs:
                 if not (self._runs.is_resting(path, now) or path in report.unread):
                     with self._contained(path, watch, now):
-                        self._runs.tick(record, report, watch, began, now)
+                        self._runs.tick(record, report, began, now)
             elif self._runs.missing(record, now, root_lost=root.hides(record)):
-                self._scanners[watch.path].read_again(path)
+                self._scanners[watch].read_again(path)
             if len(self.dispatcher.changes.runs) >= _RECORDS_PER_COMMIT:
                 self._new_messages = self.commit()
-        if watch.path in self._state.unsure and not (root.lost or report.unread):
-            self._state.unsure.remove(watch.path)
+        if watch in self._state.unsure and not (root.lost or report.unread):
+            self._state.unsure.remove(watch)
             self.dispatcher.changes.daemon_state = self._state
-        self._health.absent[watch.path] = not (report.roots or root.lost)
         # A run that cannot be measured just now still saves where it did.
-        earlier = {
-            p: disk for p, disk in self._disks.get(watch.path, {}).items() if self._watched(p)
-        }
-        self._disks[watch.path] = earlier | report.disks
+        root.disks = {p: d for p, d in root.disks.items() if self._runs.watched(p)} | report.disks
+        self._measure_disks(now)
+
+    def _measure_disks(self, now: float) -> None:
         writers = [
-            (record, owner, disk)
-            for disks in self._disks.values()
-            for path, disk in disks.items()
-            for record, owner in self._watched(path)
-            if record.run.active
+            (record.run, self._runs.watches[record.watch], disk)
+            for root in self._roots.values()
+            for path, disk in root.disks.items()
+            if (record := self._runs.watched(path)) and record.run.active
         ]
         complete = all(each.swept_at and not each.lost for each in self._roots.values())
         with self._errors.contained("disk space", now):
@@ -276,30 +267,24 @@ class Supervisor:
 
     def _observe_memory(self, readings: Readings, now: float) -> None:
         for path, memory in readings.by_run.items():
-            for record, watch in self._watched(path):
-                with self._contained(path, watch, now):
-                    self._runs.observe_memory(record, watch, memory, now)
+            if record := self._runs.watched(path):
+                with self._contained(path, record.watch, now):
+                    self._runs.observe_memory(record, memory, now)
         if all(root.swept_at for root in self._roots.values()):
             with self._errors.contained(f"memory on {self.dispatcher.host}", now):
                 self._host.observe_memory(readings.host, self.dispatcher.settings.rules, now)
 
     def _is_judged(self, path: str) -> bool:
-        return self._runs.has_history(path) or not self._watched(path)
-
-    def _watched(self, path: str) -> list[tuple[RunRecord, Watch]]:
-        record = self._runs.records.get(path)
-        if record and record.missing_since is None and record.watch in self._watches:
-            return [(record, self._watches[record.watch])]
-        return []
+        return self._runs.has_history(path) or not self._runs.watched(path)
 
     @contextmanager
-    def _contained(self, path: str, watch: Watch, now: float) -> Iterator[None]:
+    def _contained(self, path: str, watch: str, now: float) -> Iterator[None]:
         try:
             yield
         except Exception as error:
             self._runs.drop_history(path)  # it is a cache, and may be the cause
             if self._errors.failed(path, error, now, retry=True):
-                self._scanners[watch.path].read_again(path)
+                self._scanners[watch].read_again(path)
 
     def _due(self, task: str, every: float) -> bool:
         monotonic = time.monotonic()
