@@ -4,25 +4,24 @@ import time
 from collections.abc import Collection
 
 from watcher.daemon.dispatcher import Dispatcher
-from watcher.daemon.host import Host
-from watcher.daemon.host_incidents import HostIncidents
+from watcher.daemon.host_incidents import DELIVERY, HostIncidents
 from watcher.daemon.roots import Root
-from watcher.model.status import Health
+from watcher.model.incident import Fault, Severity
+from watcher.model.status import DestinationHealth, Health
+from watcher.model.text import duration
 from watcher.store.records import HealthReport
 from watcher.store.store import Store
 
 WRITTEN_EVERY = 10.0
+FAILING_WARNING, FAILING_CRITICAL = 60.0, 15 * 60.0
 _STUCK_AFTER = 120.0
 
 
 class HealthCheck:
-    def __init__(
-        self, store: Store, dispatcher: Dispatcher, host: Host, host_incidents: HostIncidents
-    ) -> None:
+    def __init__(self, store: Store, dispatcher: Dispatcher, host_incidents: HostIncidents) -> None:
         self.problems: list[str] = []
         self._store = store
         self._dispatcher = dispatcher
-        self._host = host
         self._host_incidents = host_incidents
         self._started_at = time.time()
         self._written: tuple[object, ...] = ()
@@ -31,9 +30,8 @@ class HealthCheck:
         """It is written at once if it has changed in more than its times."""
         store, dispatcher = self._store, self._dispatcher
         destinations = store.destinations([each.name for each in dispatcher.settings.destinations])
-        by_name = {each.name: each for each in destinations}
-        self._host.check_destinations(by_name, store.failed_since_start, now)
-        unwritable = self._host.check_state(store.database.path, store.database.unwritable, now)
+        self._check_destinations(destinations, now)
+        unwritable = self._check_state(now)
         incidents = self._host_incidents.open_incidents()
         problems = [problem for root in roots for problem in root.problems]
         problems += [each.message for each in incidents if each.rule == "internal_error"]
@@ -54,3 +52,37 @@ class HealthCheck:
         if write or outline != self._written:
             self._written = outline
             dispatcher.changes.health = HealthReport(health, now + _STUCK_AFTER)
+
+    def _check_destinations(self, destinations: list[DestinationHealth], now: float) -> None:
+        """One that was failing before a restart is not reported until it has been tried again."""
+        incidents, tried = self._host_incidents, self._store.failed_since_start
+        for each in destinations:
+            key, subject = DELIVERY + each.name, f"{self._dispatcher.host} to {each.name}"
+            if each.failing_since is None:
+                incidents.report(key, subject, None, now)
+            elif (failing := now - each.failing_since) >= FAILING_WARNING and each.name in tried:
+                incidents.report(key, subject, _undelivered(each, failing), now)
+        for name in incidents.open_under(DELIVERY) - {each.name for each in destinations}:
+            incidents.drop(DELIVERY + name, "the destination has left the config", now)
+
+    def _check_state(self, now: float) -> list[str]:
+        """Returns the problems."""
+        path, cause = self._store.database.path, self._store.database.unwritable
+        fault = Fault(
+            rule="state",
+            severity=Severity.WARNING,
+            message=f"Cannot write {path}: {cause}. Watching and alerts go on from memory.",
+            advice="Free some space there. Until then, a restart may repeat recent messages.",
+        )
+        self._host_incidents.report("state", self._dispatcher.host, fault if cause else None, now)
+        return [fault.message] if cause else []
+
+
+def _undelivered(health: DestinationHealth, seconds: float) -> Fault:
+    return Fault(
+        rule="delivery",
+        severity=Severity.CRITICAL if seconds >= FAILING_CRITICAL else Severity.WARNING,
+        message=f"Messages to {health.name} have failed for {duration(seconds)}: {health.error}"
+        f" ({health.waiting} waiting).",
+        advice="They are kept and retried. `watcher test-notify` tries each destination.",
+    )

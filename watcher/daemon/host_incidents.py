@@ -8,9 +8,7 @@ from msgspec import structs
 from watcher.daemon.dispatcher import Dispatcher
 from watcher.engine.views import record
 from watcher.incidents import wording
-from watcher.incidents.routing import Notice
 from watcher.model.incident import Fault, Severity
-from watcher.model.message import Message
 from watcher.model.status import IncidentRecord
 from watcher.settings import Watch
 from watcher.store.records import Acknowledgement, DaemonState, HostSubject
@@ -24,15 +22,14 @@ class HostIncidents:
         self._dispatcher = dispatcher
         self._changed = set(daemon_state.host_subjects)
 
-    def keys(self, prefix: str) -> list[str]:
-        return [
-            key for key in self._state.host_subjects if key.startswith(prefix) and self.is_open(key)
-        ]
+    def open_under(self, prefix: str) -> set[str]:
+        """What follows the prefix, in the keys that have an open incident."""
+        keys = (key for key in self._state.host_subjects if key.startswith(prefix))
+        return {key.removeprefix(prefix) for key in keys if self.is_open(key)}
 
     def is_open(self, key: str) -> bool:
-        return key in self._state.host_subjects and bool(
-            self._state.host_subjects[key].ledger.open_entries()
-        )
+        stored = self._state.host_subjects.get(key)
+        return bool(stored and stored.ledger.open_entries())
 
     def report(
         self, key: str, path: str, fault: Fault | None, now: float, watches: Collection[str] = ()
@@ -47,10 +44,10 @@ class HostIncidents:
             stored.watches = sorted(watches)
 
     def drop(self, key: str, why: str, now: float) -> None:
-        ledger = self._state.host_subjects[key].ledger
-        for entry in ledger.open_entries():
-            ledger.drop(entry, why, 0, now)
-        self._changed.add(key)
+        if stored := self._state.host_subjects.get(key):
+            for entry in stored.ledger.open_entries():
+                stored.ledger.drop(entry, why, 0, now)
+                self._changed.add(key)
 
     def acknowledge(self, request: Acknowledgement) -> None:
         if stored := self._state.host_subjects.get(request.run):
@@ -88,15 +85,12 @@ class HostIncidents:
         dispatcher = self._dispatcher
         for key, stored in list(self._state.host_subjects.items()):
             subject = wording.Subject(stored.path, stored.path, dispatcher.host)
-            word = partial(_word, subject, now)
+            word = partial(wording.incident_message, subject=subject, now=now)
             audience = dispatcher.audience(_union(stored.watches, watches), [stored.path], now)
             others = [each for each in audience.recipients if DELIVERY + each.name != key]
             if key in self._changed:
                 dispatcher.record_incidents(
-                    f"{key}\0{stored.since}",
-                    stored.ledger,
-                    now,
-                    partial(record, stored.path),
+                    f"{key}\0{stored.since}", stored.ledger, now, partial(record, stored.path)
                 )
             told = dispatcher.announce(
                 stored.ledger, structs.replace(audience, recipients=others), now, word
@@ -107,10 +101,6 @@ class HostIncidents:
             if not stored.ledger.open_entries():
                 del self._state.host_subjects[key]
         self._changed.clear()
-
-
-def _word(subject: wording.Subject, now: float, notice: Notice) -> Message:
-    return wording.incident_message(notice, subject, now)
 
 
 def _union(paths: list[str], watches: dict[str, Watch]) -> Watch | None:

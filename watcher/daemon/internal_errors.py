@@ -19,8 +19,7 @@ class InternalErrors:
 
     def __init__(self, host_incidents: HostIncidents) -> None:
         self._host_incidents = host_incidents
-        keys = host_incidents.keys(_PREFIX)
-        self._failed_at = {key.removeprefix(_PREFIX): time.monotonic() for key in keys}
+        self._failed_at = dict.fromkeys(host_incidents.open_under(_PREFIX), time.monotonic())
 
     def failed(self, subject: str, error: Exception, now: float, *, retry: bool = False) -> bool:
         """With `retry`, a first failure is only logged. Returns whether it is the first."""

@@ -20,6 +20,7 @@ GONE_FOR = 5.0  # `rm -r runs; mkdir runs` is no outage
 HUNG_FOR = 120.0  # with no answer to any call
 FIRST_SWEEP_HUNG_FOR = 600.0  # a cold listing of a huge folder is slow, not hung
 _STALL_MARGIN = 1.0  # between the two clocks
+_ROOT = "root "  # an incident's key goes on with the watched path, a NUL and the lost folder
 _NEW_FOLDER = "Cannot look into this new folder: {}. A run in it is not watched."
 
 log = structlog.get_logger()
@@ -42,11 +43,6 @@ class Root:
         self._lost_at: float | None = None
         self._outage = 0.0  # seconds of hanging that the runs have yet to get back
         self._logged: set[str] = set()
-
-    @property
-    def prefix(self) -> str:
-        """Of the keys of its incidents."""
-        return f"root {self.watch.path}\0"
 
     def swept(
         self,
@@ -144,10 +140,16 @@ class Root:
             for folder, reason in _merged(troubles, self.watch.path).items()
         }
         self.problems = [fault.message for fault in faults.values()]
-        reported = {key.removeprefix(self.prefix) for key in host_incidents.keys(self.prefix)}
-        for folder in reported | faults.keys():
+        prefix = f"{_ROOT}{self.watch.path}\0"
+        for folder in host_incidents.open_under(prefix) | faults.keys():
             fault = faults.get(folder) if settings.enabled else None
-            host_incidents.report(self.prefix + folder, folder, fault, now, [self.watch.path])
+            host_incidents.report(prefix + folder, folder, fault, now, [self.watch.path])
+
+
+def drop_unwatched(watched: Container[str], host_incidents: HostIncidents, now: float) -> None:
+    for name in host_incidents.open_under(_ROOT):
+        if name.partition("\0")[0] not in watched:
+            host_incidents.drop(_ROOT + name, "the path is no longer watched", now)
 
 
 def _merged(lost: dict[str, str], pattern: str) -> dict[str, str]:

@@ -14,7 +14,7 @@ from watcher.daemon.host import Host, Prober
 from watcher.daemon.host_incidents import HostIncidents
 from watcher.daemon.internal_errors import InternalErrors
 from watcher.daemon.reports import Inbox, RunChanged, ScanReport, SweepDone
-from watcher.daemon.roots import Root
+from watcher.daemon.roots import Root, drop_unwatched
 from watcher.daemon.runs import Runs
 from watcher.daemon.saving import Saver
 from watcher.daemon.scanner.thread import ScanContext, Scanner
@@ -58,7 +58,7 @@ class Supervisor:
         self._roots: dict[str, Root] = {}
         self._scanners: dict[str, Scanner] = {}
         self._prober: Prober | None = None
-        self._health = HealthCheck(store, self.dispatcher, self._host, self._host_incidents)
+        self._health = HealthCheck(store, self.dispatcher, self._host_incidents)
         self._last: dict[str, float] = {}
         self._new_messages = False  # from a commit that the loop did not make
 
@@ -84,9 +84,7 @@ class Supervisor:
             path: Root(watch, daemon_state.roots[path], settings.scan_interval)
             for path, watch in watches.items()
         }
-        for key in self._host_incidents.keys("root "):
-            if not any(key.startswith(root.prefix) for root in self._roots.values()):
-                self._host_incidents.drop(key, "the path is no longer watched", now)
+        drop_unwatched(watches, self._host_incidents, now)
         claims = {
             path: record.watch
             for path, record in records.items()
