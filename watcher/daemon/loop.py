@@ -65,7 +65,7 @@ class Daemon:
 
     def flush(self) -> None:
         """Send what a storm holds back. Only from the daemon's own thread."""
-        self._outputs.flush()
+        self._outputs.senders.flush()
 
     def wake(self) -> None:
         self._inbox.put(Request.WAKE)
@@ -159,7 +159,7 @@ class Daemon:
     def _commit(self) -> None:
         self._before_commit()
         if self._supervisor.commit():
-            self._outputs.new_messages()
+            self._outputs.senders.wake()
 
     def _show_status(self) -> None:
         status = printable(self._refusal + self._supervisor.summary()).strip()[:_LONGEST_STATUS]

@@ -1,13 +1,17 @@
 """The threads that face outwards: delivery, the heartbeat and the web page."""
 
 from collections.abc import Callable
-from typing import Protocol
+from typing import TYPE_CHECKING
 
+from watcher.delivery.heartbeat import Pinger
 from watcher.delivery.senders import Senders
 from watcher.model.message import Message
 from watcher.settings import Http, Settings
 from watcher.store.fleet import StoredFleet
 from watcher.store.store import Store
+
+if TYPE_CHECKING:
+    from watcher.web.server import StatusServer
 
 _LAST_MESSAGES = 3.0  # seconds that a stop waits for messages in flight
 
@@ -16,18 +20,14 @@ class ListenError(Exception):
     """The status page's address cannot be had."""
 
 
-class _Stoppable(Protocol):
-    def stop(self) -> None: ...
-
-
 class Outputs:
     def __init__(self, store: Store, firing: Callable[[str], list[Message]]) -> None:
         self._store = store
         self._firing = firing
         self._settings = Settings(watch=(), state_dir="")
-        self._senders = Senders((), store, firing)
-        self._pinger: _Stoppable | None = None
-        self._server: _Stoppable | None = None
+        self.senders = Senders((), store, firing)
+        self._pinger: Pinger | None = None
+        self._server: StatusServer | None = None
 
     def apply(self, settings: Settings) -> None:
         """Raises ListenError, and then changes nothing."""
@@ -37,29 +37,23 @@ class Outputs:
             except ListenError:
                 self._serve(self._settings.http, self._settings.config_file)
                 raise
-        self._senders.stop(0)
-        self._senders = Senders(settings.destinations, self._store, self._firing)
-        self._senders.start()
+        self.senders.stop(0)
+        self.senders = Senders(settings.destinations, self._store, self._firing)
+        self.senders.start()
         if self._pinger:
             self._pinger.stop()
             self._pinger = None
         if settings.heartbeat:
-            from watcher.delivery.heartbeat import Pinger
-
-            self._pinger = pinger = Pinger(settings.heartbeat, self._healthy)
-            pinger.start()
+            self._pinger = Pinger(settings.heartbeat, self._healthy)
+            self._pinger.start()
         self._settings = settings
 
-    def new_messages(self) -> None:
-        self._senders.wake()
-
-    def flush(self) -> None:
-        self._senders.flush()
-
     def stop(self) -> None:
-        for service in filter(None, (self._pinger, self._server)):
-            service.stop()
-        self._senders.stop(_LAST_MESSAGES)
+        if self._pinger:
+            self._pinger.stop()
+        if self._server:
+            self._server.stop()
+        self.senders.stop(_LAST_MESSAGES)
 
     def _healthy(self) -> bool:
         health = self._store.health()
