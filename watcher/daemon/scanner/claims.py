@@ -13,6 +13,7 @@ class Claims:
         self.mine: frozenset[str] = frozenset()
         self.others: set[str] = set()
         self._contested: set[str] = set()  # would be mine, but another scanner came first
+        self._stored = {run for run, owner in owners.copy().items() if owner == watch.path}
 
     def update(self, runs: Iterable[str], found_as: Mapping[str, str]) -> frozenset[str]:
         """Returns the runs that are no longer mine."""
@@ -23,8 +24,10 @@ class Claims:
         if won or not before <= found:
             self.mine = (before & found).union(won)
         self.others = found - self.mine
-        for run in before - found:
+        # A claim from before this start may be to a run that only another path leads to by now.
+        for run in (before - found) | (self._stored - self.mine):
             self._owners.pop(run, None)
+        self._stored = set()
         return before - found
 
     def any_released(self) -> bool:
