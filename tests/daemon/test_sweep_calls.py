@@ -29,8 +29,9 @@ class Scanning:
 
     def __init__(self, pattern):
         self.sweeps, self.steps, self.read_in, self.active = 0, {}, {}, {}
+        self.cursors, self.from_start = {}, []
         watch = Watch(path=str(pattern))
-        shared = ScanContext([watch], 0.001, self, Probes(), {}, {}, self.active)
+        shared = ScanContext([watch], 0.001, self, Probes(), self.cursors, {}, self.active)
         self.scanner = Scanner(Root(watch, {}, 0.001), shared)
         self.at_sweep = lambda: None
 
@@ -39,6 +40,7 @@ class Scanning:
         if isinstance(report, RunChanged):
             name = Path(report.path).name
             self.steps[name], self.read_in[name] = report.found.step, self.sweeps
+            self.from_start += [name] * report.from_start
             if name.startswith("live"):
                 self.active[report.path] = report.found
         elif not report.unread:
@@ -147,3 +149,18 @@ def test_a_checkpoint_that_is_written_over_is_noticed_in_the_end(tmp_path):
         for name, rounds in (("live-0", 1), ("old-9", 12)):
             change = partial(save, tmp_path / name, 50, rows=history(50, seed=7))
             assert scanning.sweeps_to_notice(change, name, 50) <= rounds * ROUND_SWEEPS
+
+
+def test_only_the_scanners_own_thread_drops_a_cursor(tmp_path):
+    """Or a read that is under way would put it back, and the run would never be read again."""
+    fleet(tmp_path, 1, 0)
+    run, cursors = str(tmp_path / "live-0"), []
+
+    def ask_while_the_scanner_is_held():
+        scanning.scanner.read_again(run)
+        cursors.extend(scanning.cursors)
+
+    with Scanning(tmp_path) as scanning:
+        scanning.between_sweeps(ask_while_the_scanner_is_held)
+        assert cursors == [run]
+        wait_for(lambda: scanning.from_start == ["live-0"] * 2)
