@@ -15,7 +15,7 @@ import pytest
 from tests.support.daemon import Daemon, recorder, titles, watcher
 from tests.support.runs import save
 from tests.support.waiting import wait_for
-from watcher.daemon.host import FAILING_WARNING
+from watcher.daemon.health import FAILING_WARNING
 from watcher.model.codec import pack
 from watcher.store.records import Changes
 from watcher.store.store import Store
