@@ -12,7 +12,7 @@ from watcher.sources.logs.callback_log import CALLBACK_FORMAT
 from watcher.sources.logs.cursor import LogCursor
 from watcher.sources.logs.formats import is_written_at_once
 from watcher.sources.logs.tailer import Log
-from watcher.sources.trainer.saves import CLOSE_SECONDS
+from watcher.sources.relaunch import is_abandoned
 
 NO_END_MARK = "its log has no line that marks an end"
 _NEARLY_ALL = 0.9  # Trainer's last epoch falls short where batches do not fill a step
@@ -60,14 +60,7 @@ def saves_without_state(
             and not os.path.basename(folder.path).startswith("tmp-")
             and (tail.ended or (tail.step > folder.number and logged_at >= folder.written_at))
         ]
-    began_at = logged_at - (tail.elapsed or 0.0) - CLOSE_SECONDS
-    redone_from = tail.joined_at + 1 if tail.launch > 1 and tail.elapsed is not None else None
-    return [
-        each
-        for each in found
-        if (each.step <= tail.step + max(1, tail.gap) or each.written_at > logged_at)
-        and (redone_from is None or each.step <= redone_from or each.written_at >= began_at)
-    ]
+    return [each for each in found if not is_abandoned(each, tail, logged_at)]
 
 
 def trouble(seen: Observation, files: RunFiles, cursor: Cursor, log: Log) -> str | None:

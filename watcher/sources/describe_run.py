@@ -4,8 +4,7 @@ from watcher.model.observation import STATE_FILE, Ending, Observation
 from watcher.sources import describe_log
 from watcher.sources.cursor import Cursor
 from watcher.sources.folders.snapshot import File, RunFiles, Unfinished
-from watcher.sources.logs.cursor import LogCursor
-from watcher.sources.relaunch import current_tail, trained_on
+from watcher.sources.relaunch import current_tail, saved_ending
 from watcher.sources.run_logs import RunLogs
 from watcher.sources.trainer.endings import add_hinted_ending, after_return
 from watcher.sources.trainer.saves import CLOSE_SECONDS, Save, Saves
@@ -61,8 +60,9 @@ def describe(
         seen.saving = True
 
     seen.progress_at, seen.activity_at = max(times, default=None), files.activity_at
-    relaunched = unfinished and save and unfinished.number != save.step
-    seen.ending = _ending(None if relaunched else save, tail, seen.max_steps)
+    seen.ending = saved_ending(save, tail, unfinished) if save else None
+    if tail and tail.ended and seen.ending is not Ending.INTERRUPTED:
+        seen.ending = after_return(tail.step, seen.max_steps)
     if not (seen.ending or seen.problem or seen.process or seen.failure) and seen.progress_at:
         if save and not (tail and tail.by_trainer):
             seen.end_unclear = save.end_unclear
@@ -70,17 +70,6 @@ def describe(
             seen.end_unclear = describe_log.unclear_end(cursor.logs[0].tail)
         if is_trainers:  # other trainers write weights into the run's folder as they go
             add_hinted_ending(seen, files, save.last_epoch if save else None)
-
-
-def _ending(save: Save | None, tail: LogCursor | None, max_steps: int | None) -> Ending | None:
-    saved = save.ending if save else None
-    if tail is None:
-        return saved
-    if save and trained_on(save, tail):
-        saved = None
-    if tail.ended and saved is not Ending.INTERRUPTED:
-        return after_return(tail.step, max_steps)
-    return saved
 
 
 def _is_newest(file: File, save: Save | None) -> bool:

@@ -1,22 +1,24 @@
 """Was the run resumed, or is it another run? The reader's side of that question.
 
-A parser notices a launch in its own log (`Parser.relaunch`). Here the logs, the checkpoint and
-what was read before are compared. What follows for incidents is in `engine/change.py`.
+A parser notices a launch in its own log (`Parser.relaunch`), and `Saves` which state files share a
+history. Here the logs, the checkpoints and what was read before are compared. What follows for
+incidents is in `engine/change.py`.
 """
 
 from collections.abc import Mapping, Sequence
 from enum import Enum
 from itertools import chain
 
-from watcher.model.observation import Observation
+from watcher.model.observation import Checkpoint, Ending, Observation
 from watcher.sources.cursor import Cursor
+from watcher.sources.folders.snapshot import File, Unfinished
 from watcher.sources.logs.cursor import LogCursor
 from watcher.sources.logs.formats import CALLBACK, FORMATS
 from watcher.sources.logs.grouping import has_loss
 from watcher.sources.logs.parser import Parser
 from watcher.sources.logs.tailer import Log
 from watcher.sources.merge import Merged, kind
-from watcher.sources.trainer.saves import CLOSE_SECONDS, Loaded, Save, same_loss
+from watcher.sources.trainer.saves import CLOSE_SECONDS, Loaded, Save, key_of, same_loss
 
 # A log that agrees with a checkpoint and runs ahead of it, yet is this much older, is from an
 # earlier run with the same seed.
@@ -51,6 +53,11 @@ def takes_over(before: LogCursor, read: Parser, lead: LogCursor, ahead_by: float
     return read.cursor.loss_step > lead.step and ahead_by > _LEFT_BEHIND_SECONDS
 
 
+def predates(lead: LogCursor, ahead_by: float) -> bool:
+    """Whether a file that is this much newer than the leading log is from before its launch."""
+    return lead.elapsed is not None and ahead_by < -lead.elapsed - CLOSE_SECONDS
+
+
 def returns(
     cursor: Cursor, read: Parser | None, logs: Mapping[str, Log], save: Save | None
 ) -> bool:
@@ -64,6 +71,21 @@ def returns(
 
 def extends(loaded: Loaded, before: Save) -> bool:
     return loaded.continues and loaded.save.step >= before.step
+
+
+def is_put_back(loaded: Loaded, before: Save, states: Sequence[File]) -> bool:
+    """Whether this is only an old checkpoint that has reappeared beside the present one."""
+    if extends(loaded, before) or loaded.save.written_at >= before.written_at:
+        return False
+    return any(key_of(file) == before.key for file in states)
+
+
+def is_abandoned(saved: Checkpoint, tail: LogCursor, logged_at: float) -> bool:
+    """Whether a checkpoint with no state file is of steps that a later launch does again."""
+    if saved.step > tail.step + max(1, tail.gap) and saved.written_at <= logged_at:
+        return True
+    is_redone = tail.launch > 1 and saved.step > tail.joined_at + 1
+    return is_redone and predates(tail, saved.written_at - logged_at)
 
 
 def changes_the_past(read: Parser, cursor: Cursor) -> bool:
@@ -114,11 +136,11 @@ def current_tail(cursor: Cursor) -> LogCursor | None:
     return tail
 
 
-def trained_on(save: Save, tail: LogCursor) -> bool:
-    """Whether the ending in the checkpoint is only that of an earlier launch."""
-    return tail.step > save.step or (
-        tail.resumed_from is not None and tail.resumed_from >= save.step
-    )
+def saved_ending(save: Save, tail: LogCursor | None, saving: Unfinished | None) -> Ending | None:
+    """The ending in the checkpoint, unless it is only that of an earlier launch."""
+    saves_again = saving and saving.number != save.step
+    resumed = tail and tail.resumed_from is not None and tail.resumed_from >= save.step
+    return None if saves_again or resumed or (tail and tail.step > save.step) else save.ending
 
 
 def note_first_loss(cursor: Cursor, seen: Observation) -> bool:

@@ -134,12 +134,7 @@ class RunLogs:
             return []
         records, mirrors = read.records, bool(read.cursor.loss_key)
         ahead_by = self.by_name[other.name].file.written_at - self.by_name[leader].file.written_at
-        if (
-            not self.has_more
-            and lead.elapsed is not None
-            and ahead_by < -lead.elapsed - CLOSE_SECONDS
-        ):
-            # It has been silent since before this launch, which redoes the later steps.
+        if not self.has_more and relaunch.predates(lead, ahead_by):  # which redoes the later steps
             return [record for record in records if record.row.step <= lead.joined_at]
         if not is_anew and relaunch.takes_over(before, read, lead, ahead_by):
             raise Rewritten

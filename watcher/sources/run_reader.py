@@ -169,11 +169,9 @@ class _Reading:
             return self.saves.newest([f for f in unseen if f.path == self.files.as_of], [], before)
         rivals = [f for f in states if key_of(f) not in known or known[key_of(f)].belongs]
         loaded = self.saves.newest(unseen, rivals, before)
-        if loaded and before and not relaunch.extends(loaded, before):
-            still_there = any(key_of(file) == before.key for file in states)
-            if still_there and loaded.save.written_at < before.written_at:
-                return None  # an old checkpoint was put back
-        return loaded
+        return (
+            None if loaded and before and relaunch.is_put_back(loaded, before, states) else loaded
+        )
 
     def _with_logs(
         self, rows: list[Row] | None, save: Save | None, *, only_adding: bool = False
