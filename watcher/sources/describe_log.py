@@ -13,12 +13,13 @@ from watcher.sources.logs.cursor import LogCursor
 from watcher.sources.logs.formats import is_written_at_once
 from watcher.sources.logs.tailer import Log
 from watcher.sources.relaunch import is_abandoned
+from watcher.sources.run_logs import RunLogs
 
 NO_END_MARK = "its log has no line that marks an end"
 _NEARLY_ALL = 0.9  # Trainer's last epoch falls short where batches do not fill a step
 
 
-def add_word(seen: Observation, tail: LogCursor, cursor: Cursor) -> None:
+def add_progress(seen: Observation, tail: LogCursor, cursor: Cursor) -> None:
     seen.step, seen.max_steps = max(seen.step, tail.step), tail.max_steps or seen.max_steps
     if not seen.max_steps and tail.epochs and tail.epoch and 0 < tail.epoch <= tail.epochs:
         # The epoch is that of the last training row, which may be well before the end.
@@ -63,12 +64,20 @@ def saves_without_state(
     return [each for each in found if not is_abandoned(each, tail, logged_at)]
 
 
-def trouble(seen: Observation, files: RunFiles, cursor: Cursor, log: Log) -> str | None:
+def add_problems(seen: Observation, files: RunFiles, cursor: Cursor, logs: RunLogs) -> None:
+    """Only the leading log's fault is the run's problem."""
+    lead, faults = logs.lead, {name: why for name, why in logs.faults.items() if why}
+    seen.notes += [f"skipped {name}: {why}" for name, why in faults.items() if name != lead.name]
+    if why := faults.get(lead.name) or _why_useless(seen, files, cursor, logs):
+        seen.problem = seen.problem or f"{lead.file.path}: {why}"
+
+
+def _why_useless(seen: Observation, files: RunFiles, cursor: Cursor, logs: RunLogs) -> str | None:
     """Why the log is of no use, if the run depends on it. Lesser oddities become notes."""
-    tail, alone = cursor.logs[0].tail, not files.states and cursor.save is None
+    log, tail, alone = logs.lead, cursor.logs[0].tail, not files.states and cursor.save is None
     for each in cursor.logs:
         if each.tail.damaged and each.tail.launch and not cursor.dismissed:
-            parts = "record(s)" if "tfevents" in each.name else "line(s)"
+            parts = "record(s)" if logs.by_name[each.name].format.binary else "line(s)"
             seen.notes.append(f"skipped {each.tail.damaged} damaged {parts} of {each.name}")
     if cursor.dismissed:
         why = "an earlier run left" if tail.by_trainer else "does not match the checkpoints"

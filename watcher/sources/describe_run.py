@@ -11,15 +11,10 @@ from watcher.sources.trainer.saves import CLOSE_SECONDS, Save, Saves
 
 
 def describe(
-    seen: Observation,
-    files: RunFiles,
-    cursor: Cursor,
-    saves: Saves,
-    logs: RunLogs,
+    seen: Observation, files: RunFiles, cursor: Cursor, saves: Saves, logs: RunLogs
 ) -> None:
     save, tail = cursor.save, current_tail(cursor)
-    lead = cursor.logs[0].name if cursor.logs else ""
-    log = logs.by_name[lead].file if lead else None
+    logged_at = logs.lead.file.written_at if cursor.logs else 0.0
     times = [file.written_at for file in files.states if files.as_of in (None, file.path)]
     if save:
         times.append(save.written_at)
@@ -27,12 +22,12 @@ def describe(
         seen.notes = [save.note] if save.note else []
         seen.schedule, seen.best_step = save.schedule, save.best_step
     saved_at = max(times, default=0.0)
-    if tail and log:
-        times.append(log.written_at)
-        saved_at = max(saved_at, log.written_at - tail.elapsed if tail.elapsed is not None else 0)
-        describe_log.add_word(seen, tail, cursor)
+    if tail:
+        times.append(logged_at)
+        saved_at = max(saved_at, logged_at - tail.elapsed if tail.elapsed is not None else 0)
+        describe_log.add_progress(seen, tail, cursor)
     seen.checkpoints = saves.checkpoints()
-    if others := describe_log.saves_without_state(files, tail, log.written_at if log else 0.0):
+    if others := describe_log.saves_without_state(files, tail, logged_at):
         seen.checkpoints = sorted([*seen.checkpoints, *others], key=lambda each: each.step)
     best = [each.path for each in seen.checkpoints if save and each.step == save.best_step]
     seen.best_checkpoint = best[-1] if best else None
@@ -43,12 +38,9 @@ def describe(
         else:
             seen.notes.append(f"skipped {file.path}: {fault}")
     seen.look_again_in = logs.look_again_in or seen.look_again_in
-    faults = {name: why for name, why in logs.faults.items() if why}
-    seen.notes += [f"skipped {name}: {why}" for name, why in faults.items() if name != lead]
-    if log:
-        if why := faults.get(lead) or describe_log.trouble(seen, files, cursor, logs.by_name[lead]):
-            seen.problem = seen.problem or f"{log.path}: {why}"
-        times = times or [log.written_at]
+    if cursor.logs:
+        describe_log.add_problems(seen, files, cursor, logs)
+        times = times or [logged_at]
     is_trainers = bool(files.states) or tail is None or tail.by_trainer
     if cursor.logs and not cursor.dismissed:
         first = cursor.logs[0].tail

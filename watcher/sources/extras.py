@@ -30,7 +30,10 @@ def due(records: Sequence[Record], lead: LogCursor, *, waits: bool) -> Sequence[
 def with_extras(
     rows: list[Row], extras: Iterable[Row], given: dict[str, int], since: int
 ) -> list[Row]:
-    """`given` holds the last step of each key in earlier rows, which ended at `since`."""
+    """`given` holds the last step of each key in earlier rows, which ended at `since`.
+
+    The keys of the rows returned are added to it.
+    """
     rows, places = list(rows), defaultdict(list)
     for index, row in enumerate(rows):
         places[row.step].append(index)
@@ -46,12 +49,9 @@ def with_extras(
             twins.append(len(rows))
             rows.append(replace(unseen, step=max(since, extra.step), loss=None, grad_norm=None))
     rows.sort(key=attrgetter("step"))
-    return rows
-
-
-def note_given(rows: Iterable[Row], given: dict[str, int]) -> None:
     for row in rows:
         given.update(dict.fromkeys(_names(row), row.step))
+    return rows
 
 
 def _names(row: Row) -> list[str]:

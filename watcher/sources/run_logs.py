@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from msgspec.structs import replace
@@ -30,11 +30,16 @@ class RunLogs:
             marks_rows=bool(files.states) or len(files.logs) > 1,
             at_rest=at_rest,
         )
-        self.by_name: dict[str, Log] = {}
+        self.by_name: dict[str, Log] = {}  # the leading one first
+        self.launches: dict[str, tuple[Launch, ...]] = {}  # by log, once they have been surveyed
         self.faults: dict[str, str] = {}  # log: why it cannot be read
         self.has_more = False  # the leading log was left at the end of a portion
         self._is_long = False  # then a portion is one chunk, so that other runs hardly wait
         self.look_again_in: float | None = None
+
+    @property
+    def lead(self) -> Log:
+        return next(iter(self.by_name.values()))
 
     def follow(self, followed: Sequence[Following]) -> None:
         """Take up the logs of a cursor. Raises Rewritten if the run now has others."""
@@ -43,24 +48,19 @@ class RunLogs:
         logs = [grouping.log_of(each.names, self._files, self._options) for each in followed]
         self.by_name = {log.name: log for log in logs}
 
-    def choose(self, launches: Mapping[str, tuple[Launch, ...]]) -> list[Following]:
+    def choose(self) -> list[Following]:
         """Group the files anew, with the leading log first."""
-        logs = relaunch.in_order(grouping.group(self._files, self._options))
-        self.by_name = {
-            log.name: replace(
-                log, options=replace(log.options, launches=launches.get(log.name, ()))
-            )
-            for log in logs
-        }
-        return [Following(log.names) for log in logs]
+        self.by_name = {}
+        for log in relaunch.in_order(grouping.group(self._files, self._options)):
+            options = replace(log.options, launches=self.launches.get(log.name, ()))
+            self.by_name[log.name] = replace(log, options=options)
+        return [Following(log.names) for log in self.by_name.values()]
 
     def read_lead(self, lead: Following) -> Parser | None:
         """One portion of what is new, if anything is."""
-        read, self.has_more = None, False
-        for tailer in self.portions(lead):
-            read, self.has_more = tailer.parser, tailer.has_more
-            break
-        return read
+        tailer = next(self.portions(lead), None)
+        self.has_more = tailer is not None and tailer.has_more
+        return tailer.parser if tailer else None
 
     def portions(self, following: Following) -> Iterator[Tailer]:
         """The same tailer after each further portion, with `following` moved on."""
@@ -88,13 +88,12 @@ class RunLogs:
             return tailer.parser.records
         raise Rewritten
 
-    def survey(self, launches: dict[str, tuple[Launch, ...]]) -> Iterator[None]:
+    def survey(self) -> Iterator[None]:
         """Find every log's launches, a portion at a time."""
         for name, log in self.by_name.items():
-            launches[name] = ()
             for tailer in self.portions(Following(log.names)):
                 tailer.parser.records.clear()
-                launches[name] = tuple(tailer.parser.launches)
+                self.launches[name] = tuple(tailer.parser.launches)
                 yield
 
     def add_extras(self, seen: Observation, cursor: Cursor, saved_step: int | None) -> None:
@@ -104,26 +103,22 @@ class RunLogs:
             cursor.given_step = rows[-1].step if rows else cursor.given_step
         if not others:
             return
-        lead = cursor.logs[0]
-        reached = replace(lead.tail, step=cursor.given_step) if self.has_more else lead.tail
+        lead = cursor.logs[0].tail
+        reached = replace(lead, step=cursor.given_step) if self.has_more else lead
         saved: list[Row] = []
         live: list[Row] = []
         for other in others:
-            for record in self._due(other, lead.name, reached, is_anew=saved_step is not None):
+            for record in self._due(other, reached, is_anew=saved_step is not None):
                 if saved_step is not None and record.row.step <= saved_step and seen.rows:
                     other.merged_until = record.after
                     saved.append(record.row)
                 else:
                     live.append(record.row)
         seen.rows = extras.with_extras(seen.rows, saved, cursor.given, since)
-        extras.note_given(seen.rows, cursor.given)
         since = max(since, saved_step or 0)
         seen.live_rows = extras.with_extras(seen.live_rows, live, cursor.given, since)
-        extras.note_given(seen.live_rows, cursor.given)
 
-    def _due(
-        self, other: Following, leader: str, lead: LogCursor, *, is_anew: bool
-    ) -> Sequence[Record]:
+    def _due(self, other: Following, lead: LogCursor, *, is_anew: bool) -> Sequence[Record]:
         """Move another log on, as far as the leading one has come."""
         before, read = other.tail, None
         for tailer in self.portions(other):
@@ -133,7 +128,7 @@ class RunLogs:
         if read is None:
             return []
         records, mirrors = read.records, bool(read.cursor.loss_key)
-        ahead_by = self.by_name[other.name].file.written_at - self.by_name[leader].file.written_at
+        ahead_by = self.by_name[other.name].file.written_at - self.lead.file.written_at
         if not self.has_more and relaunch.predates(lead, ahead_by):  # which redoes the later steps
             return [record for record in records if record.row.step <= lead.joined_at]
         if not is_anew and relaunch.takes_over(before, read, lead, ahead_by):

@@ -1,6 +1,5 @@
 """Turns a run's files into what is new since the last look."""
 
-import itertools
 from collections.abc import Generator, Iterator
 from contextlib import suppress
 
@@ -12,7 +11,6 @@ from watcher.sources import relaunch
 from watcher.sources.cursor import Cursor
 from watcher.sources.describe_run import describe
 from watcher.sources.folders.snapshot import RunFiles
-from watcher.sources.logs.parser import Launch
 from watcher.sources.logs.tailer import PORTION_BYTES, Rewritten
 from watcher.sources.merge import Merged, merge
 from watcher.sources.relaunch import Outdated
@@ -21,7 +19,8 @@ from watcher.sources.trainer.saves import Loaded, Save, Saves, key_of
 
 __all__ = ["Cursor", "read_in_portions", "read_run"]
 
-_Portions = Generator[Observation, None, Observation]  # the partial ones, and then the last
+# Yields the partial observations, and returns the last.
+_Portions = Generator[tuple[Observation, Cursor], None, Observation]
 
 
 def read_in_portions(
@@ -38,14 +37,8 @@ def read_in_portions(
         with suppress(Rewritten):
             seen = reading.advance()
     if seen is None or reading.logs.has_more:
-        portions = reading.read_all(cursor or Cursor())
-        for count in itertools.count():
-            try:
-                yield next(portions), reading.cursor
-            except StopIteration as end:
-                seen = replace(end.value, after_portions=count > 0)
-                break
-    assert seen is not None
+        seen = yield from reading.read_all()
+    seen.after_portions = reading.gave_portions
     reading.cursor.known = list(reading.saves.known.values())
     describe(seen, files, reading.cursor, reading.saves, reading.logs)
     yield seen, reading.cursor
@@ -66,16 +59,14 @@ def read_run(
     return replace(seen, rows=rows, live_rows=live_rows, after_portions=False), cursor or Cursor()
 
 
-def _nothing_yet() -> Observation:
-    return Observation(partial=True, rewind=Rewind.EVERYTHING)
-
-
 class _Reading:
     def __init__(self, files: RunFiles, cursor: Cursor, *, at_rest: bool) -> None:
         self.files = files
         self.cursor = replace(cursor, logs=list(map(replace, cursor.logs)), given={**cursor.given})
         self.saves = Saves(files, cursor.known)
         self.logs = RunLogs(files, at_rest=at_rest)
+        self.gave_portions = False
+        self._first_loss = cursor.first_loss
 
     def advance(self) -> Observation:
         """What was added. Raises Rewritten if anything read before is in doubt."""
@@ -93,43 +84,44 @@ class _Reading:
         self.saves.judge(save, loaded.state if loaded else None, None)
         return seen
 
-    def read_all(self, earlier: Cursor) -> _Portions:
+    def read_all(self) -> _Portions:
         """A long log's later portions may undo its first. Then its launches are found first."""
-        launches: dict[str, tuple[Launch, ...]] = {}
         with suppress(Rewritten):
-            return (yield from self._from_the_start(earlier, launches))
-        yield _nothing_yet()
+            return (yield from self._from_the_start())
+        yield self._portion()
         with suppress(Rewritten):
-            for _ in self.logs.survey(launches):
-                yield _nothing_yet()
-            return (yield from self._from_the_start(earlier, launches))
-        yield _nothing_yet()
-        try:
-            return (yield from self._start_over(earlier, {}, whole=True))
-        except Rewritten:  # and once more while it was being read
-            self.cursor = Cursor(first_loss=earlier.first_loss)
-            return Observation(rewind=Rewind.EVERYTHING, look_again_in=0.0)
+            for _ in self.logs.survey():
+                yield self._portion()
+            return (yield from self._from_the_start())
+        yield self._portion()
+        self.logs.launches.clear()
+        with suppress(Rewritten):
+            return (yield from self._start_over(whole=True))
+        # It was rewritten once more while it was being read.
+        self.cursor = Cursor(first_loss=self._first_loss)
+        return Observation(rewind=Rewind.EVERYTHING, look_again_in=0.0)
 
-    def _from_the_start(
-        self, earlier: Cursor, launches: dict[str, tuple[Launch, ...]]
-    ) -> _Portions:
-        seen = yield from self._start_over(earlier, launches, whole=False)
+    def _portion(self, seen: Observation | None = None) -> tuple[Observation, Cursor]:
+        """Without `seen`, it takes back all the portions before it."""
+        self.gave_portions = True
+        return replace(seen or Observation(rewind=Rewind.EVERYTHING), partial=True), self.cursor
+
+    def _from_the_start(self) -> _Portions:
+        seen = yield from self._start_over(whole=False)
         new_run = seen.new_run
         while self.logs.has_more:
             save, tail = self.cursor.save, self.cursor.logs[0].tail
             max_steps = tail.max_steps or (save.max_steps if save else None)
-            yield replace(seen, partial=True, new_run=False, max_steps=max_steps)
+            yield self._portion(replace(seen, new_run=False, max_steps=max_steps))
             seen = self._with_logs(None, self.cursor.save, only_adding=True)
             if not self.cursor.has_losses:
                 new_run = relaunch.is_new_run(self.cursor, seen)
         return replace(seen, rewind=Rewind.EVERYTHING, new_run=new_run)
 
-    def _start_over(
-        self, earlier: Cursor, launches: dict[str, tuple[Launch, ...]], *, whole: bool
-    ) -> _Portions:
+    def _start_over(self, *, whole: bool) -> _Portions:
         """The checkpoint, with the logs as far as the first portion that passes it."""
         files, logs = self.files, self.logs
-        cursor = self.cursor = Cursor(logs=logs.choose(launches), first_loss=earlier.first_loss)
+        cursor = self.cursor = Cursor(logs=logs.choose(), first_loss=self._first_loss)
         candidates = [file for file in files.states if files.as_of in (None, file.path)]
         loaded, read, merged = self.saves.newest(candidates, candidates), None, None
         logs.has_more = False
@@ -138,11 +130,10 @@ class _Reading:
             passed = not loaded or (read.records and read.records[-1].row.step > loaded.save.step)
             if not logs.has_more or (passed and read.cursor.launch and not whole):
                 break
-            yield _nothing_yet()
+            yield self._portion()
         while loaded and read:
             merged = merge(loaded.rows, read.records, loaded.save.step)
-            logged_at = logs.by_name[cursor.logs[0].name].file.written_at
-            verdict = relaunch.outdated(loaded.save, read.cursor, logged_at, merged)
+            verdict = relaunch.outdated(loaded.save, read.cursor, logs.lead.file.written_at, merged)
             if verdict is not Outdated.SAVE:
                 cursor.dismissed = verdict is Outdated.LOG
                 break
@@ -202,7 +193,7 @@ class _Reading:
             seen.rows, logs.read_again(lead) if lead.tail.launch else [], save.step if save else 0
         )
         if save and rows is not None:
-            logged_at, agreed = logs.by_name[lead.name].file.written_at, cursor.agreeing_launch
+            logged_at, agreed = logs.lead.file.written_at, cursor.agreeing_launch
             if merged.conflicting or relaunch.outdated(save, lead.tail, logged_at, merged, agreed):
                 raise Rewritten
         if save and before and save.step == before.step:
