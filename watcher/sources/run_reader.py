@@ -160,9 +160,9 @@ class _Reading:
             return self.saves.newest([f for f in unseen if f.path == self.files.as_of], [], before)
         rivals = [f for f in states if key_of(f) not in known or known[key_of(f)].belongs]
         loaded = self.saves.newest(unseen, rivals, before)
-        return (
-            None if loaded and before and relaunch.is_put_back(loaded, before, states) else loaded
-        )
+        if loaded and before and relaunch.is_put_back(loaded, before, states):
+            return None
+        return loaded
 
     def _with_logs(
         self, rows: list[Row] | None, save: Save | None, *, only_adding: bool = False

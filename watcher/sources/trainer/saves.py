@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 
 from msgspec import Struct
@@ -104,7 +104,7 @@ class Saves:
         """The most recently written readable file, or the rival that a copy put before it."""
         for file in sorted(among, key=lambda file: (file.stamp[0], file.number), reverse=True):
             while state := self._open(file):
-                best, state = self._climb(file, state, rivals)
+                best, state = self._highest_copy(file, state, rivals)
                 try:
                     return _load(best, state, earlier, self._files.keys)
                 except BadFile as error:
@@ -127,6 +127,11 @@ class Saves:
             opened = present() if history is None else None
             return _losses(_rows(opened, self._files.keys) if opened else history or [])
 
+        def belongs(other: StateFile) -> bool:
+            if (opened := present()) and opened.continues(other.fingerprint):
+                return True
+            return _agree(_losses(_rows(other, self._files.keys)), losses())
+
         last_step = max(save.step if save else 0, history[-1].step if history else 0)
         files = [*self._files.states, *(file for _, file in self._kept if file)]
         unjudged = sum(key_of(file) not in self.known for file in files)
@@ -142,10 +147,10 @@ class Saves:
             elif newest and (outline := outline_of(file)) and newest.repeats(outline):
                 self.known[key] = Known(key, outline.step, file.in_checkpoint)
             elif other := self._open(file):
+                step = _step(other, file)
+                may_belong = file.in_checkpoint and step <= last_step
                 try:
-                    self.known[key] = _verdict(
-                        file, other, last_step, present(), losses, self._files.keys
-                    )
+                    self.known[key] = Known(key, step, may_belong and belongs(other))
                 except BadFile as error:
                     self.known[key] = Known(key, fault=reason_of(error))
         self.known = {key: self.known[key] for key in map(key_of, files) if key in self.known}
@@ -176,8 +181,8 @@ class Saves:
         if self._fault(key):
             return None
         try:
-            if file.path == self._files.run:
-                _raise_if_unlistable(file.path)
+            if file.path == self._files.run and os.path.isdir(file.path):
+                os.listdir(file.path)  # raises the reason why the run could not be listed
             return open_state(file.path)
         except BadFile as error:
             self.known[key] = Known(key, fault=reason_of(error))
@@ -187,7 +192,7 @@ class Saves:
                 self._failures[key] = reason_of(error)
         return None
 
-    def _climb(
+    def _highest_copy(
         self, file: File, state: StateFile, rivals: Sequence[File]
     ) -> tuple[File, StateFile]:
         """A copy scrambles times, and shows in a higher checkpoint that repeats this history."""
@@ -215,11 +220,6 @@ class Saves:
         return (best, last) if last else (file, opened)
 
 
-def _raise_if_unlistable(path: str) -> None:
-    if os.path.isdir(path):
-        os.listdir(path)
-
-
 def _step(state: StateFile, file: File) -> int:
     step = whole(state.header.get("global_step"))
     return step if step is not None else file.number % UNNUMBERED
@@ -233,23 +233,11 @@ def _losses(rows: Iterable[Row]) -> dict[int, float]:
     return {row.step: row.loss for row in rows if row.loss is not None}
 
 
-def _verdict(
-    file: File,
-    state: StateFile,
-    last_step: int,
-    present: StateFile | None,
-    losses: Callable[[], dict[int, float]],
-    keys: Keys,
-) -> Known:
-    step = _step(state, file)
-    belongs = file.in_checkpoint and step <= last_step
-    if belongs and not (present and present.continues(state.fingerprint)):
-        own, true = _losses(_rows(state, keys)), losses()
-        shared = own.keys() & true.keys()
-        belongs = all(same_loss(own[at], true[at]) for at in shared) and (
-            bool(shared) or not own or max(own) < min(true, default=math.inf)
-        )
-    return Known(key_of(file), step, belongs)
+def _agree(own: dict[int, float], true: dict[int, float]) -> bool:
+    """With no step in common, only losses from before the history's first can be part of it."""
+    if shared := own.keys() & true.keys():
+        return all(same_loss(own[at], true[at]) for at in shared)
+    return not own or max(own) < min(true, default=math.inf)
 
 
 def _load(file: File, state: StateFile, earlier: Save | None, keys: Keys) -> Loaded:
