@@ -5,7 +5,6 @@ from contextlib import suppress
 
 from xxhash import xxh3_64_digest
 
-from watcher.model.observation import Schedule
 from watcher.model.text import printable
 from watcher.sources.dialects import EVALS, IGNORED
 from watcher.sources.errors import BadFile
@@ -15,6 +14,7 @@ from watcher.sources.logs.cursor import LogCursor
 from watcher.sources.logs.event_records import FRAME_BYTES, HEADER_BYTES, MAX_EVENT_BYTES, Scalar
 from watcher.sources.logs.figures import place
 from watcher.sources.logs.parser import Options, Parser
+from watcher.sources.trainer.arguments import schedule_of
 from watcher.sources.values import MAX_STEP, amount, whole
 
 _ROW_SECONDS = 1.0  # scalars of one step that are further apart were logged separately
@@ -148,14 +148,10 @@ class EventParser(Parser):
             self._set_by_trainer()
         elif isinstance(fields.get("output_dir"), str) and "logging_steps" in fields:
             self._set_by_trainer()
-            self.output_dir, strategy = fields["output_dir"], fields.get("save_strategy")
+            self.output_dir = fields["output_dir"]
             cursor.max_steps = whole(fields.get("max_steps")) or None
             cursor.epochs = amount(fields.get("num_train_epochs"))
-            cursor.schedule = Schedule(
-                printable(strategy[:20]) if isinstance(strategy, str) else None,
-                whole(fields.get("save_total_limit")) or None,
-                whole(fields.get("save_steps")) or None,
-            )
+            cursor.schedule = schedule_of(fields)
 
 
 def logged_output_dir(path: str) -> str | None:

@@ -2,10 +2,14 @@
 
 import io
 import zipfile
+from collections.abc import Mapping
 from itertools import pairwise
 
+from watcher.model.observation import Schedule
+from watcher.model.text import printable
 from watcher.sources import pickles
 from watcher.sources.files import read_bytes
+from watcher.sources.values import whole
 
 _FILE = "training_args.bin"
 _LARGEST = 1 << 20
@@ -30,3 +34,12 @@ def arguments_in(folder: str) -> dict[str, object]:
         following = values[values.index("save_strategy") + 1 :][:3]
         found["save_strategy"] = next((each for each in following if each in _STRATEGIES), None)
     return found
+
+
+def schedule_of(arguments: Mapping[str, object]) -> Schedule:
+    strategy = arguments.get("save_strategy")
+    return Schedule(
+        save_strategy=printable(strategy[:20]) if isinstance(strategy, str) else None,
+        save_total_limit=whole(arguments.get("save_total_limit")) or None,
+        save_steps=whole(arguments.get("save_steps")) or None,
+    )

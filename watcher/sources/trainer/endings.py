@@ -48,16 +48,6 @@ def ending_of_state(
     return Ending.INTERRUPTED
 
 
-def schedule_of(header: Mapping[str, Any], folder: str) -> Schedule:
-    arguments = arguments_in(folder)
-    strategy = arguments.get("save_strategy")
-    return Schedule(
-        save_strategy=strategy if isinstance(strategy, str) else None,
-        save_total_limit=whole(arguments.get("save_total_limit")) or None,
-        save_steps=whole(header.get("save_steps")) or None,
-    )
-
-
 def why_end_may_not_show(header: Mapping[str, Any], step: int, schedule: Schedule) -> str | None:
     """Otherwise Trainer saves at its last step, so silence before that is a hang or a death."""
     if header.get("is_hyper_param_search") is True:

@@ -15,7 +15,8 @@ from watcher.sources.dialects import LAST_STEPS, TIMING_SUFFIXES, step_of
 from watcher.sources.errors import BadFile, reason_of
 from watcher.sources.folders.snapshot import UNNUMBERED, File, RunFiles, stamp_of
 from watcher.sources.steps import Cadence, Trail
-from watcher.sources.trainer.endings import ending_of_state, schedule_of, why_end_may_not_show
+from watcher.sources.trainer.arguments import arguments_in, schedule_of
+from watcher.sources.trainer.endings import ending_of_state, why_end_may_not_show
 from watcher.sources.trainer.kept import kept_checkpoints
 from watcher.sources.trainer.outline import outline_of
 from watcher.sources.trainer.state_file import Fingerprint, StateFile, open_state
@@ -261,7 +262,8 @@ def _load(file: File, state: StateFile, earlier: Save | None, keys: Keys) -> Loa
     returned = trail.summary_step == step and (
         not file.in_checkpoint or "train_runtime" in state.last_entry()
     )
-    schedule = schedule_of(header, os.path.dirname(file.path))
+    arguments = arguments_in(os.path.dirname(file.path))
+    schedule = schedule_of(arguments | {"save_steps": header.get("save_steps")})
     save = Save(
         key_of(file),
         file.stamp[2],
