@@ -1,15 +1,13 @@
 """What each trainer calls the figures that rules know. A new trainer is entries in these tables.
 
-In each table the first match wins. The tables down to `WALL_CLOCKS` hold names as `plain` gives
+In each table the first match wins. The tables down to `PROGRESS` hold names as `plain` gives
 them, so `train_loss` also stands for `train/loss` and `Train Loss`.
 """
 
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from functools import lru_cache
-
-from watcher.sources.values import whole
 
 # Where a log has both, `step` may count within an epoch.
 STEPS = (
@@ -43,10 +41,20 @@ LEARNING_RATES = (
     "ppo_learning_rate",
 )
 EPOCHS = ("epoch", "train_epoch", "training_epoch")
+DURATIONS = ("elapsed_time",)  # logged as text, such as `1:02:03`
 WALL_CLOCKS = ("timestamp", "wall_time", "time")  # seconds since 1970, or ISO 8601
+PROGRESS = frozenset(STEPS + LAST_STEPS + EPOCHS + DURATIONS + WALL_CLOCKS)  # these measure nothing
 
 NAMED_LEARNING_RATES = re.compile(r"^lr[-/]|^epoch_learning_rate$")  # Lightning, torchtitan, Keras
 TRAINER_STEPS = ("step", "global_step", "current_steps")
+STEP_OF_TOTAL = "global_step/max_steps"  # ms-swift's "17/124"
+# What LLaMA-Factory writes on every line, with or without a metric.
+SIDECAR_PROGRESS = frozenset(
+    {*TRAINER_STEPS, *LAST_STEPS, "epoch", "percentage", "elapsed_time"}
+    | {"throughput", "total_tokens", "vram_allocated", "vram_reserved"}
+)
+SIDECAR_CLOSING = frozenset({"log_history", "last_model_checkpoint"})  # ms-swift's last line
+SIDECAR_MARKS = SIDECAR_CLOSING | {"current_steps", STEP_OF_TOTAL}  # no other log has these
 # Beside one of these, `train_loss` is the average that Trainer logs when it is done.
 SUMMARY_KEYS = ("train_runtime", "train_samples_per_second", "total_flos")
 TRAINER_EVALS = re.compile(r"^eval_")
@@ -138,10 +146,3 @@ REWARD_PARTS = re.compile(r"rewards/(?!(chosen|rejected|margins|accuracies)$)[^/
 @lru_cache(maxsize=4096)
 def plain(name: str) -> str:
     return re.sub(r"[\W_]+", "_", name.lower()).strip("_")
-
-
-def step_of(values: Mapping[str, float], names: Iterable[str] = TRAINER_STEPS) -> int | None:
-    for name in names:
-        if name in values and (step := whole(values[name])) is not None:
-            return step
-    return None

@@ -8,17 +8,15 @@ from msgspec import Struct
 
 from watcher.model.rows import GIB, Memory, RlKeys, Row
 from watcher.sources import dialects
-from watcher.sources.dialects import plain, step_of
+from watcher.sources.dialects import plain
+from watcher.sources.entries import numbers_of, step_of
 from watcher.sources.errors import BadFile
 from watcher.sources.steps import Cadence, Trail, guess_step
-from watcher.sources.values import SMALL, numbers_of
+from watcher.sources.values import SMALL
 
 MAX_KEYS = 10_000
 _MAX_PLANS = 1024
 _NUMBER_TYPES = frozenset({int, float})
-_PROGRESS = frozenset(
-    {*dialects.STEPS, *dialects.LAST_STEPS, *dialects.EPOCHS, *dialects.WALL_CLOCKS, "elapsed_time"}
-)
 
 Keys = tuple[tuple[str, str], ...]  # the `keys` setting: watcher's name, and the logged one
 
@@ -184,7 +182,7 @@ class Translator:
             steps=like(dialects.STEPS),
             last_steps=like(dialects.LAST_STEPS),
             wall_clock=_first(like(dialects.WALL_CLOCKS)),
-            measures=bool(loss) or not _PROGRESS.issuperset(logged),
+            measures=bool(loss) or not dialects.PROGRESS.issuperset(logged),
             loss=loss,
             losses=tuple(name for name in values if name.endswith("loss")),
             grad_norm=_first(like(dialects.GRAD_NORMS)),

@@ -6,9 +6,10 @@ from watcher.model.job import Cause, Failure, first_cause
 from watcher.model.observation import Process
 from watcher.model.rows import Memory, Row
 from watcher.model.text import printable
+from watcher.sources.entries import numbers_of
 from watcher.sources.logs.parser import LineParser
 from watcher.sources.steps import is_summary
-from watcher.sources.values import amount, numbers_of, whole
+from watcher.sources.values import amount, whole
 
 CALLBACK_FORMAT = 1
 # A sign of progress becomes a row only where the run logs more rarely than this.

@@ -7,7 +7,7 @@ from typing import Any
 
 from watcher.model.rows import Row
 from watcher.sources.dialects import EPOCHS, LOSSES, STEPS, plain
-from watcher.sources.logs.entries import flat_numbers
+from watcher.sources.entries import flat_numbers
 from watcher.sources.logs.figures import place
 from watcher.sources.logs.parser import LineParser
 from watcher.sources.values import number

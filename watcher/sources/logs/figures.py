@@ -1,7 +1,7 @@
 """Makes a history of the figures of any trainer: which step each is of, and where it restarts."""
 
 from watcher.model.rows import Row
-from watcher.sources.dialects import step_of
+from watcher.sources.entries import step_of
 from watcher.sources.logs.parser import Parser
 from watcher.sources.steps import is_summary
 from watcher.sources.translator import Plan

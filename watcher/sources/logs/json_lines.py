@@ -4,7 +4,7 @@ from typing import Any
 
 from watcher.model.rows import Row
 from watcher.sources.dialects import ENVELOPES
-from watcher.sources.logs.entries import flat_numbers
+from watcher.sources.entries import flat_numbers
 from watcher.sources.logs.figures import place
 from watcher.sources.logs.parser import LineParser
 from watcher.sources.logs.sidecars import is_sidecar_line, sidecar_row

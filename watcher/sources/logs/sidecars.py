@@ -6,36 +6,29 @@ from xxhash import xxh3_64_digest
 
 from watcher.model.job import Failure
 from watcher.model.rows import Row
-from watcher.sources.dialects import LAST_STEPS, TRAINER_STEPS, step_of
+from watcher.sources.dialects import LAST_STEPS, SIDECAR_CLOSING, SIDECAR_MARKS, SIDECAR_PROGRESS
+from watcher.sources.entries import numbers_of, step_of
 from watcher.sources.logs.cursor import LogCursor
 from watcher.sources.logs.parser import Parser
 from watcher.sources.steps import is_summary
-from watcher.sources.values import MAX_STEP, amount, numbers_of, whole
-
-# What LLaMA-Factory writes on every line, with or without a metric.
-_PROGRESS_KEYS = frozenset(
-    {*TRAINER_STEPS, *LAST_STEPS, "epoch", "percentage", "elapsed_time"}
-    | {"throughput", "total_tokens", "vram_allocated", "vram_reserved"}
-)
-_CLOSING_KEYS = frozenset({"log_history", "last_model_checkpoint"})
-_OWN_KEYS = _CLOSING_KEYS | {"current_steps", "global_step/max_steps"}
+from watcher.sources.values import MAX_STEP, amount, whole
 
 
 def is_sidecar_line(entry: dict[str, Any]) -> bool:
     # Early versions of ms-swift have a plain `global_step`.
     swift = "train_speed(iter/s)" in entry and "global_step" in entry
-    return swift or not _OWN_KEYS.isdisjoint(entry)
+    return swift or not SIDECAR_MARKS.isdisjoint(entry)
 
 
 def sidecar_row(parser: Parser, entry: dict[str, Any]) -> Row | None:
     cursor = parser.cursor
-    if not _CLOSING_KEYS.isdisjoint(entry):
+    if not SIDECAR_CLOSING.isdisjoint(entry):
         _close(cursor, entry)
         return None
     values, nested = numbers_of(entry)
     step, total = step_of(values), step_of(values, LAST_STEPS) or None
     plan = parser.translator.plan(values)
-    trains, measures = plan.loss is not None, not _PROGRESS_KEYS.issuperset(values)
+    trains, measures = plan.loss is not None, not SIDECAR_PROGRESS.issuperset(values)
     if step is None:
         if not (cursor.launch and (trains or plan.evals or "train_loss" in values)):
             cursor.foreign += 1

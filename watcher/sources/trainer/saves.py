@@ -11,7 +11,8 @@ from msgspec.structs import replace
 
 from watcher.model.observation import STATE_FILE, Checkpoint, Ending, Schedule
 from watcher.model.rows import Row
-from watcher.sources.dialects import LAST_STEPS, TIMING_SUFFIXES, step_of
+from watcher.sources.dialects import LAST_STEPS, TIMING_SUFFIXES
+from watcher.sources.entries import numbers_of, step_of
 from watcher.sources.errors import BadFile, reason_of
 from watcher.sources.folders.snapshot import UNNUMBERED, File, RunFiles, stamp_of
 from watcher.sources.steps import Cadence, Trail
@@ -21,7 +22,7 @@ from watcher.sources.trainer.kept import kept_checkpoints
 from watcher.sources.trainer.outline import outline_of
 from watcher.sources.trainer.state_file import Fingerprint, StateFile, open_state
 from watcher.sources.translator import Keys, Translator
-from watcher.sources.values import number, numbers_of, whole
+from watcher.sources.values import number, whole
 
 # Files written closer together than this may have been copied, in any order. No relaunch is as
 # quick as the longer span, which applies to files that were not seen to arrive.
