@@ -187,3 +187,11 @@ def test_the_runs_own_figure_is_preferred_to_the_drivers(logged, count):
     for row in from_the_driver(line(40, 79, 2000)):
         gauges.observe_memory(row, Context(), ledger, row.seconds)
     assert len(ledger.entries) == count
+
+
+def test_a_probed_pool_that_an_earlier_release_stored_as_full_resolves():
+    pool = {"accelerator": False, "has_capacity": True, "full": True, "calm": 1, "calm_needed": 9}
+    stored = {"memory": {"pools": {"host RAM": pool}, "is_open": True}}
+    rule = msgspec.convert(stored, Gauges).memory
+    verdicts = rule.judge(probed([50] * 10), Context())
+    assert [(each.index, each.fault) for each in verdicts] == [(7, None)]

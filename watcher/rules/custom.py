@@ -12,6 +12,7 @@ from watcher.model.incident import Fault, Verdict
 from watcher.model.rows import Row
 from watcher.model.text import number, printable
 from watcher.rules.base import Context, Rule
+from watcher.rules.debounce import Debounce
 from watcher.rules.expression import (
     STEP,
     WINDOWS,
@@ -37,11 +38,8 @@ class Tracker(Struct):
     windows: dict[str, list[float]] = {}
     arrived: dict[int, set[str]] = {}  # by formula: its keys so far, if they span rows
     holding: set[int] = set()  # the alternatives that were true when last judged
-    streak: int = 0
-    calm: int = 0
-    calm_needed: int = 0  # 0 until the first incident
+    debounce: Debounce = field(default_factory=Debounce)
     good_step: int = 0
-    is_open: bool = False
 
     def condition(self) -> Condition:
         return compile_condition(self.when).given(self.readings)
@@ -49,6 +47,7 @@ class Tracker(Struct):
     def judge(self, rule: CustomRule, rows: Sequence[Row]) -> Iterator[Verdict]:
         condition, readings, holding = self.condition(), self.readings, self.holding
         spellings, calculate = tuple(condition.spellings), calculator(readings)
+        debounce = self.debounce
         for index in _rows_that_matter(condition, rows):
             row = rows[index]
             values, known = row.values, len(readings)
@@ -71,15 +70,15 @@ class Tracker(Struct):
                     if result:
                         true = True
                         holding.add(slot)
-                    elif result is not None and not (self.streak and self._reads_nan(formula)):
+                    elif result is not None and not (debounce.streak and self._reads_nan(formula)):
                         false = True
                         holding.discard(slot)
             if true:
-                if self._opens(rule):
+                if debounce.opens(rule.for_rows, max_calm=MAX_CALM):
                     yield Verdict(index, rule.name, self._fault(rule, condition, row))
             elif due and not holding:
                 self.good_step = row.step
-                if false and self._resolves(row):
+                if false and debounce.resolves(CALM_EVALS if row.evals else CALM_ROWS):
                     yield Verdict(index, rule.name, None)
 
     def _reread(self, condition: Condition) -> Condition:
@@ -116,24 +115,6 @@ class Tracker(Struct):
     def _reads_nan(self, formula: Formula) -> bool:
         """Every comparison with NaN is false, which is no evidence that all is well."""
         return any(math.isnan(self.readings[name]) for name in formula.reads)
-
-    def _opens(self, rule: CustomRule) -> bool:
-        if self.calm_needed:  # a condition that comes back must stay away for longer next time
-            self.calm_needed = max(self.calm_needed, min(3 * self.calm, MAX_CALM))
-        self.streak, self.calm = self.streak + 1, 0
-        if self.is_open or self.streak < rule.for_rows:
-            return False
-        self.is_open, self.calm_needed = True, max(self.calm_needed, rule.for_rows)
-        return True
-
-    def _resolves(self, row: Row) -> bool:
-        self.calm += 1
-        if not self.is_open:
-            self.streak = 0
-        elif self.calm >= max(self.calm_needed, CALM_EVALS if row.evals else CALM_ROWS):
-            self.is_open, self.streak = False, 0
-            return True
-        return False
 
     def _fault(self, rule: CustomRule, condition: Condition, row: Row) -> Fault:
         readings = self.readings
@@ -207,7 +188,8 @@ class CustomRules(Rule):
     def _retire_changed(self, rules: Sequence[CustomRule]) -> list[Verdict]:
         current = {rule.name: rule.when for rule in rules}
         stale = [name for name, each in self.trackers.items() if current.get(name) != each.when]
-        return [Verdict(0, name, None) for name in stale if self.trackers.pop(name).is_open]
+        retired = {name: self.trackers.pop(name) for name in stale}
+        return [Verdict(0, name, None) for name, each in retired.items() if each.debounce.is_open]
 
     def _sample_names(self, rows: Sequence[Row]) -> None:
         first = rows[: max(0, SAMPLED_ROWS - self.rows_seen)]

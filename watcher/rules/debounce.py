@@ -2,26 +2,33 @@
 
 from msgspec import Struct
 
-_RELAPSE = 3  # each time the trouble comes back, it must stay away this much longer
-_LONGEST = 27
+RELAPSE = 3  # trouble that comes back must stay away this much longer
 
 
-class Debounce(Struct, gc=False):
+class Debounce(Struct):
     """Give it only what is known: an unknown reading must neither open nor resolve."""
 
     is_open: bool = False
-    streak: int = 0  # readings in a row that speak against `is_open`
-    good_step: int = 0  # of the last fine reading before the trouble
-    caution: int = 0  # how many times `resolve_after` the next recovery takes
+    streak: int = 0  # bad readings in a row; fine ones end it only once it is not open
+    calm: int = 0  # fine readings in a row
+    calm_needed: int = 0  # to resolve; 0 until it first opens
 
-    def take(self, step: int, *, bad: bool, open_after: int, resolve_after: int) -> bool:
-        """Returns whether `is_open` has just changed."""
-        self.streak = self.streak + 1 if bad != self.is_open else 0
-        changed = self.streak >= (resolve_after * self.caution if self.is_open else open_after)
-        if changed:
-            self.is_open, self.streak = bad, 0
-            if bad:
-                self.caution = min(self.caution * _RELAPSE or 1, _LONGEST)
-        if not (bad or self.is_open):
-            self.good_step = step
-        return changed
+    def opens(self, after: int = 1, *, max_calm: int = 0) -> bool:
+        """Takes a bad reading. The calm that it cuts short was too brief, up to `max_calm`."""
+        if self.calm_needed:
+            self.calm_needed = max(self.calm_needed, min(RELAPSE * self.calm, max_calm))
+        self.streak, self.calm = self.streak + 1, 0
+        if self.is_open or self.streak < after:
+            return False
+        self.is_open, self.calm_needed = True, max(self.calm_needed, after)
+        return True
+
+    def resolves(self, after: int) -> bool:
+        """Takes a fine reading. It never resolves on fewer readings than it took to open."""
+        self.calm += 1
+        if not self.is_open:
+            self.streak = 0
+        elif self.calm >= max(self.calm_needed, after):
+            self.is_open, self.streak = False, 0
+            return True
+        return False

@@ -4,20 +4,16 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Annotated
 
-from msgspec import Struct, field
+from msgspec import field
 
 from watcher.model.curve import Point
 from watcher.model.incident import Fault, Severity, Verdict
 from watcher.model.rows import GIB, Memory, Row
 from watcher.model.text import duration, printable, size
 from watcher.rules.base import Context, Rule, RuleSpec
+from watcher.rules.debounce import Debounce
 from watcher.rules.growth import FINEST, STRETCHES, Stretch, Trend, will_reach
-from watcher.rules.settings import (
-    Bytes,
-    Fraction,
-    RuleSettings,
-    about,
-)
+from watcher.rules.settings import Bytes, Fraction, RuleSettings, about
 
 NAME = "memory_ceiling"
 MAX_POOLS = 64
@@ -45,34 +41,19 @@ class MemorySettings(RuleSettings, frozen=True, kw_only=True):
     threshold: Annotated[Fraction, about("The share of the capacity that alerts")] = 0.95
 
 
-class Pool(Struct):
+class Pool(Debounce, kw_only=True):
+    """Open while nearly full. Probed readings cannot be judged again, so stored names must stay."""
+
     accelerator: bool
     has_capacity: bool = False
-    full: bool = False
+    is_open: bool = field(name="full", default=False)
     leak_scale: int | None = None
     leak_growth: float = 0.0
-    calm: int = 0
-    calm_needed: int = 0  # 0 until the pool has been full
     trend: Trend = field(default_factory=Trend)
     # The stretch being gathered.
     count: int = 0
     low: float = 0.0
     high: float = 0.0
-
-    def fills(self, share_of_threshold: float) -> bool:
-        """Takes one reading, and says whether that made the pool full or fine again."""
-        if share_of_threshold >= 1:
-            # A pool that fills again must stay low for longer before the next all-clear.
-            relapse = min(3 * self.calm, MAX_CALM) if self.calm_needed else CALM_READINGS
-            self.calm_needed, self.calm = max(self.calm_needed, relapse), 0
-            was_full, self.full = self.full, True
-            return not was_full
-        if share_of_threshold < RELEASE:
-            self.calm += 1
-            if self.full and self.calm >= self.calm_needed:
-                self.full = False
-                return True
-        return False
 
     def leak_has_stopped(self, scale: int) -> bool:
         """Measured against the pace that raised the alarm, since one flat stretch proves little."""
@@ -121,9 +102,10 @@ class MemoryCeiling(Rule):
                     continue
                 # A cache fills what it may and is given back on demand: only its growth tells.
                 counts = not reading.with_cache or pool.leak_scale is not None
-                if pool.fills(counts * used / ceiling / settings.threshold):
-                    if pool.full:
-                        faults.append(_full(reading, ceiling, pool.leak_scale is not None))
+                fullness = counts * used / ceiling / settings.threshold
+                if fullness >= 1 and pool.opens(max_calm=MAX_CALM):
+                    faults.append(_full(reading, ceiling, pool.leak_scale is not None))
+                elif fullness < RELEASE and pool.resolves(CALM_READINGS):
                     eased = True
                 if pool.count == 0 or used < pool.low:
                     pool.low = used
@@ -137,7 +119,7 @@ class MemoryCeiling(Rule):
                 if pool.leak_scale is not None:
                     if pool.leak_has_stopped(pool.leak_scale):
                         pool.leak_scale, eased = None, True
-                elif rising and not pool.full:
+                elif rising and not pool.is_open:
                     faults += self._leaks(pool, rising, reading, ceiling, context.max_steps)
             if faults:
                 self.is_open = True
@@ -173,10 +155,10 @@ class MemoryCeiling(Rule):
     def _new_pool(self, reading: Memory) -> Pool | None:
         if len(self.pools) >= MAX_POOLS:
             return None
-        return self.pools.setdefault(reading.pool, Pool(reading.accelerator))
+        return self.pools.setdefault(reading.pool, Pool(accelerator=reading.accelerator))
 
     def _all_fine(self) -> bool:
-        return not any(pool.full or pool.leak_scale is not None for pool in self.pools.values())
+        return not any(pool.is_open or pool.leak_scale is not None for pool in self.pools.values())
 
     def _keep_time(self, row: Row) -> None:
         step, seconds, before = row.step, row.seconds, self.seconds

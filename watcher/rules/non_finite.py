@@ -10,6 +10,7 @@ from watcher.model.rows import Row
 from watcher.model.text import number
 from watcher.rules.base import Context, Harm, Rule, RuleSpec
 from watcher.rules.dead_loss import CONFIRMING_ROWS, DeadLossDetector, death
+from watcher.rules.debounce import Debounce
 from watcher.rules.loss_kind import NO_LOSS
 from watcher.rules.settings import RuleSettings
 
@@ -24,7 +25,7 @@ _SIDE_ADVICE = "Look for examples whose labels are all masked or cut off, and fo
 class NonFinite(Rule):
     detector: DeadLossDetector = field(default_factory=DeadLossDetector)
     dead: bool = False
-    rows_to_recover: int = 0
+    dead_training: Debounce = field(default_factory=Debounce)
     patience: int = CONFIRMING_ROWS
     finite_evals: dict[str, int] = field(default_factory=dict)  # the step when each last was
     dead_evals: list[str] = field(default_factory=list)
@@ -69,9 +70,9 @@ class NonFinite(Rule):
             fault = self.detector.take(row, row.loss)
             sound = not fault and self.detector.sound_step == row.step
             if fault:
-                self.rows_to_recover = self.patience
-            elif sound and self.rows_to_recover:
-                self.rows_to_recover -= 1
+                self.dead_training.opens()
+            elif sound:
+                self.dead_training.resolves(self.patience)
         if row.evals:
             eval_fault = self._take_evals(row.step, row.evals)
             fault = fault or eval_fault
@@ -79,7 +80,7 @@ class NonFinite(Rule):
         if fault and not self.dead:
             self.dead = True
             yield Verdict(index, NAME, fault)
-        elif self.dead and not (self.rows_to_recover or self.dead_evals):
+        elif self.dead and not (self.dead_training.is_open or self.dead_evals):
             self.dead, self.patience = False, min(self.patience * RELAPSE, MAX_PATIENCE)
             yield Verdict(index, NAME, None)
         if not self.dead:

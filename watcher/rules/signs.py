@@ -3,13 +3,19 @@
 from msgspec import Struct
 
 from watcher.model.incident import Fault, Severity
-from watcher.rules.debounce import Debounce
+from watcher.rules.debounce import RELAPSE, Debounce
+
+MAX_CAUTION = 27
+
+
+class Sign(Debounce):
+    caution: int = 0  # how many times `resolve_after` the next recovery takes
 
 
 class Signs(Struct):
     """The first sign to show opens the incident, and the last one to go resolves it."""
 
-    named: dict[str, Debounce] = {}
+    named: dict[str, Sign] = {}
     told: Severity | None = None
     news: list[Fault | None] = []  # for the rule to pass on as verdicts, and to clear
 
@@ -20,18 +26,17 @@ class Signs(Struct):
         self, sign: str, fault: Fault | None, *, open_after: int = 1, resolve_after: int = 1
     ) -> None:
         """One reading of a sign. `None` is fine; an unknown reading must not come here."""
-        if sign not in self.named:
-            if fault is None:
-                return
-            self.named[sign] = Debounce()
-        if not self.named[sign].take(
-            0, bad=fault is not None, open_after=open_after, resolve_after=resolve_after
-        ):
-            return
+        state = self.named.get(sign)
         if fault is None:
-            if not any(each.is_open for each in self.named.values()):
+            resolved = state and state.resolves(resolve_after * state.caution)
+            if resolved and not any(each.is_open for each in self.named.values()):
                 self.told = None
                 self.news.append(None)
-        elif self.told is None or fault.severity > self.told:
+            return
+        state = state or self.named.setdefault(sign, Sign())
+        if not state.opens(open_after):
+            return
+        state.caution = min(state.caution * RELAPSE or 1, MAX_CAUTION)
+        if self.told is None or fault.severity > self.told:
             self.told = fault.severity
             self.news.append(fault)
