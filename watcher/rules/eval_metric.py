@@ -22,6 +22,7 @@ DISPUTED, DISPUTED_LATELY = 4.5, 3.0
 
 
 class Metric(Struct, array_like=True):
+    name: str
     sign: int  # makes a positive difference a worse one
     best: float
     best_step: int

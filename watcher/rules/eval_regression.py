@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from math import inf, isfinite
 from typing import Annotated, Literal
 
-from msgspec import Struct, field
+from msgspec import field
 
 from watcher.model.incident import Fault, Severity, Verdict
 from watcher.model.rows import Row
@@ -13,14 +13,9 @@ from watcher.rules.base import Context, Harm, Rule, RuleSpec
 from watcher.rules.eval_metric import PATTERNS, RARE_PATTERNS, Metric
 from watcher.rules.eval_names import direction, is_loss, is_one_sided, may_be_quality
 from watcher.rules.loss_kind import is_policy_row, near_zero
-from watcher.rules.settings import (
-    Count,
-    Fraction,
-    RuleSettings,
-    about,
-)
+from watcher.rules.settings import Count, Fraction, RuleSettings, about
 
-CAUSE = "eval_regression"
+NAME = "eval_regression"
 MAX_METRICS = 48  # besides those named in the config
 MAX_UNJUDGED = 4  # names to list
 
@@ -49,12 +44,6 @@ class EvalSettings(RuleSettings, frozen=True, kw_only=True):
     ] = field(default_factory=dict)
 
 
-class Reading(Struct):
-    name: str
-    metric: Metric
-    value: float
-
-
 class EvalRegression(Rule):
     metrics: dict[str, Metric] = field(default_factory=dict)
     unjudged: list[str] = field(default_factory=list)  # may be quality, but in which direction?
@@ -78,57 +67,55 @@ class EvalRegression(Rule):
             if regressed and not self.is_open:
                 self.is_open = True
                 worst = max(regressed, key=_importance)
-                yield Verdict(index, CAUSE, _fault(worst, len(regressed) - 1))
+                yield Verdict(index, NAME, _fault(worst, len(regressed) - 1))
             elif self.is_open and not any(each.regressed for each in self.metrics.values()):
                 self.is_open = False
-                yield Verdict(index, CAUSE, None)
+                yield Verdict(index, NAME, None)
 
     def blind(self, context: Context) -> dict[str, str]:
         settings = RULE.of(context.rules)
         if not settings.enabled:
             return {}
         if not self.evaluated:
-            return {CAUSE: _NO_EVALS}
+            return {NAME: _NO_EVALS}
         named = [name for name, goal in settings.metrics.items() if goal != "off"]
         if missing := [name for name in named if name not in self.metrics]:
             return {
-                CAUSE: f"{', '.join(missing)} has not been logged; "
+                NAME: f"{', '.join(missing)} has not been logged; "
                 "check the name in rules.eval_regression.metrics, and compute_metrics"
             }
         if self.unjudged:
             return {
-                CAUSE: f"no direction is known for {', '.join(self.unjudged)}; set max, min or off "
+                NAME: f"no direction is known for {', '.join(self.unjudged)}; set max, min or off "
                 f"in rules.eval_regression.metrics, such as {{{self.unjudged[0]}: max}}"
             }
         if not self.metrics:
             return {
-                CAUSE: "no finite eval metric has a known direction; "
+                NAME: "no finite eval metric has a known direction; "
                 "set rules.eval_regression.metrics, such as {eval_score: max}"
             }
         return {}
 
-    def _evaluate(self, row: Row, settings: EvalSettings, max_steps: int | None) -> list[Reading]:
+    def _evaluate(self, row: Row, settings: EvalSettings, max_steps: int | None) -> list[Metric]:
         """Takes one row, and gives those of its metrics that have regressed."""
         self.evaluated = True
         if row.step > self.eval_step:
             self.eval_step, self.eval_steps = row.step, row.step - self.eval_step
-        readings = self._readings(row, settings)
-        for each in readings:
-            each.metric.take(row.step, each.value, settings.tolerance, settings.patience or 0)
+        metrics = self._update_metrics(row, settings)
         patterns: tuple[tuple[float, ...], ...] = PATTERNS
         if settings.patience:
             patterns = ((1.0,) * settings.patience,)
         elif RARE_EVALS * self.eval_steps >= (max_steps or inf):
             patterns = RARE_PATTERNS
-        for each in readings:
-            if not each.metric.regressed and each.metric.fits(patterns):
+        for each in metrics:
+            if not each.regressed and each.fits(patterns):
                 as_told = settings.tolerance or settings.patience or each.name in settings.metrics
-                each.metric.regressed = bool(as_told) or not _is_outvoted(each, readings)
-        return [each for each in readings if each.metric.regressed]
+                each.regressed = bool(as_told) or not _is_outvoted(each, metrics)
+        return [each for each in metrics if each.regressed]
 
-    def _readings(self, row: Row, settings: EvalSettings) -> list[Reading]:
-        """Each metric with news in this row."""
-        readings = []
+    def _update_metrics(self, row: Row, settings: EvalSettings) -> list[Metric]:
+        """Gives each metric with news in this row."""
+        updated = []
         for name, value, goal in self._judged(row.evals or {}, settings):
             metric = self.metrics.get(name)
             if metric is None:
@@ -136,8 +123,9 @@ class EvalRegression(Rule):
                     self.metrics[name] = self._new_metric(name, value, goal, row.step)
             # A second look at one step, such as evaluate() after train(), may be of other weights.
             elif row.step != metric.last_step:
-                readings.append(Reading(name, metric, value))
-        return readings
+                metric.take(row.step, value, settings.tolerance, settings.patience or 0)
+                updated.append(metric)
+        return updated
 
     def _judged(
         self, evals: dict[str, float], settings: EvalSettings
@@ -155,10 +143,10 @@ class EvalRegression(Rule):
 
     def _new_metric(self, name: str, value: float, goal: str, step: int) -> Metric:
         if goal == "max":
-            return Metric(-1, value, step, step, 0.0, value, value)
+            return Metric(name, -1, value, step, step, 0.0, value, value)
         start = max(abs(value), self.first_loss or 0.0) if is_loss(name) else abs(value)
         least_scale = min(near_zero(start), start / 10) if isfinite(start) else 0.0
-        return Metric(1, value, step, step, least_scale, value, value)
+        return Metric(name, 1, value, step, step, least_scale, value, value)
 
     def _note_unjudged(self, name: str) -> None:
         known = self.unjudged
@@ -166,26 +154,26 @@ class EvalRegression(Rule):
             known.append(name)
 
 
-def _is_outvoted(reading: Reading, readings: list[Reading]) -> bool:
+def _is_outvoted(metric: Metric, metrics: list[Metric]) -> bool:
     """Whether the rest of the evaluation speaks against this one metric."""
-    metric, loss = reading.metric, is_loss(reading.name)
-    alike = [each.metric for each in readings if is_loss(each.name) == loss]
+    loss = is_loss(metric.name)
+    alike = [each for each in metrics if is_loss(each.name) == loss]
     if not loss and sum(each.behind[-1] > 1 for each in alike) < LEAST_SHARE * len(alike):
         return True
-    others = [each.metric for each in readings if is_loss(each.name) != loss]
+    others = [each for each in metrics if is_loss(each.name) != loss]
     improving = sum(each.improves and each.best_step > metric.best_step for each in others)
     return 2 * improving >= len(others) > 0 and not metric.falls_beyond_dispute()
 
 
-def _importance(reading: Reading) -> tuple[bool, float]:
-    return reading.name == "eval_loss", reading.metric.behind[-1]
+def _importance(metric: Metric) -> tuple[bool, float]:
+    return metric.name == "eval_loss", metric.behind[-1]
 
 
-def _fault(reading: Reading, others: int) -> Fault:
-    name, metric, value = reading.name, reading.metric, reading.value
+def _fault(metric: Metric, others: int) -> Fault:
+    name, value = metric.name, metric.latest
     company = f", and {others} more got worse too" if others else ""
     return Fault(
-        rule=CAUSE,
+        rule=NAME,
         severity=Severity.WARNING,
         message=(
             f"{name} has worsened to {number(value)} from its best of {number(metric.best)} "
@@ -200,7 +188,7 @@ def _fault(reading: Reading, others: int) -> Fault:
 
 
 RULE = RuleSpec(
-    name="eval_regression",
+    name=NAME,
     about="Eval metrics worse than their best",
     defaults=EvalSettings(),
     judge=EvalRegression,
