@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from math import inf, isfinite, log
+from statistics import median_high
 
 from msgspec import field
 from msgspec.structs import replace
@@ -9,7 +10,7 @@ from msgspec.structs import replace
 from watcher.model.incident import Fault, Severity, Verdict
 from watcher.model.rows import Row
 from watcher.rules.base import Context, Harm, Rule, RuleSpec
-from watcher.rules.loss_baseline import BLOWN_UP, LEVEL_ROWS, Baseline, median
+from watcher.rules.loss_baseline import BLOWN_UP, LEVEL_ROWS, Baseline
 from watcher.rules.loss_episode import (
     DIVERGENCE,
     LENGTH_GROUP_STEPS,
@@ -169,7 +170,7 @@ class LossRise(Rule):
         if may_be_hard_batch(baseline, self.first_loss or 0.0, value, level):
             spike, held = inf, min(value, *logs[-LEVEL_ROWS:])
         else:
-            held = min(value, median([value, *logs[1 - LEVEL_ROWS :]]))
+            held = min(value, median_high([value, *logs[1 - LEVEL_ROWS :]]))
         bump = epoch_allowance(self.epoch, row.epoch, spike)
         if value > max(level + spike + bump, max(logs[-TOP_ROWS:]) + OVER_TOP * spike):
             if may_begin_tooth(baseline, row.step, value):

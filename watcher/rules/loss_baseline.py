@@ -2,6 +2,7 @@
 
 from math import inf, log, sqrt
 from operator import sub
+from statistics import median_high
 
 from msgspec import Struct
 
@@ -25,10 +26,6 @@ BLOWN_UP = log(5)  # no sawtooth is this high
 WINDOW_SIGMAS = 2.0  # the median of a whole window is steadier than the level
 PRECEDENTS, HALF_LIFE_ROWS = 1.8, 400
 MILD, RECURRING_ROWS = log(2.7), 100  # two such spikes that heal are this data's hard batches
-
-
-def median(values: list[float]) -> float:
-    return sorted(values)[len(values) // 2]
 
 
 class Baseline(Struct):
@@ -71,7 +68,7 @@ class Baseline(Struct):
         self.count += fresh
         fade = 0.5 ** (fresh / HALF_LIFE_ROWS)
         young = len(logs) < LEVEL_ROWS
-        before, self.level = self.level, max(logs) if young else median(logs[-LEVEL_ROWS:])
+        before, self.level = self.level, max(logs) if young else median_high(logs[-LEVEL_ROWS:])
         self.row_precedent = max(self.row_precedent * fade, self._passed_rise())
         self.level_precedent *= fade
 
@@ -105,7 +102,7 @@ class Baseline(Struct):
 
     def normal(self) -> float:
         """The level, less any rise in the latest rows."""
-        return min(self.level, median(self.logs[-FLOOR_ROWS:]))
+        return min(self.level, median_high(self.logs[-FLOOR_ROWS:]))
 
     def step_before_rise(self) -> int:
         """The latest step whose loss was still ordinary, for a spike that follows `logs`."""
@@ -129,12 +126,12 @@ class Baseline(Struct):
         start = self.counted - LEVEL_ROWS
         if start < 1:
             return 0.0
-        before = median(self.logs[max(0, start - LEVEL_ROWS) : start])
+        before = median_high(self.logs[max(0, start - LEVEL_ROWS) : start])
         return max(self.logs[start:-LEVEL_ROWS]) - max(before, self.level)
 
     def _refresh_floor(self, sigma: float, *, rising: bool) -> None:
         rows = min(self.counted // 2, int(FLOOR_STEPS / self.steps_per_row()), FLOOR_ROWS)
-        held = median(self.logs[-max(rows, 3) :])
+        held = median_high(self.logs[-max(rows, 3) :])
         if held < self.floor + self.floor_doubt:
             self.floor, self.floor_doubt = held, 0.0
         above = max(0.0, self.level - self.floor)
@@ -150,9 +147,8 @@ class Baseline(Struct):
     def _refresh_climb_margins(self, sigma: float) -> None:
         precedent = PRECEDENTS * max(self.row_precedent, self.level_precedent)
         noise = CLIMB_SIGMAS * self.jitter
-        if (
-            self.count > YOUNG_ROWS
-        ):  # a climb passes for noise in `sigma`, and is often noisy itself
+        # A climb passes for noise in `sigma`, and is often noisy itself.
+        if self.count > YOUNG_ROWS:
             noise = min(2 * noise, CLIMB_SIGMAS * min(sigma, self.floor_sigma))
         if self.count > FLOOR_ROWS and not self.floor_doubt:
             # A sawtooth has a large sigma, but by now the precedents show where its top is.
@@ -160,7 +156,7 @@ class Baseline(Struct):
         self.climb_margin = max(MIN_CLIMB + self.floor_doubt, noise, precedent)
         self.creep_margin = max(MIN_CREEP + self.floor_doubt, CREEP_SIGMAS * self.jitter, precedent)
         if self.counted == WINDOW:
-            self.window_level = median(self.logs)
+            self.window_level = median_high(self.logs)
             self.window_floor = min(self.window_floor, self.window_level)
             self.window_margin = max(MIN_CLIMB, WINDOW_SIGMAS * sigma, self.level_precedent)
 

@@ -1,12 +1,13 @@
 """One rise of the loss, followed until it heals. Values are logarithms, as in the baseline."""
 
 from math import exp
+from statistics import median_high
 
 from msgspec import Struct
 
 from watcher.model.incident import Fault, Severity
 from watcher.model.text import number
-from watcher.rules.loss_baseline import BLOWN_UP, MIN_SPIKE, median
+from watcher.rules.loss_baseline import BLOWN_UP, MIN_SPIKE
 
 SPIKE, DIVERGENCE = "loss_spike", "loss_divergence"
 
@@ -47,7 +48,7 @@ class Episode(Struct, kw_only=True):
     def take(self, step: int, value: float) -> None:
         self.latest = [*self.latest[-2:], value]
         self.height = max(self.height, max(self.latest[1:]) - self.normal)
-        up = median(self.latest) > self.base + STILL_UP * self.margin
+        up = median_high(self.latest) > self.base + STILL_UP * self.margin
         if not self.up_rows:
             self.up_since = step
         self.up_rows = self.up_rows + 1 if up else 0
@@ -66,7 +67,7 @@ class Episode(Struct, kw_only=True):
 
     def has_lasted(self, step: int, patience: float) -> bool:
         steps, lowest = step - self.up_since, min(self.latest) - self.base
-        if median(self.latest) < self.base + MIN_SPIKE:
+        if median_high(self.latest) < self.base + MIN_SPIKE:
             return False  # too small a rise to wake anyone
         if self.up_rows >= LASTING_ROWS * patience:
             return steps >= LENGTH_GROUP_STEPS * patience or lowest > BLOWN_UP
@@ -77,7 +78,7 @@ class Episode(Struct, kw_only=True):
         return self._fault(self.rule, Severity.WARNING, what, self.loss)
 
     def critical(self) -> Fault:
-        loss = unlog(median(self.latest))
+        loss = unlog(median_high(self.latest))
         return self._fault(DIVERGENCE, Severity.CRITICAL, "has stayed up, at", loss)
 
     def _fault(self, rule: str, severity: Severity, what: str, loss: float) -> Fault:

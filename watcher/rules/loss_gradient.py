@@ -1,12 +1,12 @@
 """A gradient norm that grows by orders of magnitude and stays, which clipping hides in the loss."""
 
 from math import exp, inf, log
+from statistics import median_high
 
 from msgspec import Struct
 
 from watcher.model.incident import Fault, Severity
 from watcher.model.text import number
-from watcher.rules.loss_baseline import median
 from watcher.rules.loss_episode import CALM_ROWS, DIVERGENCE, LASTING_ROWS, LENGTH_GROUP_STEPS
 
 GROWN = 100.0  # times the usual norm
@@ -35,7 +35,7 @@ class GradientGrowth(Struct):
         return 0.0 if self.high_rows or self.is_open else GROWN * self.usual
 
     def close_block(self, step: int) -> None:
-        level = max(median(self.block), LEAST_USUAL)
+        level = max(median_high(self.block), LEAST_USUAL)
         self.block.clear()
         if level < RAISED * self.usual:
             self.usual_step = step

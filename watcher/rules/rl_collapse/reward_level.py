@@ -2,6 +2,7 @@
 
 from itertools import pairwise
 from math import inf, pi, sqrt
+from statistics import median
 
 from msgspec import Struct
 
@@ -63,8 +64,7 @@ class RewardLevel(Struct, array_like=True):
 
     @property
     def level(self) -> float:
-        latest = sorted(self.recent[-LOW_BLOCKS:])
-        return (latest[len(latest) // 2] + latest[(len(latest) - 1) // 2]) / 2
+        return median(self.recent[-LOW_BLOCKS:])
 
     def is_down(self, fall: float) -> bool:
         """Whether the latest block is this far below the best level, and beyond the noise."""

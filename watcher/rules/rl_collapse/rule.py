@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from math import inf, isfinite
+from statistics import median_low
 
 from msgspec import field
 
@@ -67,7 +68,7 @@ class RlCollapse(Rule):
         if not keys.reward:
             return  # the KL and the entropy of a preference run are of a fixed data set
         if keys.kl and (kls := self._finite(block, keys.kl)):
-            self._take_kl(block, keys.kl, sorted(kls)[(len(kls) - 1) // 2])
+            self._take_kl(block, keys.kl, median_low(kls))
         if not rewards:
             return
         for part in block.parts:
