@@ -1,11 +1,16 @@
 """What `not_learning` says: the sign that it saw, and the likely cause."""
 
+from functools import partial
+
 from watcher.model.incident import Fault, Severity
 from watcher.model.text import number
 from watcher.rules.not_learning.eval_trend import EvalTrend
 from watcher.rules.not_learning.loss_trend import LossTrend
 
 NAME = "not_learning"
+
+_warning = partial(Fault, rule=NAME, severity=Severity.WARNING)
+_critical = partial(Fault, rule=NAME, severity=Severity.CRITICAL)
 
 _FROZEN = (
     "The weights are probably frozen or cut off from the loss. Check that some parameters have "
@@ -18,9 +23,8 @@ _STUCK = (
 
 
 def zero_rate(since: int, *, from_start: bool) -> Fault:
-    return Fault(
-        rule=NAME,
-        severity=Severity.CRITICAL if from_start else Severity.WARNING,
+    fault = _critical if from_start else _warning
+    return fault(
         headline="the learning rate is 0",
         message=f"The learning rate has been 0 since step {since:,}, so the weights do not change.",
         metric="learning_rate",
@@ -38,9 +42,7 @@ def zero_rate(since: int, *, from_start: bool) -> Fault:
 
 def zero_gradient(since: int, *, rewarded: bool) -> Fault:
     despite = ", though the rewards differ" if rewarded else ""
-    return Fault(
-        rule=NAME,
-        severity=Severity.WARNING,
+    return _warning(
         headline="there is no gradient",
         message=f"The gradient norm has been 0 since step {since:,}{despite}.",
         metric="grad_norm",
@@ -52,9 +54,7 @@ def zero_gradient(since: int, *, rewarded: bool) -> Fault:
 
 def fixed_loss(loss: float, since: int, *, preference: bool) -> Fault:
     meaning = ", which is ln 2: the model prefers neither answer" if preference else ""
-    return Fault(
-        rule=NAME,
-        severity=Severity.CRITICAL,
+    return _critical(
         headline="the loss never changes",
         message=f"Loss has been {number(loss)} on every row since step {since:,}{meaning}.",
         metric="loss",
@@ -76,9 +76,7 @@ def flat_loss(loss: LossTrend, since: int, step: int, *, evaluated: bool) -> Fau
         meaning = ", about what guessing tokens scores"
     else:
         meaning = f", about what guessing among {classes} classes scores" if classes else ""
-    return Fault(
-        rule=NAME,
-        severity=Severity.WARNING,
+    return _warning(
         headline="the loss is not falling",
         message=(
             f"Loss was {number(loss.start)} at the start and {number(loss.level)} at step "
@@ -93,9 +91,7 @@ def flat_loss(loss: LossTrend, since: int, step: int, *, evaluated: bool) -> Fau
 
 
 def still_eval(metric: EvalTrend, since: int) -> Fault:
-    return Fault(
-        rule=NAME,
-        severity=Severity.WARNING,
+    return _warning(
         headline="the eval loss barely moves",
         message=(
             f"{metric.name} was {number(metric.first)} at first and {number(metric.latest)} at "
@@ -133,9 +129,7 @@ def one_class(metric: EvalTrend) -> Fault:
 
 
 def all_wrong(metric: EvalTrend) -> Fault:
-    return Fault(
-        rule=NAME,
-        severity=Severity.WARNING,
+    return _warning(
         headline="nothing is transcribed",
         message=f"{metric.name} was still {number(metric.latest)} at step {metric.step:,}.",
         metric=metric.name,
@@ -146,9 +140,7 @@ def all_wrong(metric: EvalTrend) -> Fault:
 
 
 def _of_eval(metric: EvalTrend, headline: str, meaning: str, advice: str) -> Fault:
-    return Fault(
-        rule=NAME,
-        severity=Severity.WARNING,
+    return _warning(
         headline=headline,
         message=(
             f"{metric.name} has been {number(metric.latest)} at every evaluation since step "

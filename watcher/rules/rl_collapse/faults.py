@@ -1,5 +1,6 @@
 """What `rl_collapse` says: the sign that it saw, and the likely cause."""
 
+from functools import partial
 from math import nan
 
 from watcher.model.incident import Fault, Severity
@@ -8,11 +9,12 @@ from watcher.rules.rl_collapse.reward_level import RewardLevel
 
 NAME = "rl_collapse"
 
+_warning = partial(Fault, rule=NAME, severity=Severity.WARNING)
+_critical = partial(Fault, rule=NAME, severity=Severity.CRITICAL)
+
 
 def reward_fell(name: str, reward: RewardLevel) -> Fault:
-    return Fault(
-        rule=NAME,
-        severity=Severity.CRITICAL,
+    return _critical(
         headline="the reward has fallen",
         message=_fall(name, reward) + ".",
         metric=name,
@@ -26,9 +28,7 @@ def reward_fell(name: str, reward: RewardLevel) -> Fault:
 
 
 def part_fell(name: str, part: RewardLevel) -> Fault:
-    return Fault(
-        rule=NAME,
-        severity=Severity.WARNING,
+    return _warning(
         headline="one reward was given up",
         message=_fall(name, part) + ", which the other rewards hide in the total.",
         metric=name,
@@ -42,9 +42,7 @@ def part_fell(name: str, part: RewardLevel) -> Fault:
 
 def kl_exploded(name: str, value: float, normal: float | None, good_step: int) -> Fault:
     was = "" if normal is None else f", from {number(normal)} at step {good_step:,}"
-    return Fault(
-        rule=NAME,
-        severity=Severity.CRITICAL,
+    return _critical(
         headline="the KL has exploded",
         message=f"{name} has reached {number(value)}{was}: the policy is far from its reference.",
         metric=name,
@@ -58,9 +56,7 @@ def kl_exploded(name: str, value: float, normal: float | None, good_step: int) -
 
 
 def not_a_number(name: str, since: int, *, is_kl: bool) -> Fault:
-    return Fault(
-        rule=NAME,
-        severity=Severity.WARNING,
+    return _warning(
         headline=f"the {'KL' if is_kl else 'reward'} is NaN",
         message=f"{name} has been NaN or infinite on most rows since step {since:,}.",
         metric=name,
@@ -74,9 +70,7 @@ def not_a_number(name: str, since: int, *, is_kl: bool) -> Fault:
 
 
 def no_signal(name: str, level: float, since: int) -> Fault:
-    return Fault(
-        rule=NAME,
-        severity=Severity.WARNING,
+    return _warning(
         headline="there is no reward signal",
         message=(
             f"Since step {since:,}, the completions of nearly every prompt have all got the same "
@@ -91,9 +85,7 @@ def no_signal(name: str, level: float, since: int) -> Fault:
 
 
 def entropy_collapsed(name: str, value: float, normal: float, reward: float, since: int) -> Fault:
-    return Fault(
-        rule=NAME,
-        severity=Severity.WARNING,
+    return _warning(
         headline="the policy has stopped exploring",
         message=(
             f"{name} has fallen from {number(normal)} to {number(value)}, and the spread of the "
@@ -109,9 +101,7 @@ def entropy_collapsed(name: str, value: float, normal: float, reward: float, sin
 
 
 def cut_off(name: str, value: float, share: float, since: int) -> Fault:
-    return Fault(
-        rule=NAME,
-        severity=Severity.WARNING,
+    return _warning(
         headline="completions are cut off",
         message=(
             f"Since step {since:,}, {share:.0%} of the completions have run into the length "
