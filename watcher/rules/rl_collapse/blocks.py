@@ -1,6 +1,7 @@
 """Groups an RL run's rows into blocks of steps, since one step's few prompts say little."""
 
 from collections.abc import Iterator, Sequence
+from math import isfinite
 
 from msgspec import Struct
 
@@ -23,6 +24,12 @@ class Block(Struct):
 
     def of(self, name: str | None) -> list[float]:
         return self.figures.get(name or "") or []
+
+    def mean(self, name: str | None) -> float | None:
+        """`None` where there are no values, or they are not all finite."""
+        values = self.of(name)
+        total = sum(values)
+        return total / len(values) if values and isfinite(total) else None
 
     def extend(self, rows: list[dict[str, float]]) -> None:
         keys, sample = self.keys, rows[: max(0, SAMPLE_ROWS - self.rows)]

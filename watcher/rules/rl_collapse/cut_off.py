@@ -4,7 +4,7 @@ from msgspec import Struct, field
 
 from watcher.rules.rl_collapse import faults
 from watcher.rules.rl_collapse.blocks import Block
-from watcher.rules.rl_collapse.lasting import Lasting, mean, patience
+from watcher.rules.rl_collapse.lasting import Lasting, patience
 from watcher.rules.rl_collapse.reward_level import LOW_BLOCKS, RewardLevel
 from watcher.rules.signs import Signs
 
@@ -20,7 +20,7 @@ class CutOff(Struct):
     def take(self, block: Block, reward: RewardLevel, max_steps: int | None, signs: Signs) -> None:
         """A policy that earns more and more without ever stopping is doing what it was asked."""
         name = block.keys.cut_off or block.keys.length or ""
-        value = mean(block.of(name))
+        value = block.mean(name)
         if value is None:
             return
         share = self.share

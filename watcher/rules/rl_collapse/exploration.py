@@ -6,7 +6,7 @@ from msgspec import Struct, field
 
 from watcher.rules.rl_collapse import faults
 from watcher.rules.rl_collapse.blocks import Block
-from watcher.rules.rl_collapse.lasting import Lasting, mean, patience
+from watcher.rules.rl_collapse.lasting import Lasting, patience
 from watcher.rules.rl_collapse.reward_level import BEST_BLOCKS, LOW_BLOCKS, RewardLevel
 from watcher.rules.signs import Signs
 
@@ -32,7 +32,7 @@ class Exploration(Struct):
         rewards = block.of(keys.reward)
         self.top_reward = max(self.top_reward, *rewards)
         self.least_reward = min(self.least_reward, *rewards)
-        entropy = mean(block.of(keys.entropy))
+        entropy = block.mean(keys.entropy)
         if entropy is not None:
             self.top_entropy = max(self.top_entropy, entropy)
             if entropy >= NO_ENTROPY * self.top_entropy:
@@ -60,12 +60,11 @@ class Exploration(Struct):
 
     def _tied_share(self, block: Block) -> float | None:
         """Where that is not logged, the share of the rows with next to no spread stands in."""
-        share = mean(block.of(block.keys.tied))
-        spreads = block.of(block.keys.spread)
-        if share is not None or (spread := mean(spreads)) is None:
+        share = block.mean(block.keys.tied)
+        if share is not None or (spread := block.mean(block.keys.spread)) is None:
             return share
         self.top_spread = max(self.top_spread, spread)
-        least = NO_SPREAD * self.top_spread
+        least, spreads = NO_SPREAD * self.top_spread, block.of(block.keys.spread)
         return sum([each <= least for each in spreads]) / len(spreads)
 
     def _is_mastered(self, reward: RewardLevel) -> bool:

@@ -1,7 +1,5 @@
 """For how long a noisy share has been high."""
 
-from math import isfinite
-
 from msgspec import Struct
 
 SMOOTHING = 0.25
@@ -27,9 +25,3 @@ class Lasting(Struct, gc=False):
 def patience(steps: int, max_steps: int | None) -> float:
     """So many steps, or fewer in a run that would be half over by then."""
     return max(LEAST_STEPS, min(steps, RUN_SHARE * max_steps)) if max_steps else steps
-
-
-def mean(values: list[float]) -> float | None:
-    """`None` where there are no values, or they are not all finite."""
-    total = sum(values)
-    return total / len(values) if values and isfinite(total) else None

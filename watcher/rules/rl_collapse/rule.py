@@ -13,7 +13,6 @@ from watcher.rules.rl_collapse import faults
 from watcher.rules.rl_collapse.blocks import MAX_PARTS, Block, Blocks
 from watcher.rules.rl_collapse.cut_off import CutOff
 from watcher.rules.rl_collapse.exploration import Exploration
-from watcher.rules.rl_collapse.lasting import mean
 from watcher.rules.rl_collapse.reward_level import LOW_BLOCKS, WINDOW, RewardLevel
 from watcher.rules.settings import SensitivitySettings
 from watcher.rules.signs import Signs
@@ -52,7 +51,8 @@ class RlCollapse(Rule):
         news = self.signs.news
         for index, block in self.blocks.take(rows):
             self._take(block, FALL[settings.sensitivity], context.max_steps)
-            _plot(block, context)
+            if block.keys.reward:
+                _plot(block, context)
             while news:
                 yield Verdict(index, faults.NAME, news.pop(0))
 
@@ -95,7 +95,7 @@ class RlCollapse(Rule):
         reward = self.reward
         reward.add(block.first_step, value)
         if reward.good_step == block.first_step:
-            self.spread = max(mean(block.of(block.keys.spread)) or 0.0, SPREAD_FADE * self.spread)
+            self.spread = max(block.mean(block.keys.spread) or 0.0, SPREAD_FADE * self.spread)
         least = max(FALL_SPREADS * self.spread, FALL_POINTS) if block.keys.reward else FALL_MARGIN
         if reward.held < HELD:
             least *= HELD  # its best may be one lucky batch
@@ -110,7 +110,7 @@ class RlCollapse(Rule):
             self.signs.take("reward", None, resolve_after=LOW_BLOCKS)
 
     def _take_part(self, block: Block, name: str) -> None:
-        value = mean(block.of(name))
+        value = block.mean(name)
         if value is None or (name not in self.parts and len(self.parts) == MAX_PARTS):
             return
         part = self.parts.get(name) or self.parts.setdefault(name, RewardLevel())
@@ -141,10 +141,8 @@ class RlCollapse(Rule):
 
 def _plot(block: Block, context: Context) -> None:
     keys = block.keys
-    for name in (
-        (keys.kl, keys.entropy, keys.cut_off or keys.length, *block.parts) if keys.reward else ()
-    ):
-        if name and (value := mean(block.of(name))) is not None:
+    for name in (keys.kl, keys.entropy, keys.cut_off or keys.length, *block.parts):
+        if name and (value := block.mean(name)) is not None:
             context.curve("other", name).append((block.last_step, value))
 
 
