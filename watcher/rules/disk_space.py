@@ -8,11 +8,7 @@ from msgspec import Struct
 from watcher.model.incident import Fault, Severity
 from watcher.model.text import size
 from watcher.rules.base import RuleSpec
-from watcher.rules.settings import (
-    Count,
-    RuleSettings,
-    about,
-)
+from watcher.rules.settings import Count, RuleSettings, about
 
 _RECOVERY_MARGIN = 1.5  # free space swings by a checkpoint at each rotation
 _NAMED_RUNS = 5

@@ -9,7 +9,7 @@ from watcher.model.job import Failure, JobStatus
 from watcher.model.observation import Ending, Observation
 from watcher.model.text import duration
 from watcher.rules.base import RuleSpec
-from watcher.rules.stall_causes import account_of
+from watcher.rules.stall_causes import ACCOUNTS, CTRL_C
 from watcher.rules.stall_timer import ProgressTimer, StallSettings
 
 # Incident keys:
@@ -25,7 +25,7 @@ _TOLD_TO_STOP = "The run was told to stop, saved, and has not been resumed."
 
 def failed(failure: Failure, source: str | None = None) -> Fault:
     """`source` is the log that the evidence is from."""
-    account = account_of(failure)
+    account = CTRL_C if failure.keyboard else ACCOUNTS[failure.cause]
     headline, message = account.headline, account.sentence
     if failure.cause == "exception":
         name = _EXCEPTION_NAME.match(failure.evidence or "")

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from watcher.model.incident import Severity
-from watcher.model.job import Cause, Failure
+from watcher.model.job import Cause
 
 
 class Account(Struct, frozen=True):
@@ -83,8 +83,4 @@ ACCOUNTS: dict[Cause, Account] = {
         "Look at the end of the job's output. Name that file in `job_logs`, and watcher reads it.",
     ),
 }
-_CTRL_C = Account("stopped with Ctrl-C", "The job was stopped with Ctrl-C.", "", Severity.INFO)
-
-
-def account_of(failure: Failure) -> Account:
-    return _CTRL_C if failure.keyboard else ACCOUNTS[failure.cause]
+CTRL_C = Account("stopped with Ctrl-C", "The job was stopped with Ctrl-C.", "", Severity.INFO)
