@@ -355,6 +355,38 @@ def test_a_run_that_cannot_be_published_is_reported_once_and_is_unhealthy(tmp_pa
     assert sorted(titles(mail)) == [NAN, f"[resolved] {subject}", f"[warning] {subject}"]
 
 
+FAILS_DURING_THE_NEXT_READ = """
+import os, threading, time
+from watcher.engine.history import History
+reading, failed, feed, open_ = threading.Event(), threading.Event(), History.feed, os.open
+def failing(self, rows, context):
+    if not failed.is_set() and any(row.step == 175 for row in rows):
+        open({flag!r}, "w").close()
+        reading.wait(60)
+        failed.set()
+        raise ZeroDivisionError
+    feed(self, rows, context)
+def slow(path, *args, **options):
+    if str(path).endswith("checkpoint-250/trainer_state.json") and not reading.is_set():
+        reading.set()
+        failed.wait(60)
+        time.sleep(1)
+    return open_(path, *args, **options)
+History.feed, os.open = failing, slow
+"""
+
+
+def test_rows_that_could_not_be_judged_are_read_again_despite_a_read_under_way(tmp_path):
+    flag = tmp_path / "judging"
+    with Daemon(tmp_path, prelude=FAILS_DURING_THE_NEXT_READ.format(flag=str(flag))) as daemon:
+        save(daemon.runs / "gpt", 150)
+        daemon.wait_for_step("gpt", 150)
+        save(daemon.runs / "gpt", 200, spike_at=175)
+        wait_for(flag.exists)
+        save(daemon.runs / "gpt", 250, spike_at=175)
+        wait_for(lambda: any("loss_spike" in title for title in daemon.alerts()))
+
+
 def test_a_rule_that_raises_about_the_host_is_reported_and_watching_goes_on(tmp_path, mail):
     prelude = """
 from watcher.rules.memory_ceiling import MemoryCeiling
