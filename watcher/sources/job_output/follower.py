@@ -23,6 +23,10 @@ class OutputFollower:
         self.logs = look_at(paths)
         self._read = {log.path: self._read[log.path] for log in self.logs if log.path in self._read}
         for log in self.logs:
+            # A log that is started afresh may have regained its old size by the time it pauses.
+            if log.size < max(before.get(log.path, log).size, self._survived.get(log.path, 0)):
+                self._read.pop(log.path, None)
+                self._survived.pop(log.path, None)
             if at_once or log == before.get(log.path, log):
                 with suppress(OSError, BadFile):
                     self._read_on(log, whole=at_once)
@@ -51,8 +55,6 @@ class OutputFollower:
         earlier, failure = self._read.get(log.path, (None, None))
         if log == earlier:
             return
-        if log.size < self._survived.get(log.path, 0):  # it has been started afresh
-            del self._survived[log.path]
         if whole or failure or may_have_failed(log, earlier.size if earlier else 0):
             failure = read_failure(log, self._survived.get(log.path, 0))
         self._read[log.path] = log, failure
