@@ -160,6 +160,9 @@ def test_a_summary_ends_only_its_own_launch(tmp_path):
         ("model.safetensors", "x", 400, None),
         ("train_results.json", '{"epoch": 0.5}', 600, Ending.STOPPED_EARLY),
         ("all_results.json", '{"epoch": 2.34}', 600, Ending.FINISHED),
+        ("all_results.json", "", 600, None),  # an evaluation's, half written or on a full disk
+        ("all_results.json", '{"epoch": 0.4, "eval_', 600, None),
+        ("train_results.json", "", 600, Ending.STOPPED_EARLY),
     ],
 )
 def test_final_files_hint_at_an_end(tmp_path, name, content, at, ending):

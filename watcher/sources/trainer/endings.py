@@ -79,8 +79,8 @@ def add_hinted_ending(seen: Observation, files: RunFiles, last_epoch: float | No
     """What was written after the last progress may show an end that no state file does."""
     after = seen.progress_at or 0.0
     newer = [file for file in files.results if file.written_at > after]
-    found = [_results_in(file) for file in newer if file.path.endswith(RESULTS)]
-    results = [each for each in found if not _is_of_evaluation_alone(each)]
+    found = [_training_results(file) for file in newer if file.path.endswith(RESULTS)]
+    results = [each for each in found if each is not None]
     epochs = [number(each.get("epoch")) or 0 for each in results]
     newer = [file for file in newer if not file.path.endswith(RESULTS)]
     if last_epoch and any(epoch >= last_epoch * 0.995 for epoch in epochs):
@@ -101,14 +101,13 @@ def add_hinted_ending(seen: Observation, files: RunFiles, last_epoch: float | No
             seen.look_again_in = max(_TRIAL_SECONDS, (time.time() - after) / 4)
 
 
-def _results_in(file: File) -> dict[str, Any]:
-    return parse_object(bytes_or_empty(file.path, count=_SMALL_FILE)) or {}
-
-
-def _is_of_evaluation_alone(results: Mapping[str, Any]) -> bool:
-    """`save_metrics` can write these at any time."""
+def _training_results(file: File) -> dict[str, Any] | None:
+    """`None` if they may be an evaluation's alone, which `save_metrics` can write at any time."""
+    results = parse_object(bytes_or_empty(file.path, count=_SMALL_FILE))
+    if results is None:  # half written, so only its name can tell
+        return {} if file.path.endswith("train_results.json") else None
     kinds = {name.partition("_")[0] for name in results}
-    return "train" not in kinds and not kinds.isdisjoint(("eval", "test", "predict"))
+    return results if "train" in kinds or kinds.isdisjoint(("eval", "test", "predict")) else None
 
 
 def _may_have_crashed(seen: Observation, files: RunFiles, after: float) -> bool:
