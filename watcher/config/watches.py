@@ -13,6 +13,7 @@ from watcher.config.paths import absolute, watch_pattern
 from watcher.config.shape import CommandEntry, ConfigFile, Policy, WatchEntry
 from watcher.config.wording import quoted, suggestion
 from watcher.model.incident import OWN_RULE_NAMES
+from watcher.rules import finished, non_finite
 from watcher.rules.catalog import BY_NAME, CATALOG, without_replaced
 from watcher.settings import Command, Destination, RunLayout, Watch
 
@@ -69,7 +70,7 @@ class Watches:
             rules=without_replaced(rules, custom_rules),
             custom_rules=custom_rules,
             keep_last_good=giver("keep_last_good").keep_last_good,
-            stop=("non_finite",) if stop is True else stop or (),
+            stop=(non_finite.RULE.name,) if stop is True else stop or (),
             command=tuple(self._command(command) for command in giver("command").command),
             layout=self._layout(entry, where),
         )
@@ -139,7 +140,7 @@ class Watches:
     def _check_actions(self, policy: Policy, where: Where, custom: Collection[str]) -> None:
         known = [*BY_NAME, *filter(_RULE_NAME.fullmatch, custom)]
         if isinstance(policy.stop, tuple):
-            faults = [name for name in known if name != "finished"]
+            faults = [name for name in known if name != finished.RULE.name]
             self._check_names(policy.stop, faults, (*where, "stop"), "rule to stop on")
         for index, entry in enumerate(policy.command):
             at = (*where, "command", index)

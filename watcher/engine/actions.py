@@ -10,14 +10,12 @@ from watcher.engine.views import good_before, run_record
 from watcher.incidents import last_good
 from watcher.incidents.ledger import Entry
 from watcher.model.action import Action, Keep, Outcome, Release, RunCommand, Stop
-from watcher.model.incident import Fault, Severity
+from watcher.model.incident import KEEP_LAST_GOOD, Fault, Severity
 from watcher.model.observation import Checkpoint, Observation
 from watcher.model.status import IncidentRecord
 from watcher.model.text import printable
-from watcher.rules import catalog
+from watcher.rules import catalog, finished, stall
 from watcher.settings import Command, Watch
-
-_KEEP = "keep_last_good"
 
 
 class ActionState(Struct):
@@ -32,7 +30,7 @@ def decide(run: Run, watch: Watch, state: ActionState, now: float) -> list[Actio
     if watch.keep_last_good:
         actions += _keep(run, watch, state)
     else:
-        run.ledger.report(_KEEP, None, now, run.seen.step)
+        run.ledger.report(KEEP_LAST_GOOD, None, now, run.seen.step)
     for entry in [] if run.dormant else _actionable(run):
         rule, present = entry.incident.fault.rule, triggers(entry.incident.fault)
         if rule in watch.stop and "stop" not in entry.actions and not run.ended:
@@ -52,7 +50,7 @@ def on_finish(run: Run, watch: Watch, state: ActionState) -> tuple[list[str], li
     good = run.last_good()
     finish = IncidentRecord(
         run=run.path,
-        rule="finished",
+        rule=finished.RULE.name,
         severity=Severity.INFO,
         step=run.seen.step,
         end_step=run.seen.step,
@@ -79,12 +77,12 @@ def note(run: Run, outcome: Outcome, now: float) -> bool:
     """Record how an action went. Returns whether its failure needs a message of its own."""
     if isinstance(outcome.action, Keep | Release):
         fault = Fault(
-            rule=_KEEP,
+            rule=KEEP_LAST_GOOD,
             severity=Severity.WARNING,
             message=outcome.text,
             advice="Rotation can delete the last good checkpoint; raise `save_total_limit`.",
         )
-        run.ledger.report(_KEEP, fault if outcome.failed else None, now, run.seen.step)
+        run.ledger.report(KEEP_LAST_GOOD, fault if outcome.failed else None, now, run.seen.step)
         return False
     for entry in run.ledger.entries:
         if entry.id == outcome.action.entry:
@@ -94,13 +92,16 @@ def note(run: Run, outcome: Outcome, now: float) -> bool:
 
 def triggers(fault: Fault) -> list[str]:
     """The cause counts apart, because it can come to light after the incident has opened."""
-    return [fault.rule, *([f"stall {fault.cause or 'none'}"] if fault.rule == "stall" else [])]
+    if fault.rule == stall.RULE.name:
+        return [fault.rule, f"{fault.rule} {fault.cause or 'none'}"]
+    return [fault.rule]
 
 
 def _triggers_of(command: Command) -> set[str]:
-    if command.causes is None or "stall" not in command.rules:
-        return set(command.rules)
-    return set(command.rules) - {"stall"} | {f"stall {cause}" for cause in command.causes}
+    rules, name = set(command.rules), stall.RULE.name
+    if command.causes is None or name not in rules:
+        return rules
+    return rules - {name} | {f"{name} {cause}" for cause in command.causes}
 
 
 def fingerprint(command: Command) -> str:
@@ -174,11 +175,13 @@ def _keep(run: Run, watch: Watch, state: ActionState) -> list[Action]:
         if not holding:
             return []
         state.keeping = []
-        return [Release(run=run.path, watch=watch.path, name=_KEEP)]
+        return [Release(run=run.path, watch=watch.path, name=KEEP_LAST_GOOD)]
     named = [(entry, good_before(run, entry.incident)) for entry in troubles]
     for entry, good in named:
         if good and good.kept:
-            entry.actions[_KEEP] = f"Kept the checkpoint of step {good.step} from rotation."
+            entry.actions[KEEP_LAST_GOOD] = (
+                f"Kept the checkpoint of step {good.step} from rotation."
+            )
     newest = last_good.newest_sound(checkpoints, run.incidents)
     proven = last_good.newest_sound(run.resumable, run.incidents, run.loss_step)
     wanted = {each for each in (*(good for _, good in named), proven, newest) if each}
@@ -188,7 +191,7 @@ def _keep(run: Run, watch: Watch, state: ActionState) -> list[Action]:
     asked, state.keeping = state.keeping or [], loose
     protect = [each.path for each in wanted if each.kept]
     return [
-        Keep(run=run.path, watch=watch.path, name=_KEEP, checkpoint=each, protect=protect)
+        Keep(run=run.path, watch=watch.path, name=KEEP_LAST_GOOD, checkpoint=each, protect=protect)
         for each in loose
         if each not in asked
     ]

@@ -71,7 +71,7 @@ def _report(
 
 def _open(ledger: Ledger) -> list[Entry]:
     entries = (each for each in ledger.open_entries() if not each.from_rows)
-    return [each for each in entries if each.incident.fault.rule == bad_checkpoint.NAME]
+    return [each for each in entries if each.incident.fault.rule == bad_checkpoint.RULE.name]
 
 
 def _has_flaw(checkpoint: Checkpoint) -> bool:

@@ -41,7 +41,8 @@ def tick(
         changed |= stalls.end_all(run, now)
     else:
         changed |= stalls.judge(run, job, now, overdue=overdue > 0)
-    changed |= run.ledger.report("unreadable", _bad_file(run, rules, now), now, run.seen.step)
+    bad_file = _bad_file(run, rules, now)
+    changed |= run.ledger.report(unreadable.RULE.name, bad_file, now, run.seen.step)
     return changed or run.abandoned != was_abandoned
 
 
@@ -92,11 +93,11 @@ def discount_outage(run: Run, seconds: float, now: float) -> None:
 
 
 def _bad_file(run: Run, rules: Rules, now: float) -> Fault | None:
-    seen = run.seen
-    if not (unreadable.RULE.of(rules).enabled and seen.problem and run.problem_since is not None):
+    seen, settings = run.seen, unreadable.RULE.of(rules)
+    if not (settings.enabled and seen.problem and run.problem_since is not None):
         return None
     since = max(run.problem_since, run.timer.activity_at) if seen.saving else run.problem_since
-    waiting = now - since < unreadable.patience(unreadable.RULE.of(rules), saving=seen.saving)
-    if waiting and not run.ledger.open_for("unreadable"):
+    waiting = now - since < unreadable.patience(settings, saving=seen.saving)
+    if waiting and not run.ledger.open_for(unreadable.RULE.name):
         return None
     return unreadable.bad_file(seen.problem, saving=seen.saving)

@@ -14,11 +14,11 @@ from watcher.engine.history import Findings, History
 from watcher.incidents.last_good import beyond_doubt, to_resume
 from watcher.incidents.ledger import REMEMBERED, Entry, Ledger
 from watcher.model.codec import pack, unpack
-from watcher.model.incident import Fault, Incident, Severity
+from watcher.model.incident import Incident, internal_error
 from watcher.model.job import JobStatus
 from watcher.model.observation import Checkpoint, Observation, Rewind
 from watcher.model.rows import Memory, Row
-from watcher.rules import bad_checkpoint, stall
+from watcher.rules import bad_checkpoint, memory_ceiling, stall, throughput_drop
 from watcher.rules.base import Context, Harm
 from watcher.rules.catalog import harm, is_fatal, spec_of
 from watcher.rules.stall_timer import ProgressTimer
@@ -153,18 +153,7 @@ class Run(Struct, kw_only=True):
         if guessing and found.checkpoints and not self.ended:
             self.blind[stall.RULE.name] = guessing
         self.blind = blindness.reworded(self.blind, found)
-        self.report_failures(history.failures | gauges.failures, now)
-
-    def report_failures(self, failures: dict[str, str], now: float) -> None:
-        """Watcher's own bugs are incidents too, or its silence could not be trusted."""
-        causes = "; ".join(f"{part} raised {error}" for part, error in failures.items())
-        fault = Fault(
-            rule="internal_error",
-            severity=Severity.WARNING,
-            message=f"Watcher could not judge all of this run: {causes}.",
-            advice="Faults may be missed here. Please report this as a bug in watcher.",
-        )
-        self.ledger.report(fault.rule, fault if failures else None, now, self.seen.step)
+        self._report_failures(history.failures | gauges.failures, now)
 
     def observe_memory(self, memory: tuple[Memory, ...], context: Context, now: float) -> None:
         """Take in what the probes attribute to this run."""
@@ -263,7 +252,7 @@ class Run(Struct, kw_only=True):
         gauges = self.gauges()
         gauges.gpu_is_logged = history.judges_gpu_memory(context)
         if history.clocked:
-            self.ledger.report("throughput_drop", None, now, found.step)
+            self.ledger.report(throughput_drop.RULE.name, None, now, found.step)
         else:
             gauges.time_saves(saves, context, self.ledger, now)
         self.packed_gauges = pack(gauges)
@@ -284,12 +273,17 @@ class Run(Struct, kw_only=True):
         elif is_new or (self.problem_since is None and change.moved):
             self.problem_since = now
 
+    def _report_failures(self, failures: dict[str, str], now: float) -> None:
+        causes = "; ".join(f"{part} raised {error}" for part, error in failures.items())
+        fault = internal_error(f"Watcher could not judge all of this run: {causes}.")
+        self.ledger.report(fault.rule, fault if failures else None, now, self.seen.step)
+
     def _see_by_gauges(self, gauges: Gauges, context: Context, clocked: bool) -> None:
         kinds = {curve.kind for curve in gauges.curves.named.values()}
         if not clocked and gauges.saves.measured:
-            self.blind.pop("throughput_drop", None)
+            self.blind.pop(throughput_drop.RULE.name, None)
         if "memory" in kinds and not gauges.memory.blind(context):
-            self.blind.pop("memory_ceiling", None)
+            self.blind.pop(memory_ceiling.RULE.name, None)
 
 
 def _packed(history: History) -> bytes:

@@ -6,10 +6,10 @@ from fnmatch import fnmatchcase
 from msgspec import Struct
 
 from watcher.incidents.ledger import Entry, Ledger, Quote
-from watcher.model.incident import Severity
+from watcher.model.incident import ACTION, Severity
 from watcher.model.message import Kind
 from watcher.model.status import Silence
-from watcher.rules import catalog
+from watcher.rules import catalog, finished
 
 EVERY_RULE = "*"
 
@@ -35,12 +35,12 @@ class Audience(Struct, frozen=True):
         return recipient == LOG or not (rule in self.muted or EVERY_RULE in self.muted)
 
     def wanting(self, rule: str, severity: Severity) -> list[Recipient]:
-        if self.dormant and not (catalog.spec_of(rule).always_news or rule == "action"):
+        if self.dormant and not (catalog.spec_of(rule).always_news or rule == ACTION):
             return []
         return [r for r in self.recipients if r.min_severity <= severity and self.hears(r, rule)]
 
     def of_finish(self) -> list[str]:
-        wanting = self.wanting("finished", Severity.WARNING)
+        wanting = self.wanting(finished.RULE.name, Severity.WARNING)
         return [r.name for r in wanting if r == LOG or not r.tracks_alerts]
 
 

@@ -12,6 +12,7 @@ from watcher.model.incident import Fault, Incident, Severity
 from watcher.model.message import Kind, Message
 from watcher.model.observation import Ending
 from watcher.model.text import duration, number, printable, sparkline
+from watcher.rules import finished
 
 _SPARKLINE_POINTS = 32
 _SPARKLINE_AFTER_ONSET = 12
@@ -88,7 +89,7 @@ def finish_message(
         Kind.FINISHED,
         subject,
         now,
-        rule="finished",
+        rule=finished.RULE.name,
         severity=Severity.WARNING if still_open else Severity.INFO,
         title=title,
         summary=summary,

@@ -9,7 +9,12 @@ from watcher.model.curve import Point
 from watcher.model.job import Cause
 
 # What watcher reports about itself. These have no settings, but can be silenced.
-OWN_RULE_NAMES = ("action", "delivery", "internal_error", "keep_last_good", "state")
+ACTION = "action"
+DELIVERY = "delivery"
+INTERNAL_ERROR = "internal_error"
+KEEP_LAST_GOOD = "keep_last_good"
+STATE = "state"
+OWN_RULE_NAMES = (ACTION, DELIVERY, INTERNAL_ERROR, KEEP_LAST_GOOD, STATE)
 
 
 @total_ordering
@@ -42,6 +47,12 @@ class Fault(Struct, frozen=True, kw_only=True):
     headline: str = ""  # a few plain words for the title, where the rule's name says too little
     cause: Cause | None = None  # of a `stall`
     evidence: str | None = None
+
+
+def internal_error(message: str) -> Fault:
+    """Watcher's own bugs are incidents too, or its silence could not be trusted."""
+    advice = "Faults may be missed here. Please report this as a bug in watcher."
+    return Fault(rule=INTERNAL_ERROR, severity=Severity.WARNING, message=message, advice=advice)
 
 
 class Verdict(Struct, frozen=True):
