@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from watcher.incidents.ledger import Quote
 from watcher.incidents.routing import Notice
@@ -44,26 +44,29 @@ def incident_message(
     rule, severity = fault.rule, fault.severity
     if notice.kind is Kind.RESOLVED and notice.earlier:
         rule, severity = notice.earlier  # a recovery answers the alert as its reader knows it
-    needs_action = entry.incident.is_open
     facts = [*_whereabouts(subject), *way_back]
     if fault.evidence and notice.kind is not Kind.RESOLVED:
         facts.insert(0, ("Evidence", fault.evidence))
     facts += [*(("Action", text) for text in entry.actions.values()), *more]
-    return _message(
-        notice.kind,
-        subject,
-        now,
+    message = Message(
+        kind=notice.kind,
         rule=rule,
         severity=severity,
+        run=subject.path,
+        name=subject.name,
+        host=subject.host,
         title=_title(notice, subject, rule),
         summary=_summary(notice, subject, now, fault.message + _as_it_was(fault, chart)),
         facts=facts,
-        advice=fault.advice if needs_action else "",
+        advice=fault.advice if entry.incident.is_open else "",
+        sparkline=_captioned_sparkline(chart, notice.kind) if chart else "",
         chart=chart,
+        created_at=now,
         earlier=notice.earlier if notice.kind is Kind.ESCALATED else None,
         incident=entry.key,
         cause=fault.headline,
     )
+    return _printable(message)
 
 
 def finish_message(
@@ -85,65 +88,46 @@ def finish_message(
         title += " with an open incident"
         names = ", ".join(f"{each.fault.rule} since step {each.step}" for each in still_open)
         summary += f" It ended with an incident still open: {names}."
-    return _message(
-        Kind.FINISHED,
-        subject,
-        now,
+    message = Message(
+        kind=Kind.FINISHED,
         rule=finished.RULE.name,
         severity=Severity.WARNING if still_open else Severity.INFO,
+        run=subject.path,
+        name=subject.name,
+        host=subject.host,
         title=title,
         summary=summary,
         facts=results + _whereabouts(subject),
+        sparkline=_captioned_sparkline(chart, Kind.FINISHED) if chart else "",
         chart=chart,
+        created_at=now,
     )
+    return _printable(message)
 
 
 def notice_message(subject: Subject, rule: str, headline: str, summary: str, now: float) -> Message:
-    return _message(
-        Kind.NOTICE,
-        subject,
-        now,
+    message = Message(
+        kind=Kind.NOTICE,
         rule=rule,
         severity=Severity.WARNING,
+        run=subject.path,
+        name=subject.name,
+        host=subject.host,
         title=f"[warning] {subject.name}: {headline}",
         summary=summary,
         facts=_whereabouts(subject),
-    )
-
-
-def _message(
-    kind: Kind,
-    subject: Subject,
-    now: float,
-    *,
-    rule: str,
-    severity: Severity,
-    title: str,
-    summary: str,
-    facts: Facts,
-    advice: str = "",
-    chart: Chart | None = None,
-    earlier: tuple[str, Severity] | None = None,
-    incident: str = "",
-    cause: str = "",
-) -> Message:
-    return Message(
-        kind=kind,
-        rule=printable(rule),
-        severity=severity,
-        run=printable(subject.path),
-        name=printable(subject.name),
-        host=printable(subject.host),
-        title=printable(title),
-        summary=printable(summary),
-        facts=[(printable(label), printable(text)) for label, text in facts],
-        advice=printable(advice),
-        sparkline=_captioned_sparkline(chart, kind) if chart else "",
-        chart=chart,
         created_at=now,
-        earlier=earlier,
-        incident=printable(incident),
-        cause=printable(cause),
+    )
+    return _printable(message)
+
+
+def _printable(message: Message) -> Message:
+    """Names, metrics and evidence come from users' files, so may hold any bytes."""
+    fields = structs.asdict(message)
+    return structs.replace(
+        message,
+        **{name: printable(text) for name, text in fields.items() if isinstance(text, str)},
+        facts=[(printable(label), printable(text)) for label, text in message.facts],
     )
 
 
@@ -218,4 +202,4 @@ def _captioned_sparkline(chart: Chart, kind: Kind) -> str:
     bars = sparkline([value for _, value in points], _SPARKLINE_POINTS)
     (first_step, first), (last_step, last) = points[0], points[-1]
     span = f"{number(first)} to {number(last)}, steps {first_step}-{last_step}"
-    return printable(f"{chart.metric} {bars} {span}")
+    return f"{chart.metric} {bars} {span}"
