@@ -1,7 +1,6 @@
 """Threads that empty the stored queue of actions."""
 
 import threading
-import time
 from collections.abc import Callable
 from queue import SimpleQueue
 
@@ -48,10 +47,9 @@ class Runner:
 
     def stop(self, timeout: float) -> None:
         """Start nothing more, and wait this long for what has started. The rest stays queued."""
-        deadline = time.monotonic() + timeout
         with self._changed:
             self._stopping = True
-            self._changed.wait_for(lambda: not self._running, deadline - time.monotonic())
+            self._changed.wait_for(lambda: not self._running, timeout)
             for id_, action in self._running.items():
                 if isinstance(action, RunCommand):
                     text = "The command was still running when watcher stopped."

@@ -65,9 +65,8 @@ class Database:
         self.path = os.path.join(state_dir, FILE_NAME)
         self.unwritable: str | None = None  # why the state is in memory only
         self.losses: list[str] = []  # accounts of lost state, for the daemon to take and report
-        self.spare: dict[str, dict[int, Any]] = {
-            table: {} for table in _WORTH_SALVAGING
-        }  # rows by id
+        # Rows by table and id, to be put back if the file is damaged.
+        self.spare: dict[str, dict[int, Any]] = {table: {} for table in _WORTH_SALVAGING}
         self._resilient = resilient
         self._is_ours = is_ours
         self._lock = threading.RLock()
@@ -180,14 +179,17 @@ class Database:
                 contextlib.closing(sqlite3.connect(aside)) as old,
             ):
                 for row in old.execute(f"SELECT * FROM {table}"):
-                    marks = ", ".join("?" * len(row))
-                    self._connection.execute(f"INSERT INTO {table} VALUES ({marks})", row)
+                    self._connection.execute(*put(table, *row))
         for table, rows in self.spare.items():
             for row in rows.copy().values():
-                marks = ", ".join("?" * len(row))
-                self._connection.execute(f"REPLACE INTO {table} VALUES ({marks})", row)
+                self._connection.execute(*put(table, *row))
         self.losses.append(f"The state database was damaged ({cause}) and is set aside as {aside}.")
         self.return_to_disk()
+
+
+def put(table: str, *row: object) -> Statement:
+    """Adds the row, or replaces the one with its key. An id of `None` is SQLite's to choose."""
+    return f"REPLACE INTO {table} VALUES ({', '.join('?' * len(row))})", row
 
 
 def _connect(path: str, *, verify: bool = False, migrate: bool = True) -> sqlite3.Connection:

@@ -3,14 +3,15 @@
 import itertools
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from watcher.model.action import Action
 from watcher.model.codec import pack
 from watcher.model.message import Message
 from watcher.model.status import DestinationHealth, Silence
 from watcher.model.text import printable
-from watcher.store.database import Database, Statement
+from watcher.store.database import Database, Rows, Statement, put
 from watcher.store.records import Acknowledgement, Changes, decode
 
 
@@ -30,42 +31,44 @@ class Queues:
         self._ids = itertools.count(max([0, *spare["outbox"], *spare["actions"]]) + 1)
 
     def _enqueue(self, changes: Changes) -> list[Statement]:
-        messages = [(next(self._ids), to, time.time(), pack(each)) for to, each in changes.messages]
-        actions = [(next(self._ids), 0, pack(each)) for each in changes.actions]
-        self._spare["outbox"] |= {row[0]: row for row in messages}
-        self._spare["actions"] |= {row[0]: row for row in actions}
         return [
-            *(("REPLACE INTO outbox VALUES (?, ?, ?, ?)", row) for row in messages),
-            *(("REPLACE INTO actions VALUES (?, ?, ?)", row) for row in actions),
+            *(self._add("outbox", to, time.time(), pack(each)) for to, each in changes.messages),
+            *(self._add("actions", False, pack(each)) for each in changes.actions),
             *self._remove("actions", changes.actions_done),
             *self._remove("acknowledgements", changes.acknowledgements_done),
         ]
+
+    def _add(self, table: str, *values: object) -> Statement:
+        id_ = next(self._ids)
+        self._spare[table][id_] = (id_, *values)
+        return put(table, id_, *values)
 
     def _remove(self, table: str, ids: Sequence[int]) -> list[Statement]:
         for id_ in ids:
             self._spare[table].pop(id_, None)
         return [(f"DELETE FROM {table} WHERE id = ?", [id_]) for id_ in ids]
 
+    def _decoded(self, table: str, rows: Rows, kind: object, loss: str) -> Iterator[Any]:
+        """Each row begins with its id and its value. A damaged one is dropped, and reported."""
+        for id_, data, *rest in rows:
+            if value := decode(data, kind):
+                yield id_, value, *rest
+            else:
+                self.database.write(self._remove(table, [id_]))
+                self.database.losses.append(loss)
+
     # Outbox
 
     def waiting(self, destination: str, limit: int) -> list[tuple[int, Message]]:
-        rows = self.database.query(
-            "SELECT id, message FROM outbox WHERE destination = ? ORDER BY id LIMIT ?",
-            destination,
-            limit,
-        )
-        waiting = []
-        for id_, data in rows:
-            if message := decode(data, Message):
-                waiting.append((id_, message))
-            else:
-                self.database.write(self._remove("outbox", [id_]))
-                self.database.losses.append(f"A damaged message for {destination} was dropped.")
+        oldest = "SELECT id, message FROM outbox WHERE destination = ? ORDER BY id LIMIT ?"
+        rows = self.database.query(oldest, destination, limit)
+        loss = f"A damaged message for {destination} was dropped."
+        waiting = list(self._decoded("outbox", rows, Message, loss))
         return waiting if waiting or not rows else self.waiting(destination, limit)
 
     def mark_sent(self, destination: str, ids: Sequence[int], now: float) -> None:
-        healthy = "INSERT OR REPLACE INTO destinations VALUES (?, ?, NULL, NULL)"
-        self.database.write([*self._remove("outbox", ids), (healthy, [destination, now])])
+        healthy = put("destinations", destination, now, None, None)
+        self.database.write([*self._remove("outbox", ids), healthy])
 
     def mark_failed(self, destination: str, error: str, now: float) -> None:
         self.failed_since_start.add(destination)
@@ -98,15 +101,10 @@ class Queues:
     # ActionQueue
 
     def actions(self, after: int) -> list[tuple[int, Action, bool]]:
-        actions = []
-        rows = self.database.query("SELECT * FROM actions WHERE id > ? ORDER BY id", after)
-        for id_, started, data in rows:
-            if action := decode(data, Action):
-                actions.append((id_, action, bool(started)))
-            else:
-                self.database.write(self._remove("actions", [id_]))
-                self.database.losses.append("A waiting action could not be decoded, so is dropped.")
-        return actions
+        later = "SELECT id, action, started FROM actions WHERE id > ? ORDER BY id"
+        loss = "A waiting action could not be decoded, so is dropped."
+        rows = self._decoded("actions", self.database.query(later, after), Action, loss)
+        return [(id_, action, bool(started)) for id_, action, started in rows]
 
     def mark_started(self, action_id: int) -> bool:
         if row := self._spare["actions"].get(action_id):
@@ -118,7 +116,7 @@ class Queues:
 
     def add_acknowledgement(self, request: Acknowledgement) -> None:
         values = [os.fsencode(request.run), request.incident, request.dismiss, request.at]
-        self.database.write([("INSERT INTO acknowledgements VALUES (NULL, ?, ?, ?, ?)", values)])
+        self.database.write([put("acknowledgements", None, *values)])
 
     def acknowledgements(self) -> list[Acknowledgement]:
         """Those that the daemon has not taken yet."""
@@ -139,11 +137,9 @@ class Queues:
         ]
 
     def add_silence(self, run_glob: str, rule: str | None, until: float) -> Silence:
-        insert = "INSERT INTO silences VALUES (NULL, ?, ?, ?)"
-        rows = self.database.write(
-            [(insert, [os.fsencode(run_glob), rule, until]), ("SELECT last_insert_rowid()", [])]
-        )
+        insert = put("silences", None, os.fsencode(run_glob), rule, until)
+        rows = self.database.write([insert, ("SELECT last_insert_rowid()", [])])
         return Silence(id=rows[0][0], run_glob=run_glob, rule=rule, until=until)
 
     def end_silence(self, silence_id: int) -> None:
-        self.database.write([("DELETE FROM silences WHERE id = ?", [silence_id])])
+        self.database.write(self._remove("silences", [silence_id]))

@@ -11,24 +11,13 @@ from msgspec import structs
 
 from watcher.engine.views import View
 from watcher.model.codec import pack, unpack
-from watcher.model.status import (
-    Health,
-    IncidentRecord,
-    RunDetail,
-    RunStatus,
-)
+from watcher.model.status import Health, IncidentRecord, RunDetail, RunStatus
 from watcher.model.text import printable
 from watcher.store import lock, recovery
-from watcher.store.database import Database, Rows, Statement
+from watcher.store.database import Database, Rows, Statement, put
 from watcher.store.errors import FolderError, StateError
 from watcher.store.queues import Queues
-from watcher.store.records import (
-    Changes,
-    DaemonState,
-    HealthReport,
-    RunRecord,
-    decode,
-)
+from watcher.store.records import Changes, DaemonState, HealthReport, RunRecord, decode
 
 T = TypeVar("T")
 
@@ -189,7 +178,8 @@ class Store(Queues):
 
     def health(self) -> Health:
         running = self._lock is not None or lock.is_held(self._state_dir)
-        report = self._meta("health", HealthReport)
+        rows = self.database.query("SELECT value FROM meta WHERE key = 'health'")
+        report = next(iter(_readable(rows, HealthReport)), None)
         if report is None:
             return Health(running=running)
         stuck = running and time.time() > report.stale_at
@@ -199,10 +189,6 @@ class Store(Queues):
             problems=[_STUCK] if stuck else report.health.problems,
             destinations=self.destinations([each.name for each in report.health.destinations]),
         )
-
-    def _meta(self, key: str, kind: type[T]) -> T | None:
-        rows = self.database.query("SELECT value FROM meta WHERE key = ?", key)
-        return next(iter(_readable(rows, kind)), None)
 
 
 def _readable(rows: Rows, kind: type[T]) -> list[T]:
@@ -214,10 +200,10 @@ def _statements(changes: Changes) -> Iterator[Statement]:
     for path in changes.forgotten:
         yield "DELETE FROM runs WHERE path = ?", [os.fsencode(path)]
     for record in changes.runs:
-        yield "REPLACE INTO runs VALUES (?, ?)", [os.fsencode(record.run.path), pack(record)]
+        yield put("runs", os.fsencode(record.run.path), pack(record))
     for path, status in changes.statuses.items():
         if status:
-            yield "REPLACE INTO statuses VALUES (?, ?)", [os.fsencode(path), pack(status)]
+            yield put("statuses", os.fsencode(path), pack(status))
         else:
             yield "DELETE FROM statuses WHERE path = ?", [os.fsencode(path)]
     upsert = (
@@ -230,4 +216,4 @@ def _statements(changes: Changes) -> Iterator[Statement]:
             yield "DELETE FROM incidents WHERE key = ?", [os.fsencode(key)]
     for key, value in (("memo", changes.daemon_state), ("health", changes.health)):
         if value is not None:
-            yield "REPLACE INTO meta VALUES (?, ?)", [key, pack(value)]
+            yield put("meta", key, pack(value))
