@@ -3,7 +3,6 @@
 import os
 from collections.abc import Sequence
 
-from watcher.config.locate import settings_from as settings_from
 from watcher.config.watch_paths import name_of, watch_for
 from watcher.engine.backlog import Backlog
 from watcher.engine.run import Run
