@@ -6,38 +6,34 @@ from itertools import pairwise
 
 from watcher.engine.run import Run
 from watcher.incidents import last_good
-from watcher.model.incident import Incident, Severity
+from watcher.incidents.wording import Facts
+from watcher.model.incident import Fault, Incident, Severity
 from watcher.model.observation import Checkpoint
 from watcher.model.text import resume_argument
 from watcher.rules.base import Harm
 from watcher.rules.catalog import harm
 
-LAST_GOOD, RESUME = "Last good checkpoint", "Resume with"
-
-Facts = list[tuple[str, str]]
+_LAST_GOOD = "Last good checkpoint"
 
 
 def way_back(run: Run, incident: Incident | None = None, *, keeps: bool = False) -> Facts:
     """For one incident, or for all that are open. `keeps`: `keep_last_good` is on."""
     if incident and not incident.is_open:
         earlier = last_good.before(incident, run.resumable, run.incidents)
-        return [(LAST_GOOD, earlier.path if earlier else "none on disk")]
+        return [(_LAST_GOOD, earlier.path if earlier else "none on disk")]
     good = run.last_good()
-    at_risk = not (run.ended or run.stalled) and any(
-        each.is_open and last_good.worth_going_back(each) for each in run.incidents
-    )
+    at_risk = not (run.ended or run.stalled) and bool(_harmful(run))
     notes = caveats(run, good, training=at_risk and not run.seen.other_trainer, keeps=keeps)
     if good is None:
-        return [(LAST_GOOD, "none on disk"), *(("Note", note) for note in notes)]
+        return [(_LAST_GOOD, "none on disk"), *(("Note", note) for note in notes)]
     traits = [f"step {good.step}"]
     traits += ["weights verified"] if good.integrity == "verified" else []
     traits += ["kept safe by watcher"] if good.kept else []
-    facts = [(LAST_GOOD, ", ".join(traits))]
+    facts = [(_LAST_GOOD, ", ".join(traits))]
+    name = os.path.basename(good.path)
     # Naming the checkpoint gives the same answer with or without the daemon's config.
-    target = shlex.quote(os.path.join(run.path, os.path.basename(good.path)))
-    is_trainers = (
-        os.path.basename(good.path).startswith("checkpoint-") and not run.seen.other_trainer
-    )
+    target = shlex.quote(os.path.join(run.path, name))
+    is_trainers = name.startswith("checkpoint-") and not run.seen.other_trainer
     troubles = [incident] if incident else [each for each in run.incidents if each.is_open]
     if is_trainers and (at_risk or any(each.step > good.step for each in run.checkpoints)):
         is_grave = (
@@ -45,7 +41,7 @@ def way_back(run: Run, incident: Incident | None = None, *, keeps: bool = False)
         )
         label = "Stop the job, then run" if is_grave else "If it does not recover, stop it and run"
         facts.append((label, f"watcher rollback {target}"))
-    facts.append((RESUME, resume_argument(good.path) if is_trainers else good.path))
+    facts.append(("Resume with", resume_argument(good.path) if is_trainers else good.path))
     if is_trainers and any(each.fault.lower_rate for each in troubles):
         # A plain resume restores the old rate, whatever the command line says.
         command = f"watcher run --resume {target} --lr-scale 0.1 -- YOUR_COMMAND"
@@ -72,6 +68,10 @@ def caveats(run: Run, good: Checkpoint | None, *, training: bool, keeps: bool = 
     return notes + _already_gone(run, good, keeps=keeps)
 
 
+def _harmful(run: Run) -> list[Fault]:
+    return [e.fault for e in run.incidents if e.is_open and last_good.worth_going_back(e)]
+
+
 def _some_verified(run: Run) -> bool:
     return any(each.integrity == "verified" for each in run.checkpoints)
 
@@ -89,7 +89,7 @@ def _saves_until_rotated(run: Run, good: Checkpoint) -> int | None:
 
 
 def _already_gone(run: Run, good: Checkpoint | None, *, keeps: bool) -> list[str]:
-    faults = [e.fault for e in run.incidents if e.is_open and last_good.worth_going_back(e)]
+    faults = _harmful(run)
     if not faults:
         return []
     first = min(faults, key=lambda fault: fault.good_step or 0)

@@ -41,6 +41,9 @@ class Curve(Struct):
         self.lowest = min(finite, key=_value, default=None)
         self.highest = max(finite, key=_value, default=None)
 
+    def best(self, goal: str) -> Point | None:
+        return {"min": self.lowest, "max": self.highest}.get(goal)
+
 
 def progress_metric(named: Mapping[str, Curve]) -> str:
     """The curve that shows how a run is doing: an RL run's reward, else the loss."""

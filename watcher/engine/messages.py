@@ -8,7 +8,7 @@ from urllib.parse import quote
 from msgspec import structs
 
 from watcher.engine import advice
-from watcher.engine.curves import progress_metric
+from watcher.engine.curves import start_to_end
 from watcher.engine.run import Run
 from watcher.engine.views import View
 from watcher.incidents import wording
@@ -19,11 +19,12 @@ from watcher.model.curve import Chart
 from watcher.model.incident import Severity
 from watcher.model.message import Kind, Message, Score
 from watcher.model.observation import Ending
-from watcher.model.text import duration, printable
+from watcher.model.text import duration, number, printable
 from watcher.rules import eval_regression
 from watcher.rules.base import Harm
 from watcher.rules.catalog import spec_of
 from watcher.rules.eval_names import direction
+from watcher.rules.eval_regression import EvalSettings
 from watcher.settings import Settings, Watch
 
 
@@ -62,35 +63,50 @@ def about_finish(
     host: str,
     now: float,
 ) -> Message:
-    still_open = [
-        each for each in run.incidents if each.is_open and each.fault.severity > Severity.INFO
-    ]
-    facts = (
-        advice.way_back(run, keeps=watch.keep_last_good)
-        if any(map(worth_going_back, still_open))
-        else []
-    )
-    facts += view.results(eval_regression.RULE.of(watch.rules))
-    facts += [("Took", took) for took in [_took(run)] if took]
-    facts += [("Not seen", "; ".join(unseen)) for unseen in [_unseen(run)] if unseen]
+    troubles, evals = run.troubles, eval_regression.RULE.of(watch.rules)
+    is_harmed = any(map(worth_going_back, troubles))
+    facts = advice.way_back(run, keeps=watch.keep_last_good) if is_harmed else []
+    facts += _results(view, evals)
+    if took := _took(run):
+        facts.append(("Took", took))
+    if unseen := _unseen(run):
+        facts.append(("Not seen", "; ".join(unseen)))
     facts += [("Action", text) for text in actions] + _page(run, settings, host)
     ending = run.seen.ending or Ending.FINISHED
-    chart = view.overview(progress_metric(view.curves))
-    message = wording.finish_message(subject_of(run, host), ending, facts, still_open, chart, now)
-    return structs.replace(message, root=printable(watch.path), score=_score(view, watch))
+    chart = view.overview(view.progress)
+    message = wording.finish_message(subject_of(run, host), ending, facts, troubles, chart, now)
+    return structs.replace(message, root=printable(watch.path), score=_score(view, evals))
 
 
-def _score(view: View, watch: Watch) -> Score | None:
+def _results(view: View, settings: EvalSettings) -> Facts:
+    """The final value of the loss and each eval metric, and the best where that is known."""
+    results: Facts = []
+    for name, curve in view.curves.items():
+        final = number(curve.recent[-1][1])
+        if curve.kind == "reward":
+            results.insert(0, ("Reward", start_to_end(curve)))
+        elif name == view.progress:
+            results.insert(0, ("Final loss", final))
+        elif curve.kind == "eval":
+            best = curve.best(settings.metrics.get(name) or direction(name))
+            of_best = f", best {number(best[1])} at step {best[0]}" if best else ""
+            results.append((name, f"final {final}{of_best}"))
+    if view.run.seen.best_checkpoint:
+        results.append(("Best checkpoint", view.run.seen.best_checkpoint))
+    return results
+
+
+def _score(view: View, settings: EvalSettings) -> Score | None:
     """Its best evaluation, by a metric that the config names if there is one; else how it ended."""
-    named = eval_regression.RULE.of(watch.rules).metrics
+    named = settings.metrics
     evals = [name for name, curve in view.curves.items() if curve.kind == "eval"]
     for name in sorted(evals, key=lambda name: (name not in named, name != "eval_loss", name)):
-        curve, goal = view.curves[name], named.get(name) or direction(name)
-        if best := {"min": curve.lowest, "max": curve.highest}.get(goal):
+        goal = named.get(name) or direction(name)
+        if best := view.curves[name].best(goal):
             return Score(printable(name), best[1], higher_is_better=goal == "max")
-    name = progress_metric(view.curves)
-    if name in view.curves and math.isfinite(final := view.curves[name].recent[-1][1]):
-        return Score(printable(f"final {name}"), final, view.curves[name].kind == "reward")
+    curve = view.curves.get(view.progress)
+    if curve and math.isfinite(final := curve.recent[-1][1]):
+        return Score(printable(f"final {view.progress}"), final, curve.kind == "reward")
     return None
 
 

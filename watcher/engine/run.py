@@ -14,7 +14,7 @@ from watcher.engine.history import Findings, History
 from watcher.incidents.last_good import beyond_doubt, to_resume
 from watcher.incidents.ledger import REMEMBERED, Entry, Ledger
 from watcher.model.codec import pack, unpack
-from watcher.model.incident import Incident, internal_error
+from watcher.model.incident import Incident, Severity, internal_error
 from watcher.model.job import JobStatus
 from watcher.model.observation import Checkpoint, Observation, Rewind
 from watcher.model.rows import Memory, Row
@@ -66,6 +66,11 @@ class Run(Struct, kw_only=True):
     @property
     def incidents(self) -> list[Incident]:
         return [e.incident for e in self.ledger.entries if not (e.dropped or e.dismissed)]
+
+    @property
+    def troubles(self) -> list[Incident]:
+        """The open incidents that are at least warnings."""
+        return [e for e in self.incidents if e.is_open and e.fault.severity > Severity.INFO]
 
     @property
     def resumable(self) -> Sequence[Checkpoint]:
@@ -295,4 +300,4 @@ def _packed(history: History) -> bytes:
 def _seconds_trained(found: Observation) -> float | None:
     latest = reversed((found.live_rows or found.rows)[-_LAST_ROWS:])
     clocks = (row.seconds or row.values.get("train_runtime") for row in latest)
-    return found.trained_for or next(filter(None, clocks), None)
+    return next(filter(None, clocks), None)

@@ -3,7 +3,7 @@
 from msgspec import structs
 
 from watcher.engine.advice import way_back
-from watcher.engine.curves import Curve, progress_metric, start_to_end
+from watcher.engine.curves import Curve, progress_metric
 from watcher.engine.run import Run
 from watcher.incidents import last_good
 from watcher.incidents.ledger import Entry
@@ -11,10 +11,7 @@ from watcher.model.curve import STEP_RATE, Chart, Point, Span
 from watcher.model.incident import Incident, Severity
 from watcher.model.observation import Checkpoint, Ending
 from watcher.model.status import IncidentRecord, Phase, RunDetail, RunStatus
-from watcher.model.text import number
 from watcher.rules.catalog import spec_of
-from watcher.rules.eval_names import direction
-from watcher.rules.eval_regression import EvalSettings
 from watcher.rules.stall import DIED, QUIET
 
 _KIND_ORDER = ("reward", "loss", "eval", "speed", "memory", "other")
@@ -69,11 +66,9 @@ class View:
 
     def status(self) -> RunStatus:
         run, seen = self.run, self.run.seen
-        losses = self._recent("loss")[-_SPARKLINE_POINTS:]
-        rewards = (
-            self._recent(self.progress)[-_SPARKLINE_POINTS:] if self.progress != "loss" else []
-        )
-        rates = sorted(self._recent(STEP_RATE)[-_RATES_AVERAGED:])
+        losses = self._recent("loss", _SPARKLINE_POINTS)
+        rewards = self._recent(self.progress, _SPARKLINE_POINTS) if self.progress != "loss" else []
+        rates = sorted(self._recent(STEP_RATE, _RATES_AVERAGED))
         rate = rates[len(rates) // 2] if rates else None
         phase = self._phase()
         steps_left = (seen.max_steps or 0) - seen.step if phase == "running" else 0
@@ -104,9 +99,6 @@ class View:
         entries = [entry for entry in run.ledger.entries if not entry.dropped]
         entries.sort(key=lambda entry: entry.incident.step)
         names = sorted(self.curves, key=lambda name: _KIND_ORDER.index(self.curves[name].kind))
-        troubled = any(
-            each.is_open and each.fault.severity > Severity.INFO for each in run.incidents
-        )
         cut_short = not run.ended and status.state not in ("running", "waiting", "unreadable")
         keeps = any(each.kept for each in run.checkpoints)
         return RunDetail(
@@ -115,15 +107,13 @@ class View:
             charts=list(filter(None, map(self.overview, names if charts else [self.progress]))),
             close_ups=[self._close_up_now(entry) if charts else None for entry in entries],
             checkpoints=run.seen.checkpoints,
-            way_back=way_back(run, keeps=keeps) if troubled or cut_short else [],
+            way_back=way_back(run, keeps=keeps) if run.troubles or cut_short else [],
             uncharted=self._uncharted,
         )
 
     def _record(self, entry: Entry) -> IncidentRecord:
-        record, curve = (
-            run_record(self.run, entry),
-            self.curves.get(entry.incident.fault.metric or ""),
-        )
+        record = run_record(self.run, entry)
+        curve = self.curves.get(record.metric or "")
         if entry.incident.is_open and curve and curve.kind in ("loss", "eval", "reward"):
             return structs.replace(record, latest_value=curve.recent[-1][1])
         return record
@@ -134,25 +124,6 @@ class View:
         if chart and (entry.dismissed or not entry.incident.is_open):
             return structs.replace(chart, last_good_step=None)
         return chart
-
-    def results(self, settings: EvalSettings) -> list[tuple[str, str]]:
-        """The final value of the loss and each eval metric, and the best where that is known."""
-        results: list[tuple[str, str]] = []
-        for name, curve in self.curves.items():
-            goal = settings.metrics.get(name) or direction(name)
-            best = {"min": curve.lowest, "max": curve.highest}.get(goal)
-            final = number(curve.recent[-1][1])
-            if curve.kind == "reward":
-                results.insert(0, ("Reward", start_to_end(curve)))
-            elif name == self.progress:
-                results.insert(0, ("Final loss", final))
-            elif curve.kind == "eval" and best:
-                results.append((name, f"final {final}, best {number(best[1])} at step {best[0]}"))
-            elif curve.kind == "eval":
-                results.append((name, f"final {final}"))
-        if self.run.seen.best_checkpoint:
-            results.append(("Best checkpoint", self.run.seen.best_checkpoint))
-        return results
 
     def overview(self, metric: str) -> Chart | None:
         if metric not in self.curves:
@@ -187,29 +158,21 @@ class View:
     def _chart(
         self, metric: str, points: list[Point], marked: list[Incident], focus: Incident | None
     ) -> Chart:
-        harmed = focus is not None and focus.fault.good_step is not None
         good = None
-        if focus and harmed:
+        if focus and focus.fault.good_step is not None:
             good = self.run.last_good() if focus.is_open else good_before(self.run, focus)
         return Chart(
             metric=metric,
             kind=self.curves[metric].kind if metric in self.curves else "other",
             points=points,
-            incidents=[
-                Span(
-                    each.fault.rule,
-                    each.step,
-                    each.end_step,
-                    each.fault.severity is Severity.CRITICAL,
-                )
-                for each in marked
-            ],
+            incidents=list(map(_span, marked)),
             checkpoint_steps=sorted({each.step for each in self.run.seen.checkpoints}),
             last_good_step=good.step if good else None,
         )
 
-    def _recent(self, metric: str) -> list[float]:
-        return [value for _, value in self.curves[metric].recent] if metric in self.curves else []
+    def _recent(self, metric: str, count: int) -> list[float]:
+        curve = self.curves.get(metric)
+        return [value for _, value in curve.recent[-count:]] if curve else []
 
     def _phase(self) -> Phase:
         run = self.run
@@ -226,3 +189,8 @@ class View:
         if run.seen.ending:
             return "interrupted"
         return "abandoned" if run.dormant else "running"
+
+
+def _span(incident: Incident) -> Span:
+    critical = incident.fault.severity is Severity.CRITICAL
+    return Span(incident.fault.rule, incident.step, incident.end_step, critical)
