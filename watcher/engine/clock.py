@@ -29,7 +29,7 @@ def tick(
         timer.progress_at = now
     elif job and job.output_grew:
         timer.activity_at = now
-    overdue = timer.overdue(stall.RULE.of(rules), looked_at or timer.progress_at)
+    overdue = run.overdue(rules, looked_at or timer.progress_at)
     was_abandoned = run.abandoned
     if looked_at:
         run.abandoned = overdue > ABANDONED
@@ -70,7 +70,7 @@ def first_seen(
         return
     stopped = run.seen.failure is not None or run.seen.ending is Ending.INTERRUPTED
     gone = process_alive is False or stopped
-    long_dead = not process_alive and run.timer.overdue(stall.RULE.of(rules), now) > LONG_DEAD
+    long_dead = not process_alive and run.overdue(rules, now) > LONG_DEAD
     run.dormant = run.ended or gone or long_dead
     if run.dormant:
         run.problem_since = None

@@ -2,7 +2,6 @@
 
 from watcher.engine.run import Run
 from watcher.model.observation import Observation
-from watcher.rules import stall
 from watcher.settings import Rules
 
 
@@ -17,6 +16,6 @@ def are_newly_read(known: Run | None, found: Observation, reading_since: float) 
 
 def keep_quiet(run: Run, rules: Rules, now: float) -> None:
     """Only the open faults of a run that may still be training are anybody's news."""
-    run.dormant = run.ended or run.timer.overdue(stall.RULE.of(rules), now) > 0
+    run.dormant = run.ended or run.overdue(rules, now) > 0
     for entry in run.ledger.entries:
         entry.done = entry.done or not (entry.incident.is_open or entry.told)

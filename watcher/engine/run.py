@@ -21,6 +21,7 @@ from watcher.model.rows import Memory, Row
 from watcher.rules import bad_checkpoint, memory_ceiling, stall, throughput_drop
 from watcher.rules.base import Context, Harm
 from watcher.rules.catalog import harm, is_fatal, spec_of
+from watcher.rules.settings import RuleSet
 from watcher.rules.stall_timer import ProgressTimer
 
 _LAST_ROWS = 10
@@ -87,6 +88,10 @@ class Run(Struct, kw_only=True):
     def last_good(self) -> Checkpoint | None:
         """The one answer to "which checkpoint do I resume from?"."""
         return to_resume(self.resumable, self.incidents)
+
+    def overdue(self, rules: RuleSet, now: float) -> float:
+        """Seconds past the point at which its silence is a stall; negative before it."""
+        return self.timer.overdue(stall.RULE.of(rules), now)
 
     def history(self) -> History:
         packed = self.live_history or self.saved_history

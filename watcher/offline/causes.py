@@ -71,10 +71,8 @@ def explain(run: Run, watch: Watch) -> tuple[JobStatus, Fault | None]:
     if job.over or (job.failure and not job.alive):
         return job, stall.ended(seen, job)[1]
     now = time.time()
-    timer = replace(run.timer, progress_at=seen.progress_at or now)
-    timer.activity_at = max(
-        [seen.activity_at or 0.0, *(e.written_at for e in evidence.output.logs)]
-    )
+    written_at = [seen.activity_at or 0.0, *(each.written_at for each in evidence.output.logs)]
+    timer = replace(run.timer, progress_at=seen.progress_at or now, activity_at=max(written_at))
     overdue = timer.overdue(stall.RULE.of(watch.rules), now) > 0
     if job.alive and (overdue or _is_stuck(job, seen, now)):
         return job, stall.overdue(seen, job, timer, now)[1]
