@@ -5,7 +5,7 @@ from msgspec import Struct
 from watcher.model.incident import Severity
 from watcher.model.job import Cause
 from watcher.model.secret import Secret
-from watcher.rules.catalog import Rules
+from watcher.rules.catalog import Rules as Rules  # re-exported
 from watcher.rules.settings import CustomRule, Seconds
 
 
@@ -70,16 +70,3 @@ class Settings(Struct, frozen=True, kw_only=True):
     custom_rules: tuple[CustomRule, ...] = ()
     http: Http | None = None
     heartbeat: Heartbeat | None = None
-
-
-__all__ = [
-    "Command",
-    "CustomRule",
-    "Destination",
-    "Heartbeat",
-    "Http",
-    "Rules",
-    "RunLayout",
-    "Settings",
-    "Watch",
-]
