@@ -37,6 +37,17 @@ class Gauges(Struct):
             reading.memory = tuple(each for each in reading.memory if not each.with_cache)
         self._feed(self.memory, [reading], context, ledger, now)
 
+    def still_blind(
+        self, blind: dict[str, str], context: Context, *, clocked: bool
+    ) -> dict[str, str]:
+        """Without the rules that these can judge. `clocked`: the rows tell the time."""
+        has_memory = any(curve.kind == "memory" for curve in self.curves.named.values())
+        sees = {
+            throughput_drop.RULE.name: not clocked and self.saves.measured,
+            memory_ceiling.RULE.name: has_memory and not self.memory.blind(context),
+        }
+        return {rule: why for rule, why in blind.items() if not sees.get(rule)}
+
     def _feed(
         self, rule: Rule, rows: list[Row], context: Context, ledger: Ledger, now: float
     ) -> None:

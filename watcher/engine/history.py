@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING
 from msgspec import Struct, defstruct, field, structs
 
 from watcher.engine.curves import Curves
+from watcher.incidents.ledger import REMEMBERED
 from watcher.incidents.lifecycle import RowIncidents
+from watcher.model.codec import pack
 from watcher.model.incident import Verdict
 from watcher.model.rows import Row
 from watcher.rules.base import Context, Rule
@@ -52,6 +54,10 @@ class History(Findings):
                 incident.sound_from = getattr(self.rules, judge.__name__).sound_from()
         self.curves.extend(rows, context.plotted, self.row_incidents.incidents)
         self._time(rows)
+
+    def packed(self) -> bytes:
+        """Without the older incidents that have ended, so that it stays bounded."""
+        return pack(structs.replace(self, row_incidents=self.row_incidents.pruned(REMEMBERED)))
 
     def _time(self, rows: Sequence[Row]) -> None:
         self.clocked = self.clocked or any(row.seconds or row.rate for row in rows)

@@ -12,13 +12,13 @@ from watcher.engine.curves import progress_metric
 from watcher.engine.gauges import GAUGED, Gauges
 from watcher.engine.history import Findings, History
 from watcher.incidents.last_good import beyond_doubt, to_resume
-from watcher.incidents.ledger import REMEMBERED, Entry, Ledger
+from watcher.incidents.ledger import Entry, Ledger
 from watcher.model.codec import pack, unpack
 from watcher.model.incident import Incident, Severity, internal_error
 from watcher.model.job import JobStatus
 from watcher.model.observation import Checkpoint, Observation, Rewind
 from watcher.model.rows import Memory, Row
-from watcher.rules import bad_checkpoint, memory_ceiling, stall, throughput_drop
+from watcher.rules import bad_checkpoint, stall, throughput_drop
 from watcher.rules.base import Context, Harm
 from watcher.rules.catalog import harm, is_fatal, spec_of
 from watcher.rules.settings import RuleSet
@@ -157,8 +157,7 @@ class Run(Struct, kw_only=True):
             self.dormant = self.abandoned = False
         if change.starts_over or (found.step > before.step and not self.ended):
             self.finish_told = False
-        self.blind = history.blind(context)
-        self._see_by_gauges(gauges, context, history.clocked)
+        self.blind = gauges.still_blind(history.blind(context), context, clocked=history.clocked)
         guessing = self.timer.blind(stall.RULE.of(context.rules))
         if guessing and found.checkpoints and not self.ended:
             self.blind[stall.RULE.name] = guessing
@@ -173,7 +172,7 @@ class Run(Struct, kw_only=True):
             Row(self.seen.step, {}, seconds=now, memory=memory), context, self.ledger, now
         )
         self.packed_gauges = pack(gauges)
-        self._see_by_gauges(gauges, context, clocked=True)
+        self.blind = gauges.still_blind(self.blind, context, clocked=True)
 
     def _without_false_end(self, found: Observation, change: Change) -> Observation:
         """An ending that comes with `end_unclear` is only suggested by the files around it."""
@@ -194,13 +193,13 @@ class Run(Struct, kw_only=True):
             self.live_history = b""
         history = backlog.history if backlog else self.history()
         if backlog and backlog.saved:
-            self.saved_history = _packed(backlog.saved)
+            self.saved_history = backlog.saved.packed()
         if found.rows:
             history.feed(found.rows, context)
-            self.saved_history = _packed(history)
+            self.saved_history = history.packed()
         if found.live_rows or backlog:
             history.feed(found.live_rows, context)
-            self.live_history = _packed(history)
+            self.live_history = history.packed()
         return history
 
     def _reconcile(
@@ -287,19 +286,6 @@ class Run(Struct, kw_only=True):
         causes = "; ".join(f"{part} raised {error}" for part, error in failures.items())
         fault = internal_error(f"Watcher could not judge all of this run: {causes}.")
         self.ledger.report(fault.rule, fault if failures else None, now, self.seen.step)
-
-    def _see_by_gauges(self, gauges: Gauges, context: Context, clocked: bool) -> None:
-        kinds = {curve.kind for curve in gauges.curves.named.values()}
-        if not clocked and gauges.saves.measured:
-            self.blind.pop(throughput_drop.RULE.name, None)
-        if "memory" in kinds and not gauges.memory.blind(context):
-            self.blind.pop(memory_ceiling.RULE.name, None)
-
-
-def _packed(history: History) -> bytes:
-    row_incidents = structs.replace(history.row_incidents)
-    row_incidents.prune(REMEMBERED)
-    return pack(structs.replace(history, row_incidents=row_incidents))
 
 
 def _seconds_trained(found: Observation) -> float | None:

@@ -33,9 +33,9 @@ class RowIncidents(Struct):
         else:
             self.incidents.append(Incident(key, fault, step))
 
-    def prune(self, keep: int) -> None:
+    def pruned(self, keep: int) -> "RowIncidents":
         older, latest = self.incidents[:-keep], self.incidents[-keep:]
-        self.incidents = [each for each in older if each.is_open] + latest
+        return RowIncidents([each for each in older if each.is_open] + latest, self.held)
 
     def _release_held(self, step: int) -> None:
         held, self.held = self.held, {}
