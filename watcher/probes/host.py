@@ -14,7 +14,7 @@ from watcher.model.observation import Process
 from watcher.model.rows import Memory
 from watcher.probes.gpus import Gpu, Gpus, GpusUnavailableError
 from watcher.probes.procfs import ProcFs
-from watcher.probes.trainers import recognise, trainers_of
+from watcher.probes.trainers import recognise
 
 _PATIENCE_SECONDS = 1.0
 _SEARCH_EVERY_SECONDS = 60.0
@@ -58,10 +58,6 @@ class Probes:
             return ticks == str(stat.start_ticks)
         started_at = self._procfs.booted_at() + stat.start_ticks / os.sysconf("SC_CLK_TCK")
         return abs(started_at - (process.started_at or started_at)) <= _START_SLACK_SECONDS
-
-    def trainers_of(self, run: str) -> list[int]:
-        """The processes on this host whose arguments show that they train this run."""
-        return [each.pid for each in trainers_of([run])[run]]
 
     def read(self, runs: Mapping[str, Process | None]) -> Readings:
         """Waits a second at most: a failing GPU or a stuck process can block a read for ever."""

@@ -61,10 +61,6 @@ def trainers_of(runs: Collection[str]) -> dict[str, list[Trainer]]:
     return found
 
 
-def find_trainers(_: object, runs: Collection[str]) -> dict[str, list[Trainer]]:
-    return trainers_of(runs)
-
-
 def recognise(
     procfs: ProcFs, runs: Container[str], on_gpu: Container[int] = ()
 ) -> dict[int, tuple[str, int]]:

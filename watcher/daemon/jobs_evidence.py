@@ -1,3 +1,0 @@
-from watcher.daemon.jobs.evidence import Evidence
-
-__all__ = ["Evidence"]
