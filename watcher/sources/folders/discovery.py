@@ -18,8 +18,6 @@ from watcher.sources.folders.snapshot import File, RunFiles
 from watcher.sources.folders.tree import Tree
 from watcher.sources.logs.formats import is_log
 
-__all__ = ["Finder", "RunFiles", "Sweep", "find_targets"]
-
 LayoutAt = Callable[[str], RunLayout]  # for a folder
 _USUAL = RunLayout()
 

@@ -9,8 +9,16 @@ from watcher.model.observation import KEPT_FOLDER, STATE_FILE
 from watcher.sources.errors import BadFile
 from watcher.sources.files import read_bytes, status_of
 from watcher.sources.folders import names
-from watcher.sources.folders.listing import Listing, Listings, convention_of, join, stamp_from
-from watcher.sources.folders.snapshot import UNNUMBERED, File, RunFiles, Stamp, Unfinished, stamp_of
+from watcher.sources.folders.listing import Listing, Listings, join
+from watcher.sources.folders.snapshot import (
+    UNNUMBERED,
+    File,
+    RunFiles,
+    Stamp,
+    Unfinished,
+    stamp_from,
+    stamp_of,
+)
 
 _SIGN_DEPTH = 2
 _MAX_SUBFOLDERS = 32  # of a run that holds more, only the latest are searched for signs of life
@@ -132,7 +140,7 @@ class Inspection:
     def _add_saves(self, folder: str, listing: Listing) -> None:
         tracked = _tracked_step(folder) if listing.saves and names.TRACKER in listing.named else -1
         for name in listing.saves:
-            path, found = join(folder, name), convention_of(name)
+            path, found = join(folder, name), names.convention_of(name)
             if found is None:
                 continue
             convention, step = found

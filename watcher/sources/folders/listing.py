@@ -21,14 +21,11 @@ from watcher.sources.folders.names import (
     SKIPPED,
     TRACKER,
     WEIGHTS,
-    Convention,
     Naming,
+    convention_of,
     is_event_file,
 )
-
-__all__ = ["CHECKPOINT", "RESULTS", "Listing", "Listings", "Stamp", "Unlisted"]
-
-Stamp = tuple[int, int, int]  # modified (ns), size, changed (ns)
+from watcher.sources.folders.snapshot import Stamp, stamp_from
 
 _NAMED = frozenset({STATE_FILE, KEPT_FOLDER, TRACKER, *LOGS, *RESULTS, *WEIGHTS})
 # Written once, so no sign of life.
@@ -161,18 +158,6 @@ class Listings:
 
 def join(folder: str, name: str) -> str:
     return f"{folder.rstrip('/')}/{name}"
-
-
-def stamp_from(status: os.stat_result) -> Stamp:
-    return status.st_mtime_ns, status.st_size, status.st_ctime_ns
-
-
-def convention_of(name: str) -> tuple[Convention, int] | None:
-    """With the step that the name holds."""
-    for convention in CONVENTIONS:
-        if match := convention.name.fullmatch(name):
-            return convention, int(match["step"])
-    return None
 
 
 def _list(folder: str, status: os.stat_result, naming: Naming) -> Listing:

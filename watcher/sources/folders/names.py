@@ -79,6 +79,14 @@ SIDE_FOLDER = re.compile(
 LIGHTNING_VERSION = re.compile(r"/version_\d+$")
 
 
+def convention_of(name: str) -> tuple[Convention, int] | None:
+    """With the step that the name holds."""
+    for convention in CONVENTIONS:
+        if match := convention.name.fullmatch(name):
+            return convention, int(match["step"])
+    return None
+
+
 def is_event_file(name: str) -> bool:
     """Not rsync's temporary copy, nor the markers that profilers and uploaders leave."""
     return "tfevents" in name and name[0] != "." and not name.endswith(("-empty", "-uploaded"))

@@ -4,9 +4,7 @@ import os
 
 from msgspec import Struct
 
-from watcher.sources.folders.listing import Stamp, stamp_from
-
-__all__ = ["UNNUMBERED", "File", "RunFiles", "Stamp", "Unfinished", "stamp_of"]
+Stamp = tuple[int, int, int]  # modified (ns), size, changed (ns)
 
 UNNUMBERED = 2**62  # sorts after every numbered checkpoint
 
@@ -55,6 +53,10 @@ class RunFiles(Struct, frozen=True, gc=False):
         times = [save.written_at for save in (*self.unfinished, *self.other_unfinished)]
         complete = (*self.states, *self.other_checkpoints)
         return bool(times) and all(file.written_at <= max(times) for file in complete)
+
+
+def stamp_from(status: os.stat_result) -> Stamp:
+    return status.st_mtime_ns, status.st_size, status.st_ctime_ns
 
 
 def stamp_of(path: str) -> Stamp | None:
