@@ -8,7 +8,7 @@ from watcher.daemon.scanner.pacing import Pacer
 from watcher.daemon.scanner.reads import Reads
 from watcher.sources.folders.discovery import Finder
 from watcher.sources.folders.events import Event
-from watcher.sources.folders.listing import Listing, join
+from watcher.sources.folders.listing import join
 from watcher.sources.folders.names import INCOMPLETE_MARK
 from watcher.sources.folders.polling import Poller, live_logs
 from watcher.sources.folders.subscriptions import Subscriptions
@@ -29,7 +29,7 @@ class ScannedRuns:
     ) -> None:
         self._finder, self._poller, self._claims = finder, poller, claims
         self._reads, self._pacer = reads, pacer
-        self._subscriptions = Subscriptions(finder.listings, finder.listings.naming_at("/"), wake)
+        self._subscriptions = Subscriptions(finder.listings, wake)
         self._followed: set[str] = set()  # whose files are watched
         self._waiting: set[str] = set()  # for the pacer
         self.changed: set[str] = set()  # to inspect at once
@@ -88,9 +88,8 @@ class ScannedRuns:
             return
         self._subscriptions.renew(run)
         files = self._poller.inspect(run) if inspect else self._poller.glance(run)
-        listing = self._finder.listings.known.get(run)
         found = None
-        if files and isinstance(listing, Listing):
+        if files and (listing := self._finder.listings.cached(run)):
             found = self._reads.read(files, listing.inode)
         elif inspect:
             self._reads.give_up(run)

@@ -83,9 +83,6 @@ class FileEvents:
             if watch := self.watches.pop(path, None):
                 watch.remove()
 
-    def close(self) -> None:
-        self.unwatch(list(self.watches))
-
 
 class _Watch:
     """watchdog calls it from a thread of its own."""

@@ -3,11 +3,9 @@
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import suppress
 
 from watcher.model.observation import KEPT_FOLDER, STATE_FILE
-from watcher.sources.errors import BadFile
-from watcher.sources.files import read_bytes, status_of
+from watcher.sources.files import bytes_or_empty, names_in, status_of
 from watcher.sources.folders import names
 from watcher.sources.folders.listing import Listing, Listings, join
 from watcher.sources.folders.snapshot import (
@@ -109,7 +107,7 @@ class Inspection:
             number, staged = UNNUMBERED if step is None else step, name.startswith("tmp-checkp")
             found = None if staged else self._file(f"{path}/{STATE_FILE}")
             state = found and File(found.path, found.stamp, number, in_checkpoint=True)
-            if state and (state in self._known or not _has(path, names.INCOMPLETE_MARK)):
+            if state and (state in self._known or not _is_marked_incomplete(path)):
                 self._states.append(state)
             elif state or staged or not self._add_marked(path, number, names.COMPLETE_MARKS):
                 self._stateless.append((path, number))
@@ -183,16 +181,14 @@ class Inspection:
     def _subfolders(self, folder: str, listing: Listing) -> list[str]:
         changed_at = {}
         for path in (join(folder, name) for name in listing.folders):
-            known = self._listings.known.get(path)
+            known = self._listings.cached(path)
             if path not in self._listings.runs:
-                changed_at[path] = known.changed_at if isinstance(known, Listing) else float("inf")
+                changed_at[path] = known.changed_at if known else float("inf")
         return sorted(changed_at, key=changed_at.__getitem__)[-_MAX_SUBFOLDERS:]
 
     def _kept(self) -> tuple[Stamp | None, ...]:
         kept = join(self._run, KEPT_FOLDER)
-        copies: list[str] = []
-        with suppress(OSError):
-            copies = sorted(os.listdir(kept))
+        copies = sorted(names_in(kept))
         return self._stamp(kept), *(self._stamp(f"{kept}/{name}/{STATE_FILE}") for name in copies)
 
 
@@ -202,14 +198,14 @@ def _is_trainers(listing: Listing) -> bool:
     return numbered or any(name in listing.named for name in (STATE_FILE, *names.LOGS))
 
 
-def _has(folder: str, name: str) -> bool:
-    return os.access(f"{folder}/{name}", os.F_OK)
+def _is_marked_incomplete(checkpoint: str) -> bool:
+    return os.access(f"{checkpoint}/{names.INCOMPLETE_MARK}", os.F_OK)
 
 
 def _tracked_step(folder: str) -> int:
     try:
-        return int(read_bytes(join(folder, names.TRACKER), count=32))
-    except (BadFile, OSError, ValueError):  # it may say `release`
+        return int(bytes_or_empty(join(folder, names.TRACKER), count=32))
+    except ValueError:  # it may say `release`
         return -1
 
 

@@ -81,6 +81,10 @@ class Listings:
         self.targets: dict[str, str] = {}  # of paths that may be links
         self._unstable: dict[str, float] = {}  # folder: when its present stamp was first seen
 
+    def cached(self, folder: str) -> Listing | None:
+        listing = self.known.get(folder)
+        return listing if isinstance(listing, Listing) else None
+
     def of(self, folder: str) -> Listing | Unlisted:
         if folder not in self.known:
             self.known[folder] = self._read(folder, None)

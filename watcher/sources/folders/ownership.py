@@ -9,7 +9,7 @@ from msgspec import Struct
 from watcher.model.observation import STATE_FILE
 from watcher.model.paths import parts_of
 from watcher.sources.errors import BadFile
-from watcher.sources.files import read_bytes, read_text, status_of
+from watcher.sources.files import bytes_or_empty, read_text, status_of
 from watcher.sources.folders import names
 from watcher.sources.folders.listing import Listing, Listings, join
 from watcher.sources.folders.tree import Tree
@@ -42,9 +42,7 @@ class Ownership:
         self._heads: dict[str, _Head] = {}
         self._earlier_heads: dict[str, _Head] = {}
         self._folders: dict[str, str] = {}
-        self.pending: dict[
-            str, float
-        ] = {}  # files that are no log until they grow, and their times
+        self.pending: dict[str, float] = {}  # files that are no log until they grow, with times
 
     def runs(self, tree: Tree) -> dict[str, tuple[str, ...]]:
         """Each run, with the paths of its logs other than the LOGS in its own folder."""
@@ -76,8 +74,7 @@ class Ownership:
             self._listings.outdated |= after.verdict != before.verdict
 
     def _listing(self, folder: str) -> Listing | None:
-        listing = self._listings.known.get(folder) if folder in self._folders else None
-        return listing if isinstance(listing, Listing) else None
+        return self._listings.cached(folder) if folder in self._folders else None
 
     def _is_run(self, folder: str) -> bool:
         return bool((listing := self._listing(folder)) and listing.is_run)
@@ -204,10 +201,7 @@ class Ownership:
 
 def _opening_bytes(event_file: str) -> int:
     """Its first record names only the format: a length, the content, and a checksum of each."""
-    try:
-        return 16 + int.from_bytes(read_bytes(event_file, count=8), "little")
-    except (BadFile, OSError):
-        return 0
+    return 16 + int.from_bytes(bytes_or_empty(event_file, count=8), "little")
 
 
 def _has_steps(table: str) -> bool:

@@ -209,12 +209,8 @@ class Poller:
             folders.append(
                 join(run, _relative(folder, run).partition("/")[0]) if inside else folder
             )
-        listings = ((folder, self._listings.known.get(folder)) for folder in folders)
-        stamps = {
-            folder: each.stamp
-            for folder, each in listings
-            if isinstance(each, Listing) and (folder == run or folder not in self._finder.runs)
-        }
+        own = (folder for folder in folders if folder == run or folder not in self._finder.runs)
+        stamps = {folder: each.stamp for folder in own if (each := self._listings.cached(folder))}
         if states := sorted(files.states, key=lambda state: state.number):
             newest = max(range(len(states)), key=lambda n: (states[n].stamp[0], n))
             # A resume goes on to the next number, and a rerun starts again at the lowest.

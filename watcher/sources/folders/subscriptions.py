@@ -17,11 +17,9 @@ _NAMES = {STATE_FILE, names.LIGHTNING_CSV, *names.LOGS, *_MARKS}
 
 
 class Subscriptions:
-    def __init__(
-        self, listings: Listings, naming: names.Naming, wake: Callable[[Event | None], None]
-    ) -> None:
+    def __init__(self, listings: Listings, wake: Callable[[Event | None], None]) -> None:
         self._listings = listings
-        self._naming = naming
+        self._naming = listings.naming_at("/")  # one watched path has one layout
         self._events = FileEvents(self._matters, wake)
         self._files: dict[str, dict[str, Interest]] = {}  # by live run
         self.logs: dict[str, str] = {}  # each watched log's run
@@ -72,7 +70,7 @@ class Subscriptions:
             self._watch(run, Interest.FOLDER, run)
 
     def close(self) -> None:
-        self._events.close()
+        self._events.unwatch(list(self._events.watches))
 
     def _drop(self, paths: set[str]) -> None:
         self._events.unwatch(paths)
@@ -80,10 +78,8 @@ class Subscriptions:
             self.logs.pop(path, None)
 
     def _watch(self, path: str, interest: Interest, within: str) -> bool:
-        folder = self._listings.known.get(within)
-        is_new = self._events.watch(
-            path, interest, folder.inode if isinstance(folder, Listing) else 0
-        )
+        folder = self._listings.cached(within)
+        is_new = self._events.watch(path, interest, folder.inode if folder else 0)
         if is_new:
             self._listings.answered()
         return is_new
