@@ -17,7 +17,6 @@ from watcher.rules.base import Context
 from watcher.rules.memory_ceiling import MemoryCeiling
 from watcher.settings import Rules, Watch
 
-FAILING_WARNING = 60.0
 _FASTEST_PROBE = 1.0
 _MEMORY, _DISK = "memory", "disk "
 

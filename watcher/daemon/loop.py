@@ -81,7 +81,8 @@ class Daemon:
 
     def serve(self, companion: Companion | None = None) -> None:
         """`run` without the signals, so in any thread."""
-        self._settings = settings = self._load()
+        settings = self._load()
+        self._state_dir = settings.state_dir
         with Store(settings.state_dir) as store:
             self._supervisor = Supervisor(store, settings, self._inbox, self._show)
             self._outputs = Outputs(store, self._supervisor.dispatcher.firing)
@@ -102,7 +103,6 @@ class Daemon:
 
     def _apply(self, settings: Settings, event: str) -> None:
         self._outputs.apply(settings)
-        self._settings = settings
         self._supervisor.start(settings, time.time())
         self._supervisor.tick(time.time())
         self._commit()
@@ -171,9 +171,9 @@ class Daemon:
         self._reload_waits, self._refusal = False, ""
         try:
             settings = self._load()
-            if settings.state_dir != self._settings.state_dir:
+            if settings.state_dir != self._state_dir:
                 log.warning("a new state_dir takes effect only at a restart")
-                settings = structs.replace(settings, state_dir=self._settings.state_dir)
+                settings = structs.replace(settings, state_dir=self._state_dir)
             self._apply(settings, "reloaded")
         except (ConfigError, ListenError) as error:
             log.error("reload failed; keeping the old config", problems=str(error).split("\n"))
