@@ -9,7 +9,7 @@ from msgspec import Struct
 from watcher.model.action import Outcome
 from watcher.model.disk import Disk
 from watcher.model.job import JobStatus
-from watcher.model.observation import Observation, Process
+from watcher.model.observation import Observation
 from watcher.probes.host import Readings
 
 
@@ -33,14 +33,13 @@ class SweepDone(Struct, kw_only=True):
     watch: str
     began: float  # monotonic
     runs: frozenset[str]
-    unread: frozenset[str] = frozenset()  # among `runs`, but not yet read to their end
+    unread: frozenset[str]  # among `runs`, but not yet read to their end
     roots: dict[str, int]  # with their devices
     lost: dict[str, str]  # folder: why it cannot be read
     tidied: set[str]  # earlier roots that were simply deleted from under a glob or a link
     absent: bool  # the watched path does not exist at all
-    alive: dict[str, tuple[Process, bool | None]]  # probed before the files were read
     disks: dict[str, Disk]
-    jobs: dict[str, JobStatus] = {}  # of the runs in progress; also from before the files
+    jobs: dict[str, JobStatus]  # of the runs in progress, from before their files were read
 
 
 class ScanReport(Struct):

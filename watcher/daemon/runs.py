@@ -127,12 +127,10 @@ class Runs:
 
     def tick(self, record: RunRecord, report: SweepDone, began: float, now: float) -> None:
         run, rules = record.run, self.watches[record.watch].rules
-        process, alive = report.alive.get(run.path, (None, None))
-        alive = alive if process == run.seen.process else None
         job = report.jobs.get(run.path)
         if job is None and run.active:  # no stall before a sweep has looked for its cause
             job = structs.replace(run.job, as_of=run.seen.progress_at, ending=True)
-        changed = clock.tick(run, rules, now, looked_at=began, process_alive=alive, job=job)
+        changed = clock.tick(run, rules, now, looked_at=began, job=job)
         self._publish(record, now, changed=changed)
         if not run.active and run.problem_since is None:
             self._resting_until[run.path] = math.inf if run.ended else now + _RESTING_TICK

@@ -168,11 +168,6 @@ class Scanner(threading.Thread):
     def _sweep_steps(self) -> Iterator[None]:
         shared, runs, began = self._shared, self._runs, time.monotonic()
         # First, so that a process that ends cleanly in between is not taken for dead.
-        alive = {
-            path: (seen.process, shared.probes.is_alive(seen.process))
-            for path, seen in self._active().items()
-            if seen.process
-        }
         jobs = self._jobs.look(self._active(), self._answered)
         yield from self._check_places()
         active = self._active()
@@ -209,7 +204,6 @@ class Scanner(threading.Thread):
                 lost=tree.lost,
                 tidied=self._tidied(),
                 absent=not tree.roots and _is_absent(self._watch.path),
-                alive=alive,
                 jobs=jobs,
                 disks=self._measure_disks(),
             )
