@@ -7,6 +7,7 @@ import pytest
 from msgspec import inspect
 
 from watcher.engine.curves import Curves
+from watcher.engine.gauges import Gauges
 from watcher.incidents.lifecycle import RowIncidents
 from watcher.model.action import Action
 from watcher.model.message import Message
@@ -23,6 +24,7 @@ STORED = {
     "action": Action,
     "curves": Curves,
     "book": RowIncidents,
+    "gauges": Gauges,  # what a probe measured cannot be read again
 }
 NEVER_STORED = ("rows", "live_rows")  # a stored observation has been emptied of them
 RELEASED = sorted(Path(__file__).parent.glob("stored_names_*.json"))
