@@ -1,12 +1,14 @@
 """Speed and memory measured from outside a run: by checkpoint times, and by probes."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from msgspec import Struct, field
 
 from watcher.engine.curves import Curves
-from watcher.engine.history import contained
+from watcher.engine.history import Findings, contained
 from watcher.incidents.ledger import Ledger
+from watcher.model.codec import unpack
 from watcher.model.observation import Checkpoint
 from watcher.model.rows import Row
 from watcher.rules import memory_ceiling, throughput_drop
@@ -55,3 +57,25 @@ class Gauges(Struct):
         for verdict in contained(rule, rows, context, self.failures):
             ledger.report(verdict.key, verdict.fault, now, rows[verdict.index].step)
         self.curves.extend((), context.plotted, ())
+
+
+class _OpenOrNot(Struct):
+    is_open: bool
+
+
+class _EarlierGauges(Struct):
+    """What is of use in those of a release that remembered speeds in another form."""
+
+    saves: _OpenOrNot
+    memory: MemoryCeiling
+
+
+def unpack_gauges(packed: bytes) -> Gauges:
+    """No file could rebuild these, and a rule that forgot its incident would never resolve it."""
+    with suppress(ValueError):
+        return unpack(packed, Gauges)
+    gauges = Gauges(curves=unpack(packed, Findings).curves)
+    with suppress(ValueError):
+        earlier = unpack(packed, _EarlierGauges)
+        gauges.saves.is_open, gauges.memory = earlier.saves.is_open, earlier.memory
+    return gauges

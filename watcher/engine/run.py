@@ -9,7 +9,7 @@ from watcher.engine.backlog import Backlog
 from watcher.engine.change import Change, HighWaterMark, Move
 from watcher.engine.checkpoints import keep_verifications, report_flaws
 from watcher.engine.curves import progress_metric
-from watcher.engine.gauges import GAUGED, Gauges
+from watcher.engine.gauges import GAUGED, Gauges, unpack_gauges
 from watcher.engine.history import Findings, History
 from watcher.incidents.last_good import beyond_doubt, to_resume
 from watcher.incidents.ledger import Entry, Ledger
@@ -103,10 +103,7 @@ class Run(Struct, kw_only=True):
         return unpack(packed, Findings) if packed else Findings()
 
     def gauges(self) -> Gauges:
-        try:
-            return unpack(self.packed_gauges, Gauges) if self.packed_gauges else Gauges()
-        except ValueError:  # another release's rules remembered other things
-            return Gauges(curves=unpack(self.packed_gauges, Findings).curves)
+        return unpack_gauges(self.packed_gauges) if self.packed_gauges else Gauges()
 
     def observe(
         self,

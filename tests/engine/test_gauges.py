@@ -1,0 +1,37 @@
+"""Incidents from checkpoint times and probes cannot be rebuilt, so must outlast an upgrade."""
+
+from itertools import accumulate
+
+from watcher.engine.run import Run
+from watcher.model.codec import pack, unpack
+from watcher.model.observation import Checkpoint, Observation
+from watcher.model.rows import GIB, Memory
+from watcher.rules.base import Context
+
+
+def save_every(run, *minutes):
+    start = run.seen.progress_at or 1e6
+    for at in list(accumulate((60 * each for each in minutes), initial=start))[1:]:
+        step = run.seen.step + 100
+        found = Observation(step=step, progress_at=at, checkpoints=[Checkpoint("c", step, at)])
+        run.observe(found, Context(), at)
+
+
+def use_memory(run, *gibibytes):
+    for used in gibibytes:
+        run.observe_memory((Memory("GPU 0 memory", used * GIB, 80 * GIB),), Context(), 1e6)
+
+
+def test_what_was_open_under_the_first_release_still_resolves():
+    run = Run(path="/gpt", name="gpt")
+    save_every(run, *[10] * 10, *[60] * 10)
+    use_memory(run, *[79] * 10)
+    assert [each.fault.rule for each in run.troubles] == ["throughput_drop", "memory_ceiling"]
+
+    stored = unpack(run.packed_gauges, dict)
+    usual = stored["saves"]["launch"]["usual"]
+    usual["sample"] = [each[:2] for each in usual["sample"]]  # as that release had it
+    run.packed_gauges = pack(stored)
+    save_every(run, *[10] * 30)
+    use_memory(run, *[40] * 100)
+    assert run.troubles == []
