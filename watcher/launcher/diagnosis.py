@@ -39,7 +39,7 @@ def harm_to_weights(run: Run, *, is_running: bool = False) -> Setback | None:
 def hang(run: Run, rules: Rules, now: float) -> Setback | None:
     """Of a command that is still there, even if its first rank is not."""
     entry = run.stalled
-    if entry and not entry.dismissed and run.timer.overdue(stall.RULE.of(rules), now) > 0:
+    if entry and not entry.dismissed and run.overdue(rules, now) > 0:
         return _setback(Trouble.HUNG, entry.incident.fault, run)
     return None
 

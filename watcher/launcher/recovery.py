@@ -11,6 +11,7 @@ from watcher.engine.run import Run
 from watcher.launcher.channel import Report
 from watcher.launcher.diagnosis import harm_to_weights
 from watcher.launcher.injected.link import Resume
+from watcher.model.checkpoint_names import checkpoint_name
 from watcher.model.incident import Fault, Severity
 from watcher.model.observation import CALLBACK_LOG, Checkpoint
 from watcher.offline.judging import judge_folder
@@ -31,7 +32,7 @@ def judged(folder: str, settings: Settings) -> Run | None:
 
 def go_back(run: Run, good_step: int, settings: Settings) -> Rollback:
     """To that checkpoint, or to the start for 0. Raises ActionError or Unreadable."""
-    name = os.path.join(run.path, f"checkpoint-{good_step}")
+    name = os.path.join(run.path, checkpoint_name(good_step))
     if good_step:
         return roll_back(name, settings, force=True, newest=True)[1]
     rollback = plan(run.path, Checkpoint(name, 0, 0.0))

@@ -15,7 +15,8 @@ from watcher.incidents import wording
 from watcher.incidents.ledger import Entry
 from watcher.incidents.routing import Notice
 from watcher.launcher.policy import Setback
-from watcher.model.incident import Fault, Incident, Severity
+from watcher.model.checkpoint_names import checkpoint_name
+from watcher.model.incident import ACTION, Fault, Incident, Severity
 from watcher.model.message import Kind, Message
 from watcher.model.text import duration, number, printable
 from watcher.rules import stall
@@ -41,7 +42,7 @@ def restart(
     lr_scale: float,
 ) -> Message:
     """`attempt` is such as `1 of 2`."""
-    start = f"checkpoint-{setback.good_step}" if setback.good_step else "the start"
+    start = checkpoint_name(setback.good_step) if setback.good_step else "the start"
     account = f"Restarted from {start}, attempt {attempt}."
     facts = []
     if setback.step is not None:
@@ -81,7 +82,7 @@ def never_began(waited: float, severity: Severity, advice: str = "") -> Fault:
 
 def not_resumed(step: int, scale: float, checkpoint: str | None, wanted_scale: float) -> Fault:
     return Fault(
-        rule="action",
+        rule=ACTION,
         severity=Severity.WARNING,
         headline="did not resume as planned",
         message=f"Training began at step {step}, at {number(scale)} times the script's rate. It was"
