@@ -102,9 +102,9 @@ def test_the_same_nan_after_a_rollback_is_told_again(tmp_path):
 
 def test_a_rerun_with_the_same_seed_is_told_again(tmp_path):
     with Daemon(tmp_path) as daemon:
-        for _ in range(2):
+        for told in (2, 4):
             save(daemon.runs / "gpt", 300, max_steps=300, nan_at=175)
-            daemon.wait_for_step("gpt", 300)
+            wait_for(lambda told=told: len(daemon.alerts()) >= told)
             shutil.rmtree(daemon.runs / "gpt")
             wait_for(lambda: daemon.status("gpt") is None)
     assert daemon.alerts() == [NAN, ENDED] * 2
