@@ -2,7 +2,6 @@
 takes back is ever told."""
 
 from watcher.engine.history import History
-from watcher.model.codec import pack, unpack
 from watcher.model.observation import Observation, Rewind
 from watcher.rules.base import Context
 
@@ -10,14 +9,14 @@ from watcher.rules.base import Context
 class Backlog:
     def __init__(self) -> None:
         self.history = History()
-        self.saved: History | None = None  # as of the newest checkpoint
+        self.saved = b""  # the same, packed, as of the newest checkpoint
 
     def add(self, portion: Observation, context: Context) -> None:
         context.max_steps = portion.max_steps
         if portion.rewind is Rewind.EVERYTHING:
-            self.history, self.saved = History(), None
+            self.history, self.saved = History(), b""
         if portion.rows:
             self.history.feed(portion.rows, context)
-            self.saved = unpack(pack(self.history), History)
+            self.saved = self.history.packed()
         if portion.live_rows:
             self.history.feed(portion.live_rows, context)

@@ -190,7 +190,7 @@ class Run(Struct, kw_only=True):
             self.live_history = b""
         history = backlog.history if backlog else self.history()
         if backlog and backlog.saved:
-            self.saved_history = backlog.saved.packed()
+            self.saved_history = backlog.saved
         if found.rows:
             history.feed(found.rows, context)
             self.saved_history = history.packed()
