@@ -4,9 +4,9 @@ import time
 from collections.abc import Collection
 
 from watcher.daemon.dispatcher import Dispatcher
-from watcher.daemon.host_incidents import DELIVERY, HostIncidents
+from watcher.daemon.host_incidents import DELIVERY_KEY, HostIncidents
 from watcher.daemon.roots import Root
-from watcher.model.incident import Fault, Severity
+from watcher.model.incident import DELIVERY, INTERNAL_ERROR, STATE, Fault, Severity
 from watcher.model.status import DestinationHealth, Health
 from watcher.model.text import duration
 from watcher.store.records import HealthReport
@@ -34,7 +34,7 @@ class HealthCheck:
         unwritable = self._check_state(now)
         incidents = self._host_incidents.open_incidents()
         problems = [problem for root in roots for problem in root.problems]
-        problems += [each.message for each in incidents if each.rule == "internal_error"]
+        problems += [each.message for each in incidents if each.rule == INTERNAL_ERROR]
         sweeps = [root.swept_at for root in roots]
         health = Health(
             running=True,
@@ -57,19 +57,19 @@ class HealthCheck:
         """One that was failing before a restart is not reported until it has been tried again."""
         incidents, tried = self._host_incidents, self._store.failed_since_start
         for each in destinations:
-            key, subject = DELIVERY + each.name, f"{self._dispatcher.host} to {each.name}"
+            key, subject = DELIVERY_KEY + each.name, f"{self._dispatcher.host} to {each.name}"
             if each.failing_since is None:
                 incidents.report(key, subject, None, now)
             elif (failing := now - each.failing_since) >= FAILING_WARNING and each.name in tried:
                 incidents.report(key, subject, _undelivered(each, failing), now)
-        for name in incidents.open_under(DELIVERY) - {each.name for each in destinations}:
-            incidents.drop(DELIVERY + name, "the destination has left the config", now)
+        for name in incidents.open_under(DELIVERY_KEY) - {each.name for each in destinations}:
+            incidents.drop(DELIVERY_KEY + name, "the destination has left the config", now)
 
     def _check_state(self, now: float) -> list[str]:
         """Returns the problems."""
         path, cause = self._store.database.path, self._store.database.unwritable
         fault = Fault(
-            rule="state",
+            rule=STATE,
             severity=Severity.WARNING,
             message=f"Cannot write {path}: {cause}. Watching and alerts go on from memory.",
             advice="Free some space there. Until then, a restart may repeat recent messages.",
@@ -80,7 +80,7 @@ class HealthCheck:
 
 def _undelivered(health: DestinationHealth, seconds: float) -> Fault:
     return Fault(
-        rule="delivery",
+        rule=DELIVERY,
         severity=Severity.CRITICAL if seconds >= FAILING_CRITICAL else Severity.WARNING,
         message=f"Messages to {health.name} have failed for {duration(seconds)}: {health.error}"
         f" ({health.waiting} waiting).",

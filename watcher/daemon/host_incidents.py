@@ -13,7 +13,7 @@ from watcher.model.status import IncidentRecord
 from watcher.settings import Watch
 from watcher.store.records import Acknowledgement, DaemonState, HostSubject
 
-DELIVERY = "delivery "  # followed by a destination's name, it is that destination's key
+DELIVERY_KEY = "delivery "  # followed by a destination's name
 
 
 class HostIncidents:
@@ -87,7 +87,7 @@ class HostIncidents:
             subject = wording.Subject(stored.path, stored.path, dispatcher.host)
             word = partial(wording.incident_message, subject=subject, now=now)
             audience = dispatcher.audience(_union(stored.watches, watches), [stored.path], now)
-            others = [each for each in audience.recipients if DELIVERY + each.name != key]
+            others = [each for each in audience.recipients if DELIVERY_KEY + each.name != key]
             if key in self._changed:
                 dispatcher.record_incidents(
                     f"{key}\0{stored.since}", stored.ledger, now, partial(record, stored.path)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import structlog
 
 from watcher.daemon.host_incidents import HostIncidents
-from watcher.model.incident import Fault, Severity
+from watcher.model.incident import internal_error
 
 _PREFIX = "error "
 
@@ -28,12 +28,7 @@ class InternalErrors:
         if first:
             log.error("judging failed", subject=subject, exc_info=error)
         if not (first and retry):
-            fault = Fault(
-                rule="internal_error",
-                severity=Severity.WARNING,
-                message=f"Watcher cannot judge {subject}: it raised {cause}.",
-                advice="Faults may be missed here. Please report this as a bug in watcher.",
-            )
+            fault = internal_error(f"Watcher cannot judge {subject}: it raised {cause}.")
             self._host_incidents.report(_PREFIX + subject, subject, fault, now)
         return first
 

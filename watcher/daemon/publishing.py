@@ -14,7 +14,7 @@ from watcher.engine.views import View
 from watcher.incidents import wording
 from watcher.incidents.routing import Audience, Notice
 from watcher.model.curve import Chart
-from watcher.model.incident import Severity
+from watcher.model.incident import ACTION, Severity
 from watcher.model.message import Message
 from watcher.rules import finished
 from watcher.settings import Watch
@@ -100,7 +100,7 @@ class Publisher:
             dispatcher.send(audience.of_finish(), message)
 
     def action_failed(self, record: RunRecord, watch: Watch, text: str, now: float) -> None:
-        wanting = self._audience(record, watch, now).wanting("action", Severity.WARNING)
+        wanting = self._audience(record, watch, now).wanting(ACTION, Severity.WARNING)
         subject = messages.subject_of(record.run, self._dispatcher.host)
-        message = wording.notice_message(subject, "action", "action failed", text, now)
+        message = wording.notice_message(subject, ACTION, "action failed", text, now)
         self._dispatcher.send([each.name for each in wanting], message)

@@ -20,6 +20,7 @@ from watcher.daemon.saving import Saver
 from watcher.daemon.scanner.thread import ScanContext, Scanner
 from watcher.engine.run import Run
 from watcher.model.action import Outcome
+from watcher.model.incident import ACTION, STATE
 from watcher.model.message import Message
 from watcher.model.observation import Rewind
 from watcher.probes.host import Probes, Readings
@@ -106,7 +107,7 @@ class Supervisor:
                 "The earlier watcher stopped before these runs' commands had ended, and did not"
                 f" store whether they had begun. They are not run again: {', '.join(paths)}."
             )
-            self._host_incidents.notify("action", "commands may not have run", summary, now)
+            self._host_incidents.notify(ACTION, "commands may not have run", summary, now)
             for path in paths:
                 self._saver.save(records[path], now)
         self._runner.wake()
@@ -158,7 +159,7 @@ class Supervisor:
             database.return_to_disk()
         if database.losses:
             losses = dict.fromkeys(database.losses.pop(0) for _ in range(len(database.losses)))
-            self._host_incidents.notify("state", "stored state was damaged", " ".join(losses), now)
+            self._host_incidents.notify(STATE, "stored state was damaged", " ".join(losses), now)
             self._store_everything(now)
         every = min(max(settings.scan_interval, _FASTEST_BATCH), WRITTEN_EVERY)
         if self._due("batch", every):
@@ -216,7 +217,7 @@ class Supervisor:
             with self._contained(path, record.watch, now):
                 self._runs.acted(record, outcome, now)
         elif outcome.failed and outcome.action.entry:
-            self._host_incidents.notify("action", "action failed", outcome.text, now, path)
+            self._host_incidents.notify(ACTION, "action failed", outcome.text, now, path)
 
     def _run_changed(self, report: RunChanged, now: float) -> None:
         found = report.found

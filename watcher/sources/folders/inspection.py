@@ -4,6 +4,7 @@ import os
 import stat
 from collections.abc import Iterator
 
+from watcher.model.checkpoint_names import CHECKPOINT
 from watcher.model.observation import KEPT_FOLDER, STATE_FILE
 from watcher.sources.files import bytes_or_empty, names_in, status_of
 from watcher.sources.folders import names
@@ -194,7 +195,7 @@ class Inspection:
 
 def _is_trainers(listing: Listing) -> bool:
     """Such a folder is a run of its own, whatever it is called."""
-    numbered = any(map(names.CHECKPOINT.fullmatch, listing.checkpoints))
+    numbered = any(map(CHECKPOINT.fullmatch, listing.checkpoints))
     return numbered or any(name in listing.named for name in (STATE_FILE, *names.LOGS))
 
 

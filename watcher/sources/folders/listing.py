@@ -8,11 +8,11 @@ from sys import intern
 
 from msgspec import Struct
 
+from watcher.model.checkpoint_names import CHECKPOINT
 from watcher.model.observation import KEPT_FOLDER, STATE_FILE
 from watcher.sources.errors import reason_of
 from watcher.sources.files import status_of
 from watcher.sources.folders.names import (
-    CHECKPOINT,
     CONVENTIONS,
     HUB_CHECKPOINT,
     LIGHTNING_CSV,

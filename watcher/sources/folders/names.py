@@ -7,6 +7,7 @@ from functools import cache
 
 from msgspec import Struct
 
+from watcher.model.checkpoint_names import CHECKPOINT, STEP
 from watcher.model.observation import CALLBACK_LOG, KEPT_FOLDER, SET_ASIDE_FOLDER
 from watcher.model.paths import parts_of
 from watcher.settings import RunLayout
@@ -29,8 +30,6 @@ SKIPPED = frozenset(
     | {"__pycache__", "wandb", "_watcher-stacks"}  # the last two change while a run hangs
 )
 
-_STEP = "(?P<step>[0-9]{1,18})"
-CHECKPOINT = re.compile(f"(tmp-)?checkpoint-{_STEP}")
 HUB_CHECKPOINT = "last-checkpoint"
 INCOMPLETE_MARK = "checkpoint-is-incomplete.txt"
 TRACKER = "latest_checkpointed_iteration.txt"  # holds the step of the newest complete save
@@ -55,10 +54,10 @@ class Convention(Struct, frozen=True):
 
 
 CONVENTIONS = (
-    Convention(re.compile(rf"(.*[-_])?step={_STEP}([-_].*)?\.ckpt"), is_file=True),  # Lightning
-    Convention(re.compile(f"iter_{_STEP}"), tracked=True),  # Megatron
-    Convention(re.compile(f"global_step_{_STEP}"), tracked=True),  # verl
-    Convention(re.compile(f"step-{_STEP}"), inside="checkpoint", mark=".metadata"),  # torchtitan
+    Convention(re.compile(rf"(.*[-_])?step={STEP}([-_].*)?\.ckpt"), is_file=True),  # Lightning
+    Convention(re.compile(f"iter_{STEP}"), tracked=True),  # Megatron
+    Convention(re.compile(f"global_step_{STEP}"), tracked=True),  # verl
+    Convention(re.compile(f"step-{STEP}"), inside="checkpoint", mark=".metadata"),  # torchtitan
 )
 CHECKPOINT_FOLDERS = ("checkpoints", "checkpoint", "ckpt", "ckpts")  # of a run, beside its logs
 # tensorboard_log/PROJECT/NAME saves to checkpoints/PROJECT/NAME: verl, and Megatron's examples.
@@ -101,7 +100,7 @@ class Naming:
         self.log_globs = [parts for parts in self.log_globs if parts]
         *self.checkpoints_in, name = parts_of(layout.checkpoints or "") or [""]
         wildcards = re.escape(name).replace(r"\*", ".*").replace(r"\?", ".")
-        self._checkpoint = re.compile(wildcards.replace(r"\{step\}", _STEP))
+        self._checkpoint = re.compile(wildcards.replace(r"\{step\}", STEP))
 
     def may_be_log(self, name: str) -> bool:
         return any(fnmatchcase(name, parts[-1]) for parts in self.log_globs)

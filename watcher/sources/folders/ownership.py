@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
+from watcher.model.checkpoint_names import CHECKPOINT
 from watcher.model.observation import STATE_FILE
 from watcher.model.paths import parts_of
 from watcher.sources.errors import BadFile
@@ -85,7 +86,7 @@ class Ownership:
         if not listing.checkpoints:
             above = self._listing(parent)
             return bool(above and above.checkpoints and _COPY.search(name))
-        if STATE_FILE in listing.named or names.CHECKPOINT.fullmatch(listing.checkpoints[0]):
+        if STATE_FILE in listing.named or CHECKPOINT.fullmatch(listing.checkpoints[0]):
             return False
         naming = self._listings.naming_at(folder)
         if not naming.layout.checkpoints:
