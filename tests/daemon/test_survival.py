@@ -304,7 +304,10 @@ def test_a_command_that_cannot_be_recorded_is_not_run(tmp_path, mail):
     assert not calls.exists()
 
 
-def test_a_stored_history_that_no_longer_opens_is_rebuilt_from_the_files(tmp_path, mail):
+@pytest.mark.parametrize("other_damage", [False, True])
+def test_a_stored_history_that_no_longer_opens_is_rebuilt_from_the_files(
+    tmp_path, mail, other_damage
+):
     with Daemon(tmp_path, notify=mail.url) as daemon:
         save(daemon.runs / "gpt", 200, nan_at=175)
         daemon.catch_up()
@@ -314,11 +317,14 @@ def test_a_stored_history_that_no_longer_opens_is_rebuilt_from_the_files(tmp_pat
             for record in records:
                 record.run.saved_history = pack(["of another shape"])
             store.commit(Changes(runs=records))
+            if other_damage:  # after which every run is stored again, before any is read
+                store.database.write([("UPDATE meta SET value = x'c0'", [])])
         daemon.start()
         save(daemon.runs / "gpt", 250, nan_at=175)
         daemon.wait_for_step("gpt", 250)
         daemon.catch_up()
-    assert titles(mail) == [NAN]
+    notices = [f"[warning] {os.uname().nodename}: stored state was damaged"] * other_damage
+    assert titles(mail) == [NAN, *notices]
 
 
 def test_a_rule_that_raises_is_reported_and_the_others_go_on(tmp_path, mail):

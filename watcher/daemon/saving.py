@@ -4,6 +4,9 @@ A record is a consistent snapshot, so an old one only means that some rows are r
 a crash, as if watcher had been down. That is harmless unless something was said or done since.
 """
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+
 from watcher.daemon.dispatcher import Dispatcher
 from watcher.engine.views import View
 from watcher.store.records import RunRecord
@@ -13,9 +16,12 @@ _BYTES_PER_CHANGE = 300  # of the record; the journal and whole pages make it ab
 _PROMPT_STATUSES = 20  # so many may each have a commit of their own, before they wait for a batch
 _PROMPT_STATUS_EVERY = 30.0  # seconds in which one more is earned
 
+Containment = Callable[[str, str, float], AbstractContextManager[None]]  # run, watched path, now
+
 
 class Saver:
-    def __init__(self, store: Store, dispatcher: Dispatcher) -> None:
+    def __init__(self, store: Store, dispatcher: Dispatcher, contained: Containment) -> None:
+        self._contained = contained
         self._store = store
         self._dispatcher = dispatcher
         self._unsaved: dict[str, tuple[RunRecord, int]] = {}  # with the number of changes
@@ -84,9 +90,10 @@ class Saver:
     def _show(self, record: RunRecord, now: float) -> None:
         run, changes = record.run, self._dispatcher.changes
         self._unshown.pop(run.path, None)
-        changes.statuses[run.path] = None if record.missing_since else View(run).status()
-        changes.shown.append(record)
-        self._dispatcher.record_run_incidents(run, now)
+        with self._contained(run.path, record.watch, now):  # many callers save every run in turn
+            changes.statuses[run.path] = None if record.missing_since else View(run).status()
+            changes.shown.append(record)
+            self._dispatcher.record_run_incidents(run, now)
 
 
 def _outline(record: RunRecord) -> object:

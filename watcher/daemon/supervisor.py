@@ -50,7 +50,7 @@ class Supervisor:
         if was_lost:
             self._state.unsure = [watch.path for watch in settings.watch]
         self._runner = Runner(store, settings, inbox.put)
-        self._saver = Saver(store, self.dispatcher)
+        self._saver = Saver(store, self.dispatcher, self._contained)
         self._runs = Runs(store.records(unload=True), self.dispatcher, self._saver, self._state)
         store.drop_damaged_history()
         self._host_incidents = HostIncidents(self._state, self.dispatcher)
@@ -282,7 +282,7 @@ class Supervisor:
             yield
         except Exception as error:
             self._runs.drop_history(path)  # it is a cache, and may be the cause
-            if self._errors.failed(path, error, now, retry=True):
+            if self._errors.failed(path, error, now, retry=True) and watch in self._scanners:
                 self._scanners[watch].read_again(path)
 
     def _due(self, task: str, every: float) -> bool:
