@@ -7,6 +7,7 @@ from typing import Annotated
 
 from msgspec import Struct
 
+from watcher.model.job import JobStatus
 from watcher.model.observation import Checkpoint, Observation
 from watcher.model.text import duration
 from watcher.rules.settings import RuleSettings, Seconds, about
@@ -108,6 +109,13 @@ class ProgressTimer(Struct):
             self.progress_at = when(found.progress_at or found.last_write)
         if found.last_write > before.last_write:
             self.activity_at = when(found.last_write)
+
+    def follow_job(self, job: JobStatus, now: float, *, stalled: bool) -> None:
+        """Time in Slurm's queue is no silence, and output that grows is a sign of life."""
+        if job.waiting and not stalled:
+            self.progress_at = now
+        elif job.output_grew:
+            self.activity_at = now
 
     def shift(self, seconds: float) -> None:
         self.progress_at += seconds
