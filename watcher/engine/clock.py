@@ -24,12 +24,9 @@ def tick(
     Silence counts only up to `looked_at`, when a sweep last made sure of it. Without that, a stall
     can end but not begin. `job`, which that sweep found, takes the place of `process_alive`.
     """
-    timer = run.timer
-    if job and job.waiting and not run.stalled:
-        timer.progress_at = now
-    elif job and job.output_grew:
-        timer.activity_at = now
-    overdue = run.overdue(rules, looked_at or timer.progress_at)
+    if job:
+        run.timer.follow_job(job, now, stalled=run.stalled is not None)
+    overdue = run.overdue(rules, looked_at or run.timer.progress_at)
     was_abandoned = run.abandoned
     if looked_at:
         run.abandoned = overdue > ABANDONED
