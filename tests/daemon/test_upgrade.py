@@ -15,6 +15,7 @@ from tests.daemon.freeze_release import FOLDER, config
 from tests.support.daemon import Daemon, titles
 from tests.support.runs import save
 from tests.support.waiting import wait_for
+from watcher.store.records import Changes
 from watcher.store.store import Store
 
 FROZEN = Path(__file__).parents[1] / "store"
@@ -143,3 +144,20 @@ def test_an_upgrade_from_release_2_runs_the_command_that_was_waiting_and_no_othe
     for name in ("queued", "spiking", "last", *(f"busy-{n}" for n in range(7))):
         assert sum(name in each.title + each.text for each in mail.messages) == 1
     assert not any("told" in each.title for each in mail.messages)
+
+
+def test_a_run_that_was_renamed_during_an_upgrade_is_not_told_again(tmp_path, mail):
+    daemon, now = upgraded(tmp_path, mail, release=2)
+    with Store(daemon.state_dir) as store:
+        record = store.record(str(daemon.runs / "told"))
+        record.inode = (daemon.runs / "told").stat().st_ino  # an archive keeps none
+        history = msgspec.msgpack.decode(record.run.saved_history)
+        record.run.saved_history = msgspec.msgpack.encode(history | {"rules": "of another shape"})
+        store.commit(Changes(runs=[record]))
+    save(daemon.runs / "told", 250, nan_at=175, at=now)
+    (daemon.runs / "told").rename(daemon.runs / "renamed")
+    with daemon:
+        daemon.wait_for_step("renamed", 250)
+        daemon.catch_up()
+    assert not daemon.logged("judging failed")
+    assert not any("renamed" in title for title in daemon.alerts())
