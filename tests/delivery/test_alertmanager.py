@@ -47,6 +47,27 @@ def test_an_escalation_replaces_the_earlier_alert(post, manager):
     assert [each["labels"]["alertname"] for each in manager.active()] == ["loss_divergence"]
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"kind": Kind.RESOLVED},
+        {"kind": Kind.ESCALATED, "rule": "worse", "earlier": ("non_finite", Severity.CRITICAL)},
+    ],
+)
+def test_an_alert_fires_while_any_incident_with_its_labels_is_open(post, manager, change):
+    post.firing = [alert(incident="wer", title="wer")]
+    post.deliver(manager.url, alert(incident="loss"), *post.firing)
+    post.deliver(manager.url, alert(incident="loss", **change))
+    active = {each["labels"]["alertname"]: each["annotations"] for each in manager.active()}
+    assert active["non_finite"]["summary"] == "wer"
+
+
+def test_two_incidents_with_the_same_labels_that_end_together_end_the_alert(post, manager):
+    post.deliver(manager.url, alert(incident="loss"), alert(incident="wer"))
+    post.deliver(manager.url, *(alert(incident=i, kind=Kind.RESOLVED) for i in ("loss", "wer")))
+    assert not manager.active()
+
+
 def test_what_is_already_over_still_notifies(post, manager):
     post.deliver(
         manager.url,

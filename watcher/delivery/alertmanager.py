@@ -1,7 +1,7 @@
 """Delivery to Alertmanager's v2 API, which holds alerts as state that must be kept fresh."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from urllib.parse import urlsplit
 
@@ -40,11 +40,11 @@ class Alertmanager:
     def send(self, batch: Batch, sent: Callable[[int], None]) -> None:
         refreshing = self.due_in() == 0
         now = time.time()
+        firing = {_key(message): message for message in self._firing()}
         alerts = {
-            _key(message): _alert(_key(message), message, now + _LIFETIME)
-            for message in (self._firing() if refreshing else ())
+            key: _alert(key, firing[key], now + _LIFETIME) for key in (firing if refreshing else ())
         }
-        changed = list((alerts | _changes(batch.messages, now)).values())
+        changed = list((alerts | _changes(batch.messages, firing, now)).values())
         for start in range(0, len(changed), _PER_REQUEST):
             self._post(changed[start : start + _PER_REQUEST])
         if refreshing:
@@ -63,20 +63,31 @@ class Alertmanager:
             call("POST", url, [alert | {"annotations": {}} for alert in alerts])
 
 
-def _changes(messages: Sequence[Message], now: float) -> dict[_Key, dict[str, object]]:
+def _changes(
+    messages: Sequence[Message], firing: Mapping[_Key, Message], now: float
+) -> dict[_Key, dict[str, object]]:
     """The state in which these messages leave each alert."""
     alerts: dict[_Key, dict[str, object]] = {}
+    raised: set[_Key] = set()
+
+    def end(key: _Key, message: Message) -> None:
+        """Incidents of one rule share an alert, which lasts until the last of them is over."""
+        other = firing.get(key)
+        alerts[key] = _alert(key, other or message, now + _LIFETIME if other else now)
+        raised.discard(key)
+
     for message in messages:
         key = _key(message)
         if message.earlier:
             rule, severity = message.earlier
-            alerts[rule, message.run, severity] = _alert(
-                (rule, message.run, severity), message, now
-            )
+            end((rule, message.run, severity), message)
         # An alert that arrives already ended notifies nobody. So a one-off, or a fault that
         # opened and healed during an outage, fires and is left to expire.
-        ends_now = message.kind is Kind.RESOLVED and key not in alerts
-        alerts[key] = _alert(key, message, now if ends_now else now + _LIFETIME)
+        if message.kind is Kind.RESOLVED and key not in raised:
+            end(key, message)
+        else:
+            alerts[key] = _alert(key, message, now + _LIFETIME)
+            raised.add(key)
     return alerts
 
 
