@@ -6,6 +6,7 @@ from apprise.plugins.pagerduty import PAGERDUTY_API_LOOKUP
 
 from tests.support.outbox import alert, sweep
 from tests.support.servers import HttpRecorder
+from tests.support.waiting import wait_for
 from watcher.model.incident import Severity
 from watcher.model.message import Kind
 
@@ -78,6 +79,15 @@ def test_a_lone_alert_leads_a_storm_and_every_page_of_it_is_resolved(post, pager
     post.deliver(pager.url, *sweep(10, "stall"), *recoveries, alert())
     assert pager.paged[0] == "llama: non_finite"
     assert list(pager.open.values()) == ["llama: non_finite", "run-0008: stall", "run-0009: stall"]
+
+
+def test_text_that_is_refused_holds_up_neither_a_resolve_nor_the_next_page(post, pager):
+    pager.refuse = lambda request: b"llama" in request.body and (400, {})
+    post.deliver(pager.url, alert())
+    post.put(alert(kind=Kind.RESOLVED), alert("other"))
+    post.start(team=pager.url)
+    wait_for(lambda: post.health().error or not post.health().waiting)
+    assert list(pager.open.values()) == ["other: non_finite"]
 
 
 def test_a_failed_resolve_is_retried(post, pager, quick_retries):

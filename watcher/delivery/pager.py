@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from watcher.delivery.apprise_url import AppriseUrl
 from watcher.delivery.failure import DeliveryError
-from watcher.delivery.layout import plain, stand_ins
+from watcher.delivery.layout import RenderedMessage, plain, stand_ins
 from watcher.delivery.storms import Batch
 from watcher.model.incident import Severity
 from watcher.model.message import Kind, Message
@@ -30,25 +30,24 @@ class Pager:
         message = batch.messages[0]
         key = _key(message, message.rule, message.severity)
         if message.kind not in (Kind.RESOLVED, Kind.FINISHED):
-            self._open(key, message)
+            self._call(AppriseUrl.open_page, key, message)
         # An event for a key that is open notifies nobody, so an escalation is a new page.
         if message.earlier:
-            self._resolve(_key(message, *message.earlier), message)
+            self._call(AppriseUrl.resolve_page, _key(message, *message.earlier), message)
         if message.kind in (Kind.RESOLVED, Kind.PASSED):
-            self._resolve(key, message)
+            self._call(AppriseUrl.resolve_page, key, message)
         sent(1)
 
-    def _open(self, key: str, message: Message) -> None:
+    def _call(
+        self, step: Callable[[AppriseUrl, str, RenderedMessage], None], key: str, message: Message
+    ) -> None:
         service = AppriseUrl(self._url.reveal())
         try:
-            service.open_page(key, plain(message, service.room))
+            step(service, key, plain(message, service.room))
         except DeliveryError as error:
             if not error.content:
                 raise
-            service.open_page(key, stand_ins(message)[-1])
-
-    def _resolve(self, key: str, message: Message) -> None:
-        AppriseUrl(self._url.reveal()).resolve_page(key, plain(message))
+            step(service, key, stand_ins(message)[-1])
 
 
 def _key(message: Message, rule: str, severity: Severity) -> str:
