@@ -98,6 +98,17 @@ def test_an_address_refused_for_now_gets_it_later_and_nobody_twice(
     assert sorted(mail.recipients) == [f"{name}@example.test" for name in ("boss", "me", "team")]
 
 
+def test_a_reload_repeats_nothing_to_those_who_have_it(post, mail, quick_retries):
+    url, mail.busy = f"{mail.url},me@example.test", {"me@example.test"}
+    post.put(alert())
+    senders = post.start(team=url)
+    post.wait_for_error()
+    senders.stop(60)
+    mail.busy = set()
+    post.deliver(url)
+    assert sorted(mail.recipients) == ["me@example.test", "team@example.test"]
+
+
 def test_a_server_that_is_slower_to_accept_than_to_connect_gets_one_copy(post, mail):
     mail.hang()
     post.put(alert())

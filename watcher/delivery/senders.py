@@ -57,6 +57,7 @@ class _Lane:
         self.turn = threading.Lock()
         self.unmarked: set[int] = set()  # sent, but the outbox could not note it
         self.storms = Storms()
+        self.notifiers: dict[Destination, Channel] = {}  # each knows who has a half-sent message
 
 
 _lanes: WeakKeyDictionary[Outbox, dict[str, _Lane]] = WeakKeyDictionary()
@@ -96,7 +97,11 @@ class _Sender(threading.Thread):
                 self.woken.wait(self._pause())
 
     def _open(self) -> Channel:
-        self._channel = self._channel or open_channel(self._destination, self._firing)
+        if self._channel is None:
+            destination, notifiers = self._destination, self._lane.notifiers
+            self._channel = notifiers.get(destination) or open_channel(destination, self._firing)
+            if not self._channel.keeps_state:
+                notifiers[destination] = self._channel
         return self._channel
 
     def _pause(self) -> float | None:
