@@ -140,6 +140,16 @@ def test_commands_can_be_copied_and_the_page_is_a_link(post, mail):
     assert address in message.text
 
 
+@pytest.mark.parametrize(
+    "label", ["Stop the job, then run", "If it does not recover, stop it and run"]
+)
+def test_the_rollback_comes_before_the_resume(post, mail, label):
+    facts = [("Run", "/a"), (label, "watcher rollback /a"), ("Resume with", "/a/checkpoint-1")]
+    post.deliver(mail.url, alert(facts=facts))
+    text = mail.messages[0].text
+    assert text.index(label) < text.index("Resume with")
+
+
 def test_a_message_that_no_address_takes_stays_queued(post, mail):
     mail.unknown = {"team@example.test"}
     post.put(alert())

@@ -13,7 +13,8 @@ from watcher.model.text import printable
 PICTURE_NAME = "chart.png"
 Tone = Literal["info", "success", "warning", "failure"]  # mildest first; Apprise's names
 _TONES: tuple[Tone, ...] = ("info", "success", "warning", "failure")
-_WAY_BACK = ("Last good checkpoint", "Stop the job", "Resume", "Or, ")  # how these labels start
+# How these labels start.
+_WAY_BACK = ("Last good checkpoint", "Stop the job", "If it does not recover", "Resume", "Or, ")
 
 Facts = list[tuple[str, str]]
 
