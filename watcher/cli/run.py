@@ -25,9 +25,11 @@ def run(args: argparse.Namespace) -> int:
     if problem := _usage_problem(args, command):
         return refuse(problem)
     gc.disable()  # checking a URL loads all of Apprise, and the job is waiting
+    settings, own_destinations = load_settings(args.config, args.notify)
     options = Options(
         command=command,
-        settings=load_settings(args.config, args.notify),
+        settings=settings,
+        own_destinations=own_destinations,
         restarts=args.restarts,
         lr_scale=args.lr_scale,
         obstacle=nodes.obstacle(command),

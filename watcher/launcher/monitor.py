@@ -19,7 +19,7 @@ from watcher.engine.run import Run
 from watcher.incidents.routing import LOG
 from watcher.launcher import diagnosis
 from watcher.launcher.launcher import say
-from watcher.launcher.options import has_daemon, watch_of
+from watcher.launcher.options import Options, has_daemon, watch_of
 from watcher.launcher.policy import Setback
 from watcher.launcher.screen import Screen, Topic
 from watcher.model.action import Keep
@@ -27,7 +27,7 @@ from watcher.model.message import Kind, Message
 from watcher.model.observation import Observation
 from watcher.rules import stall
 from watcher.rules.catalog import spec_of
-from watcher.settings import Settings, Watch
+from watcher.settings import Watch
 from watcher.store.store import Store
 
 T = TypeVar("T")
@@ -59,9 +59,10 @@ class Monitor:
     """Call it from one thread. If the daemon fails, calls do nothing."""
 
     def __init__(
-        self, settings: Settings, state_dir: str, show: Callable[[Message], None], *, healing: bool
+        self, options: Options, state_dir: str, show: Callable[[Message], None], *, healing: bool
     ) -> None:
-        self._config, self._show = settings, show
+        self._config = settings = options.settings
+        self._own_destinations, self._show = options.own_destinations, show
         self._watches: dict[str, Watch] = {}  # by folder
         self._settings = replace(
             settings,
@@ -88,7 +89,7 @@ class Monitor:
         watch = watch_of(folder, self._config)
         watch = replace(watch, keep_last_good=watch.keep_last_good or self._screen.healing)
         if has_daemon(self._config, folder):  # which sends the alerts and runs the commands
-            watch = replace(watch, notify=(), command=())
+            watch = replace(watch, notify=self._own_destinations, command=())
         self.mute(folder, Topic.HISTORY)
         self._watches = self._watches | {folder: watch}
         self._settings = replace(self._settings, watch=tuple(self._watches.values()))
@@ -109,14 +110,17 @@ class Monitor:
     def stop_healing(self) -> None:
         self._screen.healing = False
 
-    def tell(self, message: Message, *, only_here: bool = False) -> None:
-        """The launcher's own. A notice is of a restart, which is told even if its rule is off."""
+    def tell(self, message: Message, *, only_here: bool = False, by_daemon: bool = False) -> None:
+        """The launcher's own. A notice is of a restart, which is told even if its rule is off.
+
+        `by_daemon`: the config's daemon tells the same to the destinations that it knows.
+        """
         self._call(lambda: self._release(math.inf))  # what came first is told first
         self._show(message)
         self._restarts += message.kind is Kind.NOTICE
         is_on = spec_of(message.rule).of(watch_of(message.run, self._config).rules).enabled
         if not only_here and (is_on or message.kind is Kind.NOTICE):
-            self._call(lambda: self._send(message))
+            self._call(lambda: self._send(message, by_daemon))
 
     def stop(self, keep_waiting: Callable[[], bool]) -> dict[str, str]:
         """Sends what is left. Returns the destinations that did not get it all, with why."""
@@ -200,9 +204,11 @@ class Monitor:
             or diagnosis.hang(run, rules, time.time()),
         )
 
-    def _send(self, message: Message) -> None:
+    def _send(self, message: Message, by_daemon: bool) -> None:
         dispatcher = self._supervisor.dispatcher
         watch = watch_of(message.run, self._config)
+        if by_daemon:
+            watch = replace(watch, notify=self._own_destinations)
         wanting = dispatcher.audience(watch, [message.run], time.time()).wanting(
             message.rule, message.severity
         )

@@ -23,24 +23,26 @@ _STATE_KEPT = 7 * 86400.0
 class Options(Struct, frozen=True, kw_only=True):
     command: Sequence[str]
     settings: Settings  # the last of its watches covers every folder
+    own_destinations: tuple[str, ...] = ()  # given by --notify alone, so no daemon knows them
     restarts: int = 0
     lr_scale: float | None = None
     obstacle: str | None = None  # why no restart would be safe
 
 
-def load_settings(config: str | None, urls: Sequence[str]) -> Settings:
-    """Raises ConfigError."""
+def load_settings(config: str | None, urls: Sequence[str]) -> tuple[Settings, tuple[str, ...]]:
+    """With the names of the destinations that these URLs add to a config. Raises ConfigError."""
     plain = settings_for_folders([os.sep], urls)
     if config is None:
-        return replace(plain, state_dir=os.path.dirname(plain.state_dir))
+        return replace(plain, state_dir=os.path.dirname(plain.state_dir)), ()
     settings = read_config(config, secrets=True, everywhere=True).settings
     taken = {each.name for each in settings.destinations}
+    configured = {each.url for each in settings.destinations}
     added = [
         replace(each, name=f"{each.name} (--notify)") if each.name in taken else each
         for each in plain.destinations
     ]
     names = tuple(each.name for each in added)
-    return replace(
+    merged = replace(
         settings,
         destinations=(*settings.destinations, *added),
         watch=tuple(
@@ -48,6 +50,7 @@ def load_settings(config: str | None, urls: Sequence[str]) -> Settings:
             for each in settings.watch
         ),
     )
+    return merged, tuple(each.name for each in added if each.url not in configured)
 
 
 def watch_of(folder: str, settings: Settings) -> Watch:

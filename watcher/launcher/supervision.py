@@ -42,9 +42,9 @@ _UNSEEN = (
 class Supervision:
     def __init__(self, launcher: Launcher, show: Callable[[Message], None]) -> None:
         self._launcher, self._options = launcher, launcher.options
-        self._settings = settings = launcher.options.settings
+        self._settings = launcher.options.settings
         self._healing = self._options.restarts > 0 and not self._options.obstacle
-        self._monitor = Monitor(settings, launcher.state_dir, show, healing=self._healing)
+        self._monitor = Monitor(self._options, launcher.state_dir, show, healing=self._healing)
         self._earlier: list[Setback] = []
         self._start_took: float | None = None  # from the launch to the first step
 
@@ -239,7 +239,7 @@ class Supervision:
         # Another node's watcher, or the daemon, is telling the same.
         on_other_node = bool(self._follower.starts) and not self._follower.training
         by_daemon = run and not run.ended and not expected and has_daemon(self._settings, run.path)
-        self._monitor.tell(message, only_here=bool(on_other_node or by_daemon))
+        self._monitor.tell(message, only_here=on_other_node, by_daemon=bool(by_daemon))
 
     def _subject(self, run: Run | None) -> Subject:
         return wording.subject_of(run, self._options.command)
