@@ -182,6 +182,15 @@ def test_a_divergence_that_is_not_restarted_goes_on(launch, run, mail):
     assert titles(mail)[-1].endswith("finished with an open incident")
 
 
+def test_a_job_that_was_left_alone_and_recovers_has_its_recovery_told(launch, run, mail):
+    stage = shlex.join(replay(run, "healthy", "hold"))
+    with launch(["sh", "-c", f"{stage} && {stage}; sleep 3"], "--restarts 1", rules=SOON) as job:
+        wait_for(lambda: any("not restarted" in title for title in titles(mail)))
+        (run / "go").touch()
+        assert job.finish() == 0
+    assert "[resolved] run: stall" in titles(mail)
+
+
 @pytest.mark.parametrize("target", ["watcher", "trainer"])
 def test_what_a_person_ended_is_not_restarted(launch, run, mail, target):
     with launch(replay(run, "hold"), "--restarts 2") as job:

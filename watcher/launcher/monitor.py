@@ -107,8 +107,12 @@ class Monitor:
     def unmute(self, folder: str) -> None:
         self._call(lambda: self._screen.unmute(folder))
 
-    def stop_healing(self) -> None:
+    def stop_healing(self, folder: str | None, rule: str) -> None:
+        """The job goes on with a fault of this rule, of which the launcher has told."""
         self._screen.healing = False
+        if folder:
+            self.unmute(folder)
+            self._call(lambda: self._screen.note_told(folder, rule))
 
     def tell(self, message: Message, *, only_here: bool = False, by_daemon: bool = False) -> None:
         """The launcher's own. A notice is of a restart, which is told even if its rule is off.

@@ -42,6 +42,10 @@ class Screen:
     def unmute(self, run: str) -> None:
         self._muted -= {(run, topic) for topic in Topic}
 
+    def note_told(self, run: str, rule: str) -> None:
+        """The launcher has told of an incident that stays open, so its recovery is news."""
+        self._untold.discard((run, rule))
+
     def passes(self, recipients: Sequence[str], message: Message, now: float) -> bool:
         """If not, it is dropped, or comes out of `due`."""
         if self._drops(message):

@@ -140,9 +140,7 @@ class Supervision:
         run = recovery.judged(training.folder, self._settings) if training else None
         self._tell_ending(run, setback, refused, ended=False)
         self._healing = False
-        self._monitor.stop_healing()
-        if training:
-            self._monitor.unmute(training.folder)
+        self._monitor.stop_healing(training.folder if training else None, setback.fault.rule)
         return False
 
     def _diagnose(self, run: Run | None, found: Setback | None) -> Setback | None:

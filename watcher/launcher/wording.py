@@ -102,7 +102,10 @@ def _message(
     known = [each for each in run.incidents if each.fault.message == fault.message] if run else []
     if fault.evidence and fault.evidence in fault.message:
         fault = replace(fault, evidence=None)
-    incident = Incident(fault.rule, fault, known[-1].step if known else subject.step or 0)
+    # The daemon tells the recovery, and a pager finds the page by this key.
+    keys = [e.key for e in run.incidents if e.is_open and e.fault.rule == fault.rule] if run else []
+    key = keys[-1] if keys and fault.rule != stall.RULE.name else fault.rule
+    incident = Incident(key, fault, known[-1].step if known else subject.step or 0)
     entry = Entry(id=0, incident=incident, from_rows=False, opened_at=now)
     chart = View(run).close_up(known[-1] if known else incident) if run else None
     message = wording.incident_message(Notice(Kind.OPENED, entry, []), subject, now, facts, chart)
