@@ -89,7 +89,9 @@ class Supervisor:
         claims = {
             path: record.watch
             for path, record in records.items()
-            if (owner := watch_for(record.found_as, settings.watch)) and owner.path == record.watch
+            # No file call here, where it could hang. A claim that this misses costs one more read.
+            if (owner := watch_for(record.found_as, settings.watch, is_link=lambda _: False))
+            and owner.path == record.watch
         }
         cursors = self._runs.cursors(claims)
         self._last = {}
