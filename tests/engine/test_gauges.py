@@ -22,7 +22,7 @@ def use_memory(run, *gibibytes):
         run.observe_memory((Memory("GPU 0 memory", used * GIB, 80 * GIB),), Context(), 1e6)
 
 
-def test_what_was_open_under_the_first_release_still_resolves():
+def test_what_was_open_under_the_first_release_resolves_when_it_is_over():
     run = Run(path="/gpt", name="gpt")
     save_every(run, *[10] * 10, *[60] * 10)
     use_memory(run, *[79] * 10)
@@ -32,6 +32,8 @@ def test_what_was_open_under_the_first_release_still_resolves():
     usual = stored["saves"]["launch"]["usual"]
     usual["sample"] = [each[:2] for each in usual["sample"]]  # as that release had it
     run.packed_gauges = pack(stored)
+    save_every(run, *[60] * 30)
+    assert len(run.troubles) == 2
     save_every(run, *[10] * 30)
     use_memory(run, *[40] * 100)
     assert run.troubles == []

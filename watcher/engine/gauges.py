@@ -1,5 +1,6 @@
 """Speed and memory measured from outside a run: by checkpoint times, and by probes."""
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -8,7 +9,7 @@ from msgspec import Struct, field
 from watcher.engine.curves import Curves
 from watcher.engine.history import Findings, contained
 from watcher.incidents.ledger import Ledger
-from watcher.model.codec import unpack
+from watcher.model.codec import pack, unpack
 from watcher.model.observation import Checkpoint
 from watcher.model.rows import Row
 from watcher.rules import memory_ceiling, throughput_drop
@@ -59,23 +60,14 @@ class Gauges(Struct):
         self.curves.extend((), context.plotted, ())
 
 
-class _OpenOrNot(Struct):
-    is_open: bool
-
-
-class _EarlierGauges(Struct):
-    """What is of use in those of a release that remembered speeds in another form."""
-
-    saves: _OpenOrNot
-    memory: MemoryCeiling
-
-
 def unpack_gauges(packed: bytes) -> Gauges:
     """No file could rebuild these, and a rule that forgot its incident would never resolve it."""
     with suppress(ValueError):
         return unpack(packed, Gauges)
-    gauges = Gauges(curves=unpack(packed, Findings).curves)
-    with suppress(ValueError):
-        earlier = unpack(packed, _EarlierGauges)
-        gauges.saves.is_open, gauges.memory = earlier.saves.is_open, earlier.memory
-    return gauges
+    with suppress(ValueError, LookupError, TypeError):
+        # The first release sampled speeds without their change from lap to lap, a bound on noise.
+        stored = unpack(packed, dict)
+        usual = stored["saves"]["launch"]["usual"]
+        usual["sample"] = [(*speed, math.inf) for speed in usual["sample"]]
+        return unpack(pack(stored), Gauges)
+    return Gauges(curves=unpack(packed, Findings).curves)
