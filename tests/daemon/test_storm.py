@@ -1,8 +1,14 @@
 import re
+from datetime import datetime
 
 from tests.support.daemon import Daemon
 from tests.support.runs import save
 from tests.support.waiting import wait_for
+from watcher.delivery.storms import WINDOWS
+
+
+def logged_at(entry):
+    return datetime.fromisoformat(entry["timestamp"]).timestamp()
 
 
 def test_what_a_storm_holds_survives_a_kill(tmp_path, slack):
@@ -15,9 +21,11 @@ def test_what_a_storm_holds_survives_a_kill(tmp_path, slack):
         slack.down()  # for a machine so slow that the hold runs out before the kill
         for name in names[3:]:
             save(daemon.runs / name, 200, nan_at=175)
-        daemon.wait_for_step(names[-1], 200)
         wait_for(lambda: len(daemon.alerts()) == 30)
         daemon.kill()
+        before_the_hold = logged_at(daemon.logged("sent")[1])
+        for attempt in daemon.logged("delivery failed"):
+            assert logged_at(attempt) - before_the_hold >= WINDOWS[0]
         slack.up()
         daemon.start()
         daemon.catch_up()

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sqlite3
 import tarfile
 import time
@@ -155,6 +156,9 @@ def test_a_run_that_was_renamed_during_an_upgrade_is_not_told_again(tmp_path, ma
         record.run.saved_history = msgspec.msgpack.encode(history | {"rules": "of another shape"})
         store.commit(Changes(runs=[record]))
     save(daemon.runs / "told", 250, nan_at=175, at=now)
+    for step in (150, 200):  # rotated away, so only its rows show that it is the same run
+        shutil.rmtree(daemon.runs / f"told/checkpoint-{step}")
+    shutil.rmtree(daemon.runs / "told/_watcher-kept")
     (daemon.runs / "told").rename(daemon.runs / "renamed")
     with daemon:
         daemon.wait_for_step("renamed", 250)
