@@ -1,4 +1,5 @@
 import re
+import time
 from datetime import datetime
 
 from tests.support.daemon import Daemon
@@ -22,6 +23,7 @@ def test_what_a_storm_holds_survives_a_kill(tmp_path, slack):
         for name in names[3:]:
             save(daemon.runs / name, 200, nan_at=175)
         wait_for(lambda: len(daemon.alerts()) == 30)
+        time.sleep(2)  # in which a message that is not held would be tried
         daemon.kill()
         before_the_hold = logged_at(daemon.logged("sent")[1])
         for attempt in daemon.logged("delivery failed"):
