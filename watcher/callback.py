@@ -37,11 +37,33 @@ _SLOWEST_BEAT_SECONDS = 10.0
 _LONGEST_TEXT = 200
 _LONGEST_ERROR = 1000
 _CHAINED_ERRORS = 4
-# Trainer can push the log to the Hub, and an error can quote a key.
-_SECRET = re.compile(
-    r"""(?i)((?:token|secret|password|[_-]key)['"]? ?[=:] ?['"]?|bearer |://(?=[^\s/]+@)"""
-    r"""|\b(?=(?:hf_|sk-|ghp_|xox.-)[\w-]{20}|[a-z0-9]{32}))[^\s'"@]+"""
+# Trainer can push the log to the Hub, and an error can quote a key. These are the patterns that
+# watcher's alerts use, and a broader last one.
+_SECRET_NAME = (
+    r"(?:(?<![a-z])(?<!eos_)(?<!bos_)(?<!pad_)(?<!unk_)token|(?:auth|access|hub|api)token|secret"
+    r"|passw(?:or)?d|passphrase|(?<![a-z])(?<! )(?:pass|sig)|(?<![a-z])(?:pwd|auth)"
+    r"|credentials?|signature|cookie"
+    r"|authorization|(?:api|access|secret|private|account|wandb|license)[ _-]?key(?:[_-]?id)?"
+    r"|(?<=[_?&-])key)"
 )
+_VALUE = r"""(?:(?<=")[^"]+|(?<=')[^']+|[^\s'",&]+)"""
+# Each pattern's first group stays, and the rest of its match is masked.
+_SECRETS = [
+    re.compile(pattern, re.IGNORECASE)
+    for pattern in (
+        r"(://)[^\s/]+(?=@)",
+        r"(hooks\.slack\.com/|/webhooks?/)\S+",
+        r"(\b(?:bearer|basic) +)(?=\S*[\d=_.-]|\S{16})[\w.~+/=-]{6,}",
+        rf"""({_SECRET_NAME}['"]? *[=:] *['"]?)(?!bearer |basic |[ '"<]){_VALUE}""",
+        rf"""(--[\w-]{{0,30}}?{_SECRET_NAME}['",]* +['"]?){_VALUE}""",
+        rf"""({_SECRET_NAME} +(?:is +|provided: +)?['"]?)(?=[^\s'"]*\d)[^\s'",]{{6,}}""",
+        r"()\b(?:hf_(?=[a-z0-9]{16})|sk-|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|wandb_v\d_)[\w-]{12,}",
+        r"()\b(?-i:(?:AKIA|ASIA)[A-Z0-9]{16}|AIza[\w-]{30,}|eyJ[\w-]{8,}\.[\w.-]{8,})",
+        r"()(?<![a-z0-9])(?=[a-z]*\d)[a-z0-9]{32,}",
+        r"""((?:token|secret|password|[_-]key)['"]? ?[=:] ?['"]?|bearer """
+        r"""|\b(?=(?:hf_|sk-|ghp_|xox.-)[\w-]{20}|[a-z0-9]{32}))[^\s'"@]+""",
+    )
+]
 _FIRST_DUMP_SECONDS = 2.0  # without a step, or twice as long as the last one took
 _SLOWEST_DUMP_SECONDS = 60.0  # a fresh dump shows another host that the process lives
 _GIL_SECONDS = 4.0
@@ -400,7 +422,9 @@ def _error_texts(error: BaseException | None) -> list[str]:
         text = "".join(traceback.format_exception_only(type(error), error)).strip()
         # An error that is passed on from a worker ends with the worker's own traceback.
         text = text.rpartition("\n")[2] if "Original Traceback" in text else text
-        text = _SECRET.sub(r"\1***", text[: 2 * _LONGEST_ERROR])
+        text = text[: 2 * _LONGEST_ERROR]
+        for secret in _SECRETS:
+            text = secret.sub(r"\1***", text)
         texts.append(
             text if len(text) <= _LONGEST_ERROR else text[:_LONGEST_ERROR].rsplit(None, 1)[0]
         )
