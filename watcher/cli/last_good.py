@@ -8,14 +8,10 @@ from watcher.cli.run_settings import settings_for
 from watcher.cli.stderr import refuse, say
 from watcher.engine.advice import caveats
 from watcher.offline.judging import judge_folder
-from watcher.sources.errors import Unreadable
 
 
 def run(args: argparse.Namespace) -> int:
-    try:
-        judged = judge_folder(args.run, settings_for(args.run, args.config))
-    except Unreadable as error:
-        return refuse(str(error))
+    judged = judge_folder(args.run, settings_for(args.run, args.config))
     checkpoint = judged.last_good()
     if checkpoint is None and judged.seen.problem:
         return refuse(judged.seen.problem, 1 if judged.seen.saving else 2)

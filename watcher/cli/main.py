@@ -9,9 +9,11 @@ import syslog
 from collections.abc import Sequence
 
 from watcher import __version__
+from watcher.cli.stderr import refuse, say
 from watcher.config.errors import ConfigError
 from watcher.daemon.systemd import with_priority
 from watcher.model.text import printable
+from watcher.sources.errors import Unreadable
 from watcher.store.errors import StateError
 
 BAD_USAGE, INTERRUPTED, PIPE_CLOSED = 2, 130, 141
@@ -43,14 +45,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.print_help(sys.stderr)
         return BAD_USAGE
     if sys.platform != "linux":
-        print(_not_linux(), file=sys.stderr)
+        say(_not_linux())
         if args.module in _NEED_LINUX:
             return BAD_USAGE
     if args.needs_config and args.config is None:
         from watcher.config.locate import NO_CONFIG, find_config
 
         args.config = find_config() or parser.error(NO_CONFIG)
-        print(printable(f"note: using {args.config}"), file=sys.stderr)
+        say(f"note: using {args.config}")
     if args.command == "init":
         args.config = args.config or "watcher.yaml"
     try:
@@ -60,6 +62,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         text = "\n".join(map(printable, str(error).split("\n")))
         print(with_priority(syslog.LOG_ERR, text), file=sys.stderr)
         return BAD_USAGE
+    except Unreadable as error:
+        return refuse(str(error))
     except KeyboardInterrupt:
         return INTERRUPTED
     except BrokenPipeError:

@@ -11,15 +11,12 @@ from watcher.cli.run_settings import settings_for
 from watcher.cli.stderr import refuse, say
 from watcher.engine.advice import caveats
 from watcher.offline.rollback import roll_back
-from watcher.sources.errors import Unreadable
 
 
 def run(args: argparse.Namespace) -> int:
     settings = settings_for(args.run, args.config)
     try:
         judged, rollback = roll_back(args.run, settings, dry_run=args.dry_run, force=args.force)
-    except Unreadable as error:
-        return refuse(str(error))
     except ActionError as error:
         return refuse(str(error), 1)
     for line in _account(rollback, dry_run=args.dry_run):

@@ -12,7 +12,6 @@ from watcher.model import strict_json
 from watcher.model.observation import Observation, Rewind
 from watcher.model.rows import Row
 from watcher.offline.judging import one_run
-from watcher.sources.errors import Unreadable
 from watcher.sources.folders.snapshot import RunFiles
 from watcher.sources.run_reader import read_in_portions
 
@@ -20,10 +19,7 @@ _HELD_BYTES = 32 * 1024**2
 
 
 def run(args: argparse.Namespace) -> int:
-    try:
-        files = one_run(args.path, settings_for(args.path, args.config))
-    except Unreadable as error:
-        return refuse(str(error))
+    files = one_run(args.path, settings_for(args.path, args.config))
     # A resume late in a long log takes back rows that were already read.
     with tempfile.SpooledTemporaryFile(_HELD_BYTES, "w+") as lines:
         seen = _write_rows(files, lines)

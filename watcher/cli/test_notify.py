@@ -2,10 +2,10 @@
 
 import argparse
 import socket
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+from watcher.cli.stderr import refuse
 from watcher.config.load import load_config
 from watcher.delivery.attempt import attempt
 from watcher.delivery.channel import open_channel
@@ -20,12 +20,10 @@ from watcher.settings import Destination
 def run(args: argparse.Namespace) -> int:
     destinations = load_config(args.config).destinations
     if not destinations:
-        print(
-            f"{printable(str(args.config))} has no destination, so nothing was sent. "
-            "Add one under `notify` or `alertmanager`.",
-            file=sys.stderr,
+        return refuse(
+            f"{args.config} has no destination, so nothing was sent. "
+            "Add one under `notify` or `alertmanager`."
         )
-        return 2
     failed = False
     with ThreadPoolExecutor(len(destinations)) as pool:
         for destination, error in zip(destinations, pool.map(_send, destinations), strict=True):

@@ -31,8 +31,6 @@ def run(args: argparse.Namespace) -> int:
         else:
             os.stat(path)
             answer = _of_logs([path])
-    except Unreadable as error:
-        return refuse(str(error))
     except (OSError, ValueError, BadFile) as error:
         return refuse(f"{path}: {reason_of(error)}")
     fault = answer.fault
