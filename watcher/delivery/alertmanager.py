@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from urllib.parse import urlsplit
 
+from watcher.delivery.channel import Channel
 from watcher.delivery.failure import DeliveryError
 from watcher.delivery.http import call
 from watcher.delivery.layout import plain
@@ -22,9 +23,8 @@ _API = "/api/v2/alerts"
 _Key = tuple[str, str, Severity]  # rule, run, severity; no host, so that two watchers agree
 
 
-class Alertmanager:
+class Alertmanager(Channel):
     keeps_state = True
-    time_limit: float | None = None
 
     def __init__(self, url: Secret, firing: Callable[[], list[Message]]) -> None:
         self._url = url
@@ -33,9 +33,6 @@ class Alertmanager:
 
     def due_in(self) -> float:
         return max(0.0, self._refresh_at - time.monotonic())
-
-    def warm_up(self) -> None:
-        """Importing this module has loaded all that is needed."""
 
     def send(self, batch: Batch, sent: Callable[[int], None]) -> None:
         refreshing = self.due_in() == 0

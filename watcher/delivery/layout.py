@@ -2,21 +2,20 @@
 
 import html
 from collections.abc import Callable, Sequence
-from typing import Literal
+from typing import Literal, get_args
 
 from msgspec import Struct, structs
 
+from watcher.incidents.wording import Facts
 from watcher.model.incident import Severity
 from watcher.model.message import Kind, Message
 from watcher.model.text import printable
 
 PICTURE_NAME = "chart.png"
 Tone = Literal["info", "success", "warning", "failure"]  # mildest first; Apprise's names
-_TONES: tuple[Tone, ...] = ("info", "success", "warning", "failure")
+_TONES: tuple[Tone, ...] = get_args(Tone)
 # How these labels start.
 _WAY_BACK = ("Last good checkpoint", "Stop the job", "If it does not recover", "Resume", "Or, ")
-
-Facts = list[tuple[str, str]]
 
 
 class RenderedMessage(Struct, frozen=True, kw_only=True):

@@ -7,6 +7,7 @@ import structlog
 from msgspec import structs
 
 from watcher.delivery.apprise_url import AppriseUrl, Receipts
+from watcher.delivery.channel import Channel
 from watcher.delivery.digest import digest
 from watcher.delivery.failure import DeliveryError, from_exception
 from watcher.delivery.layout import RenderedMessage, identity, plain, stand_ins
@@ -36,17 +37,12 @@ class _Parcel:
         )
 
 
-class Notifier:
-    keeps_state = False
-
+class Notifier(Channel):
     def __init__(self, destination: Destination, service: AppriseUrl) -> None:
         self.time_limit = _MAIL_LIMIT if service.takes_html else None
         self._destination = destination
         self._half_sent: dict[tuple[float, str], _Parcel] = {}  # by its first message
         self._unclear_refusals = 0  # in a row
-
-    def due_in(self) -> None:
-        return None
 
     def warm_up(self) -> None:
         service = AppriseUrl(self._destination.url.reveal())

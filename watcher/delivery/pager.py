@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable
 
 from watcher.delivery.apprise_url import AppriseUrl
+from watcher.delivery.channel import Channel
 from watcher.delivery.failure import DeliveryError
 from watcher.delivery.layout import RenderedMessage, plain, stand_ins
 from watcher.delivery.storms import Batch
@@ -12,18 +13,11 @@ from watcher.model.message import Kind, Message
 from watcher.settings import Destination
 
 
-class Pager:
+class Pager(Channel):
     keeps_state = True
-    time_limit: float | None = None
 
     def __init__(self, destination: Destination) -> None:
         self._url = destination.url
-
-    def due_in(self) -> None:
-        return None
-
-    def warm_up(self) -> None:
-        """Opening the channel has loaded all that is needed."""
 
     def send(self, batch: Batch, sent: Callable[[int], None]) -> None:
         """Each step can be repeated without harm, so a retry starts from the first."""
