@@ -49,7 +49,7 @@ def test_a_refused_digest_is_sent_singly_until_the_culprit_is_out(post, slack):
 def test_the_title_tells_recoveries_apart():
     messages = [alert("a"), alert("b"), alert("a", "stall", kind=Kind.RESOLVED)]
     made = digest(Batch(messages), Room(title=250, body=9999))
-    assert made.letter.title == "2 non_finite, 1 stall resolved: a, b"
+    assert made.rendered.title == "2 non_finite, 1 stall resolved: a, b"
 
 
 @settings(derandomize=True, deadline=None)
@@ -61,7 +61,7 @@ def test_the_title_tells_recoveries_apart():
 def test_a_digest_fits_its_room(names, room, in_storm):
     messages = [alert(name) for name in names]
     made = digest(Batch(messages, messages if in_storm else ()), room)
-    title, text = made.letter.title, made.letter.text
+    title, text = made.rendered.title, made.rendered.text
     assert made.entries
     if made.covered > 1:
         assert len(text if room.title else f"{title}\r\n{text}") <= room.body

@@ -94,12 +94,12 @@ def _key(message: Message) -> _Key:
 
 def _alert(key: _Key, message: Message, ends_at: float) -> dict[str, object]:
     rule, run, severity = key
-    letter = plain(message)
+    rendered = plain(message)
     return {
         "labels": {"alertname": printable(rule), "run": printable(run), "severity": str(severity)},
         "annotations": {
-            "summary": letter.title,
-            "description": letter.text,
+            "summary": rendered.title,
+            "description": rendered.text,
             "host": printable(message.host),
         },
         # Left out, it would default to the end.

@@ -97,51 +97,51 @@ class AppriseUrl:
         body = min(plugin.body_maxlen, _SLACK_TEXT_BYTES) if self._is_slack else plugin.body_maxlen
         return Room(plugin.title_maxlen, body, plugin.body_max_line_count, self._is_uncut)
 
-    def send(self, letter: RenderedMessage) -> None:
+    def send(self, rendered: RenderedMessage) -> None:
         if self.takes_html:
-            self._add_mail_headers(letter.thread)
+            self._add_mail_headers(rendered.thread)
         self._call(
             self._plugin.notify,
-            **self._content(letter),
-            notify_type=NotifyType(letter.tone),
-            attach=_attachment(letter.picture) if letter.picture else None,
-            overflow="upstream" if letter.html else "truncate",
+            **self._content(rendered),
+            notify_type=NotifyType(rendered.tone),
+            attach=_attachment(rendered.picture) if rendered.picture else None,
+            overflow="upstream" if rendered.html else "truncate",
         )
 
-    def open_page(self, key: str, letter: RenderedMessage) -> None:
+    def open_page(self, key: str, rendered: RenderedMessage) -> None:
         if self._kind == "NotifyPagerDuty":
             self._plugin.action, self._plugin.dedup = "trigger", key
         else:
             self._plugin.action, self._plugin.alias = "new", key
-        self.send(letter)
+        self.send(rendered)
 
-    def resolve_page(self, key: str, letter: RenderedMessage) -> None:
+    def resolve_page(self, key: str, rendered: RenderedMessage) -> None:
         plugin = self._plugin
         if self._kind == "NotifyPagerDuty":
             plugin.action, plugin.dedup = "resolve", key
-            self.send(letter)
+            self.send(rendered)
             return
         # The plugin closes only what the same object has opened.
         url = f"{OPSGENIE_API_LOOKUP[plugin.region_name]}/{key}/close"
-        note = {"source": "watcher", "note": letter.text}
+        note = {"source": "watcher", "note": rendered.text}
         self._call(lambda: plugin._fetch(requests.post, url, note, {"identifierType": "alias"})[0])
 
-    def _is_uncut(self, letter: RenderedMessage) -> bool:
+    def _is_uncut(self, rendered: RenderedMessage) -> bool:
         """Only the plugin knows how it escapes, and whether the title counts against the body."""
-        content, pieces = self._content(letter), self._plugin._build_send_calls
+        content, pieces = self._content(rendered), self._plugin._build_send_calls
         whole, cut = (
             [piece["body"] for piece in pieces(**content, overflow=overflow)]
             for overflow in ("upstream", "truncate")
         )
         return whole == cut
 
-    def _content(self, letter: RenderedMessage) -> dict[str, Any]:
-        title, body = letter.title, letter.html or letter.text
+    def _content(self, rendered: RenderedMessage) -> dict[str, Any]:
+        title, body = rendered.title, rendered.html or rendered.text
         if self._kind in _PINGS_FROM_PLAIN_TEXT:
             title, body = _without_mentions(title), _without_mentions(body)
         if self._is_slack and self._plugin.mode in ("workflow", "trigger"):
             title = html.escape(title, quote=False)  # the plugin does so in the other modes only
-        body_format = NotifyFormat.HTML if letter.html else NotifyFormat.TEXT
+        body_format = NotifyFormat.HTML if rendered.html else NotifyFormat.TEXT
         return {"title": title, "body": body, "body_format": body_format}
 
     def _add_mail_headers(self, thread: str) -> None:

@@ -21,7 +21,7 @@ _Entry = tuple[Tone, list[str]]  # its lines, heading first
 
 
 class Digest(Struct, frozen=True):
-    letter: RenderedMessage
+    rendered: RenderedMessage
     covered: int  # how many of the batch's oldest messages it stands for
     overview: list[str]
     entries: list[_Entry]
@@ -42,17 +42,17 @@ def digest(batch: Batch, room: Room) -> Digest:
         text = "\n".join([*lead, *("\n    ".join(lines) for _, lines in entries)])
         length = min(room.title or room.body // 3, _TITLE_LENGTH)
         title = _title(messages, batch.storm, length)
-        letter = RenderedMessage(title=title, text=text, tone=tone(messages))
-        return Digest(letter, covered, lead, entries)
+        rendered = RenderedMessage(title=title, text=text, tone=tone(messages))
+        return Digest(rendered, covered, lead, entries)
 
     def most(made: Callable[[int], Digest]) -> int:
         counts = range(1, total + 1)
-        return bisect_left(counts, True, key=lambda count: not room.fits(made(count).letter))
+        return bisect_left(counts, True, key=lambda count: not room.fits(made(count).rendered))
 
     for depth in (3, 2, 1, _NAMES_ONLY):
-        if room.fits((whole := make(depth, total, total)).letter):
+        if room.fits((whole := make(depth, total, total)).rendered):
             return whole
-    brief = not room.fits(make(_NAMES_ONLY, total, 1).letter)  # a text message, say
+    brief = not room.fits(make(_NAMES_ONLY, total, 1).rendered)  # a text message, say
     count = max(1, most(lambda count: make(_NAMES_ONLY, count, count, brief)))
     if batch.most_parts is None or math.ceil(total / count) <= batch.most_parts:
         return make(_NAMES_ONLY, count, count, brief)

@@ -35,10 +35,10 @@ class Room(Struct, frozen=True):
     lines: int = 0  # 0: any number
     is_uncut: Callable[[RenderedMessage], bool] = lambda _: True  # by the plugin's own reckoning
 
-    def fits(self, letter: RenderedMessage) -> bool:
-        text = letter.text if self.title else f"{letter.title}\r\n{letter.text}"
+    def fits(self, rendered: RenderedMessage) -> bool:
+        text = rendered.text if self.title else f"{rendered.title}\r\n{rendered.text}"
         too_tall = 0 < self.lines <= text.count("\n")
-        return size(text) <= self.body and not too_tall and self.is_uncut(letter)
+        return size(text) <= self.body and not too_tall and self.is_uncut(rendered)
 
 
 def size(text: str) -> int:
@@ -91,13 +91,13 @@ def plain(message: Message, room: Room | None = None) -> RenderedMessage:
     lines += [f"{label}: {text}" for label, text in rest]
     lines = [printable(line) for line in lines if line]
     title = printable(message.title)
-    letter = RenderedMessage(
+    rendered = RenderedMessage(
         title=title, text="\n".join(lines), tone=tone([message]), thread=message.run
     )
-    while room and len(lines) > 1 and not room.fits(letter):
+    while room and len(lines) > 1 and not room.fits(rendered):
         lines.pop()
-        letter = structs.replace(letter, text="\n".join(lines))
-    return letter
+        rendered = structs.replace(rendered, text="\n".join(lines))
+    return rendered
 
 
 def stand_ins(message: Message) -> list[RenderedMessage]:

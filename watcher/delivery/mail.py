@@ -27,23 +27,23 @@ def template() -> Template:
 
 
 def message_mail(message: Message, picture: bytes) -> RenderedMessage:
-    letter = plain(message)
+    rendered = plain(message)
     page = template().render(
-        title=letter.title,
-        colour=_COLOURS[letter.tone],
+        title=rendered.title,
+        colour=_COLOURS[rendered.tone],
         message=message,
         details=[fact for facts in details(message) for fact in facts],
         is_command=is_command,
         picture=PICTURE_NAME if picture else "",
     )
-    return structs.replace(letter, html=page, picture=picture)
+    return structs.replace(rendered, html=page, picture=picture)
 
 
 def digest_mail(digest: Digest) -> RenderedMessage:
     page = template().render(
-        title=digest.letter.title,
-        colour=_COLOURS[digest.letter.tone],
+        title=digest.rendered.title,
+        colour=_COLOURS[digest.rendered.tone],
         overview=digest.overview,
         entries=[(_COLOURS[tone], lines) for tone, lines in digest.entries],
     )
-    return structs.replace(digest.letter, html=page)
+    return structs.replace(digest.rendered, html=page)

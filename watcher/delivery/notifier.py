@@ -24,7 +24,7 @@ _Forms = Iterator[tuple[Sequence[Message], RenderedMessage]]
 log = structlog.get_logger()
 
 
-class _Parcel:
+class _Notification:
     """The messages that one notification covers, and who has it."""
 
     def __init__(self) -> None:
@@ -41,7 +41,7 @@ class Notifier(Channel):
     def __init__(self, destination: Destination, service: AppriseUrl) -> None:
         self.time_limit = _MAIL_LIMIT if service.takes_html else None
         self._destination = destination
-        self._half_sent: dict[tuple[float, str], _Parcel] = {}  # by its first message
+        self._half_sent: dict[tuple[float, str], _Notification] = {}  # by its first message
         self._unclear_refusals = 0  # in a row
 
     def warm_up(self) -> None:
@@ -55,37 +55,39 @@ class Notifier(Channel):
 
     def send(self, batch: Batch, sent: Callable[[int], None]) -> None:
         first = identity(batch.messages[0])
-        parcel = self._half_sent.pop(first, None)
-        if parcel and parcel.leads(batch.messages):
-            batch = structs.replace(batch, messages=parcel.messages)
+        notification = self._half_sent.pop(first, None)
+        if notification and notification.leads(batch.messages):
+            batch = structs.replace(batch, messages=notification.messages)
         else:
-            parcel = _Parcel()
-        service = AppriseUrl(self._destination.url.reveal(), parcel.receipts)
+            notification = _Notification()
+        service = AppriseUrl(self._destination.url.reveal(), notification.receipts)
         try:
-            self._send_first_accepted(service, parcel, self._forms(service, batch))
+            self._send_first_accepted(service, notification, self._forms(service, batch))
         except DeliveryError as error:
-            if not parcel.receipts.delivered:
+            if not notification.receipts.delivered:
                 raise
             if not error.lasting:
-                self._half_sent[first] = parcel
+                self._half_sent[first] = notification
                 raise
-            sent(len(parcel.messages))  # one bad address must not hold up the others' alerts
+            sent(len(notification.messages))  # one bad address must not hold up the others' alerts
             raise DeliveryError(f"only some recipients got a message: {error}") from None
-        sent(len(parcel.messages))
-        if service.takes_uploads and len(parcel.messages) == 1:
+        sent(len(notification.messages))
+        if service.takes_uploads and len(notification.messages) == 1:
             self._upload(service, batch.messages[0].chart)
 
-    def _send_first_accepted(self, service: AppriseUrl, parcel: _Parcel, forms: _Forms) -> None:
+    def _send_first_accepted(
+        self, service: AppriseUrl, notification: _Notification, forms: _Forms
+    ) -> None:
         """If even the last form is refused, the fault is the destination's: the message stays."""
         refusals = []
-        for messages, letter in forms:
-            parcel.messages = messages
+        for messages, rendered in forms:
+            notification.messages = messages
             try:
-                service.send(letter)
+                service.send(rendered)
             except DeliveryError as error:
                 self._unclear_refusals = self._unclear_refusals + 1 if error.unclear else 0
                 suspect = error.content or self._unclear_refusals > _UNCLEAR_TRIES
-                if not suspect or parcel.receipts.delivered:
+                if not suspect or notification.receipts.delivered:
                     raise
                 refusals.append(error)
             else:
@@ -112,8 +114,8 @@ class Notifier(Channel):
             yield [first], plain(first, service.room)
         except Exception as error:
             self._warn("message not laid out", error)
-        for letter in stand_ins(first):
-            yield [first], letter
+        for rendered in stand_ins(first):
+            yield [first], rendered
 
     def _upload(self, service: AppriseUrl, chart: Chart | None) -> None:
         try:
@@ -146,4 +148,4 @@ def _digests(service: AppriseUrl, batch: Batch) -> _Forms:
         from watcher.delivery.mail import digest_mail
 
         yield covered, digest_mail(made)
-    yield covered, made.letter
+    yield covered, made.rendered

@@ -50,7 +50,7 @@ class Senders:
                 sender.join(max(0.0, deadline - time.monotonic()))
 
 
-class _Lane:
+class _DestinationState:
     """What outlives a reload, so that a new sender does not repeat the old one's last message."""
 
     def __init__(self) -> None:
@@ -60,7 +60,7 @@ class _Lane:
         self.notifiers: dict[Destination, Channel] = {}  # each knows who has a half-sent message
 
 
-_lanes: WeakKeyDictionary[Outbox, dict[str, _Lane]] = WeakKeyDictionary()
+_states: WeakKeyDictionary[Outbox, dict[str, _DestinationState]] = WeakKeyDictionary()
 
 
 class _Sender(threading.Thread):
@@ -72,7 +72,9 @@ class _Sender(threading.Thread):
         self._destination = destination
         self._outbox = outbox
         self._firing = firing
-        self._lane = _lanes.setdefault(outbox, {}).setdefault(destination.name, _Lane())
+        self._state = _states.setdefault(outbox, {}).setdefault(
+            destination.name, _DestinationState()
+        )
         self._channel: Channel | None = None
         self._progressed = False
         self._held_for: float | None = None
@@ -83,7 +85,7 @@ class _Sender(threading.Thread):
         delays, last_error = Backoff(), ""
         while True:
             self.woken.clear()
-            with self._lane.turn:
+            with self._state.turn:
                 if self.stopping.is_set():
                     return
                 error = self._deliver()
@@ -98,7 +100,7 @@ class _Sender(threading.Thread):
 
     def _open(self) -> Channel:
         if self._channel is None:
-            destination, notifiers = self._destination, self._lane.notifiers
+            destination, notifiers = self._destination, self._state.notifiers
             self._channel = notifiers.get(destination) or open_channel(destination, self._firing)
             if not self._channel.keeps_state:
                 notifiers[destination] = self._channel
@@ -106,7 +108,7 @@ class _Sender(threading.Thread):
 
     def _pause(self) -> float | None:
         pauses = [
-            LONGEST_DELAY if self._lane.unmarked else None,
+            LONGEST_DELAY if self._state.unmarked else None,
             self._channel.due_in() if self._channel else None,
             self._held_for,
         ]
@@ -124,9 +126,9 @@ class _Sender(threading.Thread):
 
         def sent(count: int) -> None:
             self._progressed = count > 0
-            self._lane.unmarked.update(ids[:count])
+            self._state.unmarked.update(ids[:count])
             if not channel.keeps_state:
-                self._lane.storms.note_sent(batch.messages[:count], ids[count:], time.monotonic())
+                self._state.storms.note_sent(batch.messages[:count], ids[count:], time.monotonic())
             self._mark()
             for message in batch.messages[:count]:
                 log.info("sent", destination=self._destination.name, title=message.title)
@@ -137,23 +139,23 @@ class _Sender(threading.Thread):
         if channel.keeps_state:
             waiting = rarest_first(waiting)
             return [id_ for id_, _ in waiting], Batch([message for _, message in waiting])
-        storms, now = self._lane.storms, time.monotonic()
+        storms, now = self._state.storms, time.monotonic()
         ids, batch = storms.plan(waiting, now, flush=self.flushing)
         self._held_for = None if ids else storms.due_in(waiting, now)
         return ids, batch
 
     def _unsent(self) -> list[Queued]:
-        if self._lane.unmarked:
+        if self._state.unmarked:
             self._mark()
-        unmarked = set(self._lane.unmarked)
+        unmarked = set(self._state.unmarked)
         waiting = self._outbox.waiting(self._destination.name, _MOST_READ)
         return [(id_, message) for id_, message in waiting if id_ not in unmarked]
 
     def _mark(self) -> None:
-        ids = list(self._lane.unmarked)
+        ids = list(self._state.unmarked)
         with suppress(Exception):  # a full disk, which the daemon reports; tried again later
             self._outbox.mark_sent(self._destination.name, ids, time.time())
-            self._lane.unmarked.difference_update(ids)
+            self._state.unmarked.difference_update(ids)
 
     def _report(self, error: DeliveryError | None, last_error: str) -> None:
         """Neither a full disk nor a closed terminal may end this thread."""
