@@ -6,7 +6,6 @@ import logging
 import os
 import shutil
 import warnings
-from collections.abc import Callable
 
 from watcher.cli.stderr import refuse
 from watcher.launcher import nodes
@@ -51,16 +50,16 @@ def run(args: argparse.Namespace) -> int:
         code = _NOT_FOUND if isinstance(error, FileNotFoundError) else _NOT_EXECUTABLE
         return refuse(f"cannot run {command[0]}: {error.strerror or error}", code)
     gc.enable()
-    return exit_like(launcher.wait(lambda _: supervise(launcher, _show)))
+    return exit_like(launcher.wait(_supervise))
 
 
-def supervise(launcher: Launcher, show: Callable[[Message], None]) -> None:
+def _supervise(launcher: Launcher) -> None:
     from watcher.daemon import logs
     from watcher.launcher.supervision import Supervision
 
     logs.configure(logging.ERROR)
     warnings.simplefilter("ignore")  # they would pass for the job's
-    Supervision(launcher, show).run()
+    Supervision(launcher, _show).run()
 
 
 def _usage_problem(args: argparse.Namespace, command: list[str]) -> str | None:

@@ -49,7 +49,7 @@ class Terminal:
         return sparkline(values, width) if self._unicode else ""
 
     def incident(self, incident: IncidentRecord, indent: int, *, when: str = "") -> None:
-        notes = "".join(f", {note}" for note in [wording.handling(incident)] if note)
+        notes = f", {handled}" if (handled := wording.handling(incident)) else ""
         self.paragraph(
             severity_and_rule(incident), f" {wording.step_range(incident)}{notes}", indent=indent
         )

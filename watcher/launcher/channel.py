@@ -44,8 +44,7 @@ class Channel:
         """For the next launch. `keeps`: watcher is to have its turn between two saves."""
         self.answer_all()
         (self.folder / ENDED).unlink(missing_ok=True)
-        plan = {"resumes": resumes, "follows_any_folder": len(resumes) == 1, "keeps": keeps}
-        self._write(PLAN, json.dumps(plan))
+        self._write(PLAN, json.dumps({"resumes": resumes, "keeps": keeps}))
 
     def new_reports(self) -> list[Report]:
         reports = []

@@ -47,11 +47,11 @@ class Launcher:
         """Raises OSError."""
         options, channel = self.options, self.channel
         if channel:
-            channel.plan(resumes, keeps=options.restarts > 0 and not options.obstacle)
+            channel.plan(resumes, keeps=options.heals)
         elif resumes:
             raise OSError("it would not resume")
         self.resumes = resumes
-        with self.signals.held():
+        with self.signals.delivery_lock:
             self.job = Job(options.command, str(channel.folder) if channel else None, self.output)
             self.signals.deliver = self.job.deliver
 

@@ -58,9 +58,7 @@ def _outline(seen: Observation) -> object:
 class Monitor:
     """Call it from one thread. If the daemon fails, calls do nothing."""
 
-    def __init__(
-        self, options: Options, state_dir: str, show: Callable[[Message], None], *, healing: bool
-    ) -> None:
+    def __init__(self, options: Options, state_dir: str, show: Callable[[Message], None]) -> None:
         self._config = settings = options.settings
         self._own_destinations, self._show = options.own_destinations, show
         self._watches: dict[str, Watch] = {}  # by folder
@@ -73,7 +71,7 @@ class Monitor:
         if has_daemon(settings):  # the port is its own, and a ping of ours would hide its death
             self._settings = replace(self._settings, http=None, heartbeat=None)
         self._screen = Screen()
-        self._screen.healing = healing
+        self._screen.healing = options.heals
         self._tasks: SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = SimpleQueue()
         self._turn_at = math.inf
         self._restarts = 0

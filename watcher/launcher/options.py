@@ -28,6 +28,10 @@ class Options(Struct, frozen=True, kw_only=True):
     lr_scale: float | None = None
     obstacle: str | None = None  # why no restart would be safe
 
+    @property
+    def heals(self) -> bool:
+        return self.restarts > 0 and not self.obstacle
+
 
 def load_settings(config: str | None, urls: Sequence[str]) -> tuple[Settings, tuple[str, ...]]:
     """With the names of the destinations that these URLs add to a config. Raises ConfigError."""

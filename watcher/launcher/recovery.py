@@ -24,9 +24,9 @@ from watcher.sources.logs.callback_log import CALLBACK_FORMAT
 _SCALE_FILE = "_watcher-lr-scale.json"
 
 
-def judged(folder: str, settings: Settings) -> Run | None:
+def judged(training: Report | None, settings: Settings) -> Run | None:
     with suppress(Unreadable):
-        return judge_folder(folder, settings)
+        return judge_folder(training.folder, settings) if training else None
     return None
 
 

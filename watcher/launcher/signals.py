@@ -28,7 +28,8 @@ class Signals:
         self.received: list[tuple[signal.Signals, float]] = []  # with monotonic times
         # Is given the signal, when it came, and whether the whole group got it.
         self.deliver: Callable[[int, float, bool], None] | None = None
-        self._turn = threading.Lock()
+        # Nothing is passed on while this is held, as when one job gives way to the next.
+        self.delivery_lock = threading.Lock()
         self._ours, writer = os.pipe()
         self._relays, self.relay_pipe = os.pipe()
         os.set_blocking(writer, False)
@@ -36,10 +37,6 @@ class Signals:
         for each in self.handled:
             signal.signal(each, lambda *_: None)
         threading.Thread(target=self._listen, name="signals", daemon=True).start()
-
-    def held(self) -> threading.Lock:
-        """Nothing is passed on while this is held, as when one job gives way to the next."""
-        return self._turn
 
     def _listen(self) -> None:
         waiting: list[tuple[int, float]] = []
@@ -56,7 +53,7 @@ class Signals:
                         waiting.append((number, now))
             for number, at in list(waiting):
                 to_group = at_relay.get(number, -_SAME_SIGNAL) > at - _SAME_SIGNAL
-                with self._turn:
+                with self.delivery_lock:
                     if self.deliver and (to_group or now - at > _SAME_SIGNAL):
                         waiting.remove((number, at))
                         self.deliver(number, at, to_group)

@@ -43,8 +43,8 @@ class Supervision:
     def __init__(self, launcher: Launcher, show: Callable[[Message], None]) -> None:
         self._launcher, self._options = launcher, launcher.options
         self._settings = launcher.options.settings
-        self._healing = self._options.restarts > 0 and not self._options.obstacle
-        self._monitor = Monitor(self._options, launcher.state_dir, show, healing=self._healing)
+        self._healing = self._options.heals
+        self._monitor = Monitor(self._options, launcher.state_dir, show)
         self._earlier: list[Setback] = []
         self._start_took: float | None = None  # from the launch to the first step
 
@@ -62,8 +62,7 @@ class Supervision:
         self._follower = Follower(self._launcher.channel, self._monitor)
         self._obstacle = self._options.obstacle
         found = self._follow()
-        training = self._follower.training
-        run = recovery.judged(training.folder, self._settings) if training else None
+        run = recovery.judged(self._follower.training, self._settings)
         setback = self._diagnose(run, found)
         if setback is None:
             if not self._follower.starts:
@@ -110,10 +109,8 @@ class Supervision:
 
     def _check_resumed(self, start: Report) -> None:
         checkpoint, scale = self._launcher.resumes.get(start.folder, (None, 1.0))
-        is_first = [each for each in self._follower.starts if each.folder == start.folder] == [
-            start
-        ]
-        if is_first and ((checkpoint and not start.step) or start.lr_scale > scale):
+        here = [each for each in self._follower.starts if each.folder == start.folder]
+        if here == [start] and ((checkpoint and not start.step) or start.lr_scale > scale):
             fault = wording.not_resumed(start.step, start.lr_scale, checkpoint, scale)
             subject = Subject(start.folder, os.path.basename(start.folder), start.host)
             self._monitor.tell(wording.plain(subject, fault), only_here=not start.is_main)
@@ -137,7 +134,7 @@ class Supervision:
             if not self._launcher.job.end():
                 self._obstacle = "some of its processes would not end"
             return True
-        run = recovery.judged(training.folder, self._settings) if training else None
+        run = recovery.judged(training, self._settings)
         self._tell_ending(run, setback, refused, ended=False)
         self._healing = False
         self._monitor.stop_healing(training.folder if training else None, setback.fault.rule)

@@ -17,13 +17,13 @@ Resume = tuple[Optional[str], float]  # noqa: UP045 - the checkpoint, and the sc
 
 
 class Link:
-    def __init__(self, folder: str | None = None) -> None:
-        self._folder = folder or os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+    def __init__(self) -> None:
+        self._folder = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
         with open(self._path(PLAN), encoding="ascii") as file:
             plan = json.load(file)
         self.keeps: bool = plan["keeps"]
         self.resumes: dict[str, Resume] = {key: (*each,) for key, each in plan["resumes"].items()}
-        self._follows_any_folder: bool = plan["follows_any_folder"]
+        self._follows_any_folder = len(self.resumes) == 1
         self._reported = self._ignored = 0  # offsets in the reports
 
     def claim(self, output_dir: str) -> Resume | None:
