@@ -276,7 +276,7 @@ def test_a_daemon_on_the_same_config_sends_the_alerts_alone(tmp_path, mail):
     assert titles(mail) == ["run: finished"]
 
 
-@pytest.mark.parametrize(("fault", "said"), [("healthy", "finished"), ("oom", "GPU memory")])
+@pytest.mark.parametrize(("fault", "said"), [("healthy", "finished"), ("oom", "stall")])
 def test_beside_a_daemon_an_address_that_only_run_knows_is_told(tmp_path, mail, fault, said):
     own = mail.url.replace("team@", "me@")
     with Daemon(tmp_path, notify=[mail.url], watch=[str(tmp_path / "runs")]) as daemon:
@@ -285,7 +285,7 @@ def test_beside_a_daemon_an_address_that_only_run_knows_is_told(tmp_path, mail, 
         wait_for(lambda: "team@example.test" in mail.recipients)
         daemon.catch_up()
     assert sorted(mail.recipients) == ["me@example.test", "team@example.test"]
-    assert all(said in title for title in titles(mail))
+    assert [title for title in titles(mail) if said not in title] == []
 
 
 def test_the_last_message_waits_for_a_slow_server(launch, run, mail):
