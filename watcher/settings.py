@@ -45,6 +45,10 @@ class Destination(Struct, frozen=True, kw_only=True):
     min_severity: Severity = Severity.WARNING
     alertmanager: bool = False
 
+    @property
+    def is_pager(self) -> bool:
+        return self.url.reveal().strip().lower().startswith(("pagerduty:", "opsgenie:"))
+
 
 class Http(Struct, frozen=True, kw_only=True):
     host: str = "127.0.0.1"

@@ -3,12 +3,22 @@ from urllib.parse import urlsplit
 import pytest
 from apprise.plugins.opsgenie import OPSGENIE_API_LOOKUP
 from apprise.plugins.pagerduty import PAGERDUTY_API_LOOKUP
+from msgspec import structs
 
 from tests.support.outbox import alert, sweep
 from tests.support.servers import HttpRecorder
 from tests.support.waiting import wait_for
-from watcher.model.incident import Severity
+from watcher.daemon.dispatcher import Dispatcher
+from watcher.engine import stalls
+from watcher.engine.run import Run
+from watcher.incidents.wording import Subject, incident_message
+from watcher.model.incident import Fault, Severity
+from watcher.model.job import Failure, JobStatus
 from watcher.model.message import Kind
+from watcher.model.secret import Secret
+from watcher.rules import stall
+from watcher.settings import Destination, Settings
+from watcher.store.store import Store
 
 
 class PagingService(HttpRecorder):
@@ -99,3 +109,37 @@ def test_a_failed_resolve_is_retried(post, pager, quick_retries):
     pager.refuse = lambda request: None
     post.wait_until_empty()
     assert not pager.open
+
+
+@pytest.mark.parametrize("ending", ["silenced", "dismissed", "superseded"])
+def test_a_page_is_resolved_where_people_hear_no_recovery(post, pager, tmp_path, ending):
+    """Or the next incident would find it open, and page nobody."""
+    destinations = (
+        Destination(name="pager", url=Secret(pager.url)),
+        Destination(name="team", url=Secret("json://127.0.0.1:9")),
+    )
+    run = Run(path="/runs/gpt", name="gpt")
+    run.seen.step, subject = 100, Subject(run.path, run.name, "host")
+    with Store(tmp_path / "daemon") as store:
+        settings = Settings(watch=(), state_dir="", destinations=destinations)
+        dispatcher = Dispatcher(store, settings, None)
+
+        def announce(**changes):
+            audience = structs.replace(dispatcher.audience(None, [run.path], 0), **changes)
+            dispatcher.announce(run.ledger, audience, 0, lambda n: incident_message(n, subject, 0))
+
+        quiet = Fault(rule="stall", severity=Severity.WARNING, message="Quiet.", cause="none")
+        run.ledger.report(stall.QUIET, quiet, 0, 100)
+        announce()
+        if ending == "dismissed":
+            run.ledger.acknowledge(1, 0, dismiss=True)
+        if ending == "superseded":
+            stalls.judge(run, JobStatus(over=True, failure=Failure("crash")), 0, overdue=True)
+        else:
+            run.ledger.report(stall.QUIET, None, 0, 100)
+        announce(muted={"stall"} if ending == "silenced" else ())
+    sent = dispatcher.changes.messages
+    post.deliver(pager.url, *(message for name, message in sent if name == "pager"))
+    assert list(pager.open.values()) == pager.paged[1:]
+    assert len(pager.paged) == 1 + (ending == "superseded")
+    assert not any(message.kind is Kind.RESOLVED for name, message in sent if name == "team")

@@ -40,7 +40,7 @@ class Dispatcher:
             self._silences = self._store.silences(now)
         chosen = watch.notify if watch else None
         recipients = [
-            Recipient(each.name, each.min_severity, each.alertmanager)
+            Recipient(each.name, each.min_severity, each.alertmanager, each.is_pager)
             for each in self.settings.destinations
             if chosen is None or each.name in chosen
         ]

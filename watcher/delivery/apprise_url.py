@@ -82,7 +82,6 @@ class AppriseUrl:
         self._receipts = receipts or Receipts()
         self._receipts.attach_to(plugin)
         self._kind = kind = type(plugin).__name__
-        self.is_pager = kind in ("NotifyPagerDuty", "NotifyOpsgenie")
         self._is_slack = kind == "NotifySlack"
         self.takes_html = kind == "NotifyEmail"
         self.takes_uploads = self._is_slack and plugin.mode == "bot"

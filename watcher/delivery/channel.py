@@ -40,4 +40,4 @@ def open_channel(destination: Destination, firing: Firing) -> Channel:
     from watcher.delivery.pager import Pager
 
     service = AppriseUrl(destination.url.reveal())
-    return Pager(destination) if service.is_pager else Notifier(destination, service)
+    return Pager(destination) if destination.is_pager else Notifier(destination, service)

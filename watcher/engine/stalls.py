@@ -89,7 +89,7 @@ def _vagueness(fault: Fault) -> int:
 def _supersede(run: Run, entry: Entry | None, now: float) -> None:
     """Ends it with no recovery message, since a worse one follows."""
     if entry:
-        entry.told = {}
+        entry.superseded = True
         run.ledger.drop(entry, "the job has stopped", run.seen.step, now)
 
 

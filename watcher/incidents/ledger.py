@@ -47,6 +47,7 @@ class Entry(Struct, kw_only=True):
     acted_as: list[str] = []  # the rules for which commands have been decided
     actions: dict[str, str] = {}  # each action that was started, and how it went
     ack: Ack | None = None
+    superseded: bool = False  # dropped for a worse one, so its end is no recovery
     first_key: str = ""  # of its incident, if that has taken another since
 
     @property

@@ -20,6 +20,7 @@ class Recipient(Struct, frozen=True):
     name: str
     min_severity: Severity = Severity.WARNING
     tracks_alerts: bool = False  # holds what is firing itself, so it needs ends but no reminders
+    is_pager: bool = False  # needs every end: the next incident would join a page left open
 
 
 LOG = Recipient("", Severity.INFO, tracks_alerts=True)  # the daemon's own; no silence mutes it
@@ -106,12 +107,12 @@ def _while_open(entry: Entry, ledger: Ledger, audience: Audience, now: float) ->
 def _once_ended(entry: Entry, ledger: Ledger, audience: Audience) -> Iterator[Notice]:
     fault = entry.incident.fault
     entry.done = True
-    if entry.dismissed:
-        return
+    is_news = not (entry.dismissed or entry.superseded)
     told = [
         r
         for r in audience.recipients
-        if r.name in entry.told and (r.tracks_alerts or audience.hears(r, fault.rule))
+        if r.name in entry.told
+        and (r.is_pager or (is_news and (r.tracks_alerts or audience.hears(r, fault.rule))))
     ]
     for (earlier, quote), names in _by_what_they_know(entry, told).items():
         yield Notice(Kind.RESOLVED, entry, names, earlier, quote=quote)

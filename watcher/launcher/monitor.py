@@ -165,6 +165,8 @@ class Monitor:
         trackers = {each.name for each in self._settings.destinations if each.alertmanager}
         people = [name for name in recipients if name not in trackers]
         passes = self._screen.passes(people, message, time.monotonic())
+        if message.kind is Kind.RESOLVED:  # a page left open would swallow the next one
+            trackers |= {each.name for each in self._settings.destinations if each.is_pager}
         return recipients if passes else [name for name in recipients if name in trackers]
 
     def take_turn(self, supervisor: Supervisor, store: Store, now: float) -> None:
