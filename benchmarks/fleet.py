@@ -28,9 +28,9 @@ def build(root, count):
         for step, rows in histories.items():
             file = save(root / f"run-{n:04}", step, rows=rows, max_steps=9999)
             for path in (file.parent / name for name in OTHER_FILES):
-                path.touch()
+                path.write_text("stand-in")  # an empty one would be a `bad_checkpoint`
             written = now - (1000 - step) * 6  # a save every ten minutes
-            for path in (file, file.parent):
+            for path in (*file.parent.iterdir(), file.parent):
                 os.utime(path, (written, written))
 
 
@@ -53,6 +53,7 @@ def write_weights(run):
 
 
 def latencies(daemon, count, servers):
+    assert not daemon.alerts(), "the fleet was meant to be healthy"
     rng, waits = random.Random(0), {name: [] for name in servers}
     for sent, n in enumerate(rng.sample(range(count), ALERTS)):
         time.sleep(rng.uniform(1, 2))
