@@ -10,7 +10,7 @@ from statistics import median
 
 from benchmarks.history import BIN, process_cpu, rows
 from tests.support.runs import state_text
-from watcher.sources.weights.verify import files_of, verify
+from watcher.checkpoints.weights.verify import files_of, verify
 
 SHARDS, TENSORS, TENSOR_BYTES = 4, 100, 25_000_000
 BLOCK = os.urandom(1 << 16).translate(bytes(byte & 0x3F for byte in range(256)))  # finite in bf16

@@ -14,10 +14,10 @@ import sys
 from collections import Counter, defaultdict
 from pathlib import Path
 
-from watcher.engine.history import History
+from watcher.frameworks.steps import Trail
+from watcher.frameworks.translator import Translator
+from watcher.history.history import History
 from watcher.rules.base import Context
-from watcher.sources.steps import Trail
-from watcher.sources.translator import Translator
 
 SHARED = Path(__file__).parents[2] / "shared"
 CORPORA = [SHARED / "corpus", SHARED / "corpus-b"]

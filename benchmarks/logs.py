@@ -31,8 +31,8 @@ assert count >= int(sys.argv[2]), count
 """
 READER = """
 import sys
-from watcher.sources.folders.discovery import find_targets
-from watcher.sources.run_reader import read_in_portions
+from watcher.scan.discovery import find_targets
+from watcher.history.run_reader import read_in_portions
 portions = read_in_portions(find_targets(sys.argv[1])[0], None)
 count = sum(len(row.values) - 1 for seen, _ in portions for row in seen.live_rows)
 assert count == int(sys.argv[2]), count

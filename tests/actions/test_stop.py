@@ -3,8 +3,8 @@ import os
 
 import pytest
 
-from watcher.actions.errors import ActionError
 from watcher.actions.stop import request_stop
+from watcher.model.errors import ActionError
 from watcher.model.observation import STOP_REQUEST, Process
 
 

@@ -9,7 +9,7 @@ from tests.support.daemon import Daemon, titles
 from tests.support.run_folders import T0, append, put
 from tests.support.runs import history
 from tests.support.waiting import wait_for
-from watcher.sources.logs.tailer import PORTION_ROWS
+from watcher.logs.tailer import PORTION_ROWS
 
 HOUR = 3600
 

@@ -4,7 +4,7 @@ import time
 import pytest
 
 from watcher.daemon.scanner.pacing import LONGEST_WAIT, READS_PER_SECOND, Budget, Pacer
-from watcher.sources.folders.snapshot import File
+from watcher.files.run_files import File
 
 ROW = b'{"event":"log","step":5,"logs":{"loss":0.05,"info":1,"grad_norm":0.0}}\n'
 

@@ -287,7 +287,7 @@ def test_a_locked_database_is_waited_out_and_never_replaced(tmp_path, mail):
 
 
 def test_a_failure_to_draw_does_not_cost_the_message(tmp_path, mail):
-    prelude = "from watcher.engine.views import View; View.close_up = lambda *_: 1 / 0"
+    prelude = "from watcher.present.views import View; View.close_up = lambda *_: 1 / 0"
     with Daemon(tmp_path, notify=mail.url, prelude=prelude) as daemon:
         save(daemon.runs / "gpt", 200, nan_at=175)
         daemon.catch_up()
@@ -339,7 +339,7 @@ def test_a_rule_that_raises_is_reported_and_the_others_go_on(tmp_path, mail):
 
 
 BROKEN_ROUTING = """
-import os, watcher.incidents.ledger as ledger
+import os, watcher.engine.ledger as ledger
 prune = ledger.Ledger.prune
 ledger.Ledger.prune = lambda self: 1 / 0 if os.path.exists({flag!r}) else prune(self)
 """
@@ -363,7 +363,7 @@ def test_a_run_that_cannot_be_published_is_reported_once_and_is_unhealthy(tmp_pa
 
 FAILS_DURING_THE_NEXT_READ = """
 import os, threading, time
-from watcher.engine.history import History
+from watcher.history.history import History
 reading, failed, feed, open_ = threading.Event(), threading.Event(), History.feed, os.open
 def failing(self, rows, context):
     if not failed.is_set() and any(row.step == 175 for row in rows):
@@ -398,7 +398,7 @@ def test_a_rule_that_raises_about_the_host_is_reported_and_watching_goes_on(tmp_
 from watcher.rules.memory_ceiling import MemoryCeiling
 judge = MemoryCeiling.judge
 MemoryCeiling.judge = lambda self, rows, c: judge(self, rows, c) if rows[0].step else 1 / 0
-from watcher.probes.host import Probes, Readings
+from watcher.jobs.probes.host import Probes, Readings
 from watcher.model.rows import Memory
 full = (Memory(pool="host RAM", used=9, capacity=10, accelerator=False),)
 Probes.read = lambda *_: Readings(host=full, by_run={}, blind=None)

@@ -15,9 +15,9 @@ from tests.support.waiting import wait_for
 from watcher.daemon.reports import RunChanged
 from watcher.daemon.roots import Root
 from watcher.daemon.scanner.thread import ScanContext, Scanner
-from watcher.probes.host import Probes
+from watcher.jobs.probes.host import Probes
+from watcher.scan.polling import ROUND_SWEEPS
 from watcher.settings import Watch
-from watcher.sources.folders.polling import ROUND_SWEEPS
 
 LATELY, LONG_AGO = time.time() - 3600, time.time() - 30 * 86400
 ROWS = {step: history(step) for step in range(10, 111, 10)}

@@ -9,8 +9,8 @@ import trustme
 from tests.support.outbox import CHART, alert
 from tests.support.servers import MailServer
 from tests.support.waiting import wait_for
-from watcher.charts import png
 from watcher.model.message import Kind
+from watcher.present.charts import png
 
 ADDRESSES = "from=watcher@example.test&to=team@example.test"
 

@@ -11,11 +11,11 @@ from tests.support.waiting import wait_for
 from watcher.daemon.dispatcher import Dispatcher
 from watcher.engine import stalls
 from watcher.engine.run import Run
-from watcher.incidents.wording import Subject, incident_message
 from watcher.model.incident import Fault, Severity
 from watcher.model.job import Failure, JobStatus
 from watcher.model.message import Kind
 from watcher.model.secret import Secret
+from watcher.present.alert_text import Subject, incident_message
 from watcher.rules import stall
 from watcher.settings import Destination, Settings
 from watcher.store.store import Store

@@ -3,8 +3,8 @@
 import math
 
 from tests.support.scenario import loss_rows, noisy
-from watcher.engine.curves import thin
 from watcher.engine.run import Run
+from watcher.history.curves import thin
 from watcher.model.codec import pack, unpack
 from watcher.model.observation import Observation, Rewind
 from watcher.rules.base import Context

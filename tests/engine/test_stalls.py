@@ -3,15 +3,15 @@
 import pytest
 
 from watcher.engine import clock
-from watcher.engine.messages import subject_of
+from watcher.engine.routing import Audience, Recipient, route
 from watcher.engine.run import Run
-from watcher.engine.views import View
-from watcher.incidents.routing import Audience, Recipient, route
-from watcher.incidents.wording import incident_message
 from watcher.model.incident import Severity
 from watcher.model.job import Failure, JobStatus, SlurmJob
 from watcher.model.message import Kind
 from watcher.model.observation import Checkpoint, Observation, Process, Schedule
+from watcher.present.alert_text import incident_message
+from watcher.present.messages import subject_of
+from watcher.present.views import View
 from watcher.rules.base import Context
 from watcher.rules.catalog import starts_actions
 from watcher.settings import Rules

@@ -89,5 +89,5 @@ def test_any_text_is_refused_clearly_or_has_something_to_judge(text):
 
 
 def test_simpleeval_is_not_loaded_with_the_engine():
-    code = "import sys, watcher.engine.history; print('simpleeval' in sys.modules)"
+    code = "import sys, watcher.history.history; print('simpleeval' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

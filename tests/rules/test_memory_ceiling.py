@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.scenario import incidents, judge, noisy
 from watcher.engine.gauges import Gauges
-from watcher.incidents.ledger import Ledger
+from watcher.engine.ledger import Ledger
 from watcher.model.rows import GIB, Memory, Row
 from watcher.rules.base import Context
 from watcher.rules.memory_ceiling import MemorySettings

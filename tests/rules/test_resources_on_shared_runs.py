@@ -6,13 +6,13 @@ from pathlib import Path
 import pytest
 
 from tests.support.scenario import incidents, judge
+from watcher.history.run_reader import read_run
 from watcher.model.rows import GIB, Row
 from watcher.rules.base import Context
 from watcher.rules.memory_ceiling import MemorySettings
 from watcher.rules.throughput_drop import ThroughputDrop
+from watcher.scan.discovery import find_targets
 from watcher.settings import Rules
-from watcher.sources.folders.discovery import find_targets
-from watcher.sources.run_reader import read_run
 
 SHARED = Path(__file__).parents[3] / "shared"
 pytestmark = pytest.mark.skipif(not SHARED.is_dir(), reason="needs ../shared")

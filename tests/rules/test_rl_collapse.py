@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.generated_runs import found, grpo, renamed, rows_of, supervised, switch, towards
 from tests.support.scenario import judge
-from watcher.engine.curves import progress_metric, start_to_end
+from watcher.history.curves import progress_metric, start_to_end
 from watcher.model.incident import Severity
 from watcher.rules.catalog import Rules
 from watcher.rules.settings import SensitivitySettings

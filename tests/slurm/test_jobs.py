@@ -32,7 +32,7 @@ ENDINGS = {
 }
 REQUEUED = {"requeued": f"{HOLD} go", "callback": f"--callback {HOLD} go"}
 # The daemon is on a login node: it cannot see the jobs' processes.
-LOGIN_NODE = "from watcher.probes.procfs import ProcFs; ProcFs.pids = lambda self: []"
+LOGIN_NODE = "from watcher.jobs.probes.procfs import ProcFs; ProcFs.pids = lambda self: []"
 
 
 def script(run, flags):

@@ -1,4 +1,4 @@
-from watcher.incidents.routing import Audience, Recipient, route
+from watcher.engine.routing import Audience, Recipient, route
 from watcher.model.job import Failure
 from watcher.rules import stall
 from watcher.store import recovery

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 from msgspec import inspect
 
-from watcher.engine.curves import Curves
 from watcher.engine.gauges import Gauges
-from watcher.incidents.lifecycle import RowIncidents
+from watcher.history.curves import Curves
+from watcher.history.lifecycle import RowIncidents
 from watcher.model.action import Action
 from watcher.model.message import Message
 from watcher.model.status import IncidentRecord, RunStatus

@@ -4,8 +4,8 @@ import random
 from math import exp, sqrt
 
 from tests.support.scenario import judge
-from watcher.sources.steps import Trail
-from watcher.sources.translator import Translator
+from watcher.frameworks.steps import Trail
+from watcher.frameworks.translator import Translator
 
 
 def rows_of(log):

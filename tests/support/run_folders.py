@@ -6,9 +6,9 @@ from pathlib import Path
 
 import msgspec
 
+from watcher.history.run_reader import Cursor, read_run
 from watcher.model.observation import Rewind
-from watcher.sources.folders.discovery import Finder, find_targets
-from watcher.sources.run_reader import Cursor, read_run
+from watcher.scan.discovery import Finder, find_targets
 
 T0 = 1_700_000_000
 

@@ -4,7 +4,7 @@ import random
 
 import msgspec
 
-from watcher.engine.history import History
+from watcher.history.history import History
 from watcher.model.rows import Row
 from watcher.rules.base import Context
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from watcher.sources.job_output import masking
+from watcher.jobs.output import masking
 
 pytestmark = pytest.mark.trainer
 

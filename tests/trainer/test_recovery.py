@@ -105,7 +105,7 @@ def test_the_arguments_and_weights_are_read_without_torch(tmp_path):
 def test_what_torch_saves(tmp_path, dtype):
     import torch
 
-    from watcher.sources.weights.verify import files_of, verify
+    from watcher.checkpoints.weights.verify import files_of, verify
 
     def found(value, keep=None):
         file = tmp_path / "pytorch_model.bin"
@@ -123,7 +123,7 @@ def test_what_a_distributed_checkpoint_saves(tmp_path):
     import torch
     from torch.distributed import checkpoint
 
-    from watcher.sources.weights.verify import files_of, verify
+    from watcher.checkpoints.weights.verify import files_of, verify
 
     folder = tmp_path / "pytorch_model_fsdp_0"
     checkpoint.save({"w": torch.ones(9), "step": 3}, checkpoint_id=folder, no_dist=True)

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from queue import SimpleQueue
 
 from watcher.actions.command import outlive_watcher, run_command
-from watcher.actions.errors import ActionError, CheckpointGoneError
-from watcher.actions.keep import keep, release
 from watcher.actions.stop import request_stop
+from watcher.checkpoints.keep import keep, release
 from watcher.engine.actions import fingerprint
 from watcher.model.action import Action, ActionQueue, Keep, Outcome, Release, RunCommand, Stop
+from watcher.model.errors import ActionError, CheckpointGoneError
 from watcher.settings import Settings
 
 _COMMANDS_AT_ONCE = 8  # a full disk can break a thousand runs in one sweep

@@ -5,7 +5,7 @@ import os
 import secrets
 from contextlib import suppress
 
-from watcher.actions.errors import ActionError
+from watcher.model.errors import ActionError
 from watcher.model.observation import STOP_REQUEST, Process
 
 

@@ -5,12 +5,12 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from watcher.checkpoints.last_good import worth_going_back
 from watcher.cli import selection
 from watcher.cli.stderr import refuse
 from watcher.cli.watchers import Watcher, open_watchers
-from watcher.incidents.last_good import worth_going_back
-from watcher.incidents.ledger import Entry
-from watcher.incidents.routing import matches
+from watcher.engine.ledger import Entry
+from watcher.engine.routing import matches
 from watcher.model.text import printable
 from watcher.store.fleet import StoredFleet
 from watcher.store.records import Acknowledgement

@@ -11,18 +11,18 @@ from msgspec.structs import replace
 
 from watcher.cli.stderr import refuse, say
 from watcher.config.locate import settings_from
-from watcher.display.names import with_distinct_names
-from watcher.engine.advice import way_back
 from watcher.engine.run import Run
-from watcher.engine.views import View, run_record
+from watcher.files.errors import Unreadable
+from watcher.files.run_files import RunFiles
 from watcher.model import strict_json
 from watcher.model.incident import Severity
 from watcher.model.status import RunDetail
 from watcher.offline.judging import judge, targets_of, watch_of
+from watcher.present.advice import way_back
+from watcher.present.names import with_distinct_names
+from watcher.present.views import View, run_record
 from watcher.rules import stall
 from watcher.settings import Settings, Watch
-from watcher.sources.errors import Unreadable
-from watcher.sources.folders.snapshot import RunFiles
 
 JSON_FIELDS = (
     "run",

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 
 from watcher.cli.terminal import Terminal
 from watcher.cli.watchers import all_runs, open_watchers
-from watcher.display import wording
 from watcher.model import strict_json
 from watcher.model.status import IncidentRecord, RunStatus
+from watcher.present import status_text
 
 
 def run(args: argparse.Namespace) -> int:
@@ -32,10 +32,10 @@ def print_incidents(
     terminal = Terminal()
     for incident in incidents:
         terminal.line((incident.run, "bold"))
-        terminal.incident(incident, indent=2, when=wording.timing(incident, now))
+        terminal.incident(incident, indent=2, when=status_text.timing(incident, now))
         if incident.end_step is None and incident.run in runs:
             terminal.last_good(runs[incident.run].last_good_checkpoint, indent=4)
         terminal.line()
     still_open = sum(incident.end_step is None for incident in incidents)
-    shown = f"{wording.count(len(incidents), 'incident')} shown, {still_open:,} open"
+    shown = f"{status_text.count(len(incidents), 'incident')} shown, {still_open:,} open"
     terminal.line(shown if incidents else "No incidents")

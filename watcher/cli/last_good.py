@@ -6,8 +6,8 @@ import sys
 
 from watcher.cli.run_settings import settings_for
 from watcher.cli.stderr import refuse, say
-from watcher.engine.advice import caveats
 from watcher.offline.judging import judge_folder
+from watcher.present.advice import caveats
 
 
 def run(args: argparse.Namespace) -> int:

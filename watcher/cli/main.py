@@ -12,8 +12,8 @@ from watcher import __version__
 from watcher.cli.stderr import refuse, say
 from watcher.config.errors import ConfigError
 from watcher.daemon.systemd import with_priority
+from watcher.files.errors import Unreadable
 from watcher.model.text import printable
-from watcher.sources.errors import Unreadable
 from watcher.store.errors import StateError
 
 BAD_USAGE, INTERRUPTED, PIPE_CLOSED = 2, 130, 141

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from watcher.cli.terminal import STYLES, Terminal
-from watcher.display import ranking, wording
 from watcher.model.status import RunDetail
 from watcher.model.text import number
+from watcher.present import ranking, status_text
 
 
 def print_report(details: Sequence[RunDetail], unreadable: int = 0) -> None:
@@ -20,7 +20,7 @@ def print_report(details: Sequence[RunDetail], unreadable: int = 0) -> None:
     if ranked:
         terminal.line()
     worst = ranking.history_tone(ranked[0]) if ranked else "idle"
-    terminal.paragraph((wording.check_summary(ranked, unreadable), STYLES[worst]))
+    terminal.paragraph((status_text.check_summary(ranked, unreadable), STYLES[worst]))
 
 
 def _print_run(terminal: Terminal, detail: RunDetail) -> None:
@@ -28,11 +28,11 @@ def _print_run(terminal: Terminal, detail: RunDetail) -> None:
     terminal.paragraph(
         terminal.mark(ranking.history_tone(detail)),
         (run.name, "bold"),
-        f"  {wording.state_on_disk(detail)}, {wording.progress(run)}",
+        f"  {status_text.state_on_disk(detail)}, {status_text.progress(run)}",
         hang=2,
     )
     terminal.line((run.run, "dim"), indent=2)
-    label, latest, _ = wording.figure(run)
+    label, latest, _ = status_text.figure(run)
     if latest is not None:
         whole = next((chart.points for chart in detail.charts if chart.kind == label), [])
         values = [value for _, value in whole] or [latest]
@@ -44,7 +44,7 @@ def _print_run(terminal: Terminal, detail: RunDetail) -> None:
     if detail.failure:
         terminal.paragraph((detail.failure, STYLES["warning"]), indent=2, hang=2)
     if detail.uncharted:
-        terminal.paragraph((wording.uncharted(detail), "dim"), indent=2, hang=2)
+        terminal.paragraph((status_text.uncharted(detail), "dim"), indent=2, hang=2)
 
 
 def _print_incidents(terminal: Terminal, detail: RunDetail) -> None:
@@ -60,7 +60,7 @@ def _print_incidents(terminal: Terminal, detail: RunDetail) -> None:
     if detail.way_back:
         terminal.line()
     for label, text in detail.way_back:
-        if wording.is_to_paste(text):
+        if status_text.is_to_paste(text):
             terminal.line((f"{label}:", "dim"), indent=2)
             terminal.line((text, "green"), indent=4)
         else:

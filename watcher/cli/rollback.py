@@ -5,12 +5,12 @@ import os
 import shlex
 import sys
 
-from watcher.actions.errors import ActionError
-from watcher.actions.rollback import Rollback
+from watcher.checkpoints.rollback import Rollback
 from watcher.cli.run_settings import settings_for
 from watcher.cli.stderr import refuse, say
-from watcher.engine.advice import caveats
+from watcher.model.errors import ActionError
 from watcher.offline.rollback import roll_back
+from watcher.present.advice import caveats
 
 
 def run(args: argparse.Namespace) -> int:

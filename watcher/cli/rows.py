@@ -8,12 +8,12 @@ from typing import IO
 
 from watcher.cli.run_settings import settings_for
 from watcher.cli.stderr import refuse, say
+from watcher.files.run_files import RunFiles
+from watcher.history.run_reader import read_in_portions
 from watcher.model import strict_json
 from watcher.model.observation import Observation, Rewind
 from watcher.model.rows import Row
 from watcher.offline.judging import one_run
-from watcher.sources.folders.snapshot import RunFiles
-from watcher.sources.run_reader import read_in_portions
 
 _HELD_BYTES = 32 * 1024**2
 

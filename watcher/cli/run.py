@@ -74,9 +74,9 @@ def _usage_problem(args: argparse.Namespace, command: list[str]) -> str | None:
 
 def _roll_back(path: str, options: Options) -> dict[str, Resume]:
     """Empty if it cannot."""
-    from watcher.actions.errors import ActionError
+    from watcher.files.errors import Unreadable
     from watcher.launcher.recovery import resume_by_hand
-    from watcher.sources.errors import Unreadable
+    from watcher.model.errors import ActionError
 
     try:
         rollback, resume = resume_by_hand(path, options.settings, options.lr_scale)

@@ -5,9 +5,9 @@ from collections.abc import Collection, Sequence
 from rich.cells import cell_len
 
 from watcher.cli.terminal import Terminal, severity_and_rule
-from watcher.display import ranking, wording
 from watcher.model.status import RunStatus, Silence
 from watcher.model.text import duration, number, printable
+from watcher.present import ranking, status_text
 
 _HEADINGS = ("STATE", "STEP", "DONE", "LEFT", "LOSS", "", "SEEN")
 _ALIGNMENT = "<>>>><>"
@@ -59,12 +59,12 @@ class RunTable:
             if in_full and not incident.acknowledged:
                 terminal.incident(incident, indent=4)
             else:
-                notes = [wording.step_range(incident), wording.cause(incident)]
-                about = ", ".join(filter(None, [*notes, wording.handling(incident)]))
+                notes = [status_text.step_range(incident), status_text.cause(incident)]
+                about = ", ".join(filter(None, [*notes, status_text.handling(incident)]))
                 terminal.paragraph(severity_and_rule(incident), " ", about, indent=4, hang=2)
         if in_full:
             terminal.last_good(run.last_good_checkpoint, indent=4)
-        notes = wording.silenced(run, self._silences, self._now)
+        notes = status_text.silenced(run, self._silences, self._now)
         if run.state == "unreadable" and run.problem:
             notes.append(run.problem)
         if run.state == "running" and run.run in self._unwatched:
@@ -77,13 +77,13 @@ class RunTable:
         return "".join(f"  {cell:{side}{width}}" for cell, side, width in columns).rstrip()
 
     def _cells_of(self, run: RunStatus) -> tuple[str, ...]:
-        percent, figure = wording.percent_done(run), wording.figure(run)
+        percent, figure = status_text.percent_done(run), status_text.figure(run)
         label = "" if figure.label == "loss" else f"{figure.label} "
         return (
             run.state,
             f"{run.step:,}",
             "-" if percent is None else f"{percent}%",
-            wording.time_left(run) or "-",
+            status_text.time_left(run) or "-",
             "-" if figure.value is None else label + number(figure.value),
             self._terminal.sparkline(figure.recent, 8),
             "-" if run.alive_at is None else duration(self._now - run.alive_at).split()[0],

@@ -8,9 +8,9 @@ from watcher.cli import selection
 from watcher.cli.stderr import refuse, say
 from watcher.cli.watchers import Watcher, open_watchers
 from watcher.config import quantities
-from watcher.display.wording import muting, silenced
 from watcher.model.status import Silence
 from watcher.model.text import printable
+from watcher.present.status_text import muting, silenced
 
 _LONGEST = 366 * 86400
 

@@ -8,9 +8,9 @@ import time
 from msgspec import structs
 
 from watcher.cli.watchers import all_runs, open_watchers
-from watcher.display import ranking
-from watcher.display.runs_json import runs_json
 from watcher.model import strict_json
+from watcher.present import ranking
+from watcher.present.runs_json import runs_json
 
 
 def run(args: argparse.Namespace) -> int:

@@ -4,8 +4,8 @@ from collections.abc import Collection, Sequence
 
 from watcher.cli.run_table import RunTable
 from watcher.cli.terminal import STYLES, Terminal, severity_and_rule
-from watcher.display import ranking, wording
 from watcher.model.status import Group, Health, RunStatus, Silence
+from watcher.present import ranking, status_text
 
 _SHOWN: dict[Group, int] = {"attention": 20, "running": 40, "rest": 5}  # without --all
 _HOW_TO_ACK = "`watcher ack RUN` takes a run off this list; add --dismiss for a false alarm."
@@ -38,10 +38,10 @@ def print_status(
         hidden = groups[group][len(members) :]
         if groups[group]:
             terminal.line()
-            terminal.line((f"{wording.HEADINGS[group]} ({len(groups[group]):,})", "bold"))
+            terminal.line((f"{status_text.HEADINGS[group]} ({len(groups[group]):,})", "bold"))
         table.print(members, in_full=group == "attention")
         if hidden:
-            more = f"{'and ' if members else ''}{wording.states(hidden)}; --all lists them"
+            more = f"{'and ' if members else ''}{status_text.states(hidden)}; --all lists them"
             terminal.paragraph((more, "dim"), indent=2)
         if members and group == "attention":
             terminal.paragraph((_HOW_TO_ACK, "dim"), indent=2)
@@ -49,12 +49,12 @@ def print_status(
         terminal.line()
         terminal.line(("Silences", "bold"))
     for silence in silences:
-        terminal.paragraph(f"{silence.id}: {wording.muting(silence, now)}", indent=2, hang=2)
+        terminal.paragraph(f"{silence.id}: {status_text.muting(silence, now)}", indent=2, hang=2)
     terminal.blind_spots([each for each in runs if each.state == "running"], "live run")
     terminal.line()
     if runs:
-        verdict = wording.verdict(groups, ranking.least_healthy(each for _, each in at_work))
-        total = f". {wording.count(len(runs), 'run')}: {wording.states(runs)}"
+        verdict = status_text.verdict(groups, ranking.least_healthy(each for _, each in at_work))
+        total = f". {status_text.count(len(runs), 'run')}: {status_text.states(runs)}"
         terminal.paragraph((verdict, "bold"), total)
     else:
         terminal.line("No runs found yet")
@@ -63,18 +63,18 @@ def print_status(
 def _print_health(terminal: Terminal, label: str, health: Health, now: float) -> None:
     mark = terminal.mark("good" if health.ok else "critical")
     which = (f" ({label})" if label else "", "dim")
-    terminal.paragraph(mark, wording.daemon(health, now), which, hang=2)
+    terminal.paragraph(mark, status_text.daemon(health, now), which, hang=2)
     for problem in health.problems:
         terminal.paragraph((problem, STYLES["critical"]), indent=2, hang=2)
-    for absence in wording.absences(health):
+    for absence in status_text.absences(health):
         terminal.paragraph((absence, STYLES["warning"]), indent=2, hang=2)
     for incident in health.incidents:
-        seen = f" ({handled})" if (handled := wording.handling(incident)) else ""
+        seen = f" ({handled})" if (handled := status_text.handling(incident)) else ""
         about = f"{seen} {incident.run}: {incident.message}"
         terminal.paragraph(severity_and_rule(incident), about, indent=2, hang=2)
     if health.running and not health.destinations:
-        terminal.paragraph((wording.NO_DESTINATION, STYLES["warning"]), indent=2)
+        terminal.paragraph((status_text.NO_DESTINATION, STYLES["warning"]), indent=2)
     for destination in health.destinations:
         style = "dim" if destination.failing_since is None else STYLES["critical"]
-        state = wording.delivery(destination, now)
+        state = status_text.delivery(destination, now)
         terminal.paragraph(f"{destination.name}: ", (state, style), indent=2, hang=2)

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.text import Text
 
-from watcher.display import wording
-from watcher.display.ranking import Tone
 from watcher.model.status import IncidentRecord, RunStatus
 from watcher.model.text import printable, resume_argument, sparkline
+from watcher.present import status_text
+from watcher.present.ranking import Tone
 
 Part = str | tuple[str, str]  # text, or text and its style
 STYLES = {"critical": "bold red", "warning": "yellow", "info": "cyan", "good": "green", "idle": ""}
@@ -49,17 +49,19 @@ class Terminal:
         return sparkline(values, width) if self._unicode else ""
 
     def incident(self, incident: IncidentRecord, indent: int, *, when: str = "") -> None:
-        notes = f", {handled}" if (handled := wording.handling(incident)) else ""
+        notes = f", {handled}" if (handled := status_text.handling(incident)) else ""
         self.paragraph(
-            severity_and_rule(incident), f" {wording.step_range(incident)}{notes}", indent=indent
+            severity_and_rule(incident),
+            f" {status_text.step_range(incident)}{notes}",
+            indent=indent,
         )
         indent += 2
         if when:
             self.paragraph((when, "dim"), indent=indent)
-        self.paragraph(wording.account(incident), indent=indent)
-        if cause := wording.cause(incident):
+        self.paragraph(status_text.account(incident), indent=indent)
+        if cause := status_text.cause(incident):
             self.line(("Cause: ", "dim"), cause, indent=indent)
-        if evidence := wording.evidence(incident):
+        if evidence := status_text.evidence(incident):
             self.line(("Evidence: ", "dim"), evidence, indent=indent)
         for action in incident.actions:
             self.paragraph(("Action: ", "dim"), action, indent=indent)
@@ -71,7 +73,7 @@ class Terminal:
         self.line(("Last good checkpoint: ", "dim"), answer, indent=indent)
 
     def blind_spots(self, runs: Sequence[RunStatus], kind: str = "run") -> None:
-        spots = wording.blind_spots(runs, kind)
+        spots = status_text.blind_spots(runs, kind)
         if spots:
             self.line()
             self.line(("Blind rules", "bold"))

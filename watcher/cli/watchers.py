@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 
 from watcher.cli.stderr import say
 from watcher.config.locate import NO_CONFIG, find_config, settings_from, side_state_dirs
-from watcher.display.names import with_distinct_names
 from watcher.model.status import RunStatus
+from watcher.present.names import with_distinct_names
 from watcher.settings import Settings
 from watcher.store.database import FILE_NAME
 from watcher.store.errors import StateError

@@ -8,14 +8,14 @@ from msgspec import Struct
 
 from watcher.cli.run_settings import settings_for
 from watcher.cli.stderr import refuse, say
+from watcher.files.errors import BadFile, Unreadable, reason_of
+from watcher.files.names import LOGS
+from watcher.jobs.output.logs import look_at, read_failure
 from watcher.model.incident import Fault
 from watcher.model.job import first_cause
 from watcher.model.observation import STATE_FILE, Ending
 from watcher.model.text import printable
 from watcher.rules import stall
-from watcher.sources.errors import BadFile, Unreadable, reason_of
-from watcher.sources.folders.names import LOGS
-from watcher.sources.job_output.logs import look_at, read_failure
 
 
 class _Answer(Struct):

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from operator import itemgetter
 
+from watcher.files.names import SKIPPED
 from watcher.model.paths import WILDCARD, fixed_part, parts_of
 from watcher.settings import Watch
-from watcher.sources.folders.names import SKIPPED
 
 
 def watch_for(

@@ -8,10 +8,10 @@ import structlog
 from watcher.daemon.host_incidents import HostIncidents
 from watcher.daemon.reports import Inbox
 from watcher.engine.run import Run
+from watcher.jobs.probes.host import Probes
 from watcher.model.disk import Disk
 from watcher.model.observation import Observation
 from watcher.model.rows import Memory, Row
-from watcher.probes.host import Probes
 from watcher.rules import disk_space, memory_ceiling
 from watcher.rules.base import Context
 from watcher.rules.memory_ceiling import MemoryCeiling

@@ -6,10 +6,10 @@ from functools import partial
 from msgspec import structs
 
 from watcher.daemon.dispatcher import Dispatcher
-from watcher.engine.views import record
-from watcher.incidents import wording
 from watcher.model.incident import Fault, Severity
 from watcher.model.status import IncidentRecord
+from watcher.present import alert_text
+from watcher.present.views import record
 from watcher.settings import Watch
 from watcher.store.records import Acknowledgement, DaemonState, HostSubject
 
@@ -67,8 +67,8 @@ class HostIncidents:
         dispatcher = self._dispatcher
         path = path or dispatcher.host
         wanting = dispatcher.audience(watch, [path], now).wanting(rule, Severity.WARNING)
-        subject = wording.Subject(path, path, dispatcher.host)
-        message = wording.notice_message(subject, rule, headline, summary, now)
+        subject = alert_text.Subject(path, path, dispatcher.host)
+        message = alert_text.notice_message(subject, rule, headline, summary, now)
         dispatcher.send([each.name for each in wanting], message)
 
     def open_incidents(self) -> list[IncidentRecord]:
@@ -84,8 +84,8 @@ class HostIncidents:
     def publish(self, watches: dict[str, Watch], now: float) -> None:
         dispatcher = self._dispatcher
         for key, stored in list(self._state.host_subjects.items()):
-            subject = wording.Subject(stored.path, stored.path, dispatcher.host)
-            word = partial(wording.incident_message, subject=subject, now=now)
+            subject = alert_text.Subject(stored.path, stored.path, dispatcher.host)
+            word = partial(alert_text.incident_message, subject=subject, now=now)
             audience = dispatcher.audience(_union(stored.watches, watches), [stored.path], now)
             others = [each for each in audience.recipients if DELIVERY_KEY + each.name != key]
             if key in self._changed:

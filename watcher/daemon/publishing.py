@@ -8,14 +8,14 @@ from msgspec import structs
 
 from watcher.daemon.dispatcher import Dispatcher
 from watcher.daemon.saving import Saver
-from watcher.engine import actions, messages
+from watcher.engine import actions
+from watcher.engine.routing import Audience, Notice
 from watcher.engine.run import Run
-from watcher.engine.views import View
-from watcher.incidents import wording
-from watcher.incidents.routing import Audience, Notice
 from watcher.model.curve import Chart
 from watcher.model.incident import ACTION, Severity
 from watcher.model.message import Message
+from watcher.present import alert_text, messages
+from watcher.present.views import View
 from watcher.rules import finished
 from watcher.settings import Watch
 from watcher.store import recovery
@@ -102,5 +102,5 @@ class Publisher:
     def action_failed(self, record: RunRecord, watch: Watch, text: str, now: float) -> None:
         wanting = self._audience(record, watch, now).wanting(ACTION, Severity.WARNING)
         subject = messages.subject_of(record.run, self._dispatcher.host)
-        message = wording.notice_message(subject, ACTION, "action failed", text, now)
+        message = alert_text.notice_message(subject, ACTION, "action failed", text, now)
         self._dispatcher.send([each.name for each in wanting], message)

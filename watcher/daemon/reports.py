@@ -6,11 +6,11 @@ from queue import SimpleQueue
 
 from msgspec import Struct
 
+from watcher.jobs.probes.host import Readings
 from watcher.model.action import Outcome
 from watcher.model.disk import Disk
 from watcher.model.job import JobStatus
 from watcher.model.observation import Observation
-from watcher.probes.host import Readings
 
 
 class RunChanged(Struct, kw_only=True):

@@ -15,8 +15,8 @@ from watcher.daemon.publishing import Publisher
 from watcher.daemon.reports import RunChanged, SweepDone
 from watcher.daemon.saving import Saver
 from watcher.engine import actions, clock, old_logs
-from watcher.engine.backlog import Backlog
 from watcher.engine.run import Run
+from watcher.history.backlog import Backlog
 from watcher.model.action import Outcome
 from watcher.model.codec import pack
 from watcher.model.observation import Observation

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 
 from watcher.daemon.dispatcher import Dispatcher
-from watcher.engine.views import View
+from watcher.present.views import View
 from watcher.store.records import RunRecord
 from watcher.store.store import Store
 

@@ -19,11 +19,11 @@ from watcher.daemon.runs import Runs
 from watcher.daemon.saving import Saver
 from watcher.daemon.scanner.thread import ScanContext, Scanner
 from watcher.engine.run import Run
+from watcher.jobs.probes.host import Probes, Readings
 from watcher.model.action import Outcome
 from watcher.model.incident import ACTION, STATE
 from watcher.model.message import Message
 from watcher.model.observation import Rewind
-from watcher.probes.host import Probes, Readings
 from watcher.settings import Settings
 from watcher.store import recovery
 from watcher.store.store import Store

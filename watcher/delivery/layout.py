@@ -6,10 +6,10 @@ from typing import Literal, get_args
 
 from msgspec import Struct, structs
 
-from watcher.incidents.wording import Facts
 from watcher.model.incident import Severity
 from watcher.model.message import Kind, Message
 from watcher.model.text import printable
+from watcher.present.alert_text import Facts
 
 PICTURE_NAME = "chart.png"
 Tone = Literal["info", "success", "warning", "failure"]  # mildest first; Apprise's names

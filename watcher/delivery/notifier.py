@@ -128,7 +128,7 @@ class Notifier(Channel):
         if chart is None:
             return b""
         try:
-            from watcher.charts.png import render_png
+            from watcher.present.charts.png import render_png
 
             return render_png(chart)
         except Exception as error:

@@ -5,15 +5,15 @@ import os
 
 from msgspec import Struct
 
+from watcher.checkpoints import last_good
+from watcher.engine.ledger import Entry
 from watcher.engine.run import Run
-from watcher.engine.views import good_before, run_record
-from watcher.incidents import last_good
-from watcher.incidents.ledger import Entry
 from watcher.model.action import Action, Keep, Outcome, Release, RunCommand, Stop
 from watcher.model.incident import KEEP_LAST_GOOD, Fault, Severity
 from watcher.model.observation import Checkpoint, Observation
 from watcher.model.status import IncidentRecord
 from watcher.model.text import printable
+from watcher.present.views import good_before, run_record
 from watcher.rules import catalog, finished, stall
 from watcher.settings import Command, Watch
 

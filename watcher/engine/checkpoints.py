@@ -4,7 +4,7 @@ import os
 
 from msgspec.structs import replace
 
-from watcher.incidents.ledger import Entry, Ledger
+from watcher.engine.ledger import Entry, Ledger
 from watcher.model.observation import Checkpoint, Observation
 from watcher.model.verification import Flaw, Verification
 from watcher.rules import bad_checkpoint

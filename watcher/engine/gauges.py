@@ -6,9 +6,9 @@ from contextlib import suppress
 
 from msgspec import Struct, field
 
-from watcher.engine.curves import Curves
-from watcher.engine.history import Findings, contained
-from watcher.incidents.ledger import Ledger
+from watcher.engine.ledger import Ledger
+from watcher.history.curves import Curves
+from watcher.history.history import Findings, contained
 from watcher.model.codec import pack, unpack
 from watcher.model.observation import Checkpoint
 from watcher.model.rows import Row

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 from msgspec import Struct, field, structs
 
+from watcher.checkpoints.last_good import beyond_doubt, to_resume
 from watcher.engine import blindness
-from watcher.engine.backlog import Backlog
 from watcher.engine.change import Change, HighWaterMark, Move
 from watcher.engine.checkpoints import keep_verifications, report_flaws
-from watcher.engine.curves import progress_metric
 from watcher.engine.gauges import GAUGED, Gauges, unpack_gauges
-from watcher.engine.history import Findings, History
-from watcher.incidents.last_good import beyond_doubt, to_resume
-from watcher.incidents.ledger import Entry, Ledger
+from watcher.engine.ledger import Entry, Ledger
+from watcher.history.backlog import Backlog
+from watcher.history.curves import progress_metric
+from watcher.history.history import Findings, History
 from watcher.model.codec import pack, unpack
 from watcher.model.incident import Incident, Severity, internal_error
 from watcher.model.job import JobStatus

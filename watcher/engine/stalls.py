@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
+from watcher.engine.ledger import Entry
 from watcher.engine.run import Run
-from watcher.incidents.ledger import Entry
 from watcher.model.incident import Fault
 from watcher.model.job import Failure, JobStatus
 from watcher.rules import stall

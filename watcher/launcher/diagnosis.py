@@ -5,8 +5,10 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from watcher.checkpoints.last_good import newest_sound
 from watcher.engine.run import Run
-from watcher.incidents.last_good import newest_sound
+from watcher.jobs.output.classify import failure_in
+from watcher.jobs.output.masking import quote
 from watcher.launcher.policy import ON_PURPOSE, Setback, Trouble
 from watcher.model.incident import Fault, Severity
 from watcher.model.job import Failure, first_cause
@@ -14,8 +16,6 @@ from watcher.model.observation import Ending
 from watcher.rules import loss, non_finite, stall
 from watcher.rules.catalog import starts_actions
 from watcher.settings import Rules
-from watcher.sources.job_output.classify import failure_in
-from watcher.sources.job_output.masking import quote
 
 # What a person, a terminal or a scheduler sends. SIGKILL is as often the kernel's.
 _DELIBERATE = "SIGHUP SIGINT SIGQUIT SIGTERM SIGPIPE SIGUSR1 SIGUSR2 SIGXCPU"

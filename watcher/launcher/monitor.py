@@ -15,8 +15,8 @@ from msgspec.structs import replace
 from watcher.daemon.loop import Daemon
 from watcher.daemon.outputs import ListenError
 from watcher.daemon.supervisor import Supervisor
+from watcher.engine.routing import LOG
 from watcher.engine.run import Run
-from watcher.incidents.routing import LOG
 from watcher.launcher import diagnosis
 from watcher.launcher.launcher import say
 from watcher.launcher.options import Options, has_daemon, watch_of

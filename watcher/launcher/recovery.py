@@ -5,20 +5,20 @@ import os
 import time
 from contextlib import suppress
 
-from watcher.actions.errors import ActionError
-from watcher.actions.rollback import Rollback, carry_out, plan
+from watcher.checkpoints.rollback import Rollback, carry_out, plan
 from watcher.engine.run import Run
+from watcher.files.errors import Unreadable
 from watcher.launcher.channel import Report
 from watcher.launcher.diagnosis import harm_to_weights
 from watcher.launcher.injected.link import Resume
+from watcher.logs.callback_log import CALLBACK_FORMAT
 from watcher.model.checkpoint_names import checkpoint_name
+from watcher.model.errors import ActionError
 from watcher.model.incident import Fault, Severity
 from watcher.model.observation import CALLBACK_LOG, Checkpoint
 from watcher.offline.judging import judge_folder
 from watcher.offline.rollback import roll_back
 from watcher.settings import Settings
-from watcher.sources.errors import Unreadable
-from watcher.sources.logs.callback_log import CALLBACK_FORMAT
 
 # The scale of the latest launch. A checkpoint from before the rate was lowered does not have it.
 _SCALE_FILE = "_watcher-lr-scale.json"

@@ -7,10 +7,9 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from watcher.actions.errors import ActionError
-from watcher.actions.rollback import Rollback
+from watcher.checkpoints.rollback import Rollback
 from watcher.engine.run import Run
-from watcher.incidents.wording import Subject
+from watcher.files.errors import Unreadable
 from watcher.launcher import diagnosis, nodes, policy, recovery, wording
 from watcher.launcher.channel import Report
 from watcher.launcher.follower import Follower
@@ -20,12 +19,13 @@ from watcher.launcher.monitor import Monitor
 from watcher.launcher.options import has_daemon, remove_old_state
 from watcher.launcher.policy import Setback, Trouble
 from watcher.launcher.screen import Topic
+from watcher.model.errors import ActionError
 from watcher.model.incident import Severity
 from watcher.model.job import Failure
 from watcher.model.message import Message
+from watcher.present.alert_text import Subject
 from watcher.rules import stall
 from watcher.rules.stall_timer import FLOOR, MISSED_GAPS
-from watcher.sources.errors import Unreadable
 
 _POLL, _QUICK_POLL = 0.1, 0.02
 _NOTE_DESCENDANTS_EVERY = 30.0

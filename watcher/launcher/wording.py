@@ -7,34 +7,33 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from watcher.actions.rollback import Rollback
-from watcher.engine import advice, messages
+from watcher.checkpoints.rollback import Rollback
+from watcher.engine.ledger import Entry
+from watcher.engine.routing import Notice
 from watcher.engine.run import Run
-from watcher.engine.views import View
-from watcher.incidents import wording
-from watcher.incidents.ledger import Entry
-from watcher.incidents.routing import Notice
 from watcher.launcher.policy import Setback
 from watcher.model.checkpoint_names import checkpoint_name
 from watcher.model.incident import ACTION, Fault, Incident, Severity
 from watcher.model.message import Kind, Message
 from watcher.model.text import duration, number, printable
+from watcher.present import advice, alert_text, messages
+from watcher.present.views import View
 from watcher.rules import stall
 
 _SCRIPTS = (".py", ".sh", ".yaml", ".yml")
 
 
-def subject_of(run: Run | None, command: Sequence[str]) -> wording.Subject:
+def subject_of(run: Run | None, command: Sequence[str]) -> alert_text.Subject:
     """Before there is a run, the script stands for it. Its arguments may hold secrets."""
     if run:
         return messages.subject_of(run, socket.gethostname())
     scripts = [each for each in command if each.endswith(_SCRIPTS) and "=" not in each]
     name = os.path.basename((scripts or command)[0])
-    return wording.Subject(os.getcwd(), name, socket.gethostname())
+    return alert_text.Subject(os.getcwd(), name, socket.gethostname())
 
 
 def restart(
-    subject: wording.Subject,
+    subject: alert_text.Subject,
     run: Run | None,
     setback: Setback,
     attempt: str,
@@ -59,7 +58,7 @@ def restart(
 
 
 def ending(
-    subject: wording.Subject, run: Run | None, setback: Setback, why_not: str | None, ended: bool
+    subject: alert_text.Subject, run: Run | None, setback: Setback, why_not: str | None, ended: bool
 ) -> Message:
     """`why_not`: why there is no restart, if one was to be expected. `ended`: by watcher."""
     account = "Watcher ended the job. " if ended else ""
@@ -91,12 +90,16 @@ def not_resumed(step: int, scale: float, checkpoint: str | None, wanted_scale: f
     )
 
 
-def plain(subject: wording.Subject, fault: Fault) -> Message:
+def plain(subject: alert_text.Subject, fault: Fault) -> Message:
     return _message(subject, None, fault, "", [])
 
 
 def _message(
-    subject: wording.Subject, run: Run | None, fault: Fault, account: str, facts: wording.Facts
+    subject: alert_text.Subject,
+    run: Run | None,
+    fault: Fault,
+    account: str,
+    facts: alert_text.Facts,
 ) -> Message:
     now = time.time()
     known = [each for each in run.incidents if each.fault.message == fault.message] if run else []
@@ -108,5 +111,7 @@ def _message(
     incident = Incident(key, fault, known[-1].step if known else subject.step or 0)
     entry = Entry(id=0, incident=incident, from_rows=False, opened_at=now)
     chart = View(run).close_up(known[-1] if known else incident) if run else None
-    message = wording.incident_message(Notice(Kind.OPENED, entry, []), subject, now, facts, chart)
+    message = alert_text.incident_message(
+        Notice(Kind.OPENED, entry, []), subject, now, facts, chart
+    )
     return replace(message, summary=printable(f"{account.strip()} {message.summary}".strip()))

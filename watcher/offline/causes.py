@@ -8,22 +8,22 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from watcher.config.watch_paths import watch_for
-from watcher.daemon.jobs.evidence import Evidence
 from watcher.engine.run import Run
+from watcher.files.errors import Unreadable
+from watcher.history.run_reader import read_in_portions
+from watcher.jobs.evidence import Evidence
+from watcher.jobs.output.follower import OutputFollower
+from watcher.jobs.output.logs import LogFinder
+from watcher.jobs.probes import slurm
+from watcher.jobs.probes.host import Probes
+from watcher.jobs.probes.slurm_match import match
+from watcher.jobs.probes.trainers import trainers_of
 from watcher.model.incident import Fault
 from watcher.model.job import Failure, JobStatus
 from watcher.model.observation import Observation
 from watcher.offline.judging import SeveralRuns, one_run, watch_of
-from watcher.probes import slurm
-from watcher.probes.host import Probes
-from watcher.probes.slurm_match import match
-from watcher.probes.trainers import trainers_of
 from watcher.rules import stall
 from watcher.settings import RunLayout, Settings, Watch
-from watcher.sources.errors import Unreadable
-from watcher.sources.job_output.follower import OutputFollower
-from watcher.sources.job_output.logs import LogFinder
-from watcher.sources.run_reader import read_in_portions
 
 # A stack is written after a few slow steps' time; these can take far longer and still be well.
 _SLOW_WORK = ("saving", "compiling", "evaluating")

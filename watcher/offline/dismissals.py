@@ -4,7 +4,7 @@ import contextlib
 
 from watcher.config.errors import ConfigError
 from watcher.config.locate import find_config, settings_from, side_state_dirs
-from watcher.incidents.ledger import Entry
+from watcher.engine.ledger import Entry
 from watcher.settings import Settings
 from watcher.store.errors import StateError
 

@@ -3,19 +3,19 @@
 import os
 from collections.abc import Sequence
 
+from watcher.checkpoints.weights.verifier import Verifier
 from watcher.config.watch_paths import name_of, watch_for
-from watcher.engine.backlog import Backlog
+from watcher.engine.ledger import Entry
 from watcher.engine.run import Run
-from watcher.incidents.ledger import Entry
+from watcher.files.errors import Unreadable
+from watcher.files.run_files import RunFiles
+from watcher.history.backlog import Backlog
+from watcher.history.run_reader import read_in_portions
 from watcher.offline.dismissals import dismissed_in
 from watcher.rules import bad_checkpoint
 from watcher.rules.base import Context
+from watcher.scan.discovery import find_targets
 from watcher.settings import Settings, Watch
-from watcher.sources.errors import Unreadable
-from watcher.sources.folders.discovery import find_targets
-from watcher.sources.folders.snapshot import RunFiles
-from watcher.sources.run_reader import read_in_portions
-from watcher.sources.weights.verifier import Verifier
 
 
 class SeveralRuns(Unreadable):

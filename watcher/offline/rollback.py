@@ -3,16 +3,16 @@
 import os
 import time
 
-from watcher.actions.errors import ActionError
-from watcher.actions.rollback import Rollback, carry_out, plan
+from watcher.checkpoints.last_good import newest_sound
+from watcher.checkpoints.rollback import Rollback, carry_out, plan
 from watcher.engine.run import Run
-from watcher.incidents.last_good import newest_sound
+from watcher.jobs.probes.host import Probes
+from watcher.jobs.probes.trainers import trainers_of
 from watcher.model.checkpoint_names import CHECKPOINT, checkpoint_name
+from watcher.model.errors import ActionError
 from watcher.model.observation import KEPT_FOLDER, Checkpoint
 from watcher.model.text import duration
 from watcher.offline.judging import judge_folder
-from watcher.probes.host import Probes
-from watcher.probes.trainers import trainers_of
 from watcher.settings import Settings
 
 _MISSED_GAPS = 2

@@ -5,13 +5,13 @@ import time
 
 from msgspec import field, structs
 
-from watcher.display.names import with_distinct_names
-from watcher.display.present import as_of
-from watcher.display.ranking import OVER
+from watcher.engine.ledger import Ledger
 from watcher.engine.run import Run
-from watcher.engine.views import View
-from watcher.incidents.ledger import Ledger
 from watcher.model.status import Health, IncidentRecord, RunDetail, RunStatus, Silence
+from watcher.present.names import with_distinct_names
+from watcher.present.ranking import OVER
+from watcher.present.up_to_date import as_of
+from watcher.present.views import View
 from watcher.store.records import Acknowledgement, HostSubject, decode
 from watcher.store.store import Store
 

@@ -5,8 +5,8 @@ from typing import Any
 from msgspec import Struct, field
 
 from watcher.engine.actions import ActionState
+from watcher.engine.ledger import Ledger
 from watcher.engine.run import Run
-from watcher.incidents.ledger import Ledger
 from watcher.model.action import Action
 from watcher.model.codec import unpack
 from watcher.model.message import Message

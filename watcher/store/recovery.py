@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from watcher.engine.actions import triggers
+from watcher.engine.ledger import Ledger
+from watcher.engine.routing import LOG, Audience
 from watcher.engine.run import Run
-from watcher.incidents.ledger import Ledger
-from watcher.incidents.routing import LOG, Audience
 from watcher.model.incident import Fault, Severity
 from watcher.model.status import IncidentRecord, RunStatus
 from watcher.rules import stall

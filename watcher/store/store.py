@@ -9,10 +9,10 @@ from typing import Literal, Self, TypeVar
 
 from msgspec import structs
 
-from watcher.engine.views import View
 from watcher.model.codec import pack, unpack
 from watcher.model.status import Health, IncidentRecord, RunDetail, RunStatus
 from watcher.model.text import printable
+from watcher.present.views import View
 from watcher.store import lock, recovery
 from watcher.store.database import Database, Rows, Statement, put
 from watcher.store.errors import FolderError, StateError

@@ -6,11 +6,11 @@ from urllib.parse import parse_qs
 
 from flask import Flask, Response, abort, request
 
-from watcher.display import ranking, wording
-from watcher.display.listing import Query, list_runs
-from watcher.display.runs_json import runs_json
 from watcher.model.status import Fleet
 from watcher.model.text import printable
+from watcher.present import ranking, status_text
+from watcher.present.listing import Query, list_runs
+from watcher.present.runs_json import runs_json
 from watcher.settings import Http
 from watcher.web import access, metrics, pages
 
@@ -56,7 +56,7 @@ def create_app(http: Http, fleet: Fleet, config: str | None = None) -> Flask:
         health = fleet.health()
         if health.ok:
             return _plain("ok", 200)
-        return _plain("\n".join(map(printable, wording.troubles(health, time.time()))), 503)
+        return _plain("\n".join(map(printable, status_text.troubles(health, time.time()))), 503)
 
     @app.get("/api/v1/runs")
     def runs_api() -> Response:

@@ -9,9 +9,9 @@ from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from watcher.display.ranking import ranked
 from watcher.model.status import Fleet, Health, IncidentRecord, Phase, RunStatus
 from watcher.model.text import printable
+from watcher.present.ranking import ranked
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 MAX_RUNS = 2000  # with series of their own, worst first; totals count every run

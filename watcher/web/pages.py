@@ -8,12 +8,12 @@ from urllib.parse import quote
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from watcher.charts.layout import lay_out
-from watcher.charts.svg import render_sparkline, render_svg
-from watcher.display import listing, ranking, wording
 from watcher.model import text
 from watcher.model.curve import Chart
 from watcher.model.status import IncidentRecord, RunDetail
+from watcher.present import listing, ranking, status_text
+from watcher.present.charts.layout import lay_out
+from watcher.present.charts.svg import render_sparkline, render_svg
 
 
 def _asset(name: str) -> Markup:
@@ -82,7 +82,7 @@ _templates.globals.update(
     style=_STYLE,
     scripts=_SCRIPTS,
     policy=POLICY,
-    wording=wording,
+    wording=status_text,
     ranking=ranking,
     page_size=listing.PAGE_SIZE,
     element_id=_element_id,

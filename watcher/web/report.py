@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from watcher.display import ranking
 from watcher.model.status import RunDetail
+from watcher.present import ranking
 from watcher.web import pages
 
 CHARTED_RUNS = 300  # the worst; at some 20 kB each, more would make the file too slow to open

@@ -10,7 +10,7 @@ import threading
 import time
 from collections.abc import Sequence
 
-from watcher.sources.folders.snapshot import File
+from watcher.files.run_files import File
 
 READS_PER_SECOND = 35.0  # about a tenth of a core
 LONGEST_WAIT = 10.0  # since the run was last read

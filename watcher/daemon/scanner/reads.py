@@ -6,16 +6,16 @@ from collections.abc import Callable, Iterator
 import structlog
 from msgspec import Struct
 
+from watcher.checkpoints.weights.verifier import Verifier, is_in_progress
 from watcher.daemon.reports import RunChanged
+from watcher.files.run_files import RunFiles
+from watcher.frameworks.trainer.endings import failed_last_save
+from watcher.history.run_reader import Cursor, read_in_portions
+from watcher.jobs.probes.host import Probes
 from watcher.model.codec import pack, unpack
 from watcher.model.observation import Ending, Observation
-from watcher.probes.host import Probes
 from watcher.rules import bad_checkpoint
 from watcher.settings import Watch
-from watcher.sources.folders.snapshot import RunFiles
-from watcher.sources.run_reader import Cursor, read_in_portions
-from watcher.sources.trainer.endings import failed_last_save
-from watcher.sources.weights.verifier import Verifier, is_in_progress
 
 _FIRST_RETRY, _LAST_RETRY = 0.05, 60.0
 

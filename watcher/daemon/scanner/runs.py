@@ -3,16 +3,16 @@
 import os
 from collections.abc import Callable, Collection
 
+from watcher.checkpoints.weights.verifier import is_in_progress
 from watcher.daemon.scanner.claims import Claims
 from watcher.daemon.scanner.pacing import Pacer
 from watcher.daemon.scanner.reads import Reads
-from watcher.sources.folders.discovery import Finder
-from watcher.sources.folders.events import Event
-from watcher.sources.folders.listing import join
-from watcher.sources.folders.names import INCOMPLETE_MARK
-from watcher.sources.folders.polling import Poller, live_logs
-from watcher.sources.folders.subscriptions import Subscriptions
-from watcher.sources.weights.verifier import is_in_progress
+from watcher.files.names import INCOMPLETE_MARK
+from watcher.scan.discovery import Finder
+from watcher.scan.events import Event
+from watcher.scan.listing import join
+from watcher.scan.polling import Poller, live_logs
+from watcher.scan.subscriptions import Subscriptions
 
 _FEW_RUNS = 100  # with no more than these, even those that are over keep their files watched
 

@@ -11,25 +11,25 @@ from queue import Empty, SimpleQueue
 import structlog
 from msgspec import Struct, field
 
-from watcher.daemon.jobs.tracker import Jobs
 from watcher.daemon.reports import Inbox, RunChanged, ScanReport, SweepDone
 from watcher.daemon.roots import Root
 from watcher.daemon.scanner.claims import Claims
 from watcher.daemon.scanner.pacing import Budget, Pacer
 from watcher.daemon.scanner.reads import Reads
 from watcher.daemon.scanner.runs import ScannedRuns
+from watcher.files.content import status_of
+from watcher.jobs.probes.disk import DiskProbe
+from watcher.jobs.probes.host import Probes
+from watcher.jobs.tracker import Jobs
 from watcher.model.disk import Disk
 from watcher.model.job import JobStatus, SlurmJob
 from watcher.model.observation import Observation
 from watcher.model.paths import fixed_part
-from watcher.probes.disk import DiskProbe
-from watcher.probes.host import Probes
 from watcher.rules import disk_space
+from watcher.scan.discovery import Finder
+from watcher.scan.events import Event
+from watcher.scan.polling import Poller
 from watcher.settings import Watch
-from watcher.sources.files import status_of
-from watcher.sources.folders.discovery import Finder
-from watcher.sources.folders.events import Event
-from watcher.sources.folders.polling import Poller
 
 _REPORTS_AHEAD = 8  # bounds the rows in memory when the main loop is the slower
 _TURN = 0.05  # events are taken in batches this far apart, also during a sweep

@@ -1,0 +1,1 @@
+"""Verifies, chooses, keeps and rolls back checkpoints."""

@@ -1,0 +1,1 @@
+"""Checks saved weights without loading them."""

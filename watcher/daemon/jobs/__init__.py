@@ -1,1 +1,0 @@
-"""The job behind a run: its process, its output and its scheduler."""

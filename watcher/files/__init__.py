@@ -1,0 +1,1 @@
+"""Reads bytes, JSON and numbers from files, and names the files that make up a run."""

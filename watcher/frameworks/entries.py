@@ -1,0 +1,87 @@
+"""The numbers in one logged entry."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import Any
+
+from watcher.files.values import SMALL, duration, number, whole
+from watcher.frameworks import dialects
+from watcher.model.text import printable
+
+
+def numbers_of(entry: dict[str, Any]) -> tuple[dict[str, float], dict[str, float]]:
+    """Of Trainer: its own numbers, and those one level down as `outer/inner`. Null means absent."""
+    own: dict[str, float] = {}
+    nested: dict[str, float] = {}
+    for key, value in entry.items():
+        name = key if key.isprintable() else printable(key)
+        kind = type(value)
+        if kind is float or (kind is int and -SMALL < value < SMALL):  # as `number`, but quicker
+            own[name] = value
+            continue
+        if kind in (dict, list) and len(value) == 1:  # such as {"accuracy": 0.9}
+            (value,) = value.values() if isinstance(value, dict) else value
+        found = number(value)
+        if found is None and name in dialects.DURATIONS and isinstance(value, str):
+            found = duration(value)
+        if found is not None:
+            own[name] = found
+        elif name == dialects.STEP_OF_TOTAL and isinstance(value, str):
+            own |= _step_and_total("global_step", value)
+        elif isinstance(value, dict):
+            for inner, item in value.items():
+                if (found := number(item)) is not None:
+                    nested[f"{name}/{printable(inner)}"] = found
+    return own, nested
+
+
+def flat_numbers(entry: dict[str, Any], prefix: str = "") -> dict[str, float]:
+    """Of any other trainer. Nested ones are named `outer/inner`. Null and text mean absent."""
+    values: dict[str, float] = {}
+    for key, value in entry.items():
+        name = _name(prefix + key)
+        if type(value) is list and len(value) == 1:
+            value = value[0]
+        if not name:
+            continue
+        if (found := number(value)) is not None:
+            values[name] = found
+        elif type(value) is dict:
+            values |= flat_numbers(value, f"{name}/")
+        elif type(value) is str:
+            values |= _from_text(name, value)
+    return values
+
+
+@lru_cache(maxsize=4096)
+def _name(key: str) -> str:
+    return "" if dialects.IGNORED.search(key) else printable(key)
+
+
+def _from_text(name: str, text: str) -> dict[str, float]:
+    meaning = dialects.plain(name)
+    if meaning in dialects.STEPS:  # Megatron-SWIFT's "17/200"
+        return _step_and_total(name, text)
+    if meaning in dialects.DURATIONS and (seconds := duration(text)) is not None:
+        return {name: seconds}
+    if meaning in dialects.WALL_CLOCKS:
+        with suppress(ValueError, OverflowError):
+            when = datetime.fromisoformat(text)
+            return {name: when.replace(tzinfo=when.tzinfo or UTC).timestamp()}
+    return {}
+
+
+def _step_and_total(name: str, text: str) -> dict[str, float]:
+    parts = zip((name, "max_steps"), map(number, text.split("/")), strict=False)
+    return {part: figure for part, figure in parts if figure is not None}
+
+
+def step_of(
+    values: Mapping[str, float], names: Iterable[str] = dialects.TRAINER_STEPS
+) -> int | None:
+    for name in names:
+        if name in values and (step := whole(values[name])) is not None:
+            return step
+    return None

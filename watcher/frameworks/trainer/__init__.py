@@ -1,0 +1,1 @@
+"""Hugging Face Trainer's state files, checkpoints and endings."""

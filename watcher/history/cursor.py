@@ -1,0 +1,35 @@
+"""Where the reading of a run stands. It is stored, so it holds no rows and no paths."""
+
+from msgspec import Struct, field
+
+from watcher.files.run_files import Stamp
+from watcher.frameworks.trainer.saves import Known, Save
+from watcher.logs.cursor import LogCursor
+
+
+class Following(Struct):
+    """One of the run's logs."""
+
+    names: tuple[str, ...]  # of its files
+    stamp: Stamp | None = None  # of the last file, once it has been read to its end
+    tail: LogCursor = field(default_factory=LogCursor)
+    # Lines before this were given as `rows`; those after it as `live_rows`.
+    merged_until: LogCursor = field(default_factory=LogCursor)
+
+    @property
+    def name(self) -> str:
+        return self.names[-1]
+
+
+class Cursor(Struct, forbid_unknown_fields=True):
+    save: Save | None = None
+    known: list[Known] = []
+    logs: list[Following] = []  # the first leads: it says how the run stands
+    dismissed: bool = False  # the logs were left by an earlier run
+    has_live_rows: bool = False
+    awaited: list[str] = []  # kinds of row at the checkpoint's step that the log has yet to show
+    agreeing_launch: int = 0
+    given: dict[str, int] = {}  # with several logs: the last step at which each key was given
+    given_step: int = 0  # of the last row that was given
+    first_loss: tuple[int, float] | None = None  # tells one run from the next
+    has_losses: bool = False  # in the present history; `first_loss` may be of the one before

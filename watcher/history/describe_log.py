@@ -1,0 +1,109 @@
+"""What a run's leading log adds to how the run stands."""
+
+import os
+
+from msgspec.structs import astuple
+
+from watcher.files.run_files import RunFiles
+from watcher.history.cursor import Cursor
+from watcher.history.relaunch import is_abandoned
+from watcher.history.run_logs import RunLogs
+from watcher.logs.callback_log import CALLBACK_FORMAT
+from watcher.logs.cursor import LogCursor
+from watcher.logs.formats import is_written_at_once
+from watcher.logs.tailer import Log
+from watcher.model.observation import Checkpoint, Observation, Schedule
+from watcher.model.text import printable
+
+NO_END_MARK = "its log has no line that marks an end"
+_NEARLY_ALL = 0.9  # Trainer's last epoch falls short where batches do not fill a step
+
+
+def add_progress(seen: Observation, tail: LogCursor, cursor: Cursor) -> None:
+    seen.step, seen.max_steps = max(seen.step, tail.step), tail.max_steps or seen.max_steps
+    if not seen.max_steps and tail.epochs and tail.epoch and 0 < tail.epoch <= tail.epochs:
+        # The epoch is that of the last training row, which may be well before the end.
+        is_done = (
+            tail.ended and tail.epoch * tail.step >= _NEARLY_ALL * tail.epochs * tail.loss_step
+        )
+        estimate = min(2.0**62, tail.loss_step * tail.epochs / tail.epoch)
+        seen.max_steps = tail.step if is_done else max(tail.step + 1, round(estimate))
+    seen.live_log, seen.process, seen.failure = True, tail.process, tail.failure
+    for schedule in filter(None, (each.tail.schedule for each in cursor.logs)):
+        pairs = zip(astuple(seen.schedule), astuple(schedule), strict=True)
+        seen.schedule = Schedule(*(own or logged for own, logged in pairs))
+
+
+def unclear_end(tail: LogCursor) -> str | None:
+    """A log that states its last step is clearly not finished while it is far from it."""
+    if tail.process or tail.is_sidecar or (tail.by_trainer and tail.loss_key):
+        return None
+    if tail.max_steps and tail.step + tail.gap < tail.max_steps:
+        return None
+    return NO_END_MARK
+
+
+def saves_without_state(
+    files: RunFiles, tail: LogCursor | None, logged_at: float
+) -> list[Checkpoint]:
+    """Another trainer's checkpoints, less those of an abandoned attempt."""
+    found = [
+        Checkpoint(file.path, file.number, file.written_at) for file in files.other_checkpoints
+    ]
+    if tail is None:
+        return found
+    if not (tail.by_trainer or files.states):
+        # Nothing marks these as complete but that the run went on.
+        found += [
+            Checkpoint(folder.path, folder.number, folder.written_at)
+            for folder in files.unfinished
+            if not folder.empty
+            and not os.path.basename(folder.path).startswith("tmp-")
+            and (tail.ended or (tail.step > folder.number and logged_at >= folder.written_at))
+        ]
+    return [each for each in found if not is_abandoned(each, tail, logged_at)]
+
+
+def add_problems(seen: Observation, files: RunFiles, cursor: Cursor, logs: RunLogs) -> None:
+    """Only the leading log's fault is the run's problem."""
+    lead, faults = logs.lead, {name: why for name, why in logs.faults.items() if why}
+    seen.notes += [f"skipped {name}: {why}" for name, why in faults.items() if name != lead.name]
+    if why := faults.get(lead.name) or _why_useless(seen, files, cursor, logs):
+        seen.problem = seen.problem or f"{lead.file.path}: {why}"
+
+
+def _why_useless(seen: Observation, files: RunFiles, cursor: Cursor, logs: RunLogs) -> str | None:
+    """Why the log is of no use, if the run depends on it. Lesser oddities become notes."""
+    log, tail, alone = logs.lead, cursor.logs[0].tail, not files.states and cursor.save is None
+    for each in cursor.logs:
+        if each.tail.damaged and each.tail.launch and not cursor.dismissed:
+            parts = "record(s)" if logs.by_name[each.name].format.binary else "line(s)"
+            seen.notes.append(f"skipped {each.tail.damaged} damaged {parts} of {each.name}")
+    if cursor.dismissed:
+        why = "an earlier run left" if tail.by_trainer else "does not match the checkpoints"
+        seen.notes.append(f"ignored {log.name}, which {why}")
+    elif tail.newer_format:
+        return f"written in a format newer than {CALLBACK_FORMAT}; upgrade watcher"
+    elif alone and tail.keys and not tail.loss_key:
+        seen.no_loss = _no_loss(log, tail)
+        seen.notes.append(seen.no_loss)
+    elif tail.launch:
+        wanted = dict(files.keys).get("loss", tail.loss_key)
+        if tail.loss_key and wanted != tail.loss_key:
+            seen.notes.append(f"{log.name} has no {printable(wanted)}, so {tail.loss_key} is used")
+    elif tail.foreign and not files.as_of:
+        seen.notes.append(f"ignored {log.name}, which is not a training log of a known kind")
+    elif alone and (files.as_of or tail.damaged or is_written_at_once(log.file.path)):
+        size = log.file.stamp[1]
+        return "holds no complete row of a training log" if size else "the file is empty"
+    return None
+
+
+def _no_loss(log: Log, tail: LogCursor) -> str:
+    likely = [key for key in tail.keys if "loss" in key.lower()]
+    example = f'"{likely[0]}"' if likely else "NAME"
+    step = "" if tail.launch else ", step: NAME"
+    return (
+        f"no training loss is known among the keys of {log.name} ({', '.join(tail.keys)});"
+        f" name it with `keys: {{loss: {example}{step}}}` under this path in `watch`"
+    )

@@ -1,0 +1,82 @@
+"""Fills in how a run stands now: its step, its ending, its signs of life and its problems."""
+
+from watcher.files.run_files import File, RunFiles, Unfinished
+from watcher.frameworks.trainer.endings import add_hinted_ending, after_return
+from watcher.frameworks.trainer.saves import CLOSE_SECONDS, Save, Saves
+from watcher.history import describe_log
+from watcher.history.cursor import Cursor
+from watcher.history.relaunch import current_tail, saved_ending
+from watcher.history.run_logs import RunLogs
+from watcher.model.observation import STATE_FILE, Ending, Observation
+
+
+def describe(
+    seen: Observation, files: RunFiles, cursor: Cursor, saves: Saves, logs: RunLogs
+) -> None:
+    save, tail = cursor.save, current_tail(cursor)
+    logged_at = logs.lead.file.written_at if cursor.logs else 0.0
+    times = [file.written_at for file in files.states if files.as_of in (None, file.path)]
+    if save:
+        times.append(save.written_at)
+        seen.step, seen.max_steps = save.step, save.max_steps
+        seen.notes = [save.note] if save.note else []
+        seen.schedule, seen.best_step = save.schedule, save.best_step
+    saved_at = max(times, default=0.0)
+    if tail:
+        times.append(logged_at)
+        saved_at = max(saved_at, logged_at - tail.elapsed if tail.elapsed is not None else 0)
+        describe_log.add_progress(seen, tail, cursor)
+    seen.checkpoints = saves.checkpoints()
+    if others := describe_log.saves_without_state(files, tail, logged_at):
+        seen.checkpoints = sorted([*seen.checkpoints, *others], key=lambda each: each.step)
+    best = [each.path for each in seen.checkpoints if save and each.step == save.best_step]
+    seen.best_checkpoint = best[-1] if best else None
+
+    for file, fault in saves.faults():
+        if _is_newest(file, save):
+            seen.problem = seen.problem or f"{file.path}: {fault}"
+        else:
+            seen.notes.append(f"skipped {file.path}: {fault}")
+    seen.look_again_in = logs.look_again_in or seen.look_again_in
+    if cursor.logs:
+        describe_log.add_problems(seen, files, cursor, logs)
+        times = times or [logged_at]
+    is_trainers = bool(files.states) or tail is None or tail.by_trainer
+    if cursor.logs and not cursor.dismissed:
+        first = cursor.logs[0].tail
+        seen.general_log = not (first.process or first.is_sidecar)
+        seen.other_trainer = not (files.states or first.by_trainer)
+    unfinished = _being_saved(files, saved_at, save) if is_trainers else None
+    if unfinished and not seen.problem:
+        seen.problem = f"{unfinished.path}: the checkpoint is incomplete or has no {STATE_FILE}"
+        seen.saving = True
+
+    seen.progress_at, seen.activity_at = max(times, default=None), files.activity_at
+    seen.ending = saved_ending(save, tail, unfinished) if save else None
+    if tail and tail.ended and seen.ending is not Ending.INTERRUPTED:
+        seen.ending = after_return(tail.step, seen.max_steps)
+    if not (seen.ending or seen.problem or seen.process or seen.failure) and seen.progress_at:
+        if save and not (tail and tail.by_trainer):
+            seen.end_unclear = save.end_unclear
+        elif cursor.logs:
+            seen.end_unclear = describe_log.unclear_end(cursor.logs[0].tail)
+        if is_trainers:  # other trainers write weights into the run's folder as they go
+            add_hinted_ending(seen, files, save.last_epoch if save else None)
+
+
+def _is_newest(file: File, save: Save | None) -> bool:
+    if save is None or file.written_at >= save.written_at:
+        return True
+    return file.number > save.step and save.written_at - file.written_at < CLOSE_SECONDS
+
+
+def _being_saved(files: RunFiles, after: float, save: Save | None) -> Unfinished | None:
+    # Rotation empties an old checkpoint before it removes the folder.
+    step = save.step if save else -1
+    newer = [
+        folder
+        for folder in files.unfinished
+        if (folder.written_at >= after and folder.number > step)
+        or (folder.written_at > after and not folder.empty)
+    ]
+    return max(newer, key=lambda folder: folder.written_at, default=None)

@@ -1,1 +1,0 @@
-"""Incident lifecycle, routing and wording: pure."""

@@ -1,0 +1,1 @@
+"""Reads why a job ended from what it printed."""

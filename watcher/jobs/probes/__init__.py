@@ -1,0 +1,1 @@
+"""Asks this host and Slurm about processes, memory and disks."""

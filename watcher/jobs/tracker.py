@@ -1,0 +1,190 @@
+"""At each sweep, in the scanner's thread, how the job of each run in progress stands."""
+
+import math
+import time
+from collections.abc import Callable, Mapping
+
+import structlog
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from watcher.files.content import status_of
+from watcher.jobs.evidence import Evidence
+from watcher.jobs.output.follower import OutputFollower
+from watcher.jobs.output.logs import LogFinder
+from watcher.jobs.probes.host import Probes
+from watcher.jobs.probes.slurm_states import has_ended
+from watcher.jobs.probes.trainers import Trainer, TrainerSearch
+from watcher.jobs.slurm_tracker import SlurmTracker
+from watcher.model.job import Failure, JobStatus, SlurmJob
+from watcher.model.observation import Observation
+from watcher.rules import stall
+from watcher.settings import Watch
+
+# Sweeps between searches for a job's logs. A new log in the run itself prompts one.
+_FIND_RARELY, _FIND_OFTEN = 30, 6
+_SEARCH_EVERY_SECONDS = 60.0
+# How long an apparent end must last before it is reported:
+_LAST_WORDS_SECONDS = 3.0  # for a launcher or a shell to say why, or the job to go on
+_UNSEEN_END_SECONDS = 20.0  # for a clean end to show in the files
+_LONGEST_WAIT_SECONDS = 90.0  # for Slurm's word, or for the output to pause
+
+log = structlog.get_logger()
+
+
+class _Followed(Struct):
+    """What is remembered of one run between sweeps. Times are monotonic."""
+
+    slurm: SlurmTracker
+    output: OutputFollower = field(default_factory=OutputFollower)
+    logs: list[str] = []
+    sweeps_since_found: int = _FIND_RARELY
+    activity_at: float | None = None
+    progress_at: float | None = None
+    moved_at: float = 0.0
+    grew_at: float = 0.0
+    trainers: list[Trainer] = []
+    searched_at: float | None = None
+    trainers_gone_at: float | None = None  # by the wall clock, to compare with file times
+    over_since: float | None = None
+    failed: bool = False  # looking at it raised an error
+
+
+class Jobs:
+    def __init__(self, watch: Watch, probes: Probes, known: Mapping[str, SlurmJob]) -> None:
+        """`known` are the jobs from before a restart, which Slurm may have forgotten by now."""
+        self._patterns = watch.layout.job_logs
+        self._enabled = stall.RULE.of(watch.rules).enabled
+        self._probes = probes
+        self._known = known
+        self._finder = LogFinder()
+        self._search = TrainerSearch()
+        self._followed: dict[str, _Followed] = {}
+
+    def look(
+        self, active: Mapping[str, Observation], answered: Callable[[], None]
+    ) -> dict[str, JobStatus]:
+        """Call it before the runs' files are read, so that a clean end is not taken for a death."""
+        runs = active if self._enabled else {}
+        earlier, self._followed = self._followed, {}
+        for run in runs:
+            self._followed[run] = earlier.get(run) or self._start_following(run)
+            answered()  # or slow storage would be taken for a mount that hangs
+        self._search_for_trainers({run: seen for run, seen in runs.items() if not seen.process})
+        found = {}
+        for run, followed in self._followed.items():
+            try:
+                found[run] = self._look(run, runs[run], followed)
+            except Exception:  # the run is still timed, only with no cause
+                found[run] = JobStatus(as_of=runs[run].progress_at)
+                if not followed.failed:
+                    log.exception("could not look at a run's job", run=run)
+                followed.failed = True
+            answered()
+        return found
+
+    def _start_following(self, run: str) -> _Followed:
+        owner = status.st_uid if (status := status_of(run)) else -1
+        return _Followed(SlurmTracker(owner, self._known.get(run)))
+
+    def _search_for_trainers(self, runs: dict[str, Observation]) -> None:
+        """For a run that is new, or that has moved with no process known to train it."""
+        now, due = time.monotonic(), []
+        for run, seen in runs.items():
+            each = self._followed[run]
+            if (seen.progress_at or 0.0) > (each.trainers_gone_at or math.inf):
+                each.trainers, each.trainers_gone_at, each.searched_at = [], None, None
+            last = each.searched_at
+            if last is None or (not each.trainers and each.moved_at > last + _SEARCH_EVERY_SECONDS):
+                due.append(run)
+        if due and self._search.begin(due):
+            for run in due:
+                self._followed[run].searched_at = now
+
+    def _look(self, run: str, seen: Observation, followed: _Followed) -> JobStatus:
+        now = time.monotonic()
+        has_just_moved = followed.progress_at not in (None, seen.progress_at)
+        if seen.progress_at != followed.progress_at:
+            followed.progress_at, followed.moved_at = seen.progress_at, now
+            followed.over_since = None
+        if (trainers := self._search.found.pop(run, None)) is not None:
+            followed.trainers, followed.trainers_gone_at = trainers, None
+        alive = self._is_alive(seen, followed)
+        hint = next((each.slurm_job for each in followed.trainers if alive), None)
+        followed.slurm.update(run, seen, followed.moved_at, hint)
+        suspect = alive is False or seen.failure is not None or followed.over_since is not None
+        if has_just_moved and not suspect:
+            followed.output.note_progress(seen.progress_at or 0.0)
+        grew = followed.output.look(self._logs(run, seen, followed), at_once=suspect)
+        followed.grew_at = now if grew else followed.grew_at
+        status = Evidence(
+            run=run,
+            seen=seen,
+            output=followed.output,
+            alive=alive,
+            slurm=followed.slurm.job,
+            slurm_answers=followed.slurm.asked_at is not None,
+            has_just_moved=has_just_moved,
+        ).weigh()
+        if not status.over:
+            followed.over_since = None
+            return replace(status, output_grew=grew)
+        if followed.over_since is None:
+            followed.over_since, followed.sweeps_since_found = now, _FIND_RARELY
+        if _is_settled(status, seen, followed, now):
+            return status
+        return replace(status, over=False, ending=True)
+
+    def _is_alive(self, seen: Observation, followed: _Followed) -> bool | None:
+        if seen.process:
+            return self._probes.is_alive(seen.process)
+        if not followed.trainers:
+            return None
+        if any(each.is_alive() for each in followed.trainers):
+            return True
+        followed.trainers_gone_at = followed.trainers_gone_at or time.time()
+        return False
+
+    def _logs(self, run: str, seen: Observation, followed: _Followed) -> list[str]:
+        job, logs = followed.slurm.job, followed.output.logs
+        is_current = bool(logs) and logs[0].written_at >= (seen.progress_at or 0.0)
+        is_missing = bool(self._patterns) and not is_current
+        followed.sweeps_since_found += 1
+        is_due = followed.sweeps_since_found >= (_FIND_OFTEN if is_missing else _FIND_RARELY)
+        if is_due or (not is_current and seen.activity_at != followed.activity_at):
+            job_id = job.id if job else seen.process.slurm_job if seen.process else None
+            followed.logs = self._finder.find(run, self._patterns, job_id)
+            followed.sweeps_since_found, followed.activity_at = 0, seen.activity_at
+        own = [seen.process.output] if seen.process and seen.process.output else []
+        own += [path for each in followed.trainers for path in each.outputs]
+        return [*own, *(job.logs if job else ()), *followed.logs]
+
+
+def _is_settled(status: JobStatus, seen: Observation, followed: _Followed, now: float) -> bool:
+    """One message should name the right cause, so a signal waits for word of who sent it."""
+    since, failure = followed.over_since or now, status.failure or Failure("none")
+    if now - since > _LONGEST_WAIT_SECONDS:
+        return True
+    is_final = not failure.vagueness and failure.cause != "preempted"
+    if _awaits_slurm(failure, followed, since, is_final=is_final):
+        return False
+    if failure.cause == "none" and not seen.process:
+        ended_at = status.slurm.ends_at if status.slurm else None
+        waited = max(now - since, time.time() - ended_at if ended_at and now > since else 0.0)
+        return waited >= _UNSEEN_END_SECONDS
+    if followed.output.logs:
+        return now - max(followed.grew_at, 0.0 if is_final else since) >= _LAST_WORDS_SECONDS
+    has_peers = seen.process is not None and (seen.process.ranks or 1) > 1
+    return not has_peers or now - since >= _LAST_WORDS_SECONDS
+
+
+def _awaits_slurm(failure: Failure, followed: _Followed, since: float, *, is_final: bool) -> bool:
+    job, asked_at = followed.slurm.job, followed.slurm.asked_at
+    if asked_at is None:
+        return False
+    if job and has_ended(job):  # but the latest progress may be the next job's
+        return asked_at < followed.moved_at and not is_final
+    if is_final or not (job or failure.cause in ("preempted", "cancelled")):
+        return False
+    is_leaving = job is not None and job.state == "COMPLETING"
+    return asked_at < since or (is_leaving and failure.cause != "cancelled")

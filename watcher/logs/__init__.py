@@ -1,0 +1,1 @@
+"""The formats of log that watcher reads."""

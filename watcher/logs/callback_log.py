@@ -1,0 +1,112 @@
+"""Parses the log that `WatcherCallback` writes."""
+
+from typing import Any, get_args
+
+from watcher.files.values import amount, whole
+from watcher.frameworks.entries import numbers_of
+from watcher.frameworks.steps import is_summary
+from watcher.logs.parser import LineParser
+from watcher.model.job import Cause, Failure, first_cause
+from watcher.model.observation import Process
+from watcher.model.rows import Memory, Row
+from watcher.model.text import printable
+
+CALLBACK_FORMAT = 1
+# A sign of progress becomes a row only where the run logs more rarely than this.
+TICK_SECONDS = 30.0
+_LONGEST_PATH = 4096
+
+
+class CallbackParser(LineParser):
+    def row(self, entry: dict[str, Any]) -> Row | None:
+        cursor, event = self.cursor, entry.get("event")
+        if (whole(entry.get("v")) or 0) > CALLBACK_FORMAT:
+            cursor.newer_format = True
+            return None
+        if event == "failure":  # from any rank, each of which has its own `launch`
+            if cursor.process and not cursor.ended:
+                cursor.failure = first_cause(cursor.failure, _failure(entry, cursor.process))
+            return None
+        step, time = whole(entry.get("step")), amount(entry.get("time"))
+        launch = _text(entry.get("launch"))
+        if step is None or time is None or event not in ("start", "log", "alive", "end"):
+            cursor.foreign += 1
+            return None
+        if event == "start":
+            self._begin(entry, launch, time, step)
+            self.relaunch(step or -1)
+        elif cursor.process is None or launch != cursor.process.launch:
+            if launch == cursor.previous_launch and cursor.process:
+                return None  # a last word from the launch that was replaced
+            self._begin(entry, launch, time, step)  # its start line is lost
+            self.relaunch(step - 1)
+        cursor.step = step = max(step, cursor.step)
+        cursor.max_steps = whole(entry.get("max_steps")) or cursor.max_steps
+        cursor.elapsed = elapsed = max(0.0, time - cursor.began_at)
+        cursor.ended = cursor.ended or event == "end"
+        if event == "log" and isinstance(logs := entry.get("logs"), dict):
+            row = self.translator.row(step, *numbers_of(logs))
+            row.memory = _with_memory(_readings(entry.get("memory")), row.memory)
+        elif entry.get("phase") == "train" and elapsed - cursor.row_elapsed >= TICK_SECONDS:
+            row = Row(step, {})
+        else:
+            return None
+        row.seconds = None if cursor.ended or is_summary(row) else elapsed
+        cursor.row_elapsed = elapsed
+        return row
+
+    def _begin(self, entry: dict[str, Any], launch: str, time: float, step: int) -> None:
+        cursor = self.cursor
+        cursor.previous_launch = cursor.process.launch if cursor.process else ""
+        cursor.process = Process(
+            _text(entry.get("host")),
+            whole(entry.get("pid")) or 0,
+            launch,
+            amount(entry.get("started_at")),
+            _text(entry.get("pid_namespace")) or None,
+            ranks=whole(entry.get("ranks")) or None,
+            output=_path(entry.get("output")),
+            slurm_job=_text(entry.get("slurm_job")) or None,
+            slurm_restarts=whole(entry.get("slurm_restarts")) or 0,
+        )
+        cursor.began_at, cursor.resumed_from = time, step
+        cursor.newer_format, cursor.by_trainer = False, True
+
+
+def _failure(entry: dict[str, Any], process: Process) -> Failure:
+    """The callback gives `errors`; `watcher run` gives the `cause` that it has found."""
+    from watcher.jobs.output.classify import failure_from  # its tables are slow to compile
+    from watcher.jobs.output.masking import quote
+
+    cause, evidence, errors = entry.get("cause", ""), entry.get("evidence"), entry.get("errors")
+    if cause in get_args(Cause):
+        quoted = quote(evidence[:_LONGEST_PATH]) if isinstance(evidence, str) else None
+        return Failure(cause, quoted, keyboard=entry.get("keyboard") is True)
+    texts = [each for each in errors if isinstance(each, str)] if isinstance(errors, list) else []
+    rank = f"rank {whole(entry.get('rank')) or 0}" if (process.ranks or 1) > 1 else ""
+    place = ", ".join(filter(None, (_text(entry.get("place")), rank)))
+    return failure_from(texts, place or None) if texts else Failure("none")
+
+
+def _path(value: Any) -> str | None:
+    is_path = isinstance(value, str) and value.startswith("/") and value.isprintable()
+    return value if is_path and len(value) < _LONGEST_PATH else None
+
+
+def _text(value: Any) -> str:
+    return printable(str(value)[:255]) if isinstance(value, str | int) else ""
+
+
+def _readings(pools: Any) -> tuple[Memory, ...]:
+    return tuple(
+        Memory(name, used, amount(pool.get("capacity")) or None, bool(pool.get("accelerator")))
+        for pool in (pools if isinstance(pools, list) else [])
+        if isinstance(pool, dict)
+        and (name := _text(pool.get("pool")))
+        and (used := amount(pool.get("used")))
+    )
+
+
+def _with_memory(first: tuple[Memory, ...], second: tuple[Memory, ...]) -> tuple[Memory, ...]:
+    pools = {reading.pool for reading in first}
+    return first + tuple(reading for reading in second if reading.pool not in pools)

@@ -1,0 +1,95 @@
+"""Parses a table with a header, as Lightning, Keras, pandas or a spreadsheet saves it."""
+
+import csv
+import re
+import unicodedata
+from typing import Any
+
+from watcher.files.values import number
+from watcher.frameworks.dialects import EPOCHS, LOSSES, STEPS, plain
+from watcher.frameworks.entries import flat_numbers
+from watcher.logs.figures import place
+from watcher.logs.parser import LineParser
+from watcher.model.rows import Row
+
+_DELIMITERS = ",;\t|"
+_KNOWN = frozenset({*STEPS, *LOSSES, *EPOCHS})
+_COMMENT = re.compile(r"#(?![A-Z/0]+[!?]|N/A)")  # but not a spreadsheet's #DIV/0!
+_WRAPPED = re.compile(r"^(?:tensor\(|np\.float\d+\(|=\"|')([^,)\"]+).*|%$")
+_GROUP_SPACE = re.compile(r"(?<=\d)[\s'](?=\d{3}\b)")
+_DECIMAL_COMMA = re.compile(r"[-+\N{MINUS SIGN}]?[\d.]*\d,\d+([eE][-+]?\d+)?")
+_DOTTED_GROUPS = re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3})+")
+
+
+class CsvParser(LineParser):
+    shows_its_end = False
+
+    def entry(self, line: bytes) -> dict[str, Any] | None:
+        cursor, text = self.cursor, _decoded(line).strip("\r\n\N{BYTE ORDER MARK}\x1a")
+        if not text.strip(f"{_DELIMITERS} ") or text.startswith(("sep=", "```")):
+            return {}
+        if _COMMENT.match(text):  # numpy writes its header as one
+            self._take_header(text.lstrip("# "))
+            return {}
+        cells = _cells(text, cursor.delimiter)
+        if any(cells[len(cursor.columns) :]) or not any(map(_is_figure, cells)):
+            return {} if self._take_header(text) or not cursor.launch else None
+        if cursor.delimiter != "," or '"' in text:
+            cursor.decimal_comma = cursor.decimal_comma or any(map(self._has_decimal_comma, cells))
+        pairs = zip(cursor.columns, cells, strict=False)
+        return {name: self._figure(cell) for name, cell in pairs if name and cell}
+
+    def row(self, entry: dict[str, Any]) -> Row | None:
+        self.cursor.damaged += any(
+            type(cell) is str and "loss" in name.lower() and any(map(str.isdigit, cell))
+            for name, cell in entry.items()
+        )
+        return place(self, flat_numbers(entry)) if entry else None
+
+    def _take_header(self, text: str) -> bool:
+        """A title may come before the header, and each resume may append another."""
+        cursor = self.cursor
+        delimiter = max(_DELIMITERS, key=lambda each: len(_cells(text, each)))
+        names = _cells(text, delimiter)
+        is_known = not _KNOWN.isdisjoint(map(plain, names))
+        if any(map(_is_figure, names)) or (cursor.launch and not is_known):
+            return False
+        if is_known or _KNOWN.isdisjoint(map(plain, cursor.columns)):
+            cursor.columns, cursor.delimiter = tuple(names), delimiter
+        return True
+
+    def _has_decimal_comma(self, cell: str) -> bool:
+        """`1,234` alone proves it only between semicolons."""
+        if not _DECIMAL_COMMA.fullmatch(cell):
+            return False
+        return self.cursor.delimiter == ";" or number(cell) is None
+
+    def _figure(self, cell: str) -> float | str:
+        if self.cursor.decimal_comma:
+            if _DECIMAL_COMMA.fullmatch(cell) or _DOTTED_GROUPS.fullmatch(cell):
+                cell = cell.replace(".", "")
+            cell = cell.replace(",", ".")
+        found = number(cell)
+        if found is None:
+            found = number(_GROUP_SPACE.sub("", _WRAPPED.sub(r"\1", cell)))
+        return cell if found is None else found
+
+
+def _decoded(line: bytes) -> str:
+    try:
+        return unicodedata.normalize("NFKC", line.decode())
+    except UnicodeDecodeError:
+        return line.decode("cp1252", "replace")
+
+
+def _cells(text: str, delimiter: str) -> list[str]:
+    try:
+        return [
+            c.strip() for c in next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
+        ]
+    except csv.Error:
+        return []
+
+
+def _is_figure(cell: str) -> bool:
+    return bool(cell) and number(cell.replace(",", ".")) is not None

@@ -1,0 +1,127 @@
+"""What the parsers of all formats share. A parser sees bytes, never a file."""
+
+import math
+from abc import ABC, abstractmethod
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+from xxhash import xxh3_64_digest
+
+from watcher.files.content import parse_object
+from watcher.frameworks.steps import Trail
+from watcher.frameworks.translator import Keys, Translator
+from watcher.logs.cursor import LogCursor, Record
+from watcher.model.rows import Row
+
+MAX_LINE_BYTES = 16 * 1024**2
+_REMEMBERED_LINES = 32
+_DIGEST_BYTES = 8
+_MAX_RESYNCS = 8
+
+
+Launch = tuple[int, int]  # its number, and the last step that it kept of the ones before
+
+
+class Options(Struct, frozen=True):
+    keys: Keys = ()
+    evaluates: bool = False  # all that this log holds is of the validation set
+    beside_trainer: bool = False  # the run has Trainer's state files
+    marks_rows: bool = True  # a later read may go on from any row, so each gets its own cursor
+    at_rest: bool = False  # there will be no later read, so a last line counts without its end
+    launches: tuple[Launch, ...] = ()  # known from a read ahead, so what they redo is left out
+
+
+class Parser(ABC):
+    """Moves a copy of a cursor on, and gathers the rows that it passes."""
+
+    def __init__(self, cursor: LogCursor, options: Options) -> None:
+        self.cursor, self.options = replace(cursor), options
+        self.records: list[Record] = []  # without those that a later launch did again
+        self.cut: int | None = None  # rows past this step, read earlier, no longer hold
+        self.launches: list[Launch] = []
+        trail = Trail(clock=cursor.clock, loss_key=cursor.loss_key)
+        self.translator = Translator(trail, keys=options.keys, any_trainer=True)
+        self._redone_after = self._next_cut()
+
+    @abstractmethod
+    def feed(self, data: bytes, *, is_last: bool) -> None:
+        """Parse the bytes at the cursor's offset, and move it past all that is complete."""
+
+    def next_file(self) -> None:
+        cursor = self.cursor
+        cursor.file, cursor.offset, cursor.last_read = cursor.file + 1, 0, (0, 0, b"")
+        cursor.in_new_file = True
+
+    def add(self, row: Row) -> None:
+        cursor, trail = self.cursor, self.translator.trail
+        if row.loss is not None and row.step != cursor.loss_step:
+            cursor.gap, cursor.loss_step = row.step - max(0, cursor.loss_step), row.step
+        cursor.clock, cursor.loss_key = trail.clock, trail.loss_key
+        if row.step <= self._redone_after:
+            self.records.append(Record(row, replace(cursor) if self.options.marks_rows else cursor))
+
+    def relaunch(self, keep_until: int) -> None:
+        """Training starts again, and redoes the steps after this one."""
+        cursor = self.cursor
+        cursor.launch += 1
+        cursor.reached, cursor.joined_at = max(cursor.reached, cursor.step), keep_until
+        cursor.step, cursor.loss_step = max(0, keep_until), min(cursor.loss_step, keep_until)
+        cursor.ended, cursor.failure, cursor.elapsed, cursor.row_elapsed = False, None, None, 0.0
+        self.launches.append((cursor.launch, keep_until))
+        self._redone_after = self._next_cut()
+        if self.launches[-1] not in self.options.launches:
+            self.cut = keep_until if self.cut is None else min(self.cut, keep_until)
+        while self.records and self.records[-1].row.step > keep_until:
+            self.records.pop()
+
+    def _next_cut(self) -> float:
+        later = [step for launch, step in self.options.launches if launch > self.cursor.launch]
+        return min(later, default=math.inf)
+
+
+class LineParser(Parser):
+    """One entry a line. A half-written line waits, and a repeated or damaged one is skipped."""
+
+    shows_its_end = True  # half of a line never passes for a whole one
+
+    @abstractmethod
+    def row(self, entry: dict[str, Any]) -> Row | None:
+        """The entry's row, if it has one. Whatever else it says goes into the cursor."""
+
+    def entry(self, line: bytes) -> dict[str, Any] | None:
+        """`None` if the line is damaged or incomplete."""
+        return parse_object(line)
+
+    def feed(self, data: bytes, *, is_last: bool) -> None:
+        cursor = self.cursor
+        is_last = is_last and (self.shows_its_end or self.options.at_rest)
+        for line in data.splitlines(keepends=True):
+            whole = line.endswith((b"\n", b"\r"))
+            entry = self.entry(line) if whole or is_last else None
+            if entry is None and not whole and len(line) < MAX_LINE_BYTES:
+                break
+            cursor.last_read = cursor.offset, len(line), xxh3_64_digest(line)
+            cursor.offset += len(line)
+            text = line.strip()
+            digest = xxh3_64_digest(text)
+            if not text or digest in cursor.recent:
+                continue
+            cursor.recent = cursor.recent[-_DIGEST_BYTES * (_REMEMBERED_LINES - 1) :] + digest
+            if entry is None:
+                cursor.damaged += 1
+                entry = _after_torn_line(text)
+            if entry is not None and (row := self.row(entry)) is not None:
+                self.add(row)
+
+
+def _after_torn_line(text: bytes) -> dict[str, Any] | None:
+    """The line that a new launch appended to half of one."""
+    at = 0
+    for _ in range(_MAX_RESYNCS):
+        at = text.find(b'{"', at + 1)
+        if at < 0:
+            break
+        if entry := parse_object(text[at:]):
+            return entry
+    return None

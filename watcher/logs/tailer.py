@@ -1,0 +1,86 @@
+"""Feeds a parser what was appended to a log, a chunk at a time."""
+
+from collections.abc import Callable
+
+from msgspec import Struct
+from xxhash import xxh3_64_digest
+
+from watcher.files.run_files import File
+from watcher.logs.cursor import LogCursor
+from watcher.logs.formats import Format
+from watcher.logs.parser import Options
+
+# A portion ends with the chunk that passes either limit. Most logs fit in one.
+PORTION_BYTES = 4 * 1024**2
+PORTION_ROWS = 2000
+_CHUNK_BYTES = 128 * 1024
+
+
+class Rewritten(Exception):
+    """What was read before no longer holds."""
+
+
+class Log(Struct, frozen=True):
+    """Files that follow one another. Only the last still grows."""
+
+    names: tuple[str, ...]
+    files: tuple[File, ...]
+    format: Format
+    options: Options
+
+    @property
+    def name(self) -> str:
+        return self.names[-1]
+
+    @property
+    def file(self) -> File:
+        return self.files[-1]
+
+
+class Tailer:
+    """Its reads raise Rewritten, BadFile or OSError."""
+
+    def __init__(self, log: Log, cursor: LogCursor) -> None:
+        self.parser = log.format.parser(cursor, log.options)
+        self.has_more = True
+        self._files = log.files
+        self._read = log.format.read
+        self._size = _CHUNK_BYTES
+
+    def read_portion(self, stop: Callable[[LogCursor], bool] | None = None) -> None:
+        """`stop` is asked after each chunk."""
+        self._verify()
+        parser, count, rows = self.parser, 0, len(self.parser.records) + PORTION_ROWS
+        while self.has_more and count < PORTION_BYTES and len(parser.records) < rows:
+            count += self._read_chunk(None)
+            if count and stop and stop(parser.cursor):
+                break
+
+    def read_until(self, end: LogCursor) -> None:
+        self._verify()
+        while self.has_more:
+            self._read_chunk(end)
+
+    def _verify(self) -> None:
+        cursor = self.parser.cursor
+        start, length, digest = cursor.last_read
+        path = self._files[cursor.file].path
+        if length and xxh3_64_digest(self._read(path, start, length)) != digest:
+            raise Rewritten
+
+    def _read_chunk(self, end: LogCursor | None) -> int:
+        """Returns the bytes that count towards a portion, so that none ends inside a line."""
+        cursor, size = self.parser.cursor, self._size
+        offset, is_final_file = cursor.offset, cursor.file == len(self._files) - 1
+        count = size
+        if end and cursor.file == end.file:
+            count, is_final_file = max(0, min(size, end.offset - offset)), True
+        data = self._read(self._files[cursor.file].path, offset, count)
+        self.parser.feed(data, is_last=len(data) < size)
+        moved = cursor.offset > offset
+        self._size = _CHUNK_BYTES if moved else 2 * size
+        if len(data) < size:
+            self.has_more, self._size = not is_final_file, _CHUNK_BYTES
+            if self.has_more:
+                self.parser.next_file()
+        return len(data) if moved else 0

@@ -1,0 +1,1 @@
+"""Puts runs and incidents into words and pictures."""

@@ -1,0 +1,108 @@
+"""How to get a run back. Each line here has a test that follows it with the real Trainer."""
+
+import os
+import shlex
+from itertools import pairwise
+
+from watcher.checkpoints import last_good
+from watcher.engine.run import Run
+from watcher.model.incident import Fault, Incident, Severity
+from watcher.model.observation import Checkpoint
+from watcher.model.text import resume_argument
+from watcher.present.alert_text import Facts
+from watcher.rules.base import Harm
+from watcher.rules.catalog import harm
+
+_LAST_GOOD = "Last good checkpoint"
+
+
+def way_back(run: Run, incident: Incident | None = None, *, keeps: bool = False) -> Facts:
+    """For one incident, or for all that are open. `keeps`: `keep_last_good` is on."""
+    if incident and not incident.is_open:
+        earlier = last_good.before(incident, run.resumable, run.incidents)
+        return [(_LAST_GOOD, earlier.path if earlier else "none on disk")]
+    good = run.last_good()
+    at_risk = not (run.ended or run.stalled) and bool(_harmful(run))
+    notes = caveats(run, good, training=at_risk and not run.seen.other_trainer, keeps=keeps)
+    if good is None:
+        return [(_LAST_GOOD, "none on disk"), *(("Note", note) for note in notes)]
+    traits = [f"step {good.step}"]
+    traits += ["weights verified"] if good.integrity == "verified" else []
+    traits += ["kept safe by watcher"] if good.kept else []
+    facts = [(_LAST_GOOD, ", ".join(traits))]
+    name = os.path.basename(good.path)
+    # Naming the checkpoint gives the same answer with or without the daemon's config.
+    target = shlex.quote(os.path.join(run.path, name))
+    is_trainers = name.startswith("checkpoint-") and not run.seen.other_trainer
+    troubles = [incident] if incident else [each for each in run.incidents if each.is_open]
+    if is_trainers and (at_risk or any(each.step > good.step for each in run.checkpoints)):
+        is_grave = (
+            run.ended or run.stalled or any(e.fault.severity is Severity.CRITICAL for e in troubles)
+        )
+        label = "Stop the job, then run" if is_grave else "If it does not recover, stop it and run"
+        facts.append((label, f"watcher rollback {target}"))
+    facts.append(("Resume with", resume_argument(good.path) if is_trainers else good.path))
+    if is_trainers and any(each.fault.lower_rate for each in troubles):
+        # A plain resume restores the old rate, whatever the command line says.
+        command = f"watcher run --resume {target} --lr-scale 0.1 -- YOUR_COMMAND"
+        facts.append(("Or, at a lower learning rate", command))
+    return facts + [("Note", note) for note in notes]
+
+
+def caveats(run: Run, good: Checkpoint | None, *, training: bool, keeps: bool = False) -> list[str]:
+    """What someone who is about to rely on this checkpoint should know."""
+    notes = []
+    if good and good.integrity == "unverified" and _some_verified(run):
+        reason = good.verification.reason if good.verification else "it has not been opened"
+        notes.append(f"Unlike others of this run, it is not verified: {reason}.")
+    lacks_optimizer = good and good.verification and good.verification.has_optimizer is False
+    if lacks_optimizer and not run.seen.other_trainer:  # known only by Trainer's file names
+        notes.append(
+            "It has no optimizer state: a resume starts a fresh optimizer and schedule,"
+            " and fails under DeepSpeed."
+        )
+    saves = _saves_until_rotated(run, good) if good and training and not keeps else None
+    if saves is not None:
+        when = "at the next save" if saves == 1 else f"in {saves} saves"
+        notes.append(f"Rotation will delete it {when}: copy it now, or set keep_last_good.")
+    return notes + _already_gone(run, good, keeps=keeps)
+
+
+def _harmful(run: Run) -> list[Fault]:
+    return [e.fault for e in run.incidents if e.is_open and last_good.worth_going_back(e)]
+
+
+def _some_verified(run: Run) -> bool:
+    return any(each.integrity == "verified" for each in run.checkpoints)
+
+
+def _saves_until_rotated(run: Run, good: Checkpoint) -> int | None:
+    steps = [each.step for each in run.checkpoints if not each.kept]
+    gaps = {later - earlier for earlier, later in pairwise(steps)}
+    rotates = len(gaps) == 1 and steps[0] > min(gaps)  # evenly spaced, and the first are gone
+    limit = run.seen.schedule.save_total_limit or (len(steps) if rotates else None)
+    best = run.seen.best_step
+    if limit is None or good.kept or good.step == best:
+        return None
+    spared = sum(step > good.step or step == best for step in steps)
+    return max(1, limit - spared)
+
+
+def _already_gone(run: Run, good: Checkpoint | None, *, keeps: bool) -> list[str]:
+    faults = _harmful(run)
+    if not faults:
+        return []
+    first = min(faults, key=lambda fault: fault.good_step or 0)
+    good_step = first.good_step or 0
+    have = good.step if good and good.step <= good_step else 0
+    on_disk, schedule = {each.step for each in run.checkpoints}, run.seen.schedule
+    every = schedule.save_steps if schedule.save_strategy in (None, "steps") else None
+    regular = every and all(step % every == 0 for step in on_disk - {run.seen.step})
+    saved = good_step // every * every if every and regular and on_disk else 0
+    if saved > have and saved not in on_disk:
+        what = "best" if harm(first) is Harm.WORSE else "last good"
+        cure = "keep_last_good missed it" if keeps else "keep_last_good prevents this"
+        return [f"The {what} checkpoint, of step {saved}, has already been deleted; {cure}."]
+    if harm(first) is Harm.WORSE and good_step not in on_disk:
+        return [f"The best evaluation was at step {good_step}, which has no checkpoint on disk."]
+    return []

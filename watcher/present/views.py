@@ -1,0 +1,196 @@
+"""A run as `check`, `status` and the web page show it."""
+
+from msgspec import structs
+
+from watcher.checkpoints import last_good
+from watcher.engine.ledger import Entry
+from watcher.engine.run import Run
+from watcher.history.curves import Curve, progress_metric
+from watcher.model.curve import STEP_RATE, Chart, Point, Span
+from watcher.model.incident import Incident, Severity
+from watcher.model.observation import Checkpoint, Ending
+from watcher.model.status import IncidentRecord, Phase, RunDetail, RunStatus
+from watcher.present.advice import way_back
+from watcher.rules.catalog import spec_of
+from watcher.rules.stall import DIED, QUIET
+
+_KIND_ORDER = ("reward", "loss", "eval", "speed", "memory", "other")
+_STOPPED: dict[str, Phase] = {DIED: "died", QUIET: "went quiet"}
+_SPARKLINE_POINTS = 48
+_RATES_AVERAGED = 5
+
+
+def record(path: str, entry: Entry, checkpoint: Checkpoint | None = None) -> IncidentRecord:
+    incident, fault = entry.incident, entry.incident.fault
+    return IncidentRecord(
+        run=path,
+        rule=fault.rule,
+        severity=fault.severity,
+        step=incident.step,
+        end_step=incident.end_step,
+        metric=fault.metric,
+        value=fault.value,
+        message=fault.message,
+        last_good_checkpoint=checkpoint.path if checkpoint else None,
+        advice=fault.advice,
+        opened_at=entry.opened_at or None,
+        ended_at=entry.ended_at or None,
+        actions=list(entry.actions.values()),
+        cause=fault.cause,
+        evidence=fault.evidence,
+        acknowledged=entry.acknowledged,
+        dismissed=entry.dismissed,
+    )
+
+
+def run_record(run: Run, entry: Entry) -> IncidentRecord:
+    return record(run.path, entry, good_before(run, entry.incident))
+
+
+def good_before(run: Run, incident: Incident) -> Checkpoint | None:
+    return last_good.before(incident, run.resumable, run.incidents)
+
+
+class View:
+    """Unpacks a run once, for any number of questions."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        history = run.findings()
+        self.curves: dict[str, Curve] = {**run.gauges().curves.named, **history.curves.named}
+        self._uncharted = history.curves.left_out
+        self.progress = progress_metric(self.curves)
+        self._traces = {
+            (each.key, each.step): each.trace for each in history.row_incidents.incidents
+        }
+
+    def status(self) -> RunStatus:
+        run, seen = self.run, self.run.seen
+        losses = self._recent("loss", _SPARKLINE_POINTS)
+        rewards = self._recent(self.progress, _SPARKLINE_POINTS) if self.progress != "loss" else []
+        rates = sorted(self._recent(STEP_RATE, _RATES_AVERAGED))
+        rate = rates[len(rates) // 2] if rates else None
+        phase = self._phase()
+        steps_left = (seen.max_steps or 0) - seen.step if phase == "running" else 0
+        good = run.last_good()
+        return RunStatus(
+            run=run.path,
+            name=run.name,
+            state=phase,
+            step=seen.step,
+            max_steps=seen.max_steps,
+            steps_per_second=rate,
+            seconds_left=steps_left / rate if rate and steps_left > 0 else None,
+            loss=losses[-1] if losses else None,
+            recent_loss=losses,
+            reward=rewards[-1] if rewards else None,
+            recent_reward=rewards,
+            alive_at=run.timer.alive_at or None,
+            incidents=[self._record(entry) for entry in run.ledger.open_entries()],
+            blind=run.blind,
+            progress_at=run.timer.progress_at or None,
+            last_good_checkpoint=good.path if good else None,
+            problem=None if seen.saving and phase == "running" else seen.problem,
+        )
+
+    def detail(self, *, charts: bool = True) -> RunDetail:
+        """Without `charts`, only the loss or the reward is drawn."""
+        run, status = self.run, self.status()
+        entries = [entry for entry in run.ledger.entries if not entry.dropped]
+        entries.sort(key=lambda entry: entry.incident.step)
+        names = sorted(self.curves, key=lambda name: _KIND_ORDER.index(self.curves[name].kind))
+        cut_short = not run.ended and status.state not in ("running", "waiting", "unreadable")
+        keeps = any(each.kept for each in run.checkpoints)
+        return RunDetail(
+            status=status,
+            incidents=[self._record(entry) for entry in entries],
+            charts=list(filter(None, map(self.overview, names if charts else [self.progress]))),
+            close_ups=[self._close_up_now(entry) if charts else None for entry in entries],
+            checkpoints=run.seen.checkpoints,
+            way_back=way_back(run, keeps=keeps) if run.troubles or cut_short else [],
+            uncharted=self._uncharted,
+        )
+
+    def _record(self, entry: Entry) -> IncidentRecord:
+        record = run_record(self.run, entry)
+        curve = self.curves.get(record.metric or "")
+        if entry.incident.is_open and curve and curve.kind in ("loss", "eval", "reward"):
+            return structs.replace(record, latest_value=curve.recent[-1][1])
+        return record
+
+    def _close_up_now(self, entry: Entry) -> Chart | None:
+        """What was good before an ended incident is not the checkpoint to resume from today."""
+        chart = self.close_up(entry.incident)
+        if chart and (entry.dismissed or not entry.incident.is_open):
+            return structs.replace(chart, last_good_step=None)
+        return chart
+
+    def overview(self, metric: str) -> Chart | None:
+        if metric not in self.curves:
+            return None
+        marked = [each for each in self.run.incidents if self._chart_of(each) == metric]
+        still_open = next((each for each in marked if each.is_open), None)
+        return self._chart(metric, self.curves[metric].overview, marked, still_open)
+
+    def close_up(self, incident: Incident) -> Chart | None:
+        metric = incident.fault.metric or ""
+        points = self._traces.get((incident.key, incident.step))
+        if not points:
+            metric = self._chart_of(incident)
+            curve = self.curves.get(metric)
+            if curve is None:
+                return None
+            points = curve.recent if curve.recent[0][0] <= incident.step else curve.overview
+        return self._chart(metric, points, [incident], incident)
+
+    def latest(self, incident: Incident) -> Chart | None:
+        """How the incident's metric stands now."""
+        metric = self._chart_of(incident)
+        if metric not in self.curves:
+            return None
+        return self._chart(metric, self.curves[metric].recent, [incident], incident)
+
+    def _chart_of(self, incident: Incident) -> str:
+        metric = incident.fault.metric or ""
+        name = metric if metric in self.curves else spec_of(incident.fault.rule).curve
+        return self.progress if name == "loss" and metric != "loss" else name
+
+    def _chart(
+        self, metric: str, points: list[Point], marked: list[Incident], focus: Incident | None
+    ) -> Chart:
+        good = None
+        if focus and focus.fault.good_step is not None:
+            good = self.run.last_good() if focus.is_open else good_before(self.run, focus)
+        return Chart(
+            metric=metric,
+            kind=self.curves[metric].kind if metric in self.curves else "other",
+            points=points,
+            incidents=list(map(_span, marked)),
+            checkpoint_steps=sorted({each.step for each in self.run.seen.checkpoints}),
+            last_good_step=good.step if good else None,
+        )
+
+    def _recent(self, metric: str, count: int) -> list[float]:
+        curve = self.curves.get(metric)
+        return [value for _, value in curve.recent[-count:]] if curve else []
+
+    def _phase(self) -> Phase:
+        run = self.run
+        if run.ended:
+            return "finished" if run.seen.ending is Ending.FINISHED else "stopped early"
+        if run.dormant and run.seen.problem and not (run.saved_history or run.live_history):
+            return "unreadable"
+        if run.abandoned:
+            return "abandoned"
+        if run.job.waiting:
+            return "waiting"
+        if run.stalled:
+            return _STOPPED.get(run.stalled.incident.key, "stalled")
+        if run.seen.ending:
+            return "interrupted"
+        return "abandoned" if run.dormant else "running"
+
+
+def _span(incident: Incident) -> Span:
+    critical = incident.fault.severity is Severity.CRITICAL
+    return Span(incident.fault.rule, incident.step, incident.end_step, critical)

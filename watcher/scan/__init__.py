@@ -1,0 +1,1 @@
+"""Finds runs, and notices when their files change."""

@@ -1,0 +1,159 @@
+"""Finds runs under a root, at any depth."""
+
+import os
+from collections.abc import Callable
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from watcher.files.errors import Unreadable, reason_of
+from watcher.files.names import HUB_CHECKPOINT, naming_of
+from watcher.files.run_files import File, RunFiles
+from watcher.logs.formats import is_log
+from watcher.model.observation import STATE_FILE
+from watcher.model.paths import is_under
+from watcher.scan.inspection import Inspection
+from watcher.scan.listing import Listing, Listings
+from watcher.scan.ownership import Ownership
+from watcher.scan.tree import Tree
+from watcher.settings import RunLayout
+
+LayoutAt = Callable[[str], RunLayout]  # for a folder
+_USUAL = RunLayout()
+
+
+class Sweep(Struct):
+    runs: dict[str, RunFiles]
+    roots: list[str]
+    lost: dict[str, str]  # path: why it cannot be listed
+
+
+class Finder:
+    """Remembers the folders, and looks at the storage only where it is asked to."""
+
+    def __init__(
+        self,
+        pattern: str,
+        layout: RunLayout | LayoutAt = _USUAL,
+        answered: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`answered` is called whenever the storage has, however slowly."""
+        self._pattern = pattern
+        if isinstance(layout, RunLayout):
+            naming = naming_of(layout)
+            self.listings = Listings(lambda _: naming, answered)
+        else:
+            self.listings = Listings(lambda folder: naming_of(layout(folder)), answered)
+        self.ownership = Ownership(self.listings)
+        self.tree = Tree(self.listings)
+        self.runs: dict[str, tuple[str, ...]] = {}  # with their logs, other than the usual three
+
+    def locate(self) -> None:
+        """Bring `tree` and `runs` in line with the listings."""
+        self.listings.outdated = False
+        try:
+            self.tree = Tree(self.listings).expanded(self._pattern)
+            self.runs = self.ownership.runs(self.tree)
+        except Exception:
+            self.listings.outdated = True
+            raise
+        self.listings.runs = self.runs.keys()
+
+    def sweep(self) -> Sweep:
+        """Look at everything."""
+        for path in list(self.listings.targets):
+            self.listings.refresh_target(path)
+        for folder in list(self.listings.known):
+            self.listings.refresh(folder)
+        for log in self.ownership.opened:
+            self.ownership.reconsider(log)
+        self.locate()
+        runs = {run: files for run in self.runs if (files := self.look(run))}
+        return Sweep(runs, list(self.tree.roots), self.tree.lost)
+
+    def look(self, run: str, before: RunFiles | None = None) -> RunFiles | None:
+        """Every file of one of the `runs`."""
+        listing = self.listings.refresh(run) if run in self.runs else None
+        if not (isinstance(listing, Listing) and (listing.is_run or self.runs[run])):
+            return None
+        inspection = Inspection(run, listing, self.listings)
+        return inspection.snapshot(self.tree.folders[run], self.runs[run], before)
+
+
+def find_targets(path: str, layout: RunLayout | LayoutAt = _USUAL) -> list[RunFiles]:
+    """The runs that a file, a checkpoint, a run or a tree stands for."""
+    given = os.path.abspath(path)
+    try:
+        real = os.path.realpath(given)
+    except ValueError as error:
+        raise Unreadable(f"{path}: {reason_of(error)}") from None
+    layout_at = _also_as_given(layout, given, real)
+    if os.path.basename(given) == STATE_FILE and os.path.lexists(given):
+        folder = os.path.dirname(given)
+        if files := _as_of(folder, layout_at) or _run_in(os.path.realpath(folder), layout_at):
+            return [files if files.as_of else replace(files, found_as=folder)]
+    try:
+        status = os.stat(given)
+    except OSError as error:
+        raise Unreadable(f"{path}: {reason_of(error)}") from None
+    naming = naming_of(layout_at(os.path.dirname(given)))
+    if not os.path.isdir(given):
+        if not os.path.isfile(given):
+            raise Unreadable(f"{path}: not a regular file")
+        file = File(real, (status.st_mtime_ns, status.st_size, 0))
+        lone = RunFiles(real, given, as_of=real, keys=naming.layout.keys)
+        if naming.may_be_log(os.path.basename(given)) or is_log(given):
+            return [replace(lone, logs=(file,))]
+        return [replace(lone, states=(file,))]
+    if files := _as_of(given, layout_at):
+        return [files]
+    if naming.step_of(os.path.basename(real)) is not None:
+        raise Unreadable(f"{path}: the checkpoint is incomplete or has no {STATE_FILE}")
+    sweep = Finder(given, layout_at).sweep()
+    if not sweep.runs:
+        for folder, reason in sweep.lost.items():
+            raise Unreadable(f"{folder}: {reason}")
+        raise Unreadable(
+            f"{path}: holds no run (no {STATE_FILE}, checkpoint or training log);"
+            " a log of another name needs `logs` in the config"
+        )
+    # A folder that cannot be listed may hide runs, so reading it reports the cause.
+    lost = [
+        RunFiles(folder, folder, (File(folder, (0, 0, 0)),), as_of=folder) for folder in sweep.lost
+    ]
+    return sorted([*sweep.runs.values(), *lost], key=lambda files: files.run)
+
+
+def _also_as_given(layout: RunLayout | LayoutAt, given: str, real: str) -> LayoutAt:
+    """The config may name a folder by its real path, or through the same link as the user."""
+
+    def layout_at(folder: str) -> RunLayout:
+        if isinstance(layout, RunLayout):
+            return layout
+        for one, other in ((real, given), (given, real)):
+            if is_under(folder, one) and layout(folder) == _USUAL:
+                return layout(other + folder[len(one) :])
+        return layout(folder)
+
+    return layout_at
+
+
+def _run_in(folder: str, layout: LayoutAt) -> RunFiles | None:
+    finder = Finder(folder, layout)
+    finder.locate()
+    return finder.look(folder)
+
+
+def _as_of(folder: str, layout: LayoutAt) -> RunFiles | None:
+    """The run as it stood when it saved this folder, if the folder is a checkpoint."""
+    for path in (folder, os.path.realpath(folder)):
+        parent, name = os.path.split(path)
+        if name == HUB_CHECKPOINT or naming_of(layout(parent)).step_of(name) is not None:
+            run = os.path.realpath(parent)
+            state = f"{run}/{name}/{STATE_FILE}"
+            files = _run_in(run, layout)
+            if files and any(file.path == state for file in files.states):
+                return RunFiles(
+                    run, parent, files.states, kept=files.kept, as_of=state, keys=files.keys
+                )
+    return None

@@ -1,0 +1,220 @@
+"""Takes the snapshot of one run, by looking at every file that bears on it."""
+
+import os
+import stat
+from collections.abc import Iterator
+
+from watcher.files import names
+from watcher.files.content import bytes_or_empty, names_in, status_of
+from watcher.files.run_files import (
+    UNNUMBERED,
+    File,
+    RunFiles,
+    Stamp,
+    Unfinished,
+    stamp_from,
+    stamp_of,
+)
+from watcher.model.checkpoint_names import CHECKPOINT
+from watcher.model.observation import KEPT_FOLDER, STATE_FILE
+from watcher.scan.listing import Listing, Listings, join
+
+_SIGN_DEPTH = 2
+_MAX_SUBFOLDERS = 32  # of a run that holds more, only the latest are searched for signs of life
+
+
+class Inspection:
+    def __init__(self, run: str, listing: Listing, listings: Listings) -> None:
+        self._folders = {run: listing}
+        self._run = run
+        self._listings = listings
+        self._naming = listings.naming_at(run)
+        self._known: set[File] = set()
+        self._states: list[File] = []
+        self._others: list[File] = []
+        self._stateless: list[tuple[str, int]] = []
+        self._incomplete: list[tuple[str, int]] = []  # of trainers that write no state file
+
+    def snapshot(self, found_as: str, logs: tuple[str, ...], before: RunFiles | None) -> RunFiles:
+        """What `before` showed to be complete is not asked again while it stays the same."""
+        run, listing = self._run, self._folders[self._run]
+        self._known = set(before.states if before else ())
+        self._states += self._files(STATE_FILE)
+        for folder, held in self._checkpoint_folders():
+            self._add_checkpoints(folder, held)
+            self._add_saves(folder, held)
+        self._count_users_checkpoints()
+        saved_at = max((file.written_at for file in self._states + self._others), default=0.0)
+        unfinished = self._unfinished(self._stateless, saved_at)
+        other_unfinished = self._unfinished(self._incomplete, saved_at)
+        results = self._files(*names.RESULTS, *names.WEIGHTS)
+        for log in logs:
+            self._folder(os.path.dirname(log))
+        written: list[File | Unfinished] = [*results, *unfinished, *other_unfinished]
+        activity_at = max(
+            [self._signs(run, listing, {*logs}, _SIGN_DEPTH), *(x.written_at for x in written)]
+        )
+        return RunFiles(
+            run,
+            found_as,
+            tuple(self._states),
+            unfinished,
+            (*self._files(*names.LOGS), *filter(None, map(self._file, logs))),
+            results,
+            activity_at or None,
+            self._kept() if KEPT_FOLDER in listing.named else (),
+            other_checkpoints=tuple(sorted(self._others, key=lambda file: file.number)),
+            other_unfinished=other_unfinished,
+            keys=self._naming.layout.keys,
+            job_logs=self._naming.layout.job_logs,
+        )
+
+    def _stamp(self, path: str) -> Stamp | None:
+        stamp = stamp_of(path)
+        self._listings.answered()
+        return stamp
+
+    def _file(self, path: str) -> File | None:
+        return File(path, stamp) if (stamp := self._stamp(path) or _broken(path)) else None
+
+    def _files(self, *wanted: str) -> tuple[File, ...]:
+        there = [name for name in wanted if name in self._folders[self._run].named]
+        return tuple(filter(None, (self._file(join(self._run, name)) for name in there)))
+
+    def _folder(self, path: str) -> Listing | None:
+        if path not in self._folders and isinstance(found := self._listings.refresh(path), Listing):
+            self._folders[path] = found
+        return self._folders.get(path)
+
+    def _checkpoint_folders(self) -> Iterator[tuple[str, Listing]]:
+        run, listing = self._run, self._folders[self._run]
+        yield run, listing
+        below = (*listing.folders, *listing.links)
+        places = {join(run, name) for name in names.CHECKPOINT_FOLDERS if name in below}
+        if self._naming.checkpoints_in:
+            places.add(join(run, "/".join(self._naming.checkpoints_in)))
+        if mirrored := names.MIRRORED.fullmatch(run):
+            twin, known = f"{mirrored[1]}/checkpoints/{mirrored[2]}", self._listings.known
+            # Outside what is searched, no listing would tell of it.
+            if twin in known or (mirrored[1] not in known and os.path.isdir(twin)):
+                places.add(twin)
+        for place in sorted(places):
+            if (held := self._folder(place)) and not _is_trainers(held):
+                yield place, held
+
+    def _add_checkpoints(self, folder: str, listing: Listing) -> None:
+        for name in listing.checkpoints:
+            path, step = join(folder, name), self._naming.step_of(name)
+            number, staged = UNNUMBERED if step is None else step, name.startswith("tmp-checkp")
+            found = None if staged else self._file(f"{path}/{STATE_FILE}")
+            state = found and File(found.path, found.stamp, number, in_checkpoint=True)
+            if state and (state in self._known or not _is_marked_incomplete(path)):
+                self._states.append(state)
+            elif state or staged or not self._add_marked(path, number, names.COMPLETE_MARKS):
+                self._stateless.append((path, number))
+
+    def _add_marked(self, path: str, number: int, marks: tuple[str, ...]) -> bool:
+        stamp = next(filter(None, (self._stamp(f"{path}/{mark}") for mark in marks)), None)
+        if stamp and number != UNNUMBERED:
+            self._others.append(File(path, stamp, number))
+        return stamp is not None
+
+    def _count_users_checkpoints(self) -> None:
+        """If none of them has a state file, none will get one, and nothing marks their end."""
+        if not self._naming.layout.checkpoints or any(f.in_checkpoint for f in self._states):
+            return
+        newest = max((number for _, number in self._stateless), default=0)
+        for path, number in self._stateless:
+            status = status_of(path)
+            self._listings.answered()
+            if status is None or number == UNNUMBERED:
+                continue
+            written = status.st_mtime_ns if status.st_size else None
+            if stat.S_ISDIR(status.st_mode):
+                written = self._last_write(path) if number == newest else status.st_mtime_ns
+            if written:
+                self._others.append(File(path, (written, *stamp_from(status)[1:]), number))
+        self._stateless = []
+
+    def _add_saves(self, folder: str, listing: Listing) -> None:
+        tracked = _tracked_step(folder) if listing.saves and names.TRACKER in listing.named else -1
+        for name in listing.saves:
+            path, found = join(folder, name), names.convention_of(name)
+            if found is None:
+                continue
+            convention, step = found
+            if convention.mark:
+                complete = self._add_marked(path, step, (convention.mark,))
+            elif complete := convention.is_file or step <= tracked:
+                self._others += [File(path, s, step) for s in [self._stamp(path)] if s and s[1]]
+            if not complete:
+                self._incomplete.append((path, step))
+
+    def _unfinished(self, saves: list[tuple[str, int]], saved_at: float) -> tuple[Unfinished, ...]:
+        stamped = [(path, n, stamp[0] / 1e9) for path, n in saves if (stamp := self._stamp(path))]
+        newest = max([saved_at, *(at for _, _, at in stamped)])
+        found = []
+        for path, number, at in stamped:
+            # One that was left behind is not growing, so its weights are of no interest.
+            if at < saved_at or (at < newest and not self._states):
+                found.append(Unfinished(path, number, at, empty=False))
+            else:
+                written = self._last_write(path)
+                found.append(Unfinished(path, number, (written or 0) / 1e9 or at, not written))
+        return tuple(found)
+
+    def _last_write(self, folder: str) -> int | None:
+        # DeepSpeed and FSDP write their shards one level down.
+        inside = (self._stamp(f"{at}/{n}") for at, _, files in os.walk(folder) for n in files)
+        return max((stamp[0] for stamp in inside if stamp), default=None)
+
+    def _signs(self, folder: str, listing: Listing, logs: set[str], depth: int) -> float:
+        """When a file last changed that is read by nobody, but shows that the run is alive."""
+        files = {join(folder, name) for name in (*listing.signs, *listing.logs)} - logs
+        times = [stamp[0] / 1e9 for stamp in map(self._stamp, files) if stamp]
+        if folder != self._run and folder.endswith("/completions"):  # trl adds a file at every log
+            times.append(listing.changed_at)
+        for path in self._subfolders(folder, listing) if depth else ():
+            if (below := self._folder(path)) and not below.is_run:
+                times.append(self._signs(path, below, logs, depth - 1))
+        return max(times, default=0.0)
+
+    def _subfolders(self, folder: str, listing: Listing) -> list[str]:
+        changed_at = {}
+        for path in (join(folder, name) for name in listing.folders):
+            known = self._listings.cached(path)
+            if path not in self._listings.runs:
+                changed_at[path] = known.changed_at if known else float("inf")
+        return sorted(changed_at, key=changed_at.__getitem__)[-_MAX_SUBFOLDERS:]
+
+    def _kept(self) -> tuple[Stamp | None, ...]:
+        kept = join(self._run, KEPT_FOLDER)
+        copies = sorted(names_in(kept))
+        return self._stamp(kept), *(self._stamp(f"{kept}/{name}/{STATE_FILE}") for name in copies)
+
+
+def _is_trainers(listing: Listing) -> bool:
+    """Such a folder is a run of its own, whatever it is called."""
+    numbered = any(map(CHECKPOINT.fullmatch, listing.checkpoints))
+    return numbered or any(name in listing.named for name in (STATE_FILE, *names.LOGS))
+
+
+def _is_marked_incomplete(checkpoint: str) -> bool:
+    return os.access(f"{checkpoint}/{names.INCOMPLETE_MARK}", os.F_OK)
+
+
+def _tracked_step(folder: str) -> int:
+    try:
+        return int(bytes_or_empty(join(folder, names.TRACKER), count=32))
+    except ValueError:  # it may say `release`
+        return -1
+
+
+def _broken(path: str) -> Stamp | None:
+    """A stamp for a file that is there but cannot be reached, so that its reader says why."""
+    try:
+        return stamp_from(os.lstat(path))
+    except PermissionError:
+        return stamp_of(os.path.dirname(path))
+    except OSError:
+        return None

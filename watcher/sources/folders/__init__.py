@@ -1,1 +1,0 @@
-"""Finds runs, lists their files and follows file events. Nothing here parses a file."""

@@ -1,1 +1,0 @@
-"""What a job printed, and what that says of its end."""

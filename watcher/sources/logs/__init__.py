@@ -1,1 +1,0 @@
-"""Logs that grow between checkpoints: one tailer, and one parser for each format."""

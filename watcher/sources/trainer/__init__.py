@@ -1,1 +1,0 @@
-"""Trainer's state files, its checkpoints and its endings."""

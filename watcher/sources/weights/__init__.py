@@ -1,1 +1,0 @@
-"""Verifies saved weights, without torch and without unpickling."""
