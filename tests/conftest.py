@@ -17,6 +17,26 @@ for ignored in (signal.SIGHUP, signal.SIGQUIT):
         signal.signal(ignored, lambda *_: None)
 
 
+def _move_home(monkeypatch, home):
+    for name in list(os.environ):
+        if name.startswith(("XDG_", "WATCHER_")) or name == "STATE_DIRECTORY":
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(home))
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _shared_fixtures_have_an_empty_home(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        _move_home(monkeypatch, tmp_path_factory.mktemp("home"))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _each_test_has_an_empty_home(tmp_path_factory, monkeypatch):
+    """No test reads the user's own state or config, or that of another test."""
+    _move_home(monkeypatch, tmp_path_factory.mktemp("home"))
+
+
 @pytest.fixture
 def mail():
     with MailServer() as server:

@@ -16,8 +16,8 @@ def test_version():
 
 
 @pytest.mark.parametrize("arguments", [[], ["status"], ["nonsense"], ["--config", "absent.yaml"]])
-def test_bad_usage_exits_2(arguments):
-    result = watcher(*arguments)
+def test_bad_usage_exits_2(tmp_path, arguments):
+    result = watcher(*arguments, cwd=tmp_path)  # the clone may hold a watcher.yaml
     assert (result.returncode, result.stdout) == (2, "")
     assert result.stderr
     assert "Traceback" not in result.stderr
