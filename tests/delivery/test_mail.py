@@ -9,7 +9,7 @@ import trustme
 from tests.support.outbox import CHART, alert
 from tests.support.servers import MailServer
 from tests.support.waiting import wait_for
-from watcher.model.message import Kind
+from watcher.model.message import Fact, Kind, Role
 from watcher.present.charts import png
 
 ADDRESSES = "from=watcher@example.test&to=team@example.test"
@@ -131,7 +131,11 @@ def test_mail_about_one_run_is_one_thread_and_asks_for_no_automatic_reply(post, 
 
 def test_commands_can_be_copied_and_the_page_is_a_link(post, mail):
     command, address = "watcher rollback '/runs/a  <b>'", "http://node-7:9477/run?path=/runs/a"
-    facts = [("Stop the job, then run", command), ("Page", address), ("Evidence", "http://x.test")]
+    facts = [
+        Fact("Run this", command, Role.RECOVERY),
+        Fact("Page", address, Role.LINK),
+        Fact("Evidence", "http://x.test"),
+    ]
     post.deliver(mail.url, alert(facts=facts))
     (message,) = mail.messages
     assert command in message.text.splitlines()
@@ -140,14 +144,15 @@ def test_commands_can_be_copied_and_the_page_is_a_link(post, mail):
     assert address in message.text
 
 
-@pytest.mark.parametrize(
-    "label", ["Stop the job, then run", "If it does not recover, stop it and run"]
-)
-def test_the_rollback_comes_before_the_resume(post, mail, label):
-    facts = [("Run", "/a"), (label, "watcher rollback /a"), ("Resume with", "/a/checkpoint-1")]
+def test_facts_are_ordered_by_their_role_whatever_their_words(post, mail):
+    facts = [
+        Fact("Resume with", "third"),
+        Fact("Zuerst", "first", Role.RECOVERY),
+        Fact("Dann", "second", Role.RESUME),
+    ]
     post.deliver(mail.url, alert(facts=facts))
     text = mail.messages[0].text
-    assert text.index(label) < text.index("Resume with")
+    assert text.index("first") < text.index("second") < text.index("third")
 
 
 def test_a_message_that_no_address_takes_stays_queued(post, mail):

@@ -10,6 +10,7 @@ from apprise.plugins.wecombot import NotifyWeComBot
 
 from tests.support.outbox import CHART, alert, sweep
 from tests.support.waiting import wait_for
+from watcher.model.message import Fact, Role
 
 
 @pytest.fixture
@@ -55,7 +56,10 @@ def test_a_storm_too_long_to_list_says_how_many_it_leaves_out(post, secure_web, 
 
 
 def test_a_command_is_left_out_and_never_cut(post, secure_web, urls):
-    facts = [("Resume with", "here"), ("Or, at a lower rate", f"watcher run {'x' * 1000}")]
+    facts = [
+        Fact("Resume with", "here", Role.RESUME),
+        Fact("Or", f"watcher run {'x' * 1000}", Role.RECOVERY),
+    ]
     post.deliver(urls["teams"], alert(facts=facts))
     (text,) = texts(secure_web)
     assert "Resume with: here" in text

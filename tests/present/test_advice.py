@@ -5,6 +5,7 @@ import pytest
 
 from tests.support.runs import history, save, state_text
 from tests.support.weights import weights
+from watcher.model.message import Role
 from watcher.offline.judging import judge_folder
 from watcher.present.advice import way_back
 
@@ -18,7 +19,7 @@ def notes(run, steps, *, limit=None, keeps=False, rows=None):
         arguments = pickle.dumps({"save_total_limit": limit}, protocol=2)
         (file.parent / "training_args.bin").write_bytes(arguments)
     facts = way_back(judge_folder(str(run)), keeps=keeps)
-    return " ".join(text for label, text in facts if label == "Note")
+    return " ".join(fact.text for fact in facts if fact.role is Role.CAVEAT)
 
 
 @pytest.mark.parametrize(
@@ -56,7 +57,7 @@ def test_weights_without_an_optimizer_are_pointed_out(tmp_path):
 def test_rolling_back_is_advised_before_the_dead_checkpoints_exist(tmp_path):
     save(tmp_path, 150)
     (tmp_path / "trainer_state.json").write_text(state_text(history(190, nan_at=175)))
-    texts = [text for _, text in way_back(judge_folder(str(tmp_path)))]
+    texts = [fact.text for fact in way_back(judge_folder(str(tmp_path)))]
     assert f"watcher rollback {tmp_path}/checkpoint-150" in texts
 
 

@@ -6,7 +6,7 @@ from tests.support.waiting import wait_for
 from watcher.delivery.senders import Senders
 from watcher.model.curve import Chart, Span
 from watcher.model.incident import Severity
-from watcher.model.message import Kind, Message
+from watcher.model.message import Fact, Kind, Message, Role
 from watcher.model.secret import Secret
 from watcher.settings import Destination
 from watcher.store.records import Changes
@@ -33,8 +33,10 @@ def alert(name="llama", rule="non_finite", **changes):
         "title": f"{name}: {rule}",
         "summary": "The loss is NaN; it was about 1.2.",
         "facts": [
-            ("Run", f"/runs/{name}"),
-            ("Resume with", f'resume_from_checkpoint="/runs/{name}/checkpoint-150"'),
+            Fact("Run", f"/runs/{name}", Role.RUN),
+            Fact(
+                "Resume with", f'resume_from_checkpoint="/runs/{name}/checkpoint-150"', Role.RESUME
+            ),
         ],
         "advice": "Lower the learning rate.",
         "sparkline": "loss █▅▃▂▁ 2.6 to 1.2",

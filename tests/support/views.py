@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 from watcher.model.curve import Chart, Span
 from watcher.model.incident import Severity
+from watcher.model.message import Fact, Role
 from watcher.model.observation import Checkpoint
 from watcher.model.status import Health, IncidentRecord, RunDetail, RunStatus
 from watcher.model.text import resume_argument
@@ -56,7 +57,10 @@ def healthy(name, incidents=(), **changes):
     }
     good = f"/runs/{name}/checkpoint-150"
     fields["last_good_checkpoint"] = good
-    way_back = [("Last good checkpoint", "step 150"), ("Resume with", resume_argument(good))]
+    way_back = [
+        Fact("Last good checkpoint", "step 150", Role.CHECKPOINT),
+        Fact("Resume with", resume_argument(good), Role.RESUME),
+    ]
     return RunDetail(
         way_back=way_back if fields["incidents"] else [],
         status=RunStatus(**{**fields, **changes}),

@@ -13,6 +13,7 @@ from watcher.daemon.loop import Daemon
 from watcher.daemon.outputs import ListenError
 from watcher.model.incident import Severity
 from watcher.model.message import Kind, Message
+from watcher.present.lines import body
 from watcher.settings import Settings
 
 
@@ -44,11 +45,7 @@ def show(message: Message) -> None:
         terminal = Terminal()
         terminal.line()
         terminal.line((message.title, STYLES["good" if good else message.severity.value]))
-        terminal.paragraph(message.summary, indent=2)
-        if message.sparkline:
-            terminal.line(message.sparkline, indent=2)
-        for label, text in message.facts:
-            terminal.line((f"{label}: ", "dim"), text, indent=2)
-        if message.advice:
-            terminal.paragraph(("Try: ", "dim"), message.advice, indent=2)
+        for line in body(message):
+            write = terminal.line if line.label else terminal.paragraph
+            write((line.label and f"{line.label}: ", "dim"), line.text, indent=2)
         sys.stdout.flush()

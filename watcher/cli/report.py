@@ -59,9 +59,9 @@ def _print_incidents(terminal: Terminal, detail: RunDetail) -> None:
             terminal.paragraph(("Try: ", "dim"), incident.advice, indent=4)
     if detail.way_back:
         terminal.line()
-    for label, text in detail.way_back:
-        if status_text.is_to_paste(text):
-            terminal.line((f"{label}:", "dim"), indent=2)
-            terminal.line((text, "green"), indent=4)
+    for fact in detail.way_back:
+        if fact.is_to_copy:
+            terminal.line((f"{fact.label}:", "dim"), indent=2)
+            terminal.line((fact.text, "green"), indent=4)
         else:
-            terminal.paragraph((f"{label}: ", "dim"), text, indent=2, hang=2)
+            terminal.paragraph((f"{fact.label}: ", "dim"), fact.text, indent=2, hang=2)

@@ -15,6 +15,7 @@ from watcher.launcher.options import Options, load_settings
 from watcher.launcher.signals import exit_like
 from watcher.model.message import Message
 from watcher.model.text import number
+from watcher.present.lines import body
 
 _NOT_FOUND, _NOT_EXECUTABLE = 127, 126  # as a shell has them
 
@@ -92,7 +93,4 @@ def _roll_back(path: str, options: Options) -> dict[str, Resume]:
 
 def _show(message: Message) -> None:
     """On stderr, since stdout is the job's alone."""
-    details = [message.summary, message.sparkline]
-    details += [f"{label}: {text}" for label, text in message.facts]
-    details += [f"Try: {message.advice}"] if message.advice else []
-    say(message.title, *(f"  {line}" for line in details if line), apart=True)
+    say(message.title, *(f"  {line}" for line in body(message)), apart=True)

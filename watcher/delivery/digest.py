@@ -11,7 +11,7 @@ from watcher.delivery.layout import RenderedMessage, Room, Tone, size, tone
 from watcher.delivery.overview import best_trial, overview, subjects, tally
 from watcher.delivery.storms import Batch
 from watcher.model.incident import Severity
-from watcher.model.message import Kind, Message
+from watcher.model.message import Kind, Message, Role
 from watcher.model.text import number, printable
 
 _TITLE_LENGTH = 120
@@ -60,7 +60,7 @@ def digest(batch: Batch, room: Room) -> Digest:
 
 
 def _entry(message: Message, depth: int) -> _Entry:
-    resume = [text for label, text in message.facts if label.startswith("Resume")]
+    resume = [fact.text for fact in message.facts if fact.role is Role.RESUME]
     lines = [printable(line) for line in (message.title, message.summary, *resume[:1]) if line]
     if score := message.score:
         lines[0] += printable(f" ({score.metric} {number(score.value)})")

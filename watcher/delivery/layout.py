@@ -9,13 +9,11 @@ from msgspec import Struct, structs
 from watcher.model.incident import Severity
 from watcher.model.message import Kind, Message
 from watcher.model.text import printable
-from watcher.present.alert_text import Facts
+from watcher.present.lines import body
 
 PICTURE_NAME = "chart.png"
 Tone = Literal["info", "success", "warning", "failure"]  # mildest first; Apprise's names
 _TONES: tuple[Tone, ...] = get_args(Tone)
-# How these labels start.
-_WAY_BACK = ("Last good checkpoint", "Stop the job", "If it does not recover", "Resume", "Or, ")
 
 
 class RenderedMessage(Struct, frozen=True, kw_only=True):
@@ -63,33 +61,12 @@ def _tone(message: Message) -> Tone:
     return "failure" if message.severity is Severity.CRITICAL else "warning"
 
 
-def is_command(label: str, text: str) -> bool:
-    """Whether this fact is there to be copied."""
-    return label.startswith("Resume") or text.startswith("watcher ")
-
-
-def details(message: Message) -> tuple[Facts, Facts]:
-    """How to get the run back, and the other facts with the host."""
-    way_back: Facts = []
-    rest: Facts = []
-    for label, text in message.facts:
-        leads = label.startswith(_WAY_BACK) or (way_back and label == "Note")
-        (way_back if leads else rest).append((label, text))
-    if not any(label == "Host" for label, _ in rest):
-        rest.append(("Host", message.host))
-    return way_back, rest
-
-
 def plain(message: Message, room: Room | None = None) -> RenderedMessage:
     """Most important first: Slack folds after five lines, and a small service gets the first few.
 
     Lines are left out whole, since half a command could do harm.
     """
-    way_back, rest = details(message)
-    lines = [message.summary, *(f"{label}: {text}" for label, text in way_back)]
-    lines += [message.advice and f"Try: {message.advice}", message.sparkline]
-    lines += [f"{label}: {text}" for label, text in rest]
-    lines = [printable(line) for line in lines if line]
+    lines = [printable(str(line)) for line in body(message)]
     title = printable(message.title)
     rendered = RenderedMessage(
         title=title, text="\n".join(lines), tone=tone([message]), thread=message.run

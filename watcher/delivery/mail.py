@@ -6,9 +6,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from msgspec import structs
 
 from watcher.delivery.digest import Digest
-from watcher.delivery.layout import PICTURE_NAME, RenderedMessage, details, is_command, plain
+from watcher.delivery.layout import PICTURE_NAME, RenderedMessage, plain
 from watcher.model.message import Message
 from watcher.model.text import printable
+from watcher.present import lines
 
 _COLOURS = {"info": "#2563eb", "success": "#15803d", "warning": "#b45309", "failure": "#b91c1c"}
 
@@ -32,8 +33,7 @@ def message_mail(message: Message, picture: bytes) -> RenderedMessage:
         title=rendered.title,
         colour=_COLOURS[rendered.tone],
         message=message,
-        details=[fact for facts in details(message) for fact in facts],
-        is_command=is_command,
+        details=[*lines.way_back(message), *lines.details(message)],
         picture=PICTURE_NAME if picture else "",
     )
     return structs.replace(rendered, html=page, picture=picture)
@@ -44,6 +44,6 @@ def digest_mail(digest: Digest) -> RenderedMessage:
         title=digest.rendered.title,
         colour=_COLOURS[digest.rendered.tone],
         overview=digest.overview,
-        entries=[(_COLOURS[tone], lines) for tone, lines in digest.entries],
+        entries=[(_COLOURS[tone], texts) for tone, texts in digest.entries],
     )
     return structs.replace(digest.rendered, html=page)

@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from watcher.model.message import Kind, Message, Score
+from watcher.model.message import Kind, Message, Role, Score
 from watcher.model.text import duration, number, printable
 from watcher.rules import stall
 
@@ -30,8 +30,8 @@ def overview(storm: Sequence[Message], covered: int) -> list[str]:
 
 def subjects(messages: Sequence[Message]) -> str:
     """Disks and watched folders have alerts too."""
-    labels = (label for message in messages for label, _ in message.facts)
-    return "runs" if "Run" in labels else "places"
+    roles = (fact.role for message in messages for fact in message.facts)
+    return "runs" if Role.RUN in roles else "places"
 
 
 def best_trial(storm: Sequence[Message]) -> tuple[Message, Score] | None:

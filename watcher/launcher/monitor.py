@@ -23,7 +23,7 @@ from watcher.launcher.options import Options, has_daemon, watch_of
 from watcher.launcher.policy import Setback
 from watcher.launcher.screen import Screen, Topic
 from watcher.model.action import Keep
-from watcher.model.message import Kind, Message
+from watcher.model.message import Fact, Kind, Message
 from watcher.model.observation import Observation
 from watcher.rules import stall
 from watcher.rules.catalog import spec_of
@@ -188,7 +188,7 @@ class Monitor:
         for recipients, message, _ in self._screen.due(now, is_dying=is_dying):
             if message.kind is Kind.FINISHED and self._restarts:
                 message = replace(
-                    message, facts=[("Restarts", str(self._restarts)), *message.facts]
+                    message, facts=[Fact("Restarts", str(self._restarts)), *message.facts]
                 )
             self._supervisor.dispatcher.send_unscreened(recipients, message)
 

@@ -14,7 +14,7 @@ from watcher.engine.run import Run
 from watcher.launcher.policy import Setback
 from watcher.model.checkpoint_names import checkpoint_name
 from watcher.model.incident import ACTION, Fault, Incident, Severity
-from watcher.model.message import Kind, Message
+from watcher.model.message import Fact, Kind, Message
 from watcher.model.text import duration, number, printable
 from watcher.present import advice, alert_text, messages
 from watcher.present.views import View
@@ -47,11 +47,11 @@ def restart(
     if setback.step is not None:
         account += f" Steps lost: {max(0, setback.step - setback.good_step)}."
     if lr_scale < 1:
-        facts.append(("Learning rate", f"{number(lr_scale)} times the script's own"))
+        facts.append(Fact("Learning rate", f"{number(lr_scale)} times the script's own"))
     if rollback and rollback.set_aside:
-        facts.append(("Set aside", f"{', '.join(rollback.set_aside)}, in {rollback.folder}"))
+        facts.append(Fact("Set aside", f"{', '.join(rollback.set_aside)}, in {rollback.folder}"))
     if run and (good := next((c for c in run.checkpoints if c.step == setback.good_step), None)):
-        facts += [("Note", note) for note in advice.caveats(run, good, training=False, keeps=True)]
+        facts += advice.caveats(run, good, training=False, keeps=True)
     fault = replace(setback.fault, severity=Severity.WARNING, advice="")
     message = _message(subject, run, fault, account, facts)
     return replace(message, kind=Kind.NOTICE, title=f"{message.title}; restart {attempt}")
@@ -99,7 +99,7 @@ def _message(
     run: Run | None,
     fault: Fault,
     account: str,
-    facts: alert_text.Facts,
+    facts: list[Fact],
 ) -> Message:
     now = time.time()
     known = [each for each in run.incidents if each.fault.message == fault.message] if run else []

@@ -20,6 +20,35 @@ class Kind(Enum):
     NOTICE = "notice"  # a one-off about watcher itself, or a test
 
 
+class Role(Enum):
+    """What a fact is for. Layouts go by this, never by a label or a text."""
+
+    DETAIL = "detail"
+    RUN = "run"  # the path of the run that the message is about
+    HOST = "host"
+    LINK = "link"  # the address of the run's page
+    COMMAND = "command"  # a command to copy that is no part of getting the run back
+    CHECKPOINT = "checkpoint"  # which checkpoint is the last good one
+    RECOVERY = "recovery"  # a command to copy that gets the run back
+    RESUME = "resume"  # the argument or path to resume with
+    CAVEAT = "caveat"  # what to know before relying on that checkpoint
+
+
+class Fact(Struct, frozen=True, array_like=True):
+    """One labelled line of a message, a report or a page."""
+
+    label: str
+    text: str
+    role: Role = Role.DETAIL
+
+    @property
+    def is_to_copy(self) -> bool:
+        return self.role in (Role.COMMAND, Role.RECOVERY, Role.RESUME)
+
+    def __str__(self) -> str:
+        return f"{self.label}: {self.text}" if self.label else self.text
+
+
 class Score(Struct, frozen=True):
     """The figure by which a finished run is compared with the other trials of its sweep."""
 
@@ -39,7 +68,7 @@ class Message(Struct, frozen=True, kw_only=True):
     host: str
     title: str
     summary: str
-    facts: list[tuple[str, str]] = []  # label and text, such as ("Resume with", "trainer.train(…")
+    facts: list[Fact] = []
     advice: str = ""
     sparkline: str = ""  # with its caption
     chart: Chart | None = None

@@ -7,6 +7,7 @@ from msgspec import Struct
 from watcher.model.curve import Chart
 from watcher.model.incident import Severity
 from watcher.model.job import Cause
+from watcher.model.message import Fact
 from watcher.model.observation import Checkpoint
 
 Phase = Literal[
@@ -71,7 +72,7 @@ class RunDetail(Struct, frozen=True, kw_only=True):
     charts: list[Chart]  # each curve over the whole run
     close_ups: list[Chart | None]  # one for each of `incidents`: its metric around the onset
     checkpoints: list[Checkpoint]
-    way_back: list[tuple[str, str]] = []  # how to resume, if there is cause to: label and text
+    way_back: list[Fact] = []  # how to resume, if there is cause to
     uncharted: list[str] = []  # metrics for which there was no room
     failure: str | None = None  # what its job's output says ended it, where no incident does
     gone_at: float | None = None  # when its folder was found to be missing

@@ -7,29 +7,32 @@ from itertools import pairwise
 from watcher.checkpoints import last_good
 from watcher.engine.run import Run
 from watcher.model.incident import Fault, Incident, Severity
+from watcher.model.message import Fact, Role
 from watcher.model.observation import Checkpoint
 from watcher.model.text import resume_argument
-from watcher.present.alert_text import Facts
 from watcher.rules.base import Harm
 from watcher.rules.catalog import harm
 
 _LAST_GOOD = "Last good checkpoint"
 
 
-def way_back(run: Run, incident: Incident | None = None, *, keeps: bool = False) -> Facts:
-    """For one incident, or for all that are open. `keeps`: `keep_last_good` is on."""
+def way_back(run: Run, incident: Incident | None = None, *, keeps: bool = False) -> list[Fact]:
+    """Say how to resume after one incident, or after all that are open.
+
+    `keeps` is whether `keep_last_good` is on.
+    """
     if incident and not incident.is_open:
         earlier = last_good.before(incident, run.resumable, run.incidents)
-        return [(_LAST_GOOD, earlier.path if earlier else "none on disk")]
+        return [Fact(_LAST_GOOD, earlier.path if earlier else "none on disk", Role.CHECKPOINT)]
     good = run.last_good()
     at_risk = not (run.ended or run.stalled) and bool(_harmful(run))
     notes = caveats(run, good, training=at_risk and not run.seen.other_trainer, keeps=keeps)
     if good is None:
-        return [(_LAST_GOOD, "none on disk"), *(("Note", note) for note in notes)]
+        return [Fact(_LAST_GOOD, "none on disk", Role.CHECKPOINT), *notes]
     traits = [f"step {good.step}"]
     traits += ["weights verified"] if good.integrity == "verified" else []
     traits += ["kept safe by watcher"] if good.kept else []
-    facts = [(_LAST_GOOD, ", ".join(traits))]
+    facts = [Fact(_LAST_GOOD, ", ".join(traits), Role.CHECKPOINT)]
     name = os.path.basename(good.path)
     # Naming the checkpoint gives the same answer with or without the daemon's config.
     target = shlex.quote(os.path.join(run.path, name))
@@ -40,17 +43,20 @@ def way_back(run: Run, incident: Incident | None = None, *, keeps: bool = False)
             run.ended or run.stalled or any(e.fault.severity is Severity.CRITICAL for e in troubles)
         )
         label = "Stop the job, then run" if is_grave else "If it does not recover, stop it and run"
-        facts.append((label, f"watcher rollback {target}"))
-    facts.append(("Resume with", resume_argument(good.path) if is_trainers else good.path))
+        facts.append(Fact(label, f"watcher rollback {target}", Role.RECOVERY))
+    argument = resume_argument(good.path) if is_trainers else good.path
+    facts.append(Fact("Resume with", argument, Role.RESUME))
     if is_trainers and any(each.fault.lower_rate for each in troubles):
         # A plain resume restores the old rate, whatever the command line says.
         command = f"watcher run --resume {target} --lr-scale 0.1 -- YOUR_COMMAND"
-        facts.append(("Or, at a lower learning rate", command))
-    return facts + [("Note", note) for note in notes]
+        facts.append(Fact("Or, at a lower learning rate", command, Role.RECOVERY))
+    return facts + notes
 
 
-def caveats(run: Run, good: Checkpoint | None, *, training: bool, keeps: bool = False) -> list[str]:
-    """What someone who is about to rely on this checkpoint should know."""
+def caveats(
+    run: Run, good: Checkpoint | None, *, training: bool, keeps: bool = False
+) -> list[Fact]:
+    """Return what someone who is about to rely on this checkpoint should know."""
     notes = []
     if good and good.integrity == "unverified" and _some_verified(run):
         reason = good.verification.reason if good.verification else "it has not been opened"
@@ -65,7 +71,8 @@ def caveats(run: Run, good: Checkpoint | None, *, training: bool, keeps: bool = 
     if saves is not None:
         when = "at the next save" if saves == 1 else f"in {saves} saves"
         notes.append(f"Rotation will delete it {when}: copy it now, or set keep_last_good.")
-    return notes + _already_gone(run, good, keeps=keeps)
+    notes += _already_gone(run, good, keeps=keeps)
+    return [Fact("Note", note, Role.CAVEAT) for note in notes]
 
 
 def _harmful(run: Run) -> list[Fault]:

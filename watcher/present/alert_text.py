@@ -9,7 +9,7 @@ from watcher.engine.ledger import Quote
 from watcher.engine.routing import Notice
 from watcher.model.curve import Chart
 from watcher.model.incident import Fault, Incident, Severity
-from watcher.model.message import Kind, Message
+from watcher.model.message import Fact, Kind, Message, Role
 from watcher.model.observation import Ending
 from watcher.model.text import duration, number, printable, sparkline
 from watcher.rules import finished
@@ -17,8 +17,6 @@ from watcher.rules import finished
 _SPARKLINE_POINTS = 32
 _SPARKLINE_AFTER_ONSET = 12
 _LISTED_STEPS = 10
-
-Facts = list[tuple[str, str]]
 
 
 class Subject(Struct, frozen=True):
@@ -35,9 +33,9 @@ def incident_message(
     notice: Notice,
     subject: Subject,
     now: float,
-    way_back: Sequence[tuple[str, str]] = (),
+    way_back: Sequence[Fact] = (),
     chart: Chart | None = None,
-    more: Sequence[tuple[str, str]] = (),
+    more: Sequence[Fact] = (),
 ) -> Message:
     entry = notice.entry
     fault = entry.incident.fault
@@ -46,8 +44,8 @@ def incident_message(
         rule, severity = notice.earlier  # a recovery answers the alert as its reader knows it
     facts = [*_whereabouts(subject), *way_back]
     if fault.evidence and notice.kind is not Kind.RESOLVED:
-        facts.insert(0, ("Evidence", fault.evidence))
-    facts += [*(("Action", text) for text in entry.actions.values()), *more]
+        facts.insert(0, Fact("Evidence", fault.evidence))
+    facts += [*(Fact("Action", text) for text in entry.actions.values()), *more]
     message = Message(
         kind=notice.kind,
         rule=rule,
@@ -72,7 +70,7 @@ def incident_message(
 def finish_message(
     subject: Subject,
     ending: Ending,
-    results: Facts,
+    results: list[Fact],
     still_open: Sequence[Incident],
     chart: Chart | None,
     now: float,
@@ -127,7 +125,7 @@ def _printable(message: Message) -> Message:
     return structs.replace(
         message,
         **{name: printable(text) for name, text in fields.items() if isinstance(text, str)},
-        facts=[(printable(label), printable(text)) for label, text in message.facts],
+        facts=[Fact(printable(f.label), printable(f.text), f.role) for f in message.facts],
     )
 
 
@@ -186,10 +184,11 @@ def _progress(subject: Subject) -> str:
     return f"{subject.step} of {subject.max_steps}" if subject.max_steps else str(subject.step)
 
 
-def _whereabouts(subject: Subject) -> Facts:
+def _whereabouts(subject: Subject) -> list[Fact]:
+    host = Fact("Host", subject.host, Role.HOST)
     if subject.step is None:
-        return [("Host", subject.host)]
-    return [("Run", subject.path), ("Host", subject.host), ("Step", _progress(subject))]
+        return [host]
+    return [Fact("Run", subject.path, Role.RUN), host, Fact("Step", _progress(subject))]
 
 
 def _captioned_sparkline(chart: Chart, kind: Kind) -> str:

@@ -13,11 +13,10 @@ from watcher.engine.run import Run
 from watcher.history.curves import start_to_end
 from watcher.model.curve import Chart
 from watcher.model.incident import Severity
-from watcher.model.message import Kind, Message, Score
+from watcher.model.message import Fact, Kind, Message, Role, Score
 from watcher.model.observation import Ending
 from watcher.model.text import duration, number, printable
 from watcher.present import advice, alert_text
-from watcher.present.alert_text import Facts
 from watcher.present.views import View
 from watcher.rules import eval_regression
 from watcher.rules.base import Harm
@@ -49,7 +48,9 @@ def about_incident(
     if incident.is_open and incident.fault.severity > Severity.INFO:
         config = ["--config", settings.config_file] if settings.config_file else []
         command = shlex.join(["watcher", "ack", run.path, *config])
-        more.insert(0, ("Seen it (add --dismiss if it is a false alarm)", command))
+        more.insert(
+            0, Fact("Seen it (add --dismiss if it is a false alarm)", command, Role.COMMAND)
+        )
     return alert_text.incident_message(notice, subject_of(run, host), now, way_back, chart, more)
 
 
@@ -67,31 +68,31 @@ def about_finish(
     facts = advice.way_back(run, keeps=watch.keep_last_good) if is_harmed else []
     facts += _results(view, evals)
     if took := _took(run):
-        facts.append(("Took", took))
+        facts.append(Fact("Took", took))
     if unseen := _unseen(run):
-        facts.append(("Not seen", "; ".join(unseen)))
-    facts += [("Action", text) for text in actions] + _page(run, settings, host)
+        facts.append(Fact("Not seen", "; ".join(unseen)))
+    facts += [Fact("Action", text) for text in actions] + _page(run, settings, host)
     ending = run.seen.ending or Ending.FINISHED
     chart = view.overview(view.progress)
     message = alert_text.finish_message(subject_of(run, host), ending, facts, troubles, chart, now)
     return structs.replace(message, root=printable(watch.path), score=_score(view, evals))
 
 
-def _results(view: View, settings: EvalSettings) -> Facts:
+def _results(view: View, settings: EvalSettings) -> list[Fact]:
     """The final value of the loss and each eval metric, and the best where that is known."""
-    results: Facts = []
+    results: list[Fact] = []
     for name, curve in view.curves.items():
         final = number(curve.recent[-1][1])
         if curve.kind == "reward":
-            results.insert(0, ("Reward", start_to_end(curve)))
+            results.insert(0, Fact("Reward", start_to_end(curve)))
         elif name == view.progress:
-            results.insert(0, ("Final loss", final))
+            results.insert(0, Fact("Final loss", final))
         elif curve.kind == "eval":
             best = curve.best(settings.metrics.get(name) or direction(name))
             of_best = f", best {number(best[1])} at step {best[0]}" if best else ""
-            results.append((name, f"final {final}{of_best}"))
+            results.append(Fact(name, f"final {final}{of_best}"))
     if view.run.seen.best_checkpoint:
-        results.append(("Best checkpoint", view.run.seen.best_checkpoint))
+        results.append(Fact("Best checkpoint", view.run.seen.best_checkpoint))
     return results
 
 
@@ -137,10 +138,10 @@ def _unseen(run: Run) -> list[str]:
     return unseen
 
 
-def _page(run: Run, settings: Settings, host: str) -> Facts:
+def _page(run: Run, settings: Settings, host: str) -> list[Fact]:
     http = settings.http
     if http is None:
         return []
     name = host if http.host in ("0.0.0.0", "::") else http.host
     base = http.url or f"http://{f'[{name}]' if ':' in name else name}:{http.port}"
-    return [("Page", f"{base.rstrip('/')}/run?path={quote(os.fsencode(run.path))}")]
+    return [Fact("Page", f"{base.rstrip('/')}/run?path={quote(os.fsencode(run.path))}", Role.LINK)]

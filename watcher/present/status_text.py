@@ -115,11 +115,6 @@ def ack_command(path: str, config: str | None) -> str:
     return shlex.join(["watcher", "ack", path, *(["--config", config] if config else [])])
 
 
-def is_to_paste(text: str) -> bool:
-    """Whether a line of a run's `way_back` is a command, an argument or a path, and not prose."""
-    return text.startswith(("watcher ", "resume_from_checkpoint=", "/"))
-
-
 def timing(incident: IncidentRecord, now: float) -> str:
     if incident.opened_at is None:
         return ""
