@@ -15,7 +15,6 @@ from tests.support.waiting import wait_for
 from watcher.daemon.reports import RunChanged
 from watcher.daemon.roots import Root
 from watcher.daemon.scanner.thread import ScanContext, Scanner
-from watcher.jobs.probes.host import Probes
 from watcher.scan.polling import ROUND_SWEEPS
 from watcher.settings import Watch
 
@@ -31,8 +30,15 @@ class Scanning:
         self.sweeps, self.steps, self.read_in, self.active = 0, {}, {}, {}
         self.cursors, self.from_start = {}, []
         watch = Watch(path=str(pattern))
-        shared = ScanContext([watch], 0.001, self, Probes(), self.cursors, {}, self.active)
-        self.scanner = Scanner(Root(watch, {}, 0.001), shared)
+        shared = ScanContext(
+            watches=[watch],
+            interval=0.001,
+            inbox=self,
+            clock=time,
+            cursors=self.cursors,
+            active=self.active,
+        )
+        self.scanner = Scanner(Root(watch, {}, 0.001, time), shared)
         self.at_sweep = lambda: None
 
     def put(self, scan_report):

@@ -1,6 +1,5 @@
 """The daemon's own health, for `status`, the page, the heartbeat and systemd."""
 
-import time
 from collections.abc import Collection
 
 from watcher.daemon.dispatcher import Dispatcher
@@ -18,12 +17,14 @@ _STUCK_AFTER = 120.0
 
 
 class HealthCheck:
-    def __init__(self, store: Store, dispatcher: Dispatcher, host_incidents: HostIncidents) -> None:
+    def __init__(
+        self, store: Store, dispatcher: Dispatcher, host_incidents: HostIncidents, started_at: float
+    ) -> None:
         self.problems: list[str] = []
         self._store = store
         self._dispatcher = dispatcher
         self._host_incidents = host_incidents
-        self._started_at = time.time()
+        self._started_at = started_at
         self._written: tuple[object, ...] = ()
 
     def update(self, roots: Collection[Root], now: float, *, write: bool) -> None:

@@ -1,12 +1,12 @@
 """An exception in watcher's own code is an incident, or its silence could not be trusted."""
 
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import structlog
 
 from watcher.daemon.host_incidents import HostIncidents
+from watcher.model.clock import Clock
 from watcher.model.incident import internal_error
 
 _PREFIX = "error "
@@ -17,14 +17,15 @@ log = structlog.get_logger()
 class InternalErrors:
     """These stay out of the run's own ledger, since routing that may be just what fails."""
 
-    def __init__(self, host_incidents: HostIncidents) -> None:
+    def __init__(self, host_incidents: HostIncidents, clock: Clock) -> None:
+        self._clock = clock
         self._host_incidents = host_incidents
-        self._failed_at = dict.fromkeys(host_incidents.open_under(_PREFIX), time.monotonic())
+        self._failed_at = dict.fromkeys(host_incidents.open_under(_PREFIX), self._clock.monotonic())
 
     def failed(self, subject: str, error: Exception, now: float, *, retry: bool = False) -> bool:
         """With `retry`, a first failure is only logged. Returns whether it is the first."""
         first, cause = subject not in self._failed_at, f"{type(error).__name__}: {error}"
-        self._failed_at[subject] = time.monotonic()
+        self._failed_at[subject] = self._clock.monotonic()
         if first:
             log.error("judging failed", subject=subject, exc_info=error)
         if not (first and retry):
@@ -35,7 +36,7 @@ class InternalErrors:
     def resolve(self, quiet_for: float, is_judged: Callable[[str], bool], now: float) -> None:
         """One success proves little, since it may be another step that fails."""
         for subject, failed_at in list(self._failed_at.items()):
-            if time.monotonic() - failed_at > quiet_for and is_judged(subject):
+            if self._clock.monotonic() - failed_at > quiet_for and is_judged(subject):
                 del self._failed_at[subject]
                 self._host_incidents.report(_PREFIX + subject, subject, None, now)
 

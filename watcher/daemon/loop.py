@@ -1,11 +1,12 @@
-"""The main loop: the clock, signals, reload, and telling systemd."""
+"""The one loop, which the daemon and `watcher run` both turn."""
 
 import gc
 import signal
 import time
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
 from queue import Empty
-from typing import Protocol
+from typing import Protocol, Self
 
 import structlog
 from msgspec import structs
@@ -16,18 +17,132 @@ from watcher.daemon import systemd
 from watcher.daemon.outputs import ListenError, Outputs
 from watcher.daemon.reports import Inbox, Request
 from watcher.daemon.supervisor import Supervisor
+from watcher.engine.run import Run
+from watcher.model.clock import Clock
 from watcher.model.message import Message
 from watcher.model.text import printable
-from watcher.settings import Settings
+from watcher.settings import Settings, Watch
 from watcher.store.store import Store
 
-_TICK = 1.0
+TICK = 1.0  # seconds between the checks that go by the clock
 _BATCH_SECONDS = 0.2  # reports that are already waiting share one commit
 _CLOCK_JUMP = 2.0
 _LONGEST_STATUS = 500
 _ALLOCATIONS_PER_COLLECTION = 20_000  # unpacking one history makes thousands of short-lived tuples
 
 log = structlog.get_logger()
+
+
+class Loop:
+    """Takes what the scanners have read, judges it, and commits the messages and actions.
+
+    It has no thread of its own: its owner calls `turn` again and again, and everything but `wake`
+    from that same thread. File reads, sending and actions run in other threads, so a mount or a
+    destination that hangs never holds up a turn.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        *,
+        clock: Clock = time,
+        show: Callable[[Message], None] | None = None,
+    ) -> None:
+        """Open the state and begin to watch. Raises StateError or ListenError if it cannot.
+
+        `show` is given every message, once.
+        """
+        self.clock = clock
+        self._inbox = Inbox()
+        self._offset, self._awake_at = clock.time() - clock.monotonic(), clock.monotonic()
+        self._tick_at = 0.0
+        with ExitStack() as stack:
+            self.store = stack.enter_context(Store(settings.state_dir))
+            self.supervisor = Supervisor(self.store, settings, self._inbox, clock, show)
+            self.dispatcher = self.supervisor.dispatcher
+            self._outputs = Outputs(self.store, self.dispatcher.firing)
+            stack.callback(self._outputs.stop)
+            stack.callback(self.commit)
+            stack.callback(self.supervisor.stop)
+            self.apply(settings)
+            self._closing = stack.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Stop the threads and store the state. Messages that are not yet sent stay queued."""
+        self._closing.close()
+
+    def turn(self, wait: float = TICK) -> None:
+        """Wait at most so many seconds for news, then judge and commit all that has come."""
+        self._take_reports(min(wait, self._tick_at - self.clock.monotonic()))
+        if self.clock.monotonic() >= self._tick_at:
+            self._tick_at = self.clock.monotonic() + TICK
+            self.supervisor.tick(self.now())
+        self.commit()
+
+    def wake(self) -> None:
+        """End the wait of `turn`. This is safe from any thread, and from a signal handler."""
+        self._inbox.put(Request.WAKE)
+
+    def apply(self, settings: Settings) -> None:
+        """Go on with these settings. Raises ListenError, and then changes nothing."""
+        self._outputs.apply(settings)
+        self.supervisor.start(settings, self.now())
+        self.supervisor.tick(self.now())
+        self.commit()
+
+    def add_watch(self, watch: Watch) -> None:
+        """Watch one more path. One that is watched already stays as it is."""
+        self.supervisor.add_watch(watch, self.now())
+
+    def look_now(self) -> None:
+        """Have every run inspected at once. Turn until `is_looking` is false."""
+        self.supervisor.look_now()
+
+    @property
+    def is_looking(self) -> bool:
+        """Whether something that was on disk at the last `look_now` may not be judged yet."""
+        return self.supervisor.is_looking
+
+    def run_at(self, path: str) -> Run | None:
+        """Return the run in this real folder, as last judged. Its history may not be loaded."""
+        return self.supervisor.run_at(path)
+
+    def flush(self) -> None:
+        """Send what a storm holds back, and hold nothing from now on."""
+        self._outputs.senders.flush()
+
+    def commit(self) -> None:
+        """Store what has changed, and start on the messages and actions that follow from it."""
+        if self.supervisor.commit():
+            self._outputs.senders.wake()
+
+    def now(self) -> float:
+        """Read the wall clock, and allow for its jumps. A suspend looks like a jump forward."""
+        monotonic, now = self.clock.monotonic(), self.clock.time()
+        jump, self._offset = now - monotonic - self._offset, now - monotonic
+        if abs(jump) > _CLOCK_JUMP:
+            log.warning("the clock jumped, or the machine slept", seconds=round(jump))
+            self.supervisor.shift(jump)
+        if monotonic - self._awake_at > TICK + _CLOCK_JUMP:
+            self.supervisor.discount_pause()
+        self._awake_at = monotonic
+        return now
+
+    def _take_reports(self, wait: float) -> None:
+        with suppress(Empty):
+            report = self._inbox.get(timeout=max(0.0, wait))
+            deadline = self.clock.monotonic() + _BATCH_SECONDS
+            while not isinstance(report, Request):
+                self.supervisor.take(report, self.now())
+                if self.clock.monotonic() > deadline:
+                    return
+                report = self._inbox.get_nowait()
 
 
 class Companion(Protocol):
@@ -37,7 +152,7 @@ class Companion(Protocol):
         """Those who are to get this message now."""
 
     def take_turn(self, supervisor: Supervisor, store: Store, now: float) -> None:
-        """Called before each commit, and after each `wake`."""
+        """Called after each turn."""
 
 
 class Daemon:
@@ -47,31 +162,22 @@ class Daemon:
         """`load` is called again at each reload. `show` is given every message, once."""
         self._load = load
         self._show = show
-        self._inbox = Inbox()
-        self._reload_waits = False
+        self._loop: Loop | None = None
+        self._stopping = self._reload_waits = False
         self._refusal = ""  # of the last reload
         self._status = ""
-        self._before_commit: Callable[[], None] = lambda: None
 
     def stop(self) -> None:
-        """Safe from any thread."""
-        self._inbox.put(Request.STOP)
+        self._stopping = True
+        self.wake()
 
     def reload(self) -> None:
-        """Requests that come before it has begun are one."""
-        if not self._reload_waits:
-            self._reload_waits = True
-            self._inbox.put(Request.RELOAD)
-
-    def flush(self) -> None:
-        """Send what a storm holds back. Only from the daemon's own thread."""
-        self._outputs.senders.flush()
-
-    def wake(self) -> None:
-        self._inbox.put(Request.WAKE)
+        """Ask for a reload. Requests that come before it has begun are one."""
+        self._reload_waits = True
+        self.wake()
 
     def run(self, *, reload_on_hangup: bool = True) -> None:
-        """Until stopped. Raises ConfigError, StateError or ListenError if it cannot start."""
+        """Run until stopped. Raises ConfigError, StateError or ListenError if it cannot start."""
         signal.signal(signal.SIGTERM, lambda *_: self.stop())
         signal.signal(signal.SIGINT, lambda *_: self.stop())
         if reload_on_hangup:
@@ -79,104 +185,68 @@ class Daemon:
         gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
         self.serve()
 
+    def flush(self) -> None:
+        if self._loop:
+            self._loop.flush()
+
     def serve(self, companion: Companion | None = None) -> None:
         """`run` without the signals, so in any thread."""
         settings = self._load()
-        self._state_dir = settings.state_dir
-        with Store(settings.state_dir) as store:
-            self._supervisor = Supervisor(store, settings, self._inbox, self._show)
-            self._outputs = Outputs(store, self._supervisor.dispatcher.firing)
+        with Loop(settings, show=self._show) as self._loop:
             if companion:
-                self._supervisor.dispatcher.screen = companion.screen
-                self._before_commit = lambda: companion.take_turn(
-                    self._supervisor, store, time.time()
-                )
+                self._loop.dispatcher.screen = companion.screen
             try:
-                self._apply(settings, "started")
-                self._loop()
+                _announce("started", settings)
+                self._serve(self._loop, companion)
             finally:
                 systemd.notify("STOPPING=1")
-                self._supervisor.stop()
-                self._commit()
-                self._outputs.stop()
         log.info("stopped")
 
-    def _apply(self, settings: Settings, event: str) -> None:
-        self._outputs.apply(settings)
-        self._supervisor.start(settings, time.time())
-        self._supervisor.tick(time.time())
-        self._commit()
-        systemd.notify("READY=1")
-        log.info(
-            event,
-            version=__version__,
-            watch=[watch.path for watch in settings.watch],
-            destinations=[each.name for each in settings.destinations],
-        )
+    def wake(self) -> None:
+        if self._loop:
+            self._loop.wake()
 
-    def _loop(self) -> None:
-        period = min(_TICK, systemd.watchdog_period() or _TICK)
-        self._offset, self._awake_at = time.time() - time.monotonic(), time.monotonic()
-        tick_at = 0.0
-        while True:
-            request = self._take_reports(until=tick_at)
-            if time.monotonic() >= tick_at:
-                tick_at = time.monotonic() + period
-                self._supervisor.tick(self._now())
+    def _serve(self, loop: Loop, companion: Companion | None) -> None:
+        period, told_at = min(TICK, systemd.watchdog_period() or TICK), -TICK
+        while not self._stopping:
+            loop.turn(told_at + period - loop.clock.monotonic())
+            if companion:
+                companion.take_turn(loop.supervisor, loop.store, loop.now())
+                loop.commit()
+            if loop.clock.monotonic() >= told_at + period:
+                told_at = loop.clock.monotonic()
                 systemd.notify("WATCHDOG=1")
-                self._show_status()
-            self._commit()
-            if request is Request.STOP:
-                return
-            if request is Request.RELOAD:
-                self._reload()
+                self._show_status(loop)
+            if self._reload_waits:
+                self._reload(loop)
 
-    def _take_reports(self, until: float) -> Request | None:
-        try:
-            report = self._inbox.get(timeout=max(0.0, until - time.monotonic()))
-            deadline = time.monotonic() + _BATCH_SECONDS
-            while not isinstance(report, Request):
-                self._supervisor.take(report, self._now())
-                if time.monotonic() > deadline:
-                    return None
-                report = self._inbox.get_nowait()
-        except Empty:
-            return None
-        return report
-
-    def _now(self) -> float:
-        """The wall clock, once its jumps are allowed for. A suspend looks like a jump forward."""
-        monotonic, now = time.monotonic(), time.time()
-        jump, self._offset = now - monotonic - self._offset, now - monotonic
-        if abs(jump) > _CLOCK_JUMP:
-            log.warning("the clock jumped, or the machine slept", seconds=round(jump))
-            self._supervisor.shift(jump)
-        if monotonic - self._awake_at > _TICK + _CLOCK_JUMP:
-            self._supervisor.discount_pause()
-        self._awake_at = monotonic
-        return now
-
-    def _commit(self) -> None:
-        self._before_commit()
-        if self._supervisor.commit():
-            self._outputs.senders.wake()
-
-    def _show_status(self) -> None:
-        status = printable(self._refusal + self._supervisor.summary()).strip()[:_LONGEST_STATUS]
+    def _show_status(self, loop: Loop) -> None:
+        status = printable(self._refusal + loop.supervisor.summary()).strip()[:_LONGEST_STATUS]
         if status != self._status:
             self._status = status
             systemd.notify(f"STATUS={status}")
 
-    def _reload(self) -> None:
+    def _reload(self, loop: Loop) -> None:
         self._reload_waits, self._refusal = False, ""
+        state_dir = loop.dispatcher.settings.state_dir
         try:
             settings = self._load()
-            if settings.state_dir != self._state_dir:
+            if settings.state_dir != state_dir:
                 log.warning("a new state_dir takes effect only at a restart")
-                settings = structs.replace(settings, state_dir=self._state_dir)
-            self._apply(settings, "reloaded")
+                settings = structs.replace(settings, state_dir=state_dir)
+            loop.apply(settings)
+            _announce("reloaded", settings)
         except (ConfigError, ListenError) as error:
-            log.error("reload failed; keeping the old config", problems=str(error).split("\n"))
-            self._refusal = (
-                f"Reload refused, so the old config holds: {str(error).splitlines()[0]} "
-            )
+            problems = str(error).split("\n")
+            log.error("reload failed; keeping the old config", problems=problems)
+            self._refusal = f"Reload refused, so the old config holds: {problems[0]} "
+
+
+def _announce(event: str, settings: Settings) -> None:
+    systemd.notify("READY=1")
+    log.info(
+        event,
+        version=__version__,
+        watch=[watch.path for watch in settings.watch],
+        destinations=[each.name for each in settings.destinations],
+    )

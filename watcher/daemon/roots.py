@@ -1,7 +1,6 @@
 """Notices a root that is gone, unreadable, unmounted or hung."""
 
 import os
-import time
 from collections.abc import Collection, Container, Iterable
 from functools import cache
 
@@ -10,6 +9,7 @@ import structlog
 from watcher.daemon.host_incidents import HostIncidents
 from watcher.daemon.reports import SweepDone
 from watcher.engine import clock
+from watcher.model.clock import Clock
 from watcher.model.disk import Disk
 from watcher.model.paths import fixed_part, is_glob
 from watcher.rules import stall, unreadable
@@ -29,13 +29,14 @@ log = structlog.get_logger()
 class Root:
     """The health of one watched path. Of all this, its scanner changes only `heard_at`."""
 
-    def __init__(self, watch: Watch, known: dict[str, int], interval: float) -> None:
+    def __init__(self, watch: Watch, known: dict[str, int], interval: float, clock: Clock) -> None:
+        self._clock = clock
         self.watch = watch
         self.known = known  # stored: the roots that were there, and their devices
         self.lost: dict[str, str] = {}
         self.absent = False  # it does not exist, and never did
         self.disks: dict[str, Disk] = {}  # by run
-        self.heard_at = time.monotonic()
+        self.heard_at = self._clock.monotonic()
         self.swept_at: float | None = None
         self.stalls_at: dict[str, float] = {}  # by run, monotonic: unless something changes
         self.problems: list[str] = []
@@ -93,7 +94,7 @@ class Root:
         self.lost, self.absent = lost, not (report.roots or lost)
         if self.swept_at or not report.unread:
             self.swept_at = now
-        settings, monotonic = stall.RULE.of(self.watch.rules), time.monotonic()
+        settings, monotonic = stall.RULE.of(self.watch.rules), self._clock.monotonic()
         self.stalls_at = {
             run.path: monotonic - run.timer.overdue(settings, now) - _STALL_MARGIN
             for run in (each.run for each in records if settings.enabled)
@@ -105,7 +106,7 @@ class Root:
         """Storage that was away held up training too, so its runs get that time back."""
         if self.lost:
             return
-        seconds = self._outage + (time.monotonic() - self._lost_at if self._lost_at else 0.0)
+        seconds = self._outage + (self._clock.monotonic() - self._lost_at if self._lost_at else 0.0)
         self._outage, self._lost_at = 0.0, None
         for record in records if seconds else ():
             clock.discount_outage(record.run, seconds, now)
@@ -116,7 +117,7 @@ class Root:
     def judge(
         self, records: Collection[RunRecord], host_incidents: HostIncidents, now: float
     ) -> None:
-        settings, monotonic = unreadable.RULE.of(self.watch.rules), time.monotonic()
+        settings, monotonic = unreadable.RULE.of(self.watch.rules), self._clock.monotonic()
         patience = settings.after or (HUNG_FOR if self.swept_at else FIRST_SWEEP_HUNG_FOR)
         troubles = self.lost
         if hung := monotonic - self.heard_at - self._interval > patience:

@@ -1,10 +1,10 @@
 """The state that the main loop owns, and what each report does to it."""
 
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import structlog
+from msgspec.structs import replace
 
 from watcher.actions.runner import Runner
 from watcher.config.watch_paths import watch_for
@@ -19,12 +19,13 @@ from watcher.daemon.runs import Runs
 from watcher.daemon.saving import Saver
 from watcher.daemon.scanner.thread import ScanContext, Scanner
 from watcher.engine.run import Run
-from watcher.jobs.probes.host import Probes, Readings
+from watcher.jobs.probes.host import Readings
 from watcher.model.action import Outcome
+from watcher.model.clock import Clock
 from watcher.model.incident import ACTION, STATE
 from watcher.model.message import Message
 from watcher.model.observation import Rewind
-from watcher.settings import Settings
+from watcher.settings import Settings, Watch
 from watcher.store import recovery
 from watcher.store.store import Store
 
@@ -40,11 +41,17 @@ log = structlog.get_logger()
 
 class Supervisor:
     def __init__(
-        self, store: Store, settings: Settings, inbox: Inbox, show: Callable[[Message], None] | None
+        self,
+        store: Store,
+        settings: Settings,
+        inbox: Inbox,
+        clock: Clock,
+        show: Callable[[Message], None] | None,
     ) -> None:
         self.dispatcher = Dispatcher(store, settings, show)
         self._store = store
         self._inbox = inbox
+        self._clock = clock
         was_lost = bool(store.database.losses)
         self._state = store.daemon_state()
         if was_lost:
@@ -54,56 +61,41 @@ class Supervisor:
         self._runs = Runs(store.records(unload=True), self.dispatcher, self._saver, self._state)
         store.drop_damaged_history()
         self._host_incidents = HostIncidents(self._state, self.dispatcher)
-        self._errors = InternalErrors(self._host_incidents)
+        self._errors = InternalErrors(self._host_incidents, clock)
         self._host = Host(self.dispatcher.host, self._host_incidents)
         self._roots: dict[str, Root] = {}
         self._scanners: dict[str, Scanner] = {}
         self._prober: Prober | None = None
-        self._health = HealthCheck(store, self.dispatcher, self._host_incidents)
+        self._health = HealthCheck(store, self.dispatcher, self._host_incidents, clock.time())
         self._last: dict[str, float] = {}
         self._new_messages = False  # from a commit that the loop did not make
 
     def start(self, settings: Settings, now: float) -> None:
-        """Scanners start from the records' cursors, so a reload is as safe as a restart."""
+        """Watch what the settings name, in place of all that was watched before.
+
+        Scanners start from the records' cursors, so a reload is as safe as a restart.
+        """
         self._stop_looking()
-        daemon_state, records = self._state, self._runs.records
+        state, records, active = self._state, self._runs.records, self._runs.active
         self.dispatcher.settings = self._runner.settings = settings
-        self._runs.watches = watches = {watch.path: watch for watch in settings.watch}
-        daemon_state.watching_since = {
-            path: daemon_state.watching_since.get(path, now - _FILE_TIME_LAG) for path in watches
-        }
-        known = daemon_state.reading_since
-        daemon_state.reading_since = {
-            path: known[path]
-            if path in known and known[path][0] == watch.layout.logs
-            else (watch.layout.logs, now - _FILE_TIME_LAG)
-            for path, watch in watches.items()
-        }
-        daemon_state.roots = {path: daemon_state.roots.get(path, {}) for path in watches}
-        self.dispatcher.changes.daemon_state = daemon_state
-        self._roots = {
-            path: Root(watch, daemon_state.roots[path], settings.scan_interval)
-            for path, watch in watches.items()
-        }
-        drop_unwatched(watches, self._host_incidents, now)
-        claims = {
-            path: record.watch
-            for path, record in records.items()
-            # No file call here, where it could hang. A claim that this misses costs one more read.
-            if (owner := watch_for(record.found_as, settings.watch, is_link=lambda _: False))
-            and owner.path == record.watch
-        }
-        cursors = self._runs.cursors(claims)
-        self._last = {}
-        active, interval = self._runs.active, settings.scan_interval
-        jobs = {path: job for path in active if (job := records[path].run.job.slurm)}
-        shared = ScanContext(
-            settings.watch, interval, self._inbox, Probes(), cursors, claims, active, jobs
+        paths = {watch.path for watch in settings.watch}
+        for table in (state.watching_since, state.reading_since, state.roots):
+            for path in table.keys() - paths:
+                del table[path]
+        self.dispatcher.changes.daemon_state = state
+        drop_unwatched(paths, self._host_incidents, now)
+        self._runs.watches, self._roots, self._scanners, self._last = {}, {}, {}, {}
+        self._shared = ScanContext(
+            watches=[],
+            interval=settings.scan_interval,
+            inbox=self._inbox,
+            clock=self._clock,
+            active=active,
+            slurm_jobs={path: job for path in active if (job := records[path].run.job.slurm)},
         )
-        self._scanners = {path: Scanner(root, shared) for path, root in self._roots.items()}
-        self._prober = Prober(active, interval, self._inbox)
-        for thread in (*self._scanners.values(), self._prober):
-            thread.start()
+        self._start_scanners(settings.watch, now)
+        self._prober = Prober(active, settings.scan_interval, self._inbox)
+        self._prober.start()
         if paths := recovery.unconfirmed_commands(list(records.values())):
             summary = (
                 "The earlier watcher stopped before these runs' commands had ended, and did not"
@@ -114,14 +106,54 @@ class Supervisor:
                 self._saver.save(records[path], now)
         self._runner.wake()
 
+    def add_watch(self, watch: Watch, now: float) -> None:
+        """Watch one more path, and leave the others as they are."""
+        if watch.path not in self._scanners:
+            settings = self.dispatcher.settings
+            settings = replace(settings, watch=(*settings.watch, watch))
+            self.dispatcher.settings = self._runner.settings = settings
+            self._start_scanners([watch], now)
+
+    def _start_scanners(self, watches: Sequence[Watch], now: float) -> None:
+        state, shared, since = self._state, self._shared, now - _FILE_TIME_LAG
+        shared.watches += watches
+        added = {watch.path: watch for watch in watches}
+        self._runs.watches |= added
+        claims = {
+            path: record.watch
+            for path, record in self._runs.records.items()
+            if record.watch in added
+            # No file call here, where it could hang. A claim that this misses costs one more read.
+            and (owner := watch_for(record.found_as, shared.watches, is_link=lambda _: False))
+            and owner.path == record.watch
+        }
+        shared.claims |= claims
+        shared.cursors |= self._runs.cursors(claims)
+        for path, watch in added.items():
+            state.watching_since.setdefault(path, since)
+            if path not in state.reading_since or state.reading_since[path][0] != watch.layout.logs:
+                state.reading_since[path] = (watch.layout.logs, since)
+            root = Root(watch, state.roots.setdefault(path, {}), shared.interval, self._clock)
+            self._roots[path], self._scanners[path] = root, Scanner(root, shared)
+            self._scanners[path].start()
+        self.dispatcher.changes.daemon_state = state
+
+    def look_now(self) -> None:
+        for scanner in self._scanners.values():
+            scanner.look_now()
+
+    @property
+    def is_looking(self) -> bool:
+        return any(scanner.is_looking for scanner in self._scanners.values())
+
     def stop(self) -> None:
         """Commit afterwards, so that the last outcomes are stored."""
         self._stop_looking()
         self._runner.stop(_LAST_ACTIONS)
         while not self._inbox.empty():
             if isinstance(report := self._inbox.get(), Outcome):
-                self._acted(report, time.time())
-        self._saver.save_all(time.time())
+                self._acted(report, self._clock.time())
+        self._saver.save_all(self._clock.time())
 
     def _stop_looking(self) -> None:
         for thread in filter(None, (*self._scanners.values(), self._prober)):
@@ -133,14 +165,14 @@ class Supervisor:
         elif isinstance(report, Outcome):
             self._acted(report, now)
         elif report.taken():
-            self._roots[report.report.watch].heard_at = time.monotonic()
+            self._roots[report.report.watch].heard_at = self._clock.monotonic()
             if isinstance(report.report, RunChanged):
                 self._run_changed(report.report, now)
             else:
                 self._sweep_done(report.report, now)
 
     def shift(self, seconds: float) -> None:
-        self._runs.shift(seconds, time.time())
+        self._runs.shift(seconds, self._clock.time())
         self._host_incidents.shift(seconds)
         self._last = {}
 
@@ -151,7 +183,7 @@ class Supervisor:
     def discount_pause(self) -> None:
         """The whole process was held up, so a scanner's silence says nothing of its mount."""
         for root in self._roots.values():
-            root.heard_at = time.monotonic()
+            root.heard_at = self._clock.monotonic()
 
     def tick(self, now: float) -> None:
         """The checks that go by the clock, about once a second."""
@@ -237,7 +269,7 @@ class Supervisor:
         root.swept(report, records, self._host_incidents, now)
         if root.known != known:
             self.dispatcher.changes.daemon_state = self._state
-        began = now - (time.monotonic() - report.began)
+        began = now - (self._clock.monotonic() - report.began)
         for record in records:
             path = record.run.path
             if path in report.runs:
@@ -288,7 +320,7 @@ class Supervisor:
                 self._scanners[watch].read_again(path)
 
     def _due(self, task: str, every: float) -> bool:
-        monotonic = time.monotonic()
+        monotonic = self._clock.monotonic()
         if task in self._last and monotonic - self._last[task] < every:
             return False
         self._last[task] = monotonic

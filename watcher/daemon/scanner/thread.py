@@ -2,9 +2,9 @@
 
 import os
 import threading
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import PurePath
 from queue import Empty, SimpleQueue
 
@@ -21,6 +21,7 @@ from watcher.files.content import status_of
 from watcher.jobs.probes.disk import DiskProbe
 from watcher.jobs.probes.host import Probes
 from watcher.jobs.tracker import Jobs
+from watcher.model.clock import Clock
 from watcher.model.disk import Disk
 from watcher.model.job import JobStatus, SlurmJob
 from watcher.model.observation import Observation
@@ -41,15 +42,16 @@ _LEAST_READING = 2.0  # seconds that a sweep spends on that line before it repor
 log = structlog.get_logger()
 
 
-class ScanContext(Struct):
+class ScanContext(Struct, kw_only=True):
     """What the scanners of one config have in common. Single dict operations need no lock."""
 
-    watches: Sequence[Watch]
+    watches: list[Watch]
     interval: float
     inbox: Inbox
-    probes: Probes
-    cursors: dict[str, bytes]
-    claims: dict[str, str]  # run: watched path; symlinks can lead several to one run
+    clock: Clock
+    probes: Probes = field(default_factory=Probes)
+    cursors: dict[str, bytes] = {}
+    claims: dict[str, str] = {}  # run: watched path; symlinks can lead several to one run
     active: dict[str, Observation]  # kept by the main loop: the runs in progress
     slurm_jobs: dict[str, SlurmJob] = {}  # by run, as stored
     budget: Budget = field(default_factory=Budget)
@@ -58,7 +60,8 @@ class ScanContext(Struct):
 class Scanner(threading.Thread):
     def __init__(self, root: Root, shared: ScanContext) -> None:
         super().__init__(name="scanner", daemon=True)
-        self._root, self._shared = root, shared
+        self._root, self._shared, self._clock = root, shared, shared.clock
+        self._looks_asked = self._looks_begun = self._looks_done = 0
         self._watch = watch = root.watch
         self._wakes: SimpleQueue[Event | str | None] = SimpleQueue()
         self._room = threading.Semaphore(_REPORTS_AHEAD)
@@ -80,6 +83,16 @@ class Scanner(threading.Thread):
         self._stopping.set()
         self._wakes.put(None)
 
+    def look_now(self) -> None:
+        """Ask for a scan that inspects every run. Call it from the loop's thread."""
+        self._looks_asked += 1
+        self._wakes.put(None)
+
+    @property
+    def is_looking(self) -> bool:
+        """Whether the loop has yet to take the end of a scan that it asked for."""
+        return self._looks_done < self._looks_asked
+
     def read_again(self, path: str) -> None:
         """Drop the run's cursor, and read it from its start if it is there. From any thread."""
         self._wakes.put(path)
@@ -98,7 +111,7 @@ class Scanner(threading.Thread):
     def _answered(self) -> None:
         """Storage that answers is not hung, however long a sweep takes."""
         if not self._failing:
-            self._root.heard_at = time.monotonic()
+            self._root.heard_at = self._clock.monotonic()
 
     def _wait(self) -> None:
         """Until something is due, or an event comes."""
@@ -107,10 +120,10 @@ class Scanner(threading.Thread):
         if self._runs.changed_places or self._finder.listings.outdated:
             times.append(self._search_at)
         due = min(times)
-        self._stopping.wait(max(0.0, min(due, self._woken_at + _TURN) - time.monotonic()))
+        self._stopping.wait(max(0.0, min(due, self._woken_at + _TURN) - self._clock.monotonic()))
         with suppress(Empty):
-            woken = self._wakes.get(timeout=max(0.0, due - time.monotonic()))
-            self._woken_at = time.monotonic()
+            woken = self._wakes.get(timeout=max(0.0, due - self._clock.monotonic()))
+            self._woken_at = self._clock.monotonic()
             while True:
                 if isinstance(woken, Event):
                     self._runs.hear(woken)
@@ -122,7 +135,7 @@ class Scanner(threading.Thread):
 
     def _take_turn(self) -> None:
         """First what is urgent, then as long again of the sweep, so that neither starves."""
-        runs, began = self._runs, time.monotonic()
+        runs, began = self._runs, self._clock.monotonic()
         self._look_at_changed()
         for run in self._pacer.due():
             runs.look(run, inspect=False)
@@ -132,11 +145,11 @@ class Scanner(threading.Thread):
             runs.changed.add(ended)
             if self._left_unread and not self._reads.under_way:
                 self._sweep_at = 0.0
-        now = time.monotonic()
+        now = self._clock.monotonic()
         if self._sweep is None and now >= self._sweep_at:
             self._sweep = self._sweep_steps()
         for _ in self._sweep or ():
-            if time.monotonic() - now > max(_TURN, now - began) or self._stopping.is_set():
+            if self._clock.monotonic() - now > max(_TURN, now - began) or self._stopping.is_set():
                 return
         self._sweep = None
 
@@ -149,7 +162,7 @@ class Scanner(threading.Thread):
 
     def _search(self) -> None:
         """Look for runs that have come or gone."""
-        runs, began = self._runs, time.monotonic()
+        runs, began = self._runs, self._clock.monotonic()
         places, runs.changed_places = runs.changed_places, set()
         for path in places:
             runs.check_place(path)
@@ -162,11 +175,13 @@ class Scanner(threading.Thread):
                 runs.changed.update(due)
             if self._in_line or not mine <= self._claims.mine or lost != self._finder.tree.lost:
                 self._sweep_at = 0.0
-        cost = time.monotonic() - began
+        cost = self._clock.monotonic() - began
         self._search_at = began + cost + min(_SEARCH_SPACING * cost, self._shared.interval)
 
     def _sweep_steps(self) -> Iterator[None]:
-        shared, runs, began = self._shared, self._runs, time.monotonic()
+        shared, runs, began = self._shared, self._runs, self._clock.monotonic()
+        if self._looks_begun < (asked := self._looks_asked):
+            self._looks_begun, self._events_lost = asked, True
         # First, so that a process that ends cleanly in between is not taken for dead.
         jobs = self._jobs.look(self._active(), self._answered)
         yield from self._check_places()
@@ -178,9 +193,9 @@ class Scanner(threading.Thread):
             runs.look(run, inspect=inspect, in_progress=run in active)
             yield
         runs.release_all_but(active)
-        cost = time.monotonic() - began
+        cost = self._clock.monotonic() - began
         until = began + cost + max(shared.interval, cost, _LEAST_READING)
-        while self._may_read_more() and time.monotonic() < until:
+        while self._may_read_more() and self._clock.monotonic() < until:
             runs.look(self._in_line.popitem()[0], inspect=True)
             yield
         if self._finder.listings.outdated:
@@ -189,7 +204,7 @@ class Scanner(threading.Thread):
 
         unread = frozenset({*self._in_line, *self._reads.under_way} & self._claims.mine)
         self._left_unread, self._failing = bool(unread), False
-        if self._may_read_more() or self._events_lost:
+        if self._may_read_more() or self._events_lost or asked < self._looks_asked:
             self._sweep_at = 0.0
         else:
             self._sweep_at = began + max(shared.interval, 2 * cost)
@@ -206,7 +221,8 @@ class Scanner(threading.Thread):
                 absent=not tree.roots and _is_absent(self._watch.path),
                 jobs=jobs,
                 disks=self._measure_disks(),
-            )
+            ),
+            looks_done=0 if unread else asked,
         )
 
     def _is_near_alert(
@@ -260,13 +276,14 @@ class Scanner(threading.Thread):
             self._answered()
         return tidied
 
-    def _report(self, report: RunChanged | SweepDone) -> None:
+    def _report(self, report: RunChanged | SweepDone, looks_done: int = 0) -> None:
         while not self._stopping.is_set():
             if self._room.acquire(timeout=1):
-                self._shared.inbox.put(ScanReport(report, self._taken))
+                self._shared.inbox.put(ScanReport(report, partial(self._taken, looks_done)))
                 return
 
-    def _taken(self) -> bool:
+    def _taken(self, looks_done: int) -> bool:
+        self._looks_done = max(self._looks_done, looks_done)
         self._room.release()
         return not self._stopping.is_set()
 
