@@ -8,3 +8,9 @@ CHECKPOINT = re.compile(f"(tmp-)?checkpoint-{STEP}")
 
 def checkpoint_name(step: int) -> str:
     return f"checkpoint-{step}"
+
+
+def step_in(path: str) -> int | None:
+    """Return the step in the last part of a path, which may have been written on Windows."""
+    match = CHECKPOINT.fullmatch(path.replace("\\", "/").rstrip("/").rpartition("/")[2])
+    return int(match["step"]) if match else None

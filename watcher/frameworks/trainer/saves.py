@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 from collections.abc import Iterable, Sequence
 from functools import cache
 
@@ -21,6 +20,7 @@ from watcher.frameworks.trainer.kept import kept_checkpoints
 from watcher.frameworks.trainer.outline import outline_of
 from watcher.frameworks.trainer.state_file import Fingerprint, StateFile, open_state
 from watcher.frameworks.translator import Keys, Translator
+from watcher.model.checkpoint_names import step_in
 from watcher.model.observation import STATE_FILE, Checkpoint, Ending, Schedule
 from watcher.model.rows import Row
 
@@ -28,7 +28,6 @@ from watcher.model.rows import Row
 # quick as the longer span, which applies to files that were not seen to arrive.
 CLOSE_SECONDS = 2.0
 _COPY_SECONDS = 120.0
-_BEST = re.compile(r"checkpoint-([0-9]{1,18})[/\\]*$")
 
 # Names no path, and is the same for a checkpoint and its hard-linked copy.
 Key = tuple[int, int, int]
@@ -257,7 +256,6 @@ def _load(file: File, state: StateFile, earlier: Save | None, keys: Keys) -> Loa
     max_steps = whole(header.get("max_steps")) or None
     if not header:  # the rows of a sidecar log, as a list
         max_steps = step_of(numbers_of(state.last_entry())[0], LAST_STEPS) or None
-    best = _BEST.search(str(header.get("best_model_checkpoint")))
     epoch = number(header.get("epoch"))
     # A checkpoint never holds its own launch's summary, so there `train_loss` alone proves nothing.
     returned = trail.summary_step == step and (
@@ -276,7 +274,7 @@ def _load(file: File, state: StateFile, earlier: Save | None, keys: Keys) -> Loa
         max_steps,
         epoch * max_steps / step if epoch and max_steps and step else None,
         ending_of_state(header, step, max_steps, returned=returned),
-        int(best[1]) if best else None,
+        step_in(str(header.get("best_model_checkpoint"))),
         state.note,
         schedule,
         why_end_may_not_show(header, step, schedule),

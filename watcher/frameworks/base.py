@@ -1,0 +1,53 @@
+"""The adapter between watcher and a training framework."""
+
+import re
+from collections.abc import Mapping
+from typing import ClassVar
+
+from msgspec import Struct
+
+from watcher.files.run_files import RunFiles
+from watcher.model.observation import Observation
+
+
+class Convention(Struct, frozen=True):
+    """How a framework that writes no state file names its checkpoints.
+
+    `step-1` might as well be a folder of runs, so a folder's name counts only with more evidence.
+    """
+
+    name: re.Pattern[str]  # has a group called `step`
+    is_file: bool = False
+    inside: str | None = None  # the name of the folder that holds them
+    tracked: bool = False  # a file beside them holds the step of the newest complete one
+    mark: str | None = None  # the file that is written last
+
+
+class Framework:
+    """What watcher knows of one framework. This base class describes a script that uses none."""
+
+    name = "plain"
+
+    # Keys. For `loss`, `grad_norm` and `learning_rate`, the names that only this framework logs.
+    keys: ClassVar[Mapping[str, tuple[str, ...]]] = {}
+
+    # Checkpoints.
+    conventions: tuple[Convention, ...] = ()
+    writes_state = False  # a checkpoint is complete only once it has a state file
+
+    # Resuming. Watcher keeps and rolls back only the checkpoints that it knows how to resume from.
+    resumes = False
+
+    def add_ending(self, seen: Observation, files: RunFiles, last_epoch: float | None) -> None:
+        """Set `seen.ending` if the files around the log show an end that the log does not."""
+
+    def resume_argument(self, checkpoint: str) -> str:
+        """Return what the user gives the script to resume from the checkpoint at this path."""
+        return checkpoint
+
+    def set_aside(self, run: str, step: int) -> list[str]:
+        """List what a resume from this step must not find, as paths within the run.
+
+        Raises OSError.
+        """
+        return []

@@ -1,0 +1,52 @@
+"""Every framework that watcher knows. A new one is a subclass of `Framework` and a line here."""
+
+import os
+
+from watcher.files.run_files import RunFiles
+from watcher.frameworks.base import Convention, Framework
+from watcher.frameworks.large_scale import Megatron, Torchtitan, Verl
+from watcher.frameworks.lightning import Lightning
+from watcher.frameworks.trainer.adapter import Trainer
+from watcher.model.observation import Observation
+
+PLAIN, TRAINER = Framework(), Trainer()
+FRAMEWORKS = (
+    TRAINER,
+    Lightning(),
+    Megatron(),
+    Torchtitan(),
+    Verl(),
+)
+CONVENTIONS = tuple(each for framework in FRAMEWORKS for each in framework.conventions)
+_BY_NAME = {each.name: each for each in FRAMEWORKS}
+
+
+def identify(files: RunFiles, logged: str | None) -> Framework:
+    """Tell which framework wrote a run. `logged` is the one that its leading log shows, if any."""
+    if files.states:
+        return TRAINER
+    if logged:
+        return _BY_NAME.get(logged, PLAIN)
+    names = [os.path.basename(each.path) for each in files.other_checkpoints[-1:]]
+    for framework in FRAMEWORKS:
+        if any(each.name.fullmatch(name) for each in framework.conventions for name in names):
+            return framework
+    # Trainer's first checkpoint may be all that there is of a run, and has no state file yet.
+    return TRAINER if files.unfinished and not files.logs else PLAIN
+
+
+def framework_of(seen: Observation) -> Framework:
+    return PLAIN if seen.other_trainer else TRAINER
+
+
+def convention_of(name: str) -> tuple[Convention, int] | None:
+    """Return the convention that a checkpoint's name follows, and the step in the name."""
+    for convention in CONVENTIONS:
+        if match := convention.name.fullmatch(name):
+            return convention, int(match["step"])
+    return None
+
+
+def keys_for(figure: str) -> tuple[str, ...]:
+    """Return the names that single frameworks have for a figure, such as `loss`."""
+    return tuple(name for each in FRAMEWORKS for name in each.keys.get(figure, ()))

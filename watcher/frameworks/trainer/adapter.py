@@ -1,0 +1,28 @@
+"""Hugging Face's Trainer, and all that is built on it."""
+
+import os
+
+from watcher.files.run_files import RunFiles
+from watcher.frameworks.base import Framework
+from watcher.frameworks.trainer.endings import add_hinted_ending
+from watcher.model.checkpoint_names import step_in
+from watcher.model.observation import Observation
+from watcher.model.text import resume_argument
+
+
+class Trainer(Framework):
+    name = "trainer"
+    writes_state = True
+    resumes = True
+
+    def add_ending(self, seen: Observation, files: RunFiles, last_epoch: float | None) -> None:
+        add_hinted_ending(seen, files, last_epoch)
+
+    def resume_argument(self, checkpoint: str) -> str:
+        return resume_argument(checkpoint)
+
+    def set_aside(self, run: str, step: int) -> list[str]:
+        """List the later checkpoints. Trainer takes the highest number, even of another attempt."""
+        numbered = [(step_in(name), name) for name in os.listdir(run)]
+        later = [(number, name) for number, name in numbered if number and number > step]
+        return [name for _, name in sorted(later)]
