@@ -12,7 +12,7 @@ from watcher.daemon.dispatcher import Dispatcher
 from watcher.engine import stalls
 from watcher.engine.run import Run
 from watcher.model.incident import Fault, Severity
-from watcher.model.job import Failure, JobStatus
+from watcher.model.job import Failure, JobState
 from watcher.model.message import Kind
 from watcher.model.secret import Secret
 from watcher.present.alert_text import Subject, incident_message
@@ -134,7 +134,7 @@ def test_a_page_is_resolved_where_people_hear_no_recovery(post, pager, tmp_path,
         if ending == "dismissed":
             run.ledger.acknowledge(1, 0, dismiss=True)
         if ending == "superseded":
-            stalls.judge(run, JobStatus(over=True, failure=Failure("crash")), 0, overdue=True)
+            stalls.judge(run, JobState(state="ended", failure=Failure("crash")), 0, overdue=True)
         else:
             run.ledger.report(stall.QUIET, None, 0, 100)
         announce(muted={"stall"} if ending == "silenced" else ())

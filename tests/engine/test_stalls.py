@@ -6,7 +6,7 @@ from watcher.engine import clock
 from watcher.engine.routing import Audience, Recipient, route
 from watcher.engine.run import Run
 from watcher.model.incident import Severity
-from watcher.model.job import Failure, JobStatus, SlurmJob
+from watcher.model.job import Failure, JobState, SlurmJob
 from watcher.model.message import Kind
 from watcher.model.observation import Checkpoint, Observation, Process, Schedule
 from watcher.present.alert_text import incident_message
@@ -32,7 +32,7 @@ def started(**more):
 
 
 def sweep(run, at, **job):
-    status = JobStatus(as_of=run.seen.progress_at, **job)
+    status = JobState(as_of=run.seen.progress_at, **job)
     clock.tick(run, Rules(), START + at, looked_at=START + at, job=status)
     return run.stalled and run.stalled.incident.fault
 
@@ -46,13 +46,13 @@ def sweep(run, at, **job):
     ],
 )
 def test_the_cause_sets_the_severity(failure, severity):
-    fault = sweep(started(), 1, over=True, failure=failure)
+    fault = sweep(started(), 1, state="ended", failure=failure)
     assert (fault.severity, fault.cause) == (severity, failure.cause)
 
 
 def test_an_end_that_was_seen_before_the_latest_progress_does_not_count():
     run = started()
-    stale = JobStatus(as_of=START - 5, over=True, failure=OOM)
+    stale = JobState(as_of=START - 5, state="ended", failure=OOM)
     clock.tick(run, Rules(), START + 1, looked_at=START + 1, job=stale)
     assert not run.stalled
 
@@ -60,7 +60,7 @@ def test_an_end_that_was_seen_before_the_latest_progress_does_not_count():
 def test_a_cause_that_comes_to_light_later_stays_in_the_same_incident():
     run = started()
     assert sweep(run, 2 * HOUR).cause == "none"
-    assert sweep(run, 3 * HOUR, over=True, failure=OOM).cause == "gpu_memory"
+    assert sweep(run, 3 * HOUR, state="ended", failure=OOM).cause == "gpu_memory"
     assert len(run.ledger.entries) == 1
 
 
@@ -75,7 +75,7 @@ def test_the_recovery_names_the_incident_as_its_alert_did_though_a_death_came_to
 
     sweep(run, 2 * HOUR)
     tell()
-    sweep(run, 3 * HOUR, over=True, failure=OOM)
+    sweep(run, 3 * HOUR, state="ended", failure=OOM)
     tell()
     assert View(run).status().state == "died"
     observe(run, 4 * HOUR, step=200)
@@ -92,7 +92,7 @@ def test_a_reminder_has_todays_figure():
 def test_ctrl_c_on_a_hung_job_is_neither_a_recovery_nor_news():
     process = Process("node", 1, "a", ranks=1)
     run = started(process=process)
-    assert sweep(run, HOUR, alive=True).cause == "hung"
+    assert sweep(run, HOUR, state="alive").cause == "hung"
     observe(run, HOUR + 9, process=process, failure=Failure("cancelled", "x", keyboard=True))
     assert [(e.incident.fault.cause, e.incident.is_open) for e in run.ledger.entries] == [
         ("hung", True)
@@ -107,7 +107,7 @@ def test_a_relaunch_that_dies_between_two_sweeps_is_a_new_incident():
 
 def test_time_in_the_queue_and_growing_output_are_no_silence():
     run = started()
-    assert not sweep(run, 24 * HOUR, waiting=True)
+    assert not sweep(run, 24 * HOUR, state="waiting")
     assert not sweep(run, 24.5 * HOUR, restarted=True)
     assert not sweep(run, 26 * HOUR, output_grew=True)
     assert sweep(run, 28 * HOUR)
@@ -118,7 +118,7 @@ def test_files_that_show_no_end_go_quiet_until_a_failure_shows():
     fault = sweep(run, 2 * HOUR)
     assert (fault.severity, fault.headline) == (Severity.WARNING, "went quiet")
     assert not starts_actions(run.stalled.incident)
-    assert sweep(run, 3 * HOUR, over=True, failure=OOM).severity is Severity.CRITICAL
+    assert sweep(run, 3 * HOUR, state="ended", failure=OOM).severity is Severity.CRITICAL
     assert starts_actions(run.stalled.incident)
 
 
@@ -145,5 +145,5 @@ def test_a_time_limit_that_will_lose_much_work_is_foreseen(max_steps, save_steps
         True
     ] * warns
 
-    sweep(run, 2 * HOUR, over=True, failure=Failure("time_limit", "x"))
+    sweep(run, 2 * HOUR, state="ended", failure=Failure("time_limit", "x"))
     assert [each.fault.cause for each in run.incidents] == ["time_limit"]

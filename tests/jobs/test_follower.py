@@ -12,8 +12,8 @@ def test_a_rerun_that_overwrites_its_log_and_never_pauses_is_read_whole(tmp_path
     def look(text, at):
         put(path, text, at)
         follower.look([str(path)], at_once=False)
-        found = follower.failure(since=0)
-        return found and found[0].cause
+        (log,) = follower.printed()
+        return log.failure and log.failure.cause
 
     assert look(bar(0, 60) + raised(OOM), at=100) == "gpu_memory"
     for step in (10, 30, 50):

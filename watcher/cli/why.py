@@ -74,11 +74,11 @@ def _of_run(path: str, config: str | None) -> _Answer:
     step = f"step {seen.step}" + (f" of {seen.max_steps}" if seen.max_steps else "")
     if job.waiting and job.slurm:
         return _Answer(None, f"It is waiting: Slurm job {job.slurm.id} is {job.slurm.state}.")
-    if seen.ending is Ending.INTERRUPTED and not job.alive:
-        return _Answer(fault or stall.ended(seen, job)[1])
+    if seen.ending is Ending.INTERRUPTED and job.state != "alive":
+        return _Answer(fault or stall.told_to_stop())
     if found.ended and seen.ending:
         return _Answer(fault, f"It {seen.ending.value} at {step}.")
-    if job.alive:
+    if job.state == "alive":
         return _Answer(fault, f"It is still running, at {step}.")
     return _Answer(
         fault,

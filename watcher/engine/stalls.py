@@ -4,15 +4,31 @@ from msgspec.structs import replace
 
 from watcher.engine.ledger import Entry
 from watcher.engine.run import Run
+from watcher.jobs.state import Evidence, job_state
 from watcher.model.incident import Fault
-from watcher.model.job import Failure, JobStatus
+from watcher.model.job import Failure, JobState
 from watcher.rules import stall
-from watcher.rules.stall import DIED, QUIET, SHORT_OF_TIME, STOPPED_KEYS
+from watcher.rules.stall import DIED, FAILED_AFTER, QUIET, SHORT_OF_TIME, STOPPED_KEYS
 from watcher.rules.stall_time_limit import foresee
 
 
-def judge(run: Run, job: JobStatus, now: float, *, overdue: bool) -> bool:
-    """Returns whether anything changed."""
+def judge(run: Run, job: JobState, now: float, *, overdue: bool) -> bool:
+    """Open, refine or end the run's stall, and return whether anything changed."""
+    if run.ended:
+        return _judge_after_training(run, job, now)
+    changed = run.ledger.report(FAILED_AFTER, None, now, run.seen.step)
+    return _judge_training(run, job, now, overdue=overdue) or changed
+
+
+def _judge_after_training(run: Run, job: JobState, now: float) -> bool:
+    changed = _end(run, (*STOPPED_KEYS, SHORT_OF_TIME), now)
+    if job.over:
+        found = stall.ended(run.seen, job)
+        changed |= run.ledger.report(FAILED_AFTER, found and found[1], now, run.seen.step)
+    return changed
+
+
+def _judge_training(run: Run, job: JobState, now: float, *, overdue: bool) -> bool:
     entry, seen = run.stalled, run.seen
     launch = seen.process.launch if seen.process else None
     found = _finding(run, job, now, overdue=overdue)
@@ -35,30 +51,37 @@ def judge(run: Run, job: JobStatus, now: float, *, overdue: bool) -> bool:
 
 
 def end_all(run: Run, now: float) -> bool:
-    keys = (*STOPPED_KEYS, SHORT_OF_TIME)
+    """End every incident of the rule, which has been turned off."""
+    return _end(run, (*STOPPED_KEYS, FAILED_AFTER, SHORT_OF_TIME), now)
+
+
+def _end(run: Run, keys: tuple[str, ...], now: float) -> bool:
     return any([run.ledger.report(key, None, now, run.seen.step) for key in keys])  # noqa: C419
 
 
-def _finding(run: Run, job: JobStatus, now: float, *, overdue: bool) -> tuple[str, Fault] | None:
+def _finding(run: Run, job: JobState, now: float, *, overdue: bool) -> tuple[str, Fault] | None:
+    """Return the incident key and the fault that the run's job calls for now."""
     seen = run.seen
     never_read = run.dormant and seen.problem and not (seen.step or seen.checkpoints)
     if job.waiting or never_read:
         return None
+    # The callback's record of a first cause need not wait for the next look at the job.
+    is_conclusive = seen.failure is not None and (not seen.failure.vagueness or run.dormant)
+    if is_conclusive and job.state == "unknown" and not job.restarted:
+        job = job_state(Evidence(seen=seen))
     if job.over:
         found = stall.ended(seen, job)
-    elif seen.failure and not job.restarted and (not seen.failure.vagueness or run.dormant):
-        found = stall.ended(seen, JobStatus(failure=seen.failure))  # nothing could say more
-    elif overdue and not job.ending:
+    elif overdue and job.state != "ending":
         found = stall.overdue(seen, job, run.timer, now)
     else:
         return None
     is_table_of_scores = seen.no_loss and not run.timer.gaps
     never_trained = not (seen.checkpoints or (seen.step and not is_table_of_scores))
-    return None if found[0] == QUIET and never_trained else found
+    return None if found and found[0] == QUIET and never_trained else found
 
 
 def _refine(run: Run, entry: Entry, found: tuple[str, Fault] | None, now: float) -> bool:
-    """Only progress ends a stall, but its cause can come to light later."""
+    """Give an open stall a cause that has come to light since. Only progress ends it."""
     incident = entry.incident
     known = incident.fault = stall.with_silence(incident.fault, now - run.timer.progress_at)
     if found is None:
@@ -87,14 +110,14 @@ def _vagueness(fault: Fault) -> int:
 
 
 def _supersede(run: Run, entry: Entry | None, now: float) -> None:
-    """Ends it with no recovery message, since a worse one follows."""
+    """End an incident with no recovery message, since a worse one follows."""
     if entry:
         entry.superseded = True
         run.ledger.drop(entry, "the job has stopped", run.seen.step, now)
 
 
-def _foresee_time_limit(run: Run, job: JobStatus, now: float) -> bool:
-    """One warning for an attempt: a forecast that wavers must not come and go."""
+def _foresee_time_limit(run: Run, job: JobState, now: float) -> bool:
+    """Warn of the time limit once for an attempt, so that a forecast cannot come and go."""
     entry = run.ledger.open_for(SHORT_OF_TIME)
     fault = foresee(run.seen, job.slurm, run.timer) if job.slurm else None
     if entry and (job.waiting or job.restarted):

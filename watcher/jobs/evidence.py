@@ -1,93 +1,89 @@
-"""Weighs what the callback, the process, the job's output and Slurm say of one run's job."""
+"""Gathers the evidence on a run's job once, for `job_state` to weigh."""
 
-import math
-import time
+import os
+from collections.abc import Sequence
+from contextlib import suppress
 
-from msgspec import Struct
+from msgspec.structs import replace
 
+from watcher.jobs import exit_record
 from watcher.jobs.output import stacks
-from watcher.jobs.output.follower import BY_SCHEDULER, OutputFollower
-from watcher.jobs.probes.slurm_states import ending_of, is_waiting
-from watcher.model.job import Failure, JobStatus, SlurmJob, first_cause
-from watcher.model.observation import Ending, Observation
+from watcher.jobs.output.follower import OutputFollower
+from watcher.jobs.output.logs import LogFinder
+from watcher.jobs.probes import slurm
+from watcher.jobs.probes.host import Probes
+from watcher.jobs.probes.slurm_match import match
+from watcher.jobs.probes.trainers import trainers_of
+from watcher.jobs.state import Evidence
+from watcher.model.job import SlurmJob
+from watcher.model.observation import Observation
 
-# How long before the run's last progress its output may have been last written, and still count.
-_OUTPUT_SLACK_SECONDS = 5.0
-_EXIT_SLACK_SECONDS = 300.0  # the callback's last line can wait for other exit handlers
-_STACK_FRESH_SECONDS = 180.0
+
+def in_files(
+    run: str,
+    seen: Observation,
+    job_logs: Sequence[str],
+    now: float,
+    finder: LogFinder | None = None,
+) -> Evidence:
+    """Gather what the run's folder and its job's output show. No host is probed.
+
+    `job_logs` are the patterns of that setting. Runs that share a folder of logs share a `finder`.
+    """
+    return _gather(run, Evidence(seen=seen, now=now), job_logs, finder or LogFinder(), ())
 
 
-class Evidence(Struct, kw_only=True):
-    run: str
-    seen: Observation
-    output: OutputFollower
-    alive: bool | None = None  # the training process, where this host can tell
-    slurm: SlurmJob | None = None
-    slurm_answers: bool = False  # else `slurm` is only what was last known
-    has_just_moved: bool = False  # then its stacks are not worth a look
+def on_this_host(run: str, seen: Observation, job_logs: Sequence[str], now: float) -> Evidence:
+    """Gather what the files show, and add this host's processes and Slurm's answer."""
+    if seen.ended:
+        return in_files(run, seen, job_logs, now)
+    trainers = [] if seen.process else trainers_of([run])[run]
+    job = _ask_slurm(run, seen, next((each.slurm_job for each in trainers), None))
+    probed = Evidence(
+        seen=seen,
+        now=now,
+        process_alive=Probes().is_alive(seen.process) if seen.process else bool(trainers) or None,
+        slurm=job,
+        slurm_answers=job is not None,
+    )
+    return _gather(run, probed, job_logs, LogFinder(), [p for t in trainers for p in t.outputs])
 
-    def weigh(self) -> JobStatus:
-        """`over` here means only that it looks so now."""
-        seen, job, process = self.seen, self.slurm, self.seen.process
-        if job and is_waiting(job):
-            return JobStatus(as_of=seen.progress_at, slurm=job, waiting=True)
-        restarted = self._restarted()
-        running = bool(job and self.slurm_answers and job.state == "RUNNING")
-        alive, recorded = (None, None) if restarted else (self.alive, seen.failure)
-        told_to_stop = seen.ending is Ending.INTERRUPTED
-        by_slurm = ending_of(job, told_to_stop=told_to_stop) if job else None
-        if alive and job and (seen.progress_at or 0.0) > (job.ends_at or math.inf):
-            by_slurm = None  # it has been started again by hand
-        printed, source, is_last_word = self._printed(restarted=restarted, running=running)
-        gone = alive is False and not told_to_stop  # that is often resumed by a script
-        over = bool(by_slurm or recorded or gone or (is_last_word and not alive))
 
-        ranks = process.ranks if process and not restarted else None
-        ranks = None if self.has_just_moved and not over else ranks
-        unrecorded = None
-        if ranks and not (recorded or alive) and stacks.got_sigterm(self.run, ranks):
-            unrecorded, over = Failure("cancelled", "The process received SIGTERM"), True
-        elif ranks and not recorded and gone:  # any other end would have left a word
-            unrecorded = Failure("crash")
-            printed = printed if printed and printed.certain else None
-        failure = first_cause(recorded, printed, by_slurm, unrecorded)
-        stuck = stacks.stuck(self.run, ranks) if ranks and not over else None
-        dumps = stuck is not None and time.time() - stuck.written_at < _STACK_FRESH_SECONDS
-        return JobStatus(
-            as_of=seen.progress_at,
-            over=over,
-            failure=None if alive and not over else failure,
-            source=source if failure is printed else None,
-            alive=not over and bool(alive or running or dumps),
-            stuck_in=stuck.where if stuck else None,
-            slurm=job,
-            restarted=restarted,
-        )
+def with_records(run: str, evidence: Evidence) -> Evidence:
+    """Add what the callback and `watcher run` have left in the run's folder."""
+    seen = evidence.seen
+    evidence = replace(evidence, noted=exit_record.read(run, seen))
+    if seen.ended or not (seen.process and (ranks := seen.process.ranks)):
+        return evidence
+    got_sigterm = not evidence.process_alive and stacks.got_sigterm(run, ranks)
+    return replace(evidence, got_sigterm=got_sigterm, stuck=stacks.stuck(run, ranks))
 
-    def _restarted(self) -> bool:
-        job, process = self.slurm, self.seen.process
-        if not (job and job.restarts):
-            return False
-        if process and process.slurm_job:
-            return job.restarts > process.slurm_restarts
-        return (job.started_at or 0.0) > (self.seen.progress_at or 0.0)
 
-    def _printed(
-        self, *, restarted: bool, running: bool
-    ) -> tuple[Failure | None, str | None, bool]:
-        """The failure in the output, its log, and whether that alone shows the job to be over."""
-        seen, at = self.seen, self.seen.progress_at or 0.0
-        since = at - (_EXIT_SLACK_SECONDS if seen.failure else _OUTPUT_SLACK_SECONDS)
-        if restarted and self.slurm and self.slurm.started_at:
-            since = self.slurm.started_at
-        if not (found := self.output.failure(since)):
-            return None, None, False
-        failure, log = found
-        by_slurm = failure.cause in BY_SCHEDULER or "NODE FAILURE" in (failure.evidence or "")
-        if restarted and running and by_slurm:
-            return None, None, False  # the end of the attempt before, in an appended log
-        # The callback would have recorded an exception of the training process itself.
-        has_hooks = bool(seen.process and seen.process.ranks) and not restarted
-        anothers = has_hooks and failure.cause == "exception" and not failure.second_hand
-        is_last = log.written_at >= at and self.output.is_latest(log)
-        return failure, log.path, failure.certain and is_last and not anothers
+def named_logs(seen: Observation, job: SlurmJob | None) -> list[str]:
+    """Return the files that the callback and Slurm say the job prints to."""
+    own = [seen.process.output] if seen.process and seen.process.output else []
+    return [*own, *(job.logs if job else ())]
+
+
+def slurm_id(seen: Observation, job: SlurmJob | None) -> str | None:
+    return job.id if job else seen.process.slurm_job if seen.process else None
+
+
+def _gather(
+    run: str, evidence: Evidence, job_logs: Sequence[str], finder: LogFinder, more: Sequence[str]
+) -> Evidence:
+    seen, output = evidence.seen, OutputFollower()
+    logs = finder.find(run, job_logs, slurm_id(seen, evidence.slurm))
+    if not seen.ended:  # a job's own output goes on with its next run
+        logs = [*named_logs(seen, evidence.slurm), *more, *logs]
+    output.look(logs, at_once=not seen.ended)
+    return with_records(run, replace(evidence, output=output.printed()))
+
+
+def _ask_slurm(run: str, seen: Observation, hint: str | None) -> SlurmJob | None:
+    if slurm.is_installed():
+        with suppress(slurm.SlurmError, OSError):
+            owner = os.stat(run).st_uid
+            queue = slurm.Slurm().ask([owner], [] if seen.process else [owner])
+            return match(run, owner, seen, queue, hint)
+    return None

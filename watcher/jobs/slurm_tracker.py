@@ -22,7 +22,7 @@ log = structlog.get_logger()
 
 
 class _Poller:
-    """Asks in a thread, so that no sweep waits for Slurm, and only while a run is in progress."""
+    """Asks in a thread, so that no scan waits for Slurm, and only while a run is in progress."""
 
     def __init__(self) -> None:
         self._slurm = Slurm()

@@ -1,4 +1,4 @@
-"""At each sweep, in the scanner's thread, how the job of each run in progress stands."""
+"""Gathers the evidence on each run's job at every scan of the daemon, and waits for a cause."""
 
 import math
 import time
@@ -9,19 +9,21 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from watcher.files.content import status_of
-from watcher.jobs.evidence import Evidence
+from watcher.jobs.evidence import in_files, named_logs, slurm_id, with_records
 from watcher.jobs.output.follower import OutputFollower
 from watcher.jobs.output.logs import LogFinder
 from watcher.jobs.probes.host import Probes
 from watcher.jobs.probes.slurm_states import has_ended
 from watcher.jobs.probes.trainers import Trainer, TrainerSearch
 from watcher.jobs.slurm_tracker import SlurmTracker
-from watcher.model.job import Failure, JobStatus, SlurmJob
+from watcher.jobs.state import Child, Evidence, job_state
+from watcher.model.clock import Clock
+from watcher.model.job import Failure, JobState, SlurmJob
 from watcher.model.observation import Observation
 from watcher.rules import stall
 from watcher.settings import Watch
 
-# Sweeps between searches for a job's logs. A new log in the run itself prompts one.
+# Scans between searches for a job's logs. A new log in the run itself prompts one.
 _FIND_RARELY, _FIND_OFTEN = 30, 6
 _SEARCH_EVERY_SECONDS = 60.0
 # How long an apparent end must last before it is reported:
@@ -33,12 +35,12 @@ log = structlog.get_logger()
 
 
 class _Followed(Struct):
-    """What is remembered of one run between sweeps. Times are monotonic."""
+    """What is remembered of one run between scans. Times are monotonic."""
 
     slurm: SlurmTracker
     output: OutputFollower = field(default_factory=OutputFollower)
     logs: list[str] = []
-    sweeps_since_found: int = _FIND_RARELY
+    scans_since_found: int = _FIND_RARELY
     activity_at: float | None = None
     progress_at: float | None = None
     moved_at: float = 0.0
@@ -51,8 +53,19 @@ class _Followed(Struct):
 
 
 class Jobs:
-    def __init__(self, watch: Watch, probes: Probes, known: Mapping[str, SlurmJob]) -> None:
+    """Follows the jobs of the runs under one watched path. It belongs to the scanner's thread."""
+
+    def __init__(
+        self,
+        watch: Watch,
+        probes: Probes,
+        known: Mapping[str, SlurmJob],
+        clock: Clock = time,
+        child_of: Callable[[str], Child | None] = lambda run: None,
+    ) -> None:
         """`known` are the jobs from before a restart, which Slurm may have forgotten by now."""
+        self._clock = clock
+        self._child_of = child_of
         self._patterns = watch.layout.job_logs
         self._enabled = stall.RULE.of(watch.rules).enabled
         self._probes = probes
@@ -63,8 +76,11 @@ class Jobs:
 
     def look(
         self, active: Mapping[str, Observation], answered: Callable[[], None]
-    ) -> dict[str, JobStatus]:
-        """Call it before the runs' files are read, so that a clean end is not taken for a death."""
+    ) -> dict[str, JobState]:
+        """Return the state of each run's job.
+
+        Call it before the runs' files are read, so that a clean end is not taken for a death.
+        """
         runs = active if self._enabled else {}
         earlier, self._followed = self._followed, {}
         for run in runs:
@@ -76,20 +92,28 @@ class Jobs:
             try:
                 found[run] = self._look(run, runs[run], followed)
             except Exception:  # the run is still timed, only with no cause
-                found[run] = JobStatus(as_of=runs[run].progress_at)
+                found[run] = JobState(as_of=runs[run].progress_at)
                 if not followed.failed:
                     log.exception("could not look at a run's job", run=run)
                 followed.failed = True
             answered()
         return found
 
+    def after_read(self, run: str, seen: Observation) -> JobState | None:
+        """Return the state of a job that `look` does not follow: its run is new or has ended."""
+        if not self._enabled or (run in self._followed and not seen.ended):
+            return None
+        evidence = in_files(run, seen, self._patterns, self._clock.time(), self._finder)
+        alive = self._probes.is_alive(seen.process) if seen.process and not seen.ended else None
+        return job_state(replace(evidence, process_alive=alive, child=self._child_of(run)))
+
     def _start_following(self, run: str) -> _Followed:
         owner = status.st_uid if (status := status_of(run)) else -1
         return _Followed(SlurmTracker(owner, self._known.get(run)))
 
     def _search_for_trainers(self, runs: dict[str, Observation]) -> None:
-        """For a run that is new, or that has moved with no process known to train it."""
-        now, due = time.monotonic(), []
+        """Search for the runs that are new, or have moved with no process known to train them."""
+        now, due = self._clock.monotonic(), []
         for run, seen in runs.items():
             each = self._followed[run]
             if (seen.progress_at or 0.0) > (each.trainers_gone_at or math.inf):
@@ -101,8 +125,8 @@ class Jobs:
             for run in due:
                 self._followed[run].searched_at = now
 
-    def _look(self, run: str, seen: Observation, followed: _Followed) -> JobStatus:
-        now = time.monotonic()
+    def _look(self, run: str, seen: Observation, followed: _Followed) -> JobState:
+        now = self._clock.monotonic()
         has_just_moved = followed.progress_at not in (None, seen.progress_at)
         if seen.progress_at != followed.progress_at:
             followed.progress_at, followed.moved_at = seen.progress_at, now
@@ -117,23 +141,26 @@ class Jobs:
             followed.output.note_progress(seen.progress_at or 0.0)
         grew = followed.output.look(self._logs(run, seen, followed), at_once=suspect)
         followed.grew_at = now if grew else followed.grew_at
-        status = Evidence(
-            run=run,
+        evidence = Evidence(
             seen=seen,
-            output=followed.output,
-            alive=alive,
+            now=self._clock.time(),
+            output=followed.output.printed(),
+            process_alive=alive,
             slurm=followed.slurm.job,
             slurm_answers=followed.slurm.asked_at is not None,
-            has_just_moved=has_just_moved,
-        ).weigh()
-        if not status.over:
+            child=self._child_of(run),
+        )
+        job = job_state(evidence)
+        if job.state in ("ending", "ended") or not (has_just_moved or job.waiting):
+            job = job_state(with_records(run, evidence))
+        if job.state not in ("ending", "ended"):
             followed.over_since = None
-            return replace(status, output_grew=grew)
+            return replace(job, output_grew=grew)
         if followed.over_since is None:
-            followed.over_since, followed.sweeps_since_found = now, _FIND_RARELY
-        if _is_settled(status, seen, followed, now):
-            return status
-        return replace(status, over=False, ending=True)
+            followed.over_since, followed.scans_since_found = now, _FIND_RARELY
+        waited_enough = now - followed.over_since > _LONGEST_WAIT_SECONDS
+        settled = waited_enough or (job.over and _is_settled(job, evidence, followed, now))
+        return replace(job, state="ended" if settled else "ending")
 
     def _is_alive(self, seen: Observation, followed: _Followed) -> bool | None:
         if seen.process:
@@ -142,35 +169,33 @@ class Jobs:
             return None
         if any(each.is_alive() for each in followed.trainers):
             return True
-        followed.trainers_gone_at = followed.trainers_gone_at or time.time()
+        followed.trainers_gone_at = followed.trainers_gone_at or self._clock.time()
         return False
 
     def _logs(self, run: str, seen: Observation, followed: _Followed) -> list[str]:
         job, logs = followed.slurm.job, followed.output.logs
         is_current = bool(logs) and logs[0].written_at >= (seen.progress_at or 0.0)
         is_missing = bool(self._patterns) and not is_current
-        followed.sweeps_since_found += 1
-        is_due = followed.sweeps_since_found >= (_FIND_OFTEN if is_missing else _FIND_RARELY)
+        followed.scans_since_found += 1
+        is_due = followed.scans_since_found >= (_FIND_OFTEN if is_missing else _FIND_RARELY)
         if is_due or (not is_current and seen.activity_at != followed.activity_at):
-            job_id = job.id if job else seen.process.slurm_job if seen.process else None
-            followed.logs = self._finder.find(run, self._patterns, job_id)
-            followed.sweeps_since_found, followed.activity_at = 0, seen.activity_at
-        own = [seen.process.output] if seen.process and seen.process.output else []
-        own += [path for each in followed.trainers for path in each.outputs]
-        return [*own, *(job.logs if job else ()), *followed.logs]
+            followed.logs = self._finder.find(run, self._patterns, slurm_id(seen, job))
+            followed.scans_since_found, followed.activity_at = 0, seen.activity_at
+        of_trainers = [path for each in followed.trainers for path in each.outputs]
+        return [*named_logs(seen, job), *of_trainers, *followed.logs]
 
 
-def _is_settled(status: JobStatus, seen: Observation, followed: _Followed, now: float) -> bool:
-    """One message should name the right cause, so a signal waits for word of who sent it."""
-    since, failure = followed.over_since or now, status.failure or Failure("none")
-    if now - since > _LONGEST_WAIT_SECONDS:
+def _is_settled(job: JobState, evidence: Evidence, followed: _Followed, now: float) -> bool:
+    """Return whether no more is to be learned by waiting, such as who sent a signal."""
+    seen, since, failure = evidence.seen, followed.over_since or now, job.failure
+    if failure is None or failure.by_watcher or job.exit_status is not None:
         return True
     is_final = not failure.vagueness and failure.cause != "preempted"
     if _awaits_slurm(failure, followed, since, is_final=is_final):
         return False
     if failure.cause == "none" and not seen.process:
-        ended_at = status.slurm.ends_at if status.slurm else None
-        waited = max(now - since, time.time() - ended_at if ended_at and now > since else 0.0)
+        ended_at = job.slurm.ends_at if job.slurm else None
+        waited = max(now - since, evidence.now - ended_at if ended_at and now > since else 0.0)
         return waited >= _UNSEEN_END_SECONDS
     if followed.output.logs:
         return now - max(followed.grew_at, 0.0 if is_final else since) >= _LAST_WORDS_SECONDS

@@ -47,6 +47,7 @@ class Fault(Struct, frozen=True, kw_only=True):
     headline: str = ""  # a few plain words for the title, where the rule's name says too little
     cause: Cause | None = None  # of a `stall`
     evidence: str | None = None
+    detail: str | None = None  # of a silence: what `message` says after the figures
 
 
 def internal_error(message: str) -> Fault:

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 Cause = Literal[
     "gpu_memory",
@@ -18,6 +18,15 @@ Cause = Literal[
     "hung",
     "none",
 ]
+ON_PURPOSE: tuple[Cause, ...] = ("cancelled", "time_limit", "preempted")
+
+State = Literal[
+    "unknown",  # nothing shows whether the job is there
+    "alive",
+    "waiting",  # Slurm has requeued or suspended it
+    "ending",  # it seems to have ended, and the cause may still come to light
+    "ended",
+]
 
 
 class Failure(Struct, frozen=True):
@@ -29,10 +38,14 @@ class Failure(Struct, frozen=True):
     certain: bool = True  # else an error was printed that the job may have caught
     second_hand: bool = False  # it says only that something else failed, as an exit code does
     place: str | None = None  # where in the user's code the exception was raised
+    by_scheduler: bool = False  # the evidence is the line that Slurm adds to the job's output
+    by_watcher: bool = False  # watcher itself ended the job, for the reason in `evidence`
 
     @property
     def vagueness(self) -> int:
-        """0 for a first cause. A signal or a lost peer may follow from something else."""
+        """Rank how little this explains. A first cause is 0; a signal or a lost peer is more."""
+        if self.by_watcher:
+            return -1
         if self.cause == "none":
             return 6
         if self.evidence is None or self.second_hand:
@@ -45,7 +58,7 @@ class Failure(Struct, frozen=True):
 
 
 def first_cause(*accounts: Failure | None) -> Failure | None:
-    """Of several accounts of one ending, the one that explains the others."""
+    """Of several accounts of one ending, return the one that explains the others."""
     return min(filter(None, accounts), key=lambda each: each.vagueness, default=None)
 
 
@@ -64,6 +77,37 @@ class SlurmJob(Struct, frozen=True, kw_only=True):
     folder: str = ""
 
 
+class Stuck(Struct, frozen=True):
+    """Where the callback's latest stacks show a job that has not stepped for a while."""
+
+    where: str
+    written_at: float
+    slow_work: bool = False  # such as a save, which can take far longer than a step
+
+
+class JobState(Struct, frozen=True, kw_only=True):
+    """Whether a run's job is alive, and why it ended, as `job_state` answers it."""
+
+    state: State = "unknown"
+    # An ended job has none if it ended cleanly. Until it has ended, this would explain a stall.
+    failure: Failure | None = None
+    source: str | None = None  # the log that `failure` quotes
+    exit_status: int | None = None  # negative for a signal; only `watcher run` sees it
+    stuck: Stuck | None = None
+    as_of: float | None = None  # the run's `progress_at`; later progress makes this stale
+    output_grew: bool = False
+    slurm: SlurmJob | None = None
+    restarted: bool = False  # by Slurm; what the run's files say is of the attempt before
+
+    @property
+    def over(self) -> bool:
+        return self.state == "ended"
+
+    @property
+    def waiting(self) -> bool:
+        return self.state == "waiting"
+
+
 class JobStatus(Struct, frozen=True, kw_only=True):
     """What one look found in a run's process, its output and its scheduler."""
 
@@ -78,3 +122,14 @@ class JobStatus(Struct, frozen=True, kw_only=True):
     slurm: SlurmJob | None = None
     waiting: bool = False  # Slurm has requeued or suspended it
     restarted: bool = False  # by Slurm; what the run's files say is of the attempt before
+    exit_status: int | None = None
+    stuck: Stuck | None = None
+
+    @property
+    def state(self) -> State:
+        named = (("waiting", self.waiting), ("ending", self.ending), ("ended", self.over))
+        return next((n for n, on in named if on), "alive" if self.alive else "unknown")  # type: ignore[return-value]
+
+    def __post_init__(self) -> None:
+        if self.over and not self.failure:
+            structs.force_setattr(self, "failure", Failure("none"))

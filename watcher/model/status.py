@@ -41,6 +41,8 @@ class IncidentRecord(Struct, frozen=True, kw_only=True):
     actions: list[str] = []  # what watcher did about it
     cause: Cause | None = None  # of a `stall`
     evidence: str | None = None
+    normal: float | None = None
+    detail: str | None = None  # of a silence: what `message` says after the figures
     latest_value: float | None = None  # of an open one; `value` is what `message` tells of
     acknowledged: bool = False
     dismissed: bool = False  # as a false alarm

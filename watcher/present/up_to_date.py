@@ -3,7 +3,6 @@
 from msgspec import structs
 
 from watcher.model.status import IncidentRecord, RunStatus
-from watcher.model.text import duration
 from watcher.rules import stall
 
 
@@ -19,7 +18,7 @@ def as_of(run: RunStatus, now: float) -> RunStatus:
 
 
 def _restated(incident: IncidentRecord, silence: float) -> IncidentRecord:
-    if incident.metric != stall.SILENCE or silence <= (incident.value or 0.0):
+    if incident.detail is None or silence <= (incident.value or 0.0):
         return incident
-    message = incident.message.replace(duration(incident.value or 0.0), duration(silence), 1)
+    message = stall.silence_message(silence, incident.normal, incident.detail)
     return structs.replace(incident, message=message, value=silence)

@@ -1,37 +1,41 @@
 """`stall`: the job has ended before the run did, or shows no progress for unusually long."""
 
 import re
+import signal
 
 from msgspec.structs import replace
 
 from watcher.model.incident import Fault, Severity
-from watcher.model.job import Failure, JobStatus
+from watcher.model.job import Failure, JobState
 from watcher.model.observation import Ending, Observation
 from watcher.model.text import duration
 from watcher.rules.base import RuleSpec
-from watcher.rules.stall_causes import ACCOUNTS, CTRL_C
+from watcher.rules.stall_causes import ACCOUNTS, BY_WATCHER, CTRL_C
 from watcher.rules.stall_timer import ProgressTimer, StallSettings
 
 # Incident keys:
 DIED = "died"  # the job is known to have ended
 QUIET = "went quiet"  # the files cannot tell an end from a hang
+FAILED_AFTER = "failed after training"  # as in the last save or evaluation
 SHORT_OF_TIME = "short of time"  # the run is still going
 STOPPED_KEYS = (DIED, "stall", QUIET)
 
 SILENCE = "seconds without progress"
 _EXCEPTION_NAME = re.compile(r"(?:\w+\.)*(\w{1,40}(?:Error|Exception))(?::|$)")
-_TOLD_TO_STOP = "The run was told to stop, saved, and has not been resumed."
 
 
 def failed(failure: Failure, source: str | None = None) -> Fault:
-    """`source` is the log that the evidence is from."""
+    """Word a failure. `source` is the log that its evidence is from."""
     account = CTRL_C if failure.keyboard else ACCOUNTS[failure.cause]
+    account = BY_WATCHER if failure.by_watcher else account
     headline, message = account.headline, account.sentence
     if failure.cause == "exception":
         name = _EXCEPTION_NAME.match(failure.evidence or "")
         headline = f"uncaught {name[1]}" if name else "failed with an error"
     if failure.evidence and failure.evidence != "KeyboardInterrupt":
-        message = f"{message.removesuffix('.')}: {failure.evidence}"
+        message = f"{message}: {failure.evidence}"
+    else:
+        message += "."
     places = [] if failure.cause == "cancelled" else [failure.place]
     where = "; see ".join(filter(None, [*places, source]))
     return Fault(
@@ -45,35 +49,40 @@ def failed(failure: Failure, source: str | None = None) -> Fault:
     )
 
 
-def ended(seen: Observation, job: JobStatus) -> tuple[str, Fault]:
-    """The incident key and the fault, for a job that is over."""
-    failure = job.failure or Failure("none")
-    if failure.cause == "none" and seen.ending is Ending.INTERRUPTED:
-        return DIED, replace(failed(Failure("cancelled")), message=_TOLD_TO_STOP)
+def ended(seen: Observation, job: JobState) -> tuple[str, Fault] | None:
+    """Return the incident key and the fault of a job that is over, or `None` for a clean end."""
+    if not (failure := job.failure):
+        return None
+    unexplained = failure.cause == "none" and not failure.by_watcher
+    if unexplained and seen.ending is Ending.INTERRUPTED:
+        return DIED, told_to_stop()
     fault = failed(failure, job.source)
-    if failure.cause == "none" and seen.end_unclear:
+    if unexplained and seen.end_unclear:
         return QUIET, _went_quiet(fault, "The job has ended, and no failure shows.", seen)
-    if failure.cause == "none" and not seen.process:
+    if unexplained and not seen.process:
         fault = replace(fault, headline="job ended before the run did")
+    if job.exit_status and failure.second_hand and failure.cause == "exception":
+        fault = replace(fault, headline=f"exit code {job.exit_status}", advice="")
+    sentences = [_exit_sentence(job.exit_status), fault.message]
     if seen.process and failure.evidence is None:
-        where = f" It was process {seen.process.pid} on {seen.process.host}."
-        fault = replace(fault, message=fault.message + where)
-    return DIED, fault
+        sentences.append(f"It was process {seen.process.pid} on {seen.process.host}.")
+    if seen.ended:
+        sentences.insert(0, "Training had ended, but what came after it failed.")
+        fault = replace(fault, advice="See that the model was saved, and whole.")
+    message = " ".join(filter(None, sentences))
+    return FAILED_AFTER if seen.ended else DIED, replace(fault, message=message)
 
 
 def overdue(
-    seen: Observation, job: JobStatus, timer: ProgressTimer, now: float
+    seen: Observation, job: JobState, timer: ProgressTimer, now: float
 ) -> tuple[str, Fault]:
-    """The incident key and the fault, for a job that is not known to be over."""
-    silence, usual = now - timer.progress_at, timer.usual_gap or None
-    said = f"No progress for {duration(silence)}"
-    said += f"; there is usually some every {duration(usual)}." if usual else "."
+    """Return the incident key and the fault of a silent job that is not known to be over."""
     key, failure = RULE.name, job.failure
-    if failure and (failure.certain or not job.alive):
+    if failure and (failure.certain or job.state != "alive"):
         fault = failed(failure, job.source)
     elif seen.ending is Ending.INTERRUPTED:
-        fault = replace(failed(Failure("cancelled")), message=_TOLD_TO_STOP)
-    elif job.alive and not seen.end_unclear:
+        fault = told_to_stop()
+    elif job.state == "alive" and not seen.end_unclear:
         fault = _hung(seen, job)
     else:
         fault = Fault(
@@ -85,33 +94,52 @@ def overdue(
         )
         if seen.end_unclear:
             key, fault = QUIET, _went_quiet(fault, "", seen)
-    message = f"{said} {fault.message}".strip()
-    return key, replace(fault, message=message, metric=SILENCE, value=silence, normal=usual)
+    fault = replace(fault, metric=SILENCE, normal=timer.usual_gap or None, detail=fault.message)
+    return key, with_silence(fault, now - timer.progress_at)
 
 
 def with_silence(fault: Fault, silence: float) -> Fault:
-    """The same account with today's figure, for a reminder."""
-    if fault.metric != SILENCE or fault.value is None:
+    """Word a stall afresh for how long the run has been silent by now."""
+    if fault.metric != SILENCE or fault.detail is None:
         return fault
-    message = fault.message.replace(duration(fault.value), duration(silence), 1)
+    message = silence_message(silence, fault.normal, fault.detail)
     return replace(fault, message=message, value=silence)
 
 
-def _hung(seen: Observation, job: JobStatus) -> Fault:
+def silence_message(silence: float, usual_gap: float | None, detail: str) -> str:
+    usually = f"; there is usually some every {duration(usual_gap)}" if usual_gap else ""
+    return f"No progress for {duration(silence)}{usually}. {detail}".strip()
+
+
+def told_to_stop() -> Fault:
+    message = "The run was told to stop, saved, and has not been resumed."
+    return replace(failed(Failure("cancelled")), message=message)
+
+
+def _exit_sentence(status: int | None) -> str:
+    if not status:
+        return ""
+    name = next((each.name for each in signal.Signals if each == -status), None)
+    return (
+        f"The command was ended by {name}." if name else f"The command exited with code {status}."
+    )
+
+
+def _hung(seen: Observation, job: JobState) -> Fault:
     fault = failed(Failure("hung"))
-    if job.stuck_in:
+    if job.stuck:
         return replace(
             fault,
-            message=f"The job is hung, stuck in {job.stuck_in}.",
-            evidence=job.stuck_in,
+            message=f"The job is hung, stuck in {job.stuck.where}.",
+            evidence=job.stuck.where,
             advice="Stop it and resume. Every rank's full stack is in the run's _watcher-stacks.",
         )
-    if seen.process:
-        return replace(fault, advice=fault.advice.replace("PID", str(seen.process.pid)))
-    if job.slurm:
-        return replace(
-            fault, message=f"Slurm job {job.slurm.id} is still running, so it seems hung."
-        )
+    pid = seen.process.pid if seen.process else "PID"
+    advice = f"Stop it and resume. To see where it is stuck first, run `py-spy dump --pid {pid}`."
+    fault = replace(fault, advice=advice)
+    if job.slurm and not seen.process:
+        message = f"Slurm job {job.slurm.id} is still running, so it seems hung."
+        return replace(fault, message=message)
     return fault
 
 
@@ -129,6 +157,6 @@ RULE = RuleSpec(
     name="stall",
     about="A run that hangs or dies",
     defaults=StallSettings(),
-    keys=(DIED, QUIET, SHORT_OF_TIME),
+    keys=(DIED, QUIET, FAILED_AFTER, SHORT_OF_TIME),
     minor_keys=(QUIET, SHORT_OF_TIME),
 )

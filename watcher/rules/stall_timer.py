@@ -7,7 +7,7 @@ from typing import Annotated
 
 from msgspec import Struct
 
-from watcher.model.job import JobStatus
+from watcher.model.job import JobState
 from watcher.model.observation import Checkpoint, Observation
 from watcher.model.text import duration
 from watcher.rules.settings import RuleSettings, Seconds, about
@@ -110,7 +110,7 @@ class ProgressTimer(Struct):
         if found.last_write > before.last_write:
             self.activity_at = when(found.last_write)
 
-    def follow_job(self, job: JobStatus, now: float, *, stalled: bool) -> None:
+    def follow_job(self, job: JobState, now: float, *, stalled: bool) -> None:
         """Time in Slurm's queue is no silence, and output that grows is a sign of life."""
         if job.waiting and not stalled:
             self.progress_at = now

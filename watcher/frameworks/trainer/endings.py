@@ -4,7 +4,6 @@ import os
 import re
 import time
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 from watcher.files.content import bytes_or_empty, names_in, parse_object, read_bytes, status_of
@@ -13,8 +12,8 @@ from watcher.files.names import RESULTS
 from watcher.files.run_files import File, RunFiles
 from watcher.files.values import number, whole
 from watcher.frameworks.trainer.arguments import arguments_in
-from watcher.jobs.output.logs import LogFile, LogFinder, look_at, read_failure
-from watcher.model.job import Failure
+from watcher.jobs.evidence import in_files
+from watcher.jobs.state import job_state
 from watcher.model.observation import Ending, Observation, Schedule
 from watcher.model.verification import Flaw, Verification
 
@@ -90,7 +89,7 @@ def add_hinted_ending(seen: Observation, files: RunFiles, last_epoch: float | No
     # Pushing to the Hub copies the weights into the run folder after every checkpoint.
     elif newer and arguments_in(files.run).get("push_to_hub") is not True:
         is_copy = all(_may_be_a_copy(file, seen, after) for file in newer)
-        if not (is_copy or _may_have_crashed(seen, files, after)):
+        if not (is_copy or _may_have_crashed(seen, files)):
             only_best = seen.end_unclear == ONLY_BEST
             seen.ending = Ending.FINISHED if only_best else Ending.STOPPED_EARLY
         seen.end_unclear = seen.end_unclear or _WEIGHTS_BESIDE
@@ -110,34 +109,25 @@ def _training_results(file: File) -> dict[str, Any] | None:
     return results if "train" in kinds or kinds.isdisjoint(("eval", "test", "predict")) else None
 
 
-def _may_have_crashed(seen: Observation, files: RunFiles, after: float) -> bool:
-    """A script may save its weights in a `finally`, just before its traceback is printed."""
-    logs = look_at(LogFinder().find(files.run, files.job_logs))
-    if _printed_failure(logs, after):
+def _may_have_crashed(seen: Observation, files: RunFiles) -> bool:
+    """Return whether the weights may be from a `finally`, saved just before a traceback."""
+    now = time.time()
+    evidence = in_files(files.run, seen, files.job_logs, now)
+    job = job_state(evidence)
+    if job.over and job.failure:
         return True
-    wait = max(file.written_at for file in files.results) + _TRACEBACK_SECONDS - time.time()
-    if logs and 0 < wait <= _TRACEBACK_SECONDS:
+    wait = max(file.written_at for file in files.results) + _TRACEBACK_SECONDS - now
+    if evidence.output and 0 < wait <= _TRACEBACK_SECONDS:
         seen.look_again_in = wait
         return True
     return False
 
 
 def failed_last_save(seen: Observation, files: RunFiles) -> Verification | None:
-    """A save onto a full disk can leave no file at all; only the job's output tells of it."""
-    logs = look_at(LogFinder().find(files.run, files.job_logs))
-    failure = _printed_failure(logs, seen.progress_at or 0.0)
+    failure = job_state(in_files(files.run, seen, files.job_logs, time.time())).failure
     if failure and failure.cause == "disk_full":
         reason = f"the disk filled up after the last step ({failure.evidence})"
         return Verification("bad", reason, Flaw.MISSING)
-    return None
-
-
-def _printed_failure(logs: list[LogFile], after: float) -> Failure | None:
-    for log in logs:
-        with suppress(BadFile, OSError):
-            failure = read_failure(log) if log.written_at >= after else None
-            if failure and failure.certain and failure.cause != "none":
-                return failure
     return None
 
 

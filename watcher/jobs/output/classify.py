@@ -301,4 +301,5 @@ def _failure(sign: _Sign, *, certain: bool) -> Failure:
         certain,
         second_hand,
         sign.place and quote(sign.place),
+        by_scheduler=bool(patterns.BY_SCHEDULER.search(sign.line)),
     )

@@ -1,24 +1,22 @@
-"""Follows the logs of one run's job from sweep to sweep, and reads one only once it has paused."""
+"""Follows the logs of one run's job from scan to scan, and reads one only once it has paused."""
 
 from collections.abc import Iterable
 from contextlib import suppress
 
 from watcher.files.errors import BadFile
 from watcher.jobs.output.logs import LogFile, look_at, may_have_failed, read_failure
-from watcher.model.job import Failure
-
-BY_SCHEDULER = ("time_limit", "preempted", "cancelled")  # a job can still save after these
-_SAME_MOMENT_SECONDS = 10.0
+from watcher.jobs.state import Printed
+from watcher.model.job import ON_PURPOSE, Failure
 
 
 class OutputFollower:
     def __init__(self) -> None:
         self.logs: list[LogFile] = []  # newest first
         self._read: dict[str, tuple[LogFile, Failure | None]] = {}
-        self._survived: dict[str, int] = {}  # the offset up to which a log's errors were
+        self._survived: dict[str, int] = {}  # the offset up to which a log's errors were survived
 
     def look(self, paths: Iterable[str], *, at_once: bool) -> bool:
-        """Returns whether a log has grown. `at_once`: read it even so."""
+        """Read the logs that have paused, or `at_once` all of them. Return whether one grew."""
         before = {each.path: each for each in self.logs}
         self.logs = look_at(paths)
         self._read = {log.path: self._read[log.path] for log in self.logs if log.path in self._read}
@@ -32,24 +30,17 @@ class OutputFollower:
                     self._read_on(log, whole=at_once)
         return any(log.size != before.get(log.path, log).size for log in self.logs)
 
-    def failure(self, since: float) -> tuple[Failure, LogFile] | None:
-        """The first cause in the logs that were written to after this file time."""
-        found = [
-            (failure, log)
-            for log, failure in self._read.values()
-            if failure and log.written_at >= since and log in self.logs
-        ]
-        return min(found, key=lambda each: (each[0].vagueness, -each[1].written_at), default=None)
+    def printed(self) -> tuple[Printed, ...]:
+        """Return each log with its failure. One that has grown since it was read shows none."""
+        read = dict(self._read.values())
+        return tuple(Printed(log.path, log.written_at, read.get(log)) for log in self.logs)
 
     def note_progress(self, at: float) -> None:
-        """An error from before this file time was survived, however the log goes on."""
+        """Forget the errors from before this file time, which the job has survived."""
         for path, (log, failure) in self._read.items():
-            if failure and log.written_at < at and failure.cause not in BY_SCHEDULER:
+            # A job that has been told to stop can still save.
+            if failure and log.written_at < at and failure.cause not in ON_PURPOSE:
                 self._read[path], self._survived[path] = (log, None), log.size
-
-    def is_latest(self, log: LogFile) -> bool:
-        """Progress can go to one file and errors to another."""
-        return self.logs[0].written_at - log.written_at < _SAME_MOMENT_SECONDS
 
     def _read_on(self, log: LogFile, *, whole: bool) -> None:
         earlier, failure = self._read.get(log.path, (None, None))
