@@ -15,7 +15,6 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from watcher.launcher.injected.link import Resume
 from watcher.model.observation import CALLBACK_LOG, STATE_FILE
 
 MAX_STEPS, SAVE_STEPS = 300, 50
@@ -44,36 +43,48 @@ class Replay:
 
     def __init__(self, run: Path) -> None:
         self._run = run
-        self._link = importlib.import_module("_watcher_job.link").Link()
-        resume: Resume = self._link.claim(str(run)) or (None, 1.0)
-        checkpoint, self.lr_scale = resume
-        self.step = int(checkpoint.rpartition("-")[2]) if checkpoint else 0
+        injected = importlib.import_module("_watcher_job.attempt")
+        self._attempt = injected.Attempt(injected.JobProcess.attach("trainer"), str(run), {})
+        plan = self._attempt.take_plan(resumes_itself=False)
+        self._checkpoint = plan.checkpoint if plan else None
+        self.lr_scale: float = (plan and plan.lr_scale) or 1.0
+        self.step = int(self._checkpoint.rpartition("-")[2]) if self._checkpoint else 0
         self._launch = os.urandom(6).hex()
 
     def train(self, history: History, before_step: Callable[[int], None]) -> None:
-        run, link = self._run, self._link
-        run.mkdir(parents=True, exist_ok=True)
+        try:
+            self._train(history, before_step)
+        except BaseException as error:
+            self._attempt.ended(self.step, error)
+            raise
+        self._attempt.ended(self.step, None)
+
+    def _train(self, history: History, before_step: Callable[[int], None]) -> None:
+        self._run.mkdir(parents=True, exist_ok=True)
         self._log("start", pid_namespace=os.readlink("/proc/self/ns/pid"), started_at=_started_at())
-        link.report_start(str(run), self.step, lr_scale=self.lr_scale)
-        link.wait_for_answer()
+        first_step = self.step + 1
+        self._attempt.began(
+            self.step, max_steps=MAX_STEPS, checkpoint=self._checkpoint, lr_scale=self.lr_scale
+        )
         while self.step < MAX_STEPS:
             before_step(self.step + 1)
             self.step += 1
+            if self.step == first_step:
+                self._attempt.stepped(self.step, None, self.lr_scale)
             for row in history:
                 if row["step"] == self.step:
                     self._log("log", logs={k: v if v == v else "NaN" for k, v in row.items()})
             if self.step % SAVE_STEPS == 0:
                 self._save(history)
         self._log("end")
-        link.report_end()
 
     def _save(self, history: History) -> None:
-        self._link.wait_for_answer()
+        self._attempt.link.wait_for_answer()
         save(self._run, history, self.step)
         oldest = self.step - _SAVE_TOTAL_LIMIT * SAVE_STEPS
         shutil.rmtree(self._run / f"checkpoint-{oldest}", ignore_errors=True)
-        if self._link.keeps:
-            self._link.report_save(str(self._run), self.step)
+        if self._attempt.link.keeps:
+            self._attempt.saved(self.step)
 
     def _log(self, event: str, **fields: Any) -> None:
         origin = {"host": socket.gethostname(), "pid": os.getpid(), "launch": self._launch}

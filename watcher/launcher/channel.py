@@ -1,38 +1,45 @@
-"""The launcher's end of its link to the job: what it injects, plans and hears."""
+"""The launcher's end of its link to the job: it injects the code, writes plans and reads reports."""
 
 import json
 import os
 import shutil
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
-from typing import Literal
+from typing import get_args
 
 import msgspec
 
-from watcher.launcher.injected.link import ANSWERED, ENDED, PLAN, REPORTS, Resume
+from watcher.launcher.injected import spares
+from watcher.launcher.injected.link import ANSWERED, PLANS, REPORTS, USED
+from watcher.launcher.injected.records import (
+    Began,
+    Crashed,
+    Dropped,
+    Ended,
+    Imported,
+    OtherWork,
+    Plan,
+    Refused,
+    Saved,
+    Stepped,
+)
 
+Report = Imported | OtherWork | Began | Refused | Stepped | Saved | Dropped | Ended | Crashed
+_KINDS = {kind.__name__: kind for kind in get_args(Report)}
 _PACKAGE = "_watcher_job"
 
 
-class Report(msgspec.Struct, kw_only=True):
-    event: Literal["start", "save"]
-    folder: str
-    step: int
-    host: str
-    pid: int = 0
-    stage: int = 0  # how many trainings of this launch had ended
-    is_main: bool = True
-    several_nodes: bool = False
-    lr_scale: float = 1.0
-    offset: int = 0  # of its end
-
-
 class Channel:
+    """A folder that leads the job's PYTHONPATH, and through which both sides talk."""
+
     def __init__(self, folder: str) -> None:
-        """Makes the folder, which is to lead the job's PYTHONPATH."""
         self.folder = Path(folder)
         self._read = self._answered = 0
+        self._unanswered: deque[tuple[Report, int]] = deque()  # each with the offset of its end
+        self._spares: dict[str, str] = {}
         here, package = Path(__file__).parent, self.folder / _PACKAGE
         package.mkdir(parents=True)
         for source in [*(here / "injected").glob("*.py"), here.parent / "callback.py"]:
@@ -40,11 +47,32 @@ class Channel:
             shutil.copyfile(source, place / source.name)
         (self.folder / REPORTS).touch()
 
-    def plan(self, resumes: Mapping[str, Resume], *, keeps: bool) -> None:
-        """For the next launch. `keeps`: watcher is to have its turn between two saves."""
+    def prepare(self, plans: Sequence[Plan], *, keeps: bool) -> None:
+        """Sets up the next launch, with a spare of each folder that has a plan. Raises OSError.
+
+        With `keeps`, the job reports each save, and lets watcher have its turn before the next.
+        """
         self.answer_all()
-        (self.folder / ENDED).unlink(missing_ok=True)
-        self._write(PLAN, json.dumps({"resumes": resumes, "keeps": keeps}))
+        self.restore()
+        shutil.rmtree(self.folder / USED, ignore_errors=True)
+        (self.folder / USED).mkdir()
+        try:
+            for plan in plans:
+                folder = plan.training.folder
+                if folder not in self._spares and (spare := spares.set_by(folder, plan.checkpoint)):
+                    self._spares[folder] = spare
+            launch = {"plans": list(map(asdict, plans)), "spares": self._spares, "keeps": keeps}
+            self._write(PLANS, json.dumps(launch | {"first_report": self._read}))
+        except OSError:
+            self.restore()
+            raise
+
+    def restore(self) -> None:
+        """Puts back the spares that no training has claimed. Call it when a launch has exited."""
+        for folder, spare in list(self._spares.items()):
+            with suppress(OSError):  # the spare stays on disk, and the next call tries again
+                spares.put_back(spare, folder)
+                del self._spares[folder]
 
     def new_reports(self) -> list[Report]:
         reports = []
@@ -52,21 +80,28 @@ class Channel:
             file.seek(self._read)
             while (line := file.readline()).endswith(b"\n"):
                 self._read += len(line)
-                with suppress(ValueError):  # json carries undecodable names
-                    reports.append(msgspec.convert(json.loads(line), Report))
-                    reports[-1].offset = self._read
+                with suppress(ValueError, LookupError, TypeError):
+                    fields = json.loads(line)  # unlike msgspec, it carries undecodable names
+                    reports.append(msgspec.convert(fields, _KINDS[fields["kind"]]))
+                    self._unanswered.append((reports[-1], self._read))
         return reports
 
-    def answer(self, offset: int) -> None:
-        """Lets the job go on, past the reports up to here."""
+    def answer(self, report: Report) -> None:
+        """Lets the job go on, past this report and those before it."""
+        offset = next((end for each, end in self._unanswered if each is report), 0)
+        self._answer_up_to(offset)
+
+    def answer_all(self) -> None:
+        self.new_reports()
+        self._answer_up_to(self._read)
+
+    def _answer_up_to(self, offset: int) -> None:
+        while self._unanswered and self._unanswered[0][1] <= offset:
+            self._unanswered.popleft()
         if offset > self._answered:
             with suppress(OSError):
                 self._write(ANSWERED, str(offset))
                 self._answered = offset
-
-    def answer_all(self) -> None:
-        self.new_reports()
-        self.answer(self._read)
 
     def _write(self, name: str, text: str) -> None:
         staging = self.folder / f"{name}.new"

@@ -4,75 +4,91 @@ from __future__ import annotations
 
 import json
 import os
-import socket
 import time
 from contextlib import suppress
+from dataclasses import asdict
 from typing import Any, Optional
 
-PLAN, REPORTS, ANSWERED = "plan.json", "reports.jsonl", "answered"
-ENDED = "ended"  # has a byte for each training of this launch that is over
+from .records import Plan, Training
+
+PLANS, REPORTS, ANSWERED = "plans.json", "reports.jsonl", "answered"
+USED = "used"  # a folder, with a file for each plan that a training has taken
 PATIENCE = 15.0  # the longest that training waits for a launcher, which may be dead
 
-Resume = tuple[Optional[str], float]  # noqa: UP045 - the checkpoint, and the scale of the rate
+Resume = tuple[Optional[str], float]  # noqa: UP045
 
 
 class Link:
-    def __init__(self) -> None:
-        self._folder = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-        with open(self._path(PLAN), encoding="ascii") as file:
-            plan = json.load(file)
-        self.keeps: bool = plan["keeps"]
-        self.resumes: dict[str, Resume] = {key: (*each,) for key, each in plan["resumes"].items()}
-        self._follows_any_folder = len(self.resumes) == 1
-        self._reported = self._ignored = 0  # offsets in the reports
+    """Reads the launch's plans, and sends reports."""
 
-    def claim(self, output_dir: str) -> Resume | None:
-        """How this training is to be taken up again, if it is.
+    def __init__(self, folder: str | None = None) -> None:
+        self.folder = folder or os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+        with open(self._path(PLANS), encoding="ascii") as file:
+            launch = json.load(file)
+        self.keeps: bool = launch["keeps"]
+        self.plans = [plan_from(each) for each in launch["plans"]]
+        self.spares: dict[str, str] = launch["spares"]  # by the folder that each is a copy of
+        self._first_report: int = launch["first_report"]
+        self._awaited = self._ignored = 0  # offsets in the reports
 
-        A script may put the time in its folder's name, so the first training need not match.
+    def unused_plans(self) -> list[Plan]:
+        return [plan for plan in self.plans if not os.path.exists(self._mark(plan))]
+
+    def use(self, plan: Plan) -> bool:
+        """Marks the plan as used, and returns whether this process was the first to do so."""
+        try:
+            os.close(os.open(self._mark(plan), os.O_CREAT | os.O_EXCL))
+        except OSError:
+            return False
+        return True
+
+    def ended_folders(self) -> list[str]:
+        """Returns the folder of each training of this launch that its script has left behind.
+
+        One that crashed is left out, since torchrun may start the script again.
         """
-        folder = os.path.realpath(output_dir)
-        if folder in self.resumes:
-            return self.resumes.pop(folder)
-        if self.resumes and self._follows_any_folder and not self._ended():
-            return self.resumes.popitem()[1]
-        return None
+        folders: list[str] = []
+        with suppress(OSError, ValueError), open(self._path(REPORTS), "rb") as file:
+            file.seek(self._first_report)
+            last = None
+            for report in map(json.loads, file):
+                if report["kind"] == "Ended":
+                    last = report["training"]
+                    folders.append(last["folder"])
+                elif report["kind"] == "Crashed" and last and report["training"] == last:
+                    last = None
+                    folders.pop()
+        return folders
 
-    def report_start(self, output_dir: str, step: int, **details: Any) -> None:
-        self._report("start", output_dir, step, pid=os.getpid(), stage=self._ended(), **details)
-
-    def report_save(self, output_dir: str, step: int) -> None:
-        self._report("save", output_dir, step)
-
-    def report_end(self) -> None:
-        with suppress(OSError), open(self._path(ENDED), "ab") as file:
-            file.write(b".")
+    def send(self, report: Any, *, awaited: bool = False) -> None:
+        line = json.dumps({"kind": type(report).__name__, **asdict(report)}).encode() + b"\n"
+        with suppress(OSError), open(self._path(REPORTS), "ab", buffering=0) as file:
+            file.write(line)
+            if awaited:
+                self._awaited = file.tell()
 
     def wait_for_answer(self) -> None:
-        """Until watcher has dealt with the last report. One that ignores us is waited for once."""
+        """Waits for the last awaited report. A launcher that does not answer is waited for once."""
         deadline = time.monotonic() + PATIENCE
-        while self._ignored <= self._answered() < self._reported:
+        while self._ignored <= self._answered() < self._awaited:
             if time.monotonic() > deadline:
-                self._ignored = self._reported
+                self._ignored = self._awaited
                 return
             time.sleep(0.01)
-
-    def _ended(self) -> int:
-        with suppress(OSError):
-            return os.path.getsize(self._path(ENDED))
-        return 0
 
     def _answered(self) -> int:
         with suppress(OSError, ValueError), open(self._path(ANSWERED), encoding="ascii") as file:
             return int(file.read())
         return 0
 
-    def _report(self, event: str, output_dir: str, step: int, **details: Any) -> None:
-        folder, host = os.path.realpath(output_dir), socket.gethostname()
-        report = {"event": event, "folder": folder, "step": int(step), "host": host, **details}
-        with suppress(OSError), open(self._path(REPORTS), "ab", buffering=0) as file:
-            file.write(json.dumps(report).encode() + b"\n")
-            self._reported = file.tell()
+    def _mark(self, plan: Plan) -> str:
+        return os.path.join(self.folder, USED, str(self.plans.index(plan)))
 
     def _path(self, name: str) -> str:
-        return os.path.join(self._folder, name)
+        return os.path.join(self.folder, name)
+
+
+def plan_from(fields: dict[str, Any]) -> Plan:
+    """Rebuilds a plan from its JSON form."""
+    nested = {"training": Training(**fields["training"]), "skip_steps": (*fields["skip_steps"],)}
+    return Plan(**{**fields, **nested})

@@ -11,7 +11,9 @@ class Training:
     """Identifies one call of `train()`, so that a relaunch can tell it from the script's others."""
 
     folder: str  # a real path
-    place: int | None = None  # how many trainings of the launch began before it; `None` is any
+    # How many trainings of the launch had ended in that folder, or in one that differs from it
+    # only by a timestamp. `None` is any.
+    place: int | None = None
     # Digests of what it trains and how, by name. Empty for `--resume`, which knows only the folder.
     traits: dict[str, str] = field(default_factory=dict)
 
@@ -30,10 +32,22 @@ class Plan:
 
 
 @dataclass(frozen=True)
+class Imported:
+    """A process of the job has imported a framework that watcher can resume."""
+
+    framework: str
+
+
+@dataclass(frozen=True)
+class OtherWork:
+    """An optimizer has stepped outside any training that watcher could resume."""
+
+
+@dataclass(frozen=True)
 class Began:
     """A training is about to take its first step. Rank 0 waits until this is answered.
 
-    The first rank of each node sends it. All other reports come from rank 0, or a rank that fails.
+    The first rank of each node sends it. A training's other reports come from rank 0.
     """
 
     training: Training
@@ -105,9 +119,9 @@ class Ended:
 
 @dataclass(frozen=True)
 class Crashed:
-    """A process that has trained is exiting on an uncaught exception, whatever a pipe may hide."""
+    """A process is exiting on an uncaught exception, whatever a pipe may hide."""
 
-    training: Training  # its latest
+    training: Training | None  # its latest
     error: str  # the name of the exception's class
 
 
@@ -120,6 +134,3 @@ class Dropped:
     reason: Literal["non_finite", "planned"]
     examples: str | None = None  # the file that holds its batches
     over_budget: bool = False  # the plan allowed no more, so the training raises
-
-
-REPORTS = (Began, Refused, Stepped, Saved, Ended, Crashed, Dropped)

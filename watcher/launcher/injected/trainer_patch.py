@@ -1,4 +1,4 @@
-"""Gives every Trainer the callback, and carries out the launcher's plan."""
+"""Gives every transformers Trainer the callback, carries out its plan, and reports on it."""
 
 from __future__ import annotations
 
@@ -6,111 +6,187 @@ import functools
 import importlib
 import inspect
 import os
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
-from .learning_rate import lower_to
-from .link import Link
+from . import identity
+from .attempt import Attempt, JobProcess, ending_of, harmless
+from .learning_rate import Rate
 
 _RESUME = "resume_from_checkpoint"
-_scales: dict[str, float] = {}  # by folder: a later stage of the script keeps its own learning rate
+# A script may set these by whether it finds a checkpoint, or a launcher by the rank.
+_NOT_TRAITS = (_RESUME, "overwrite_output_dir", "ignore_data_skip", "eval_on_start", "local_rank")
+_calls: dict[int, _Call] = {}  # those under way, by the id of their Trainer's callback handler
 
 
 def patch(trainer_module: Any) -> None:
-    link = Link()
-    _attach_callback(trainer_module.CallbackHandler, link)
-    if link.resumes:
-        _resume(trainer_module.Trainer, link)
-    if link.keeps:
-        _hold_rotation(trainer_module.Trainer, link)
+    process = JobProcess.attach("trainer")
+    trainer_class, handler_class = trainer_module.Trainer, trainer_module.CallbackHandler
+    _wrap(trainer_class, "train", functools.partial(_train, process))
+    _wrap(handler_class, "on_train_begin", functools.partial(_on_train_begin, process))
+    _wrap(handler_class, "on_step_end", _on_step_end)
+    _wrap(handler_class, "on_train_end", _on_train_end)
+    if process.link.keeps:
+        _wrap(trainer_class, "_save_checkpoint", _save_checkpoint)
 
 
-@contextmanager
-def _harmless(task: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        print(f"watcher: cannot {task}, and training goes on: {error}", file=sys.stderr)
+class _Call:
+    """One call of `train()`. It has no `trainer` if a subclass runs a loop of its own."""
 
+    def __init__(self, attempt: Attempt, trainer: Any = None) -> None:
+        self.attempt, self.trainer = attempt, trainer
+        self.checkpoint: str | None = None
+        self.callback: Any = None
+        self.unchecked_rate: Rate | None = None
 
-def _attach_callback(handler_class: Any, link: Link) -> None:
-    """At the last moment, so that a script has had its chance to add the callback itself."""
-    begin, end = handler_class.on_train_begin, handler_class.on_train_end
+    def choose_checkpoint(self, own: Any) -> Any:
+        """Returns the `resume_from_checkpoint` to use in place of the script's own."""
+        plan = self.attempt.take_plan(resumes_itself=bool(own))
+        # From the start, the script's own choice stands unless it has been set aside.
+        if plan and (plan.checkpoint or own is True or (own and not os.path.isdir(own))):
+            own = plan.checkpoint
+        if own is True:
+            utilities = importlib.import_module("transformers.trainer_utils")
+            self.checkpoint = utilities.get_last_checkpoint(self.trainer.args.output_dir)
+        elif own:
+            self.checkpoint = os.path.realpath(own)
+        return own
 
-    @functools.wraps(begin)
-    def on_train_begin(handler: Any, args: Any, state: Any, *more: Any, **options: Any) -> Any:
-        scale = 1.0
-        with _harmless("add the callback"):
-            names = {kind.__name__ for each in handler.callbacks for kind in type(each).__mro__}
-            if "WatcherCallback" not in names:
-                callback = importlib.import_module(".callback", __package__)
-                handler.callbacks.append(callback.WatcherCallback())
-        with _harmless("lower the learning rate"):
-            wanted = _scales.get(args.output_dir, 1.0)
-            scale = lower_to(wanted, handler.optimizer, handler.lr_scheduler)
-        control = begin(handler, args, state, *more, **options)
-        with _harmless("report to the launcher"):
-            _report_start(link, args, state, scale)
-        return control
+    def add_callback(self, handler: Any) -> None:
+        """Adds it at the last moment, so that a script has had its chance to add its own."""
+        for each in handler.callbacks:
+            if any(kind.__name__ == "WatcherCallback" for kind in type(each).__mro__):
+                self.callback = each
+                break
+        else:
+            self.callback = importlib.import_module(".callback", __package__).WatcherCallback()
+            handler.callbacks.append(self.callback)
 
-    @functools.wraps(end)
-    def on_train_end(handler: Any, args: Any, state: Any, *more: Any, **options: Any) -> Any:
-        control = end(handler, args, state, *more, **options)
-        if state.is_world_process_zero:
-            link.report_end()
-        return control
+    def set_rate(self, handler: Any, state: Any) -> float:
+        """Returns the scale of the rate that is now in force."""
+        plan, rate = self.attempt.plan, Rate(handler.optimizer, handler.lr_scheduler)
+        self.unchecked_rate = rate
+        if plan and state.global_step:
+            logged = [row["learning_rate"] for row in state.log_history if "learning_rate" in row]
+            rate.catch_up(state.global_step, logged[-1] if logged else None)
+        # A later training on the same optimizer does not inherit this one's cut.
+        rate.set_scale(plan.lr_scale if plan else None if state.global_step else 1.0)
+        return rate.scale
 
-    handler_class.on_train_begin, handler_class.on_train_end = on_train_begin, on_train_end
-
-
-def _report_start(link: Link, args: Any, state: Any, scale: float) -> None:
-    if state.is_local_process_zero:
-        ranks, is_main = args.world_size, bool(state.is_world_process_zero)
-        link.report_start(
-            args.output_dir,
+    def report_start(self, args: Any, state: Any, lr_scale: float) -> None:
+        only_model = bool(getattr(args, "save_only_model", False))
+        self.attempt.began(
             state.global_step,
-            is_main=is_main,
-            several_nodes=int(os.environ.get("LOCAL_WORLD_SIZE", ranks)) < ranks,
-            lr_scale=scale,
+            max_steps=int(state.max_steps),
+            checkpoint=self.checkpoint,
+            lr_scale=lr_scale,
+            can_resume=self.trainer is not None and not (only_model and args.deepspeed),
+            saves_optimizer=not only_model,
         )
-        if is_main:
-            link.wait_for_answer()
+
+    def end(self, step: int, error: BaseException | None) -> None:
+        # A script's own copy of the callback may be older than this code.
+        if error and hasattr(self.callback, "on_train_error"):
+            how = ending_of(error)
+            is_clean_exit = how == "sys_exit" and not getattr(error, "code", None)
+            self.callback.on_train_error(error, on_purpose=is_clean_exit or how == "pruned")
+        stopped = bool(getattr(self.callback, "was_stopped", False))
+        self.attempt.ended(step, error, stopped=stopped)
 
 
-def _resume(trainer_class: Any, link: Link) -> None:
-    train = trainer_class.train
-    signature = inspect.signature(train)
+def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+    """Replaces a method with `wrapper`, which gets the original as its first argument."""
+    original = getattr(owner, name)
 
-    @functools.wraps(train)
-    def resuming(trainer: Any, *arguments: Any, **options: Any) -> Any:
-        with _harmless("resume"):
-            if claimed := link.claim(trainer.args.output_dir):
-                checkpoint, _scales[trainer.args.output_dir] = claimed
-                call = signature.bind(trainer, *arguments, **options)
-                own = call.arguments.get(_RESUME)
-                # From the start, the script's own choice stands unless it has been set aside.
-                if checkpoint or own is True or (own and not os.path.isdir(own)):
-                    call.arguments[_RESUME] = checkpoint
-                arguments, options = call.args[1:], call.kwargs
-        return train(trainer, *arguments, **options)
+    @functools.wraps(original)
+    def method(*arguments: Any, **options: Any) -> Any:
+        return wrapper(original, *arguments, **options)
 
-    trainer_class.train = resuming
+    setattr(owner, name, method)
 
 
-def _hold_rotation(trainer_class: Any, link: Link) -> None:
-    """A save deletes older checkpoints, so first let watcher keep the one before."""
-    save = trainer_class._save_checkpoint
+def _train(process: JobProcess, train: Any, trainer: Any, /, *given: Any, **named: Any) -> Any:
+    call, error = None, None
+    with harmless("follow this training"):
+        bound = inspect.signature(train).bind(trainer, *given, **named)
+        call = _Call(_attempt(process, trainer, bound.arguments.get("trial")), trainer)
+    if call is None:
+        return train(trainer, *given, **named)
+    key = id(trainer.callback_handler)
+    _calls[key] = call
+    try:
+        with harmless("resume"):
+            bound.arguments[_RESUME] = call.choose_checkpoint(bound.arguments.get(_RESUME))
+        return train(*bound.args, **bound.kwargs)
+    except BaseException as raised:
+        error = raised
+        raise
+    finally:
+        _calls.pop(key, None)
+        with harmless("report to the launcher"):
+            call.end(trainer.state.global_step, error)
+        error = None  # its traceback holds this frame, and so the model
 
-    @functools.wraps(save)
-    def save_checkpoint(trainer: Any, *arguments: Any, **options: Any) -> Any:
-        if trainer.state.is_world_process_zero:
-            link.wait_for_answer()
-        result = save(trainer, *arguments, **options)
-        with _harmless("report to the launcher"):
-            if trainer.state.is_world_process_zero:
-                link.report_save(trainer.args.output_dir, trainer.state.global_step)
-        return result
 
-    trainer_class._save_checkpoint = save_checkpoint
+def _attempt(process: JobProcess, trainer: Any, trial: Any) -> Attempt:
+    traits = identity.numbers_in(vars(trainer.args))
+    for name in _NOT_TRAITS:
+        traits.pop(name, None)
+    traits["trainer"] = type(trainer).__name__
+    with suppress(Exception):  # each is only a further clue
+        traits["model"] = identity.model_digest(trainer.model)
+    with suppress(Exception):
+        traits["examples"] = str(len(trainer.train_dataset))
+        traits["data"] = identity.data_digest(trainer.train_dataset)
+    folder = trainer.args.output_dir if trial is None else trainer._get_output_dir(trial)
+    return Attempt(process, folder, traits)
+
+
+def _on_train_begin(
+    process: JobProcess, begin: Any, handler: Any, /, args: Any, state: Any, *more: Any, **named: Any
+) -> Any:
+    call, scale = None, 1.0
+    with harmless("add the callback"):
+        if id(handler) not in _calls:
+            _calls[id(handler)] = _Call(Attempt(process, args.output_dir, {}))
+        call = _calls[id(handler)]
+        call.add_callback(handler)
+    if call is None:
+        return begin(handler, args, state, *more, **named)
+    with harmless("set the learning rate"):
+        if handler.optimizer is not None:
+            scale = call.set_rate(handler, state)
+    control = begin(handler, args, state, *more, **named)
+    with harmless("report to the launcher"):
+        call.report_start(args, state, scale)
+    return control
+
+
+def _on_step_end(end: Any, handler: Any, /, args: Any, state: Any, *more: Any, **named: Any) -> Any:
+    call = _calls.get(id(handler))
+    if call and call.unchecked_rate:
+        rate, call.unchecked_rate = call.unchecked_rate, None
+        with harmless("check the learning rate"):
+            call.attempt.stepped(state.global_step, rate.current(), rate.check_after_first_step())
+    return end(handler, args, state, *more, **named)
+
+
+def _on_train_end(end: Any, handler: Any, /, args: Any, state: Any, *more: Any, **named: Any) -> Any:
+    control = end(handler, args, state, *more, **named)
+    call = _calls.get(id(handler))
+    if call and call.trainer is None:
+        with harmless("report to the launcher"):
+            _calls.pop(id(handler)).end(state.global_step, None)
+    return control
+
+
+def _save_checkpoint(save: Any, trainer: Any, /, *given: Any, **named: Any) -> Any:
+    """A save deletes older checkpoints, so watcher first gets its turn to keep the one before."""
+    call = _calls.get(id(trainer.callback_handler))
+    if call:
+        call.attempt.link.wait_for_answer()
+    result = save(trainer, *given, **named)
+    if call:
+        call.attempt.saved(trainer.state.global_step)
+    return result

@@ -1,0 +1,219 @@
+"""Finds the plan for one training and reports what becomes of it, whatever the framework."""
+
+from __future__ import annotations
+
+import atexit
+import json
+import os
+import signal
+import socket
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from typing import Any
+
+from . import identity, spares
+from .link import Link, plan_from
+from .ranks import Ranks
+from .records import (
+    Began,
+    Crashed,
+    Ended,
+    Imported,
+    OtherWork,
+    Plan,
+    Refused,
+    Saved,
+    Stepped,
+    Training,
+)
+
+_REFUSALS = {
+    "other_training": "this is not the training that wrote them",
+    "ranks": "not every rank can see watcher's state folder and the checkpoint",
+    "checkpoint_gone": "the one to resume from is gone",
+}
+
+
+@contextmanager
+def harmless(task: str) -> Iterator[None]:
+    """Keeps a failure of watcher's own from reaching the training."""
+    try:
+        yield
+    except Exception as error:
+        print(f"watcher: cannot {task}, and training goes on: {error}", file=sys.stderr)
+
+
+class JobProcess:
+    """Holds the link for this process, and reports what happens outside any training."""
+
+    _instance: JobProcess | None = None
+
+    def __init__(self, link: Link) -> None:
+        self.link = link
+        self.latest: Training | None = None
+        self.trainings_under_way = 0
+        self._pid = os.getpid()
+        self._did_other_work = False
+        self._step_hook: Any = None
+
+    @classmethod
+    def attach(cls, framework: str) -> JobProcess:
+        """Returns the one instance, and reports that the framework has been imported."""
+        if cls._instance is None:
+            cls._instance = cls(Link())
+            atexit.register(cls._instance._report_crash)
+            cls._instance.count_training(0)
+        cls._instance.link.send(Imported(framework))
+        return cls._instance
+
+    def count_training(self, change: int) -> None:
+        """Listens for optimizer steps only while no training runs, so that its steps cost nothing."""
+        self.trainings_under_way += change
+        if self._step_hook:
+            self._step_hook.remove()
+        module = sys.modules.get("torch.optim.optimizer")
+        if module and not self.trainings_under_way:
+            self._step_hook = module.register_optimizer_step_post_hook(self._report_other_work)
+
+    def _report_other_work(self, *_: Any) -> None:
+        if not self._did_other_work:
+            self._did_other_work = True
+            self.link.send(OtherWork())
+
+    def _report_crash(self) -> None:
+        error = getattr(sys, "last_value", None)
+        if isinstance(error, Exception) and os.getpid() == self._pid:
+            self.link.send(Crashed(self.latest, type(error).__name__))
+
+
+class Attempt:
+    """One call of `train()` on one rank.
+
+    A framework's patch calls `take_plan`, `began`, `stepped`, `saved` and `ended`, in that order.
+    """
+
+    def __init__(self, process: JobProcess, folder: str, traits: dict[str, str]) -> None:
+        self._process, self.link, self.ranks = process, process.link, Ranks()
+        self.is_main = self.ranks.rank == 0
+        folder, self.trial = os.path.realpath(folder), identity.current_trial()
+        ended = map(identity.without_stamps, self.link.ended_folders())
+        place = list(ended).count(identity.without_stamps(folder))
+        self.training = Training(folder, place, {**traits, "trial": self.trial or ""})
+        self.plan: Plan | None = None
+        self.has_begun = False
+        self._emptied_folder = False
+        process.latest = self.training
+        process.count_training(+1)
+
+    def take_plan(self, *, resumes_itself: bool) -> Plan | None:
+        """Returns this training's plan to every rank, or to none.
+
+        Raises SystemExit where training afresh would overwrite the checkpoints of a refused plan.
+        """
+        if not self.link.plans:
+            return None
+        verdict = self.ranks.agree(self._choose)
+        if verdict is None:
+            verdict = self._choose(all_present=False) if self.is_main else "{}"
+        choice = json.loads(verdict)
+        if not choice:
+            return None
+        plan, reason = plan_from(choice["plan"]), choice["reason"]
+        is_visible = not plan.checkpoint or os.path.exists(plan.checkpoint)
+        if not reason and self.ranks.agree(str, willing=is_visible) is not None:
+            self.plan = plan
+            return plan
+        reason = reason or "ranks"
+        shares_folder = plan.training.folder == self.training.folder
+        exits = bool(plan.checkpoint) and shares_folder and not resumes_itself
+        self.send(Refused(self.training, plan, reason, (*choice["differences"],), exits))
+        if exits:
+            raise SystemExit(
+                f"watcher: not training, since it would overwrite the checkpoints in"
+                f" {plan.training.folder}: {_REFUSALS[reason]}"
+            )
+        return None
+
+    def began(self, step: int, **facts: Any) -> None:
+        """Reports the start, and waits until the launcher has dealt with it."""
+        self.has_begun = True
+        if self.ranks.leads_node:
+            report = Began(
+                self.training,
+                int(step),
+                socket.gethostname(),
+                os.getpid(),
+                is_main=self.is_main,
+                several_nodes=self.ranks.several_nodes,
+                plan=self.plan,
+                is_trial=self.trial is not None,
+                emptied_folder=self._emptied_folder,
+                **facts,
+            )
+            self.link.send(report, awaited=self.is_main)
+            self.link.wait_for_answer()
+
+    def stepped(self, step: int, rate: float | None, lr_scale: float) -> None:
+        self.send(Stepped(self.training, int(step), rate, lr_scale))
+
+    def saved(self, step: int) -> None:
+        """Reports a save. Call `link.wait_for_answer` before the next, which may delete it."""
+        self.send(Saved(self.training, int(step)), awaited=True)
+
+    def ended(self, step: int, error: BaseException | None, *, stopped: bool = False) -> None:
+        how: Any = ending_of(error) if error else "stopped" if stopped else "finished"
+        code = None
+        if isinstance(error, SystemExit):
+            code = error.code if isinstance(error.code, int) else int(error.code is not None)
+        name = type(error).__name__ if error else None
+        self.send(Ended(self.training, int(step), how, code, name, self.has_begun))
+        self._process.count_training(-1)
+
+    def send(self, report: Any, *, awaited: bool = False) -> None:
+        if self.is_main:
+            self.link.send(report, awaited=awaited)
+
+    def _choose(self, *, all_present: bool = True) -> str:
+        """Returns, as JSON, the closest unused plan and any reason to refuse it. For rank 0."""
+        self._put_back(self.training.folder)
+        candidates = [
+            (differences, plan)
+            for plan in self.link.unused_plans()
+            if (differences := identity.differences(plan.training, self.training)) is not None
+        ]
+        if not candidates:
+            return "{}"
+        differences, plan = min(candidates, key=lambda each: len(each[0]))
+        self._put_back(plan.training.folder)
+        if differences:
+            reason = "other_training"
+        elif not self.link.use(plan):
+            return "{}"
+        elif plan.checkpoint and not os.path.exists(plan.checkpoint):
+            reason = "checkpoint_gone"
+        else:
+            reason = "" if all_present else "ranks"
+        return json.dumps({"plan": asdict(plan), "reason": reason, "differences": differences})
+
+    def _put_back(self, folder: str) -> None:
+        if spare := self.link.spares.get(folder):
+            with harmless(f"restore {folder} from {spare}"):
+                self._emptied_folder |= spares.put_back(spare, folder)
+
+
+def ending_of(error: BaseException) -> str:
+    """Returns `Ended.how` for an exception that left `train()`."""
+    if isinstance(error, KeyboardInterrupt):
+        return "interrupted"
+    if isinstance(error, SystemExit):
+        return "interrupted" if _came_from_a_signal_handler(error) else "sys_exit"
+    is_pruned = any(kind.__name__ == "TrialPruned" for kind in type(error).__mro__)
+    return "pruned" if is_pruned else "exception"
+
+
+def _came_from_a_signal_handler(error: BaseException) -> bool:
+    handlers = {getattr(signal.getsignal(each), "__code__", None) for each in signal.Signals}
+    return any(frame.f_code in handlers for frame, _ in traceback.walk_tb(error.__traceback__))

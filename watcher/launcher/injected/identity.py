@@ -1,0 +1,89 @@
+"""Decides whether a training is the one that a plan was made for."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import sys
+from collections.abc import Mapping
+from enum import Enum
+from typing import Any
+
+from .records import Training
+
+# Scripts leave these to chance, so they tell trainings apart only where the folder cannot.
+_UNSTEADY = ("data", "seed", "data_seed")
+_STAMP = re.compile(
+    r"(?:\bv\d+-)?(?<!\d)(?:20)?\d\d[-_./]?[01]\d[-_./]?[0-3]\d"  # ms-swift counts launches too
+    r"(?:[-_./T ]{0,2}[0-2]\d(?:[-_.:hm]?[0-5]\d){1,2}(?:[-_.]\d{6})?)?(?!\d)"
+    r"|(?<!\d)1\d{9}(?:\.?\d+)?"  # seconds since 1970
+    r"|(?<![\d.])(?:[A-Z][a-z]{2}\d\d_|\d\d[-_]\d\d[-_])?[0-2]\d(?:[-_:][0-5]\d){2}(?!\d)"
+    r"|(?<![0-9a-z])(?=[0-9a-f]*[a-f])(?=[0-9a-f]*\d)[0-9a-f]{6,}(?:-[0-9a-f]{4,})*(?![0-9a-z])"
+)
+_SAMPLED_EXAMPLES = 4
+
+
+def without_stamps(folder: str) -> str:
+    """Returns the path with what changes at every launch taken out: times and random ids."""
+    return _STAMP.sub("*", folder)
+
+
+def differences(planned: Training, found: Training) -> tuple[str, ...] | None:
+    """Returns the names of what differs, or `None` if `found` trains in another folder."""
+    if without_stamps(planned.folder) != without_stamps(found.folder):
+        return None
+    ignored = _UNSTEADY if planned.folder == found.folder else ()
+    names = [name for name, value in planned.traits.items() if found.traits.get(name) != value]
+    if planned.place not in (None, found.place):
+        names.append("place")
+    return tuple(sorted(name for name in names if name not in ignored))
+
+
+def numbers_in(settings: Mapping[str, Any]) -> dict[str, str]:
+    """Returns the settings that are numbers or choices. Free text often holds the time."""
+    return {
+        name: repr(value)
+        for name, value in settings.items()
+        if isinstance(value, (int, float, Enum)) and not name.startswith("_")
+    }
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(repr(value).encode(errors="replace")).hexdigest()[:16]
+
+
+def model_digest(model: Any) -> str:
+    """Sums up the model's layers and their settings, but not its weights."""
+    weights = [(tuple(each.shape), each.requires_grad) for each in model.parameters()]
+    dropout = [each.p for each in model.modules() if "Dropout" in type(each).__name__]
+    adapters = getattr(model, "peft_config", None) or {}
+    return digest([weights, dropout, [numbers_in(vars(each)) for each in adapters.values()]])
+
+
+def data_digest(dataset: Any) -> str:
+    """Sums up a few examples, where reading them cannot run any code of the script's."""
+    if hasattr(dataset, "indices"):  # torch's Subset, as k-fold makes it
+        return digest([int(each) for each in dataset.indices[:1000]])
+    if type(dataset).__module__ == "datasets.arrow_dataset":
+        dataset = dataset.with_format("arrow")
+    elif not isinstance(dataset, (list, tuple)):
+        return ""
+    rows = sorted({len(dataset) * n // _SAMPLED_EXAMPLES for n in range(_SAMPLED_EXAMPLES)})
+    examples = repr([dataset[row] for row in rows if row < len(dataset)])
+    return digest(re.sub(r" at 0x\w+", "", examples))
+
+
+def current_trial() -> str | None:
+    """Returns a name for the hyperparameter trial that this call is part of, if any."""
+    frame: Any = sys._getframe()
+    while frame:
+        module = frame.f_globals.get("__name__", "")
+        if module.startswith("optuna.") and frame.f_code.co_name == "_run_trial":
+            return f"optuna {getattr(frame.f_locals.get('trial'), 'number', '')}"
+        if module.startswith(("ray.tune.", "hyperopt.", "skopt.")):
+            return f"{module.partition('.')[0]} {os.getpid()}"
+        frame = frame.f_back
+    if os.environ.get("WANDB_SWEEP_ID"):
+        return f"wandb {os.environ.get('WANDB_RUN_ID', '')}"
+    return None
