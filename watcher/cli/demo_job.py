@@ -43,8 +43,9 @@ class Replay:
 
     def __init__(self, run: Path) -> None:
         self._run = run
-        injected = importlib.import_module("_watcher_job.attempt")
-        self._attempt = injected.Attempt(injected.JobProcess.attach("trainer"), str(run), {})
+        process = importlib.import_module("_watcher_job.job_process").JobProcess.attach("trainer")
+        attempts = importlib.import_module("_watcher_job.attempt")
+        self._attempt = attempts.Attempt(process, str(run), {})
         plan = self._attempt.take_plan(resumes_itself=False)
         self._checkpoint = plan.checkpoint if plan else None
         self.lr_scale: float = (plan and plan.lr_scale) or 1.0

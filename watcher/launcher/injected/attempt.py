@@ -2,27 +2,21 @@
 
 from __future__ import annotations
 
-import atexit
 import json
 import os
 import signal
 import socket
-import sys
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Any
 
 from . import identity, spares
-from .link import Link, plan_from
+from .job_process import JobProcess, harmless
+from .link import plan_from
 from .ranks import Ranks
 from .records import (
     Began,
-    Crashed,
     Ended,
-    Imported,
-    OtherWork,
     Plan,
     Refused,
     Saved,
@@ -35,58 +29,6 @@ _REFUSALS = {
     "ranks": "not every rank can see watcher's state folder and the checkpoint",
     "checkpoint_gone": "the one to resume from is gone",
 }
-
-
-@contextmanager
-def harmless(task: str) -> Iterator[None]:
-    """Keeps a failure of watcher's own from reaching the training."""
-    try:
-        yield
-    except Exception as error:
-        print(f"watcher: cannot {task}, and training goes on: {error}", file=sys.stderr)
-
-
-class JobProcess:
-    """Holds the link for this process, and reports what happens outside any training."""
-
-    _instance: JobProcess | None = None
-
-    def __init__(self, link: Link) -> None:
-        self.link = link
-        self.latest: Training | None = None
-        self.trainings_under_way = 0
-        self._pid = os.getpid()
-        self._did_other_work = False
-        self._step_hook: Any = None
-
-    @classmethod
-    def attach(cls, framework: str) -> JobProcess:
-        """Returns the one instance, and reports that the framework has been imported."""
-        if cls._instance is None:
-            cls._instance = cls(Link())
-            atexit.register(cls._instance._report_crash)
-            cls._instance.count_training(0)
-        cls._instance.link.send(Imported(framework))
-        return cls._instance
-
-    def count_training(self, change: int) -> None:
-        """Listens for optimizer steps only while no training runs, so that its steps cost nothing."""
-        self.trainings_under_way += change
-        if self._step_hook:
-            self._step_hook.remove()
-        module = sys.modules.get("torch.optim.optimizer")
-        if module and not self.trainings_under_way:
-            self._step_hook = module.register_optimizer_step_post_hook(self._report_other_work)
-
-    def _report_other_work(self, *_: Any) -> None:
-        if not self._did_other_work:
-            self._did_other_work = True
-            self.link.send(OtherWork())
-
-    def _report_crash(self) -> None:
-        error = getattr(sys, "last_value", None)
-        if isinstance(error, Exception) and os.getpid() == self._pid:
-            self.link.send(Crashed(self.latest, type(error).__name__))
 
 
 class Attempt:

@@ -33,7 +33,9 @@ class Rate:
     def current(self) -> float | None:
         """Returns the largest rate that the next step will use."""
         groups = [group for optimizer, _ in self._parts for group in optimizer.param_groups]
-        return max((float(each["lr"]) for each in groups if each.get("lr") is not None), default=None)
+        return max(
+            (float(each["lr"]) for each in groups if each.get("lr") is not None), default=None
+        )
 
     def catch_up(self, step: int, last_logged: float | None) -> None:
         """Moves on to `step` a schedule that the checkpoint did not hold."""

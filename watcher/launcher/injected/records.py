@@ -40,7 +40,11 @@ class Imported:
 
 @dataclass(frozen=True)
 class OtherWork:
-    """An optimizer has stepped outside any training that watcher could resume."""
+    """The script does work that no plan covers. It is reported only under `keeps`."""
+
+    # A file outside any checkpoint that it wrote with torch.save or safetensors, each one once.
+    # `None`: an optimizer has stepped outside any training.
+    saved: str | None = None
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,12 @@ import functools
 import importlib
 import inspect
 import os
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 from . import identity
-from .attempt import Attempt, JobProcess, ending_of, harmless
+from .attempt import Attempt, ending_of
+from .job_process import JobProcess, harmless, wrap
 from .learning_rate import Rate
 
 _RESUME = "resume_from_checkpoint"
@@ -23,12 +23,12 @@ _calls: dict[int, _Call] = {}  # those under way, by the id of their Trainer's c
 def patch(trainer_module: Any) -> None:
     process = JobProcess.attach("trainer")
     trainer_class, handler_class = trainer_module.Trainer, trainer_module.CallbackHandler
-    _wrap(trainer_class, "train", functools.partial(_train, process))
-    _wrap(handler_class, "on_train_begin", functools.partial(_on_train_begin, process))
-    _wrap(handler_class, "on_step_end", _on_step_end)
-    _wrap(handler_class, "on_train_end", _on_train_end)
+    wrap(trainer_class, "train", functools.partial(_train, process))
+    wrap(handler_class, "on_train_begin", functools.partial(_on_train_begin, process))
+    wrap(handler_class, "on_step_end", _on_step_end)
+    wrap(handler_class, "on_train_end", _on_train_end)
     if process.link.keeps:
-        _wrap(trainer_class, "_save_checkpoint", _save_checkpoint)
+        wrap(trainer_class, "_save_checkpoint", _save_checkpoint)
 
 
 class _Call:
@@ -95,17 +95,6 @@ class _Call:
         self.attempt.ended(step, error, stopped=stopped)
 
 
-def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
-    """Replaces a method with `wrapper`, which gets the original as its first argument."""
-    original = getattr(owner, name)
-
-    @functools.wraps(original)
-    def method(*arguments: Any, **options: Any) -> Any:
-        return wrapper(original, *arguments, **options)
-
-    setattr(owner, name, method)
-
-
 def _train(process: JobProcess, train: Any, trainer: Any, /, *given: Any, **named: Any) -> Any:
     call, error = None, None
     with harmless("follow this training"):
@@ -144,7 +133,14 @@ def _attempt(process: JobProcess, trainer: Any, trial: Any) -> Attempt:
 
 
 def _on_train_begin(
-    process: JobProcess, begin: Any, handler: Any, /, args: Any, state: Any, *more: Any, **named: Any
+    process: JobProcess,
+    begin: Any,
+    handler: Any,
+    /,
+    args: Any,
+    state: Any,
+    *more: Any,
+    **named: Any,
 ) -> Any:
     call, scale = None, 1.0
     with harmless("add the callback"):
@@ -172,7 +168,9 @@ def _on_step_end(end: Any, handler: Any, /, args: Any, state: Any, *more: Any, *
     return end(handler, args, state, *more, **named)
 
 
-def _on_train_end(end: Any, handler: Any, /, args: Any, state: Any, *more: Any, **named: Any) -> Any:
+def _on_train_end(
+    end: Any, handler: Any, /, args: Any, state: Any, *more: Any, **named: Any
+) -> Any:
     control = end(handler, args, state, *more, **named)
     call = _calls.get(id(handler))
     if call and call.trainer is None:
