@@ -71,6 +71,20 @@ def test_each_sign_is_one_incident_in_the_first_half(sign, every, rows):
         assert incident.fault.advice
 
 
+@pytest.mark.parametrize(
+    ("fault", "onset"),
+    [
+        (FAULTS["the policy has stopped exploring"], 45),
+        (FAULTS["one reward was given up"], 75),
+        (FAULTS["one reward was given up"] | {"kl": nan}, 75),  # a harmless sign shows first
+        (FAULTS["completions are cut off"] | {CUT_OFF: switch(0.25, 0.1, 1.0)}, 75),
+    ],
+)
+def test_a_sign_of_harm_gives_the_step_before_it(fault, onset):
+    [incident] = alerts(grpo(**fault, every=1, rows=300))
+    assert onset / 2 < incident.fault.good_step <= onset
+
+
 @CADENCES
 @pytest.mark.parametrize("name", HEALTHY)
 def test_healthy(name, every, rows):

@@ -17,6 +17,7 @@ class Signs(Struct):
 
     named: dict[str, Sign] = {}
     told: Severity | None = None
+    told_harm: bool = False  # a fault that was passed on has a `good_step`
     news: list[Fault | None] = []  # for the rule to pass on as verdicts, and to clear
 
     def shows(self, sign: str) -> bool:
@@ -30,13 +31,15 @@ class Signs(Struct):
         if fault is None:
             resolved = state and state.resolves(resolve_after * state.caution)
             if resolved and not any(each.is_open for each in self.named.values()):
-                self.told = None
+                self.told, self.told_harm = None, False
                 self.news.append(None)
             return
         state = state or self.named.setdefault(sign, Sign())
         if not state.opens(open_after):
             return
         state.caution = min(state.caution * RELAPSE or 1, MAX_CAUTION)
-        if self.told is None or fault.severity > self.told:
-            self.told = fault.severity
+        harms = fault.good_step is not None
+        if self.told is None or fault.severity > self.told or (harms and not self.told_harm):
+            self.told = max(fault.severity, self.told or fault.severity)
+            self.told_harm |= harms
             self.news.append(fault)

@@ -16,6 +16,7 @@ LEAST_LIMIT = 64  # tokens; short answers may all be of one length
 class CutOff(Struct):
     share: Lasting = field(default_factory=Lasting)
     longest: float = 0.0
+    good_step: int | None = None  # the latest at which most completions ended by themselves
 
     def take(self, block: Block, reward: RewardLevel, max_steps: int | None, signs: Signs) -> None:
         """A policy that earns more and more without ever stopping is doing what it was asked."""
@@ -27,6 +28,7 @@ class CutOff(Struct):
         latest = value if block.keys.cut_off else self._share_at_limit(block.of(name))
         share.add(block.first_step, latest, CUT_OFF, NOT_CUT_OFF)
         if not share.blocks:
+            self.good_step = block.first_step if latest < 1 / 2 else self.good_step
             signs.take("cut off", None, resolve_after=LOW_BLOCKS)
         elif signs.shows("cut off"):
             if reward.has_risen(sigmas=5):
@@ -36,7 +38,8 @@ class CutOff(Struct):
             and block.last_step - share.since >= patience(LEAST_STEPS, max_steps)
             and not reward.has_risen(sigmas=1.5)
         ):
-            signs.take("cut off", faults.cut_off(name, value, share.level or latest, share.since))
+            fault = faults.cut_off(name, value, share.level or latest, share.since, self.good_step)
+            signs.take("cut off", fault)
 
     def _share_at_limit(self, lengths: list[float]) -> float:
         """Older logs have only the mean length, which then sticks at one whole number."""

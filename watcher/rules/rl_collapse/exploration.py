@@ -36,7 +36,7 @@ class Exploration(Struct):
         if entropy is not None:
             self.top_entropy = max(self.top_entropy, entropy)
             if entropy >= NO_ENTROPY * self.top_entropy:
-                self.entropy_step, entropy = block.last_step, None
+                self.entropy_step, entropy = block.first_step - 1, None
         share = self._tied_share(block)
         if share is None:
             return
@@ -48,8 +48,9 @@ class Exploration(Struct):
         elif tied.blocks < LOW_BLOCKS or signs.shows("no signal") or self._is_mastered(reward):
             return
         elif entropy is not None and tied.blocks >= BEST_BLOCKS:
+            good_step = min(self.entropy_step, tied.since - 1)
             fault = faults.entropy_collapsed(
-                keys.entropy or "", entropy, self.top_entropy, reward.level, self.entropy_step
+                keys.entropy or "", entropy, self.top_entropy, reward.level, good_step
             )
             signs.take("no signal", fault)
         elif not reward.has_risen(sigmas=3):

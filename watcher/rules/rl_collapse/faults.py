@@ -34,7 +34,7 @@ def part_fell(name: str, part: RewardLevel) -> Fault:
         metric=name,
         value=part.level,
         normal=part.best,
-        onset_step=part.good_step,
+        good_step=part.good_step,
         advice="The policy has probably found an easier reward, such as the format. Read the "
         "latest completions, and give the easy reward less weight.",
     )
@@ -84,7 +84,9 @@ def no_signal(name: str, level: float, since: int) -> Fault:
     )
 
 
-def entropy_collapsed(name: str, value: float, normal: float, reward: float, since: int) -> Fault:
+def entropy_collapsed(
+    name: str, value: float, normal: float, reward: float, good_step: int
+) -> Fault:
     return _warning(
         headline="the policy has stopped exploring",
         message=(
@@ -94,13 +96,14 @@ def entropy_collapsed(name: str, value: float, normal: float, reward: float, sin
         metric=name,
         value=value,
         normal=normal,
-        onset_step=since,
+        good_step=good_step,
         advice="The policy gives one answer to each prompt, right or wrong. Go back to an earlier "
         "checkpoint with a higher temperature, KL penalty (beta) or upper clip (epsilon_high).",
     )
 
 
-def cut_off(name: str, value: float, share: float, since: int) -> Fault:
+def cut_off(name: str, value: float, share: float, since: int, good_step: int | None) -> Fault:
+    """`good_step` is `None` if the completions never ended by themselves."""
     return _warning(
         headline="completions are cut off",
         message=(
@@ -109,6 +112,7 @@ def cut_off(name: str, value: float, share: float, since: int) -> Fault:
         ),
         metric=name,
         value=value,
+        good_step=good_step,
         onset_step=since,
         advice="Raise max_completion_length, and check that the chat template ends an answer with "
         "the token at which sampling stops.",
