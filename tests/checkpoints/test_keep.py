@@ -10,8 +10,7 @@ from pathlib import Path
 import pytest
 
 from watcher.checkpoints.keep import KEPT_PER_RUN, keep, release
-from watcher.files.kept import MANIFEST
-from watcher.frameworks.trainer.kept import kept_checkpoints
+from watcher.files.kept import MANIFEST, kept_checkpoints
 from watcher.model.errors import ActionError, CheckpointGoneError
 from watcher.model.observation import KEPT_FOLDER, STATE_FILE, Checkpoint
 

@@ -7,7 +7,7 @@ import zipfile
 
 import pytest
 
-from tests.support.weights import safetensors, weights
+from tests.support.weights import safetensors, torch_file, weights
 from watcher.checkpoints.weights.verify import files_of, verify
 
 GOOD = weights(0.5)
@@ -25,17 +25,26 @@ def zipped():
     return buffer.getvalue()
 
 
-ZIP = zipped()
+def fp8(dtype, byte):
+    header = json.dumps({"w": {"dtype": dtype, "data_offsets": [0, 8]}}).encode()
+    return len(header).to_bytes(8, "little") + header + bytes([byte] * 8)
+
+
+ZIP, FILE, NAN_FILE = zipped(), torch_file([0.5] * 8), torch_file([math.nan] * 8)
+MODEL_STATES = "global_step9/mp_rank_00_model_states.pt"
+RANK_0 = "global_step9/bf16_zero_pp_rank_0_mp_rank_00_optim_states.pt"
 DEEPSPEED = {
     "latest": b"global_step9",
     "rng_state_0.pth": ZIP,
     "rng_state_1.pth": ZIP,
-    "global_step9/mp_rank_00_model_states.pt": ZIP,
-    "global_step9/bf16_zero_pp_rank_0_mp_rank_00_optim_states.pt": ZIP,
+    MODEL_STATES: ZIP,
+    RANK_0: FILE,
 }
 RANK_1 = {"global_step9/bf16_zero_pp_rank_1_mp_rank_00_optim_states.pt": ZIP}
 DCP = {"pytorch_model_fsdp_0/__0_0.distcp": ZIP}
-METADATA = {"pytorch_model_fsdp_0/.metadata": pickle.dumps(["__0_0.distcp", "__1_0.distcp"])}
+SHARD_1 = "pytorch_model_fsdp_0/__1_0.distcp"
+LAST_ITEM = {"relative_path": "__1_0.distcp", "offset": len(FILE), "length": len(FILE)}
+METADATA = {"pytorch_model_fsdp_0/.metadata": pickle.dumps(["__0_0.distcp", LAST_ITEM])}
 
 
 def verified(folder, files):
@@ -52,7 +61,18 @@ def verified(folder, files):
         ({"model.safetensors": GOOD[:-1]}, "bad", "is cut short"),
         ({"model.safetensors": GOOD[:20]}, "bad", "is cut short"),
         ({"model.safetensors": GOOD[:5]}, "bad", "is cut short"),
-        ({"optimizer.pt": ZIP}, "bad", "no weights"),
+        ({"optimizer.pt": ZIP}, "unverified", "no weights"),
+        ({"optimizer.pt": ZIP, "projector.pt": ZIP}, "unverified", "no weights"),
+        ({"model.safetensors": GOOD, "model_stats.bin": bytes(99)}, "verified", ""),
+        ({"model.safetensors": GOOD, "._model.safetensors": bytes(99)}, "verified", ""),
+        ({"adapter_model.safetensors": GOOD} | INDEX, "verified", ""),
+        ({"model.safetensors": GOOD.replace(b"F32", b"I32")}, "unverified", "no floating-point"),
+        ({"model.safetensors": fp8("F8_E4M3", 0x7E)}, "verified", ""),
+        ({"model.safetensors": fp8("F8_E4M3", 0xFF)}, "bad", "NaN"),
+        ({"model.safetensors": fp8("F8_E5M2", 0x7B)}, "verified", ""),
+        ({"model.safetensors": fp8("F8_E5M2", 0x7E)}, "bad", "NaN"),
+        ({"last.ckpt": torch_file([1, 2], [math.nan], [1, 2, math.nan])}, "verified", ""),
+        ({"last.ckpt": torch_file([1, 2], [math.nan] * 2)}, "bad", "NaN"),
         ({SHARDS[0]: GOOD}, "bad", f"{SHARDS[1]} is missing"),
         (dict.fromkeys(SHARDS, GOOD), "bad", "index.json is missing"),
         ({"model.safetensors": safetensors(a=[], b=[], norm=[1])}, "bad", "2 of the 3"),
@@ -75,9 +95,15 @@ def verified(folder, files):
         (INDEX | dict.fromkeys(SHARDS, GOOD), "verified", ""),
         (INDEX | {SHARDS[0]: GOOD}, "bad", f"{SHARDS[1]} is missing"),
         (DEEPSPEED | RANK_1, "verified", ""),
+        (DEEPSPEED | RANK_1 | {"adapter_model.safetensors": safetensors()}, "verified", ""),
+        (DEEPSPEED | RANK_1 | {RANK_0: NAN_FILE}, "bad", "NaN"),
+        (DEEPSPEED | RANK_1 | {MODEL_STATES: NAN_FILE}, "bad", "NaN"),
+        ({"latest": b"global_step9", MODEL_STATES: FILE}, "unverified", "no optimizer file"),
         (DEEPSPEED, "bad", "1 of 2 ranks"),
-        ({"latest": b"global_step9", "model.safetensors": GOOD}, "verified", ""),
-        (DCP | METADATA | {"pytorch_model_fsdp_0/__1_0.distcp": ZIP}, "verified", ""),
+        ({"latest": b"global_step9", "model.safetensors": GOOD}, "unverified", "is missing"),
+        (DCP | METADATA | {SHARD_1: FILE + FILE}, "verified", ""),
+        (DCP | METADATA | {SHARD_1: NAN_FILE + FILE}, "bad", "NaN"),
+        (DCP | METADATA | {SHARD_1: FILE}, "bad", "cut short"),
         (DCP | METADATA, "bad", "__1_0.distcp is missing"),
         (DCP, "bad", ".metadata is missing"),
     ],
@@ -98,7 +124,7 @@ def test_nan_in_the_only_trained_tensor_of_many(tmp_path, dtype, last, integrity
 
 
 @pytest.mark.parametrize(
-    ("name", "whole"), [("model.safetensors", GOOD), ("pytorch_model.bin", ZIP)]
+    ("name", "whole"), [("model.safetensors", GOOD), ("pytorch_model.bin", FILE)]
 )
 def test_no_damage_raises(tmp_path, name, whole):
     rng = random.Random(0)

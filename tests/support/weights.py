@@ -1,7 +1,9 @@
-"""Writes weights in the safetensors format, without torch."""
+"""Writes weights as safetensors and `torch.save` do, without torch."""
 
+import io
 import json
 import struct
+import zipfile
 
 from tests.support.runs import save
 
@@ -19,6 +21,17 @@ def safetensors(dtype="F32", **tensors):
         data += packed
     text = json.dumps(header).encode()
     return struct.pack("<Q", len(text)) + text + data
+
+
+def torch_file(*tensors, before=b""):
+    """Only the opcodes that name each storage, after those given as `before`."""
+    buffer, pickle = io.BytesIO(), before
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for key, values in enumerate(tensors):
+            pickle += b"(Vstorage\nctorch\nFloatStorage\nV%d\nVcpu\nI%d\ntQ" % (key, len(values))
+            archive.writestr(f"archive/data/{key}", struct.pack(f"<{len(values)}f", *values))
+        archive.writestr("archive/data.pkl", pickle + b".")
+    return buffer.getvalue()
 
 
 def weights(value):

@@ -13,7 +13,7 @@ import msgspec
 from watcher.checkpoints.ownership import make_shared_folder
 from watcher.files.kept import (
     MANIFEST,
-    Listing,
+    FileStamps,
     Manifest,
     intact_manifest,
     list_files,
@@ -103,7 +103,7 @@ def _mirror(checkpoint: Checkpoint, kept: int) -> None:
             time.sleep(min(_LATE_FILE_SECONDS, max(0.0, _LATE_FILE_SECONDS - age)))
 
 
-def _is_as_judged(checkpoint: Checkpoint, source: int, files: Listing) -> bool:
+def _is_as_judged(checkpoint: Checkpoint, source: int, files: FileStamps) -> bool:
     if STATE_FILE not in files or not _same_time(files[STATE_FILE][1] / 1e9, checkpoint.written_at):
         return False
     # Deleting large files is slow. A folder that just changed, though no entry did, is losing them.

@@ -1,4 +1,4 @@
-"""Which checkpoint to go back to."""
+"""Chooses the checkpoint to go back to."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,10 @@ def worth_going_back(incident: Incident) -> bool:
 def newest_sound(
     checkpoints: Sequence[Checkpoint], incidents: Sequence[Incident], until: int | None = None
 ) -> Checkpoint | None:
-    """The newest checkpoint that was not saved while the weights were in trouble."""
+    """Return the newest checkpoint that was not saved while the weights were in trouble.
+
+    One that lacks files for a resume is chosen only if all do.
+    """
     damaging = [each for each in incidents if harm(each.fault) is Harm.RUINED]
     sound = [
         checkpoint
@@ -25,13 +28,13 @@ def newest_sound(
         and not any(_taints(incident, checkpoint.step) for incident in damaging)
     ]
     # Of two copies the kept one is safe from rotation.
-    return max(sound, key=lambda each: (each.step, each.kept), default=None)
+    return max(sound, key=lambda each: (not _is_stripped(each), each.step, each.kept), default=None)
 
 
 def beyond_doubt(
     checkpoints: Sequence[Checkpoint], incidents: Sequence[Incident], doubted_after: int | None
 ) -> Sequence[Checkpoint]:
-    """Leaves out those that the next rows may condemn, unless no other is sound."""
+    """Leave out the checkpoints that the next rows may condemn, unless no other is sound."""
     if doubted_after is None:
         return checkpoints
     earlier = [each for each in checkpoints if each.step <= doubted_after]
@@ -41,7 +44,7 @@ def beyond_doubt(
 def before(
     incident: Incident, checkpoints: Sequence[Checkpoint], incidents: Sequence[Incident]
 ) -> Checkpoint | None:
-    """The newest sound checkpoint from before this trouble began."""
+    """Return the newest sound checkpoint from before this trouble began."""
     good_step = incident.fault.good_step
     onset_step = incident.fault.onset_step or incident.step
     return newest_sound(checkpoints, incidents, onset_step if good_step is None else good_step)
@@ -50,11 +53,15 @@ def before(
 def to_resume(
     checkpoints: Sequence[Checkpoint], incidents: Sequence[Incident]
 ) -> Checkpoint | None:
-    """For the run as it is now: the best after an eval regression, else the newest sound one."""
+    """Return the best checkpoint during an eval regression, and otherwise the newest sound one."""
     for incident in incidents:
         if incident.is_open and harm(incident.fault) is Harm.WORSE:
             return before(incident, checkpoints, incidents) or newest_sound(checkpoints, incidents)
     return newest_sound(checkpoints, incidents)
+
+
+def _is_stripped(checkpoint: Checkpoint) -> bool:
+    return bool(checkpoint.verification and checkpoint.verification.stripped)
 
 
 def _taints(incident: Incident, step: int) -> bool:

@@ -11,27 +11,49 @@ from contextlib import contextmanager
 import msgspec
 
 from watcher.model.checkpoint_names import checkpoint_name
+from watcher.model.observation import KEPT_FOLDER, Checkpoint
 
 MANIFEST = "_watcher-manifest.json"
 _MANIFEST_BYTES = 16 * 1024**2
 
-Listing = dict[str, tuple[int, int]]  # relative path: size, and modification time in nanoseconds
+FileStamps = dict[str, tuple[int, int]]  # by relative path: size, and modification time in ns
 
 
 class Manifest(msgspec.Struct, frozen=True):
-    """What was linked. A link shares its content, so a resume can change it afterwards."""
+    """Lists what was linked. A link shares its content, so a resume can change it afterwards."""
 
     step: int
     written_at: float
-    files: Listing
+    files: FileStamps
+    # Relative symlinks that lead out of the checkpoint, with the targets that the original has.
+    symlinks: dict[str, str] = {}
 
-    def describes(self, listing: Listing) -> bool:
-        return all(listing.get(path) == stamp for path, stamp in self.files.items())
+    def describes(self, files: FileStamps) -> bool:
+        return all(
+            path in files if path in self.symlinks else files.get(path) == stamp
+            for path, stamp in self.files.items()
+        )
+
+
+def kept_checkpoints(run: str) -> list[Checkpoint]:
+    """List a run's kept copies that are complete and unchanged, by step. Never raises."""
+    folder = os.path.join(run, KEPT_FOLDER)
+    try:
+        with opened(folder) as kept:
+            manifests = {name: intact_manifest(kept, name) for name in os.listdir(kept)}
+    except (OSError, ValueError):
+        return []
+    found = [
+        Checkpoint(os.path.join(folder, name), manifest.step, manifest.written_at, kept=True)
+        for name, manifest in manifests.items()
+        if manifest
+    ]
+    return sorted(found, key=lambda checkpoint: checkpoint.step)
 
 
 @contextmanager
 def opened(path: str, parent: int | None = None) -> Iterator[int]:
-    """The descriptor of a folder that is not a symlink."""
+    """Open a folder that is not a symlink, and give its descriptor."""
     folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
     try:
         yield folder
@@ -39,21 +61,21 @@ def opened(path: str, parent: int | None = None) -> Iterator[int]:
         os.close(folder)
 
 
-def list_files(folder: int, prefix: str = "") -> Listing:
-    listing: Listing = {}
+def list_files(folder: int, prefix: str = "") -> FileStamps:
+    files: FileStamps = {}
     with os.scandir(folder) as entries:
         for entry in entries:
             if entry.is_dir(follow_symlinks=False):
                 with opened(entry.name, folder) as inner:
-                    listing |= list_files(inner, f"{prefix}{entry.name}/")
+                    files |= list_files(inner, f"{prefix}{entry.name}/")
             elif entry.name != MANIFEST:
                 status = entry.stat(follow_symlinks=False)
-                listing[prefix + entry.name] = (status.st_size, status.st_mtime_ns)
-    return listing
+                files[prefix + entry.name] = (status.st_size, status.st_mtime_ns)
+    return files
 
 
 def read_manifest(copy: int) -> Manifest | None:
-    """`None` means that watcher did not make this folder."""
+    """Return the folder's manifest, or `None` if watcher did not make the folder."""
     try:
         handle = os.open(MANIFEST, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=copy)
         try:
@@ -66,7 +88,7 @@ def read_manifest(copy: int) -> Manifest | None:
 
 
 def intact_manifest(kept: int, name: str) -> Manifest | None:
-    """The manifest of a copy that is complete and unchanged since it was linked."""
+    """Return the manifest of a copy, if the copy is complete and unchanged since it was linked."""
     try:
         with opened(name, kept) as copy:
             manifest = read_manifest(copy)

@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+# `verified`: it is whole, and a sample of its values was finite.
 Integrity = Literal["verified", "unverified", "bad"]
 
 
@@ -22,3 +23,5 @@ class Verification(Struct, frozen=True):
     has_optimizer: bool | None = None  # unknown for a copy of the logs alone
     files: int = 0  # a digest of their names, sizes and times
     arriving: bool = False  # bad for now, but files may still be on their way
+    forbidden: bool = False  # watcher's user may not read the weights
+    stripped: bool = False  # files that a resume needs are absent, perhaps on purpose

@@ -4,8 +4,7 @@ import os
 
 import msgspec
 
-from watcher.checkpoints.weights.errors import Flawed, Unverifiable
-from watcher.checkpoints.weights.tensors import Tensor
+from watcher.checkpoints.weights.tensors import Flawed, Tensor, Unverifiable
 from watcher.files.content import read_bytes
 from watcher.model.verification import Flaw
 
@@ -18,7 +17,10 @@ class _Entry(msgspec.Struct, gc=False):
 
 
 def tensors_of(path: str, size: int, head: bytes) -> list[Tensor]:
-    """`head` is the start of the file. Raises Flawed, Unverifiable or OSError."""
+    """List the tensors of a file that starts with `head`.
+
+    Raises Flawed, Unverifiable or OSError.
+    """
     name = os.path.basename(path)
     if size <= 8 and head.endswith(b"\0"):
         raise Flawed(Flaw.DAMAGED, f"{name} is cut short within its header")

@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from watcher.files.errors import BadFile, reason_of
+from watcher.files.kept import kept_checkpoints
 from watcher.files.run_files import UNNUMBERED, File, RunFiles, stamp_of
 from watcher.files.values import number, whole
 from watcher.frameworks.dialects import LAST_STEPS, TIMING_SUFFIXES
@@ -16,7 +17,6 @@ from watcher.frameworks.entries import numbers_of, step_of
 from watcher.frameworks.steps import Cadence, Trail
 from watcher.frameworks.trainer.arguments import arguments_in, schedule_of
 from watcher.frameworks.trainer.endings import ending_of_state, why_end_may_not_show
-from watcher.frameworks.trainer.kept import kept_checkpoints
 from watcher.frameworks.trainer.outline import outline_of
 from watcher.frameworks.trainer.state_file import Fingerprint, StateFile, open_state
 from watcher.frameworks.translator import Keys, Translator
