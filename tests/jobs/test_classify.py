@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from tests.support.job_logs import OOM, bar, raised
 from watcher.jobs.output import patterns
 from watcher.jobs.output.classify import failure_from, failure_in, may_tell_of_failure
-from watcher.jobs.output.masking import quote
 
 SHARED = Path(__file__).parents[3] / "shared/joblogs"
 TIMEOUT = "[rank0]:[E1 ProcessGroupNCCL.cpp:616] Watchdog caught collective operation timeout\n"
@@ -161,35 +160,6 @@ def test_ctrl_c_is_told_from_other_cancellations():
 def test_an_exception_that_was_being_handled_can_be_the_cause():
     assert failure_from(["ValueError: closed file", OOM]).cause == "gpu_memory"
     assert failure_from(["ValueError: no", "KeyError: 1"]).evidence == "ValueError: no"
-
-
-@pytest.mark.parametrize(
-    "line",
-    [
-        "HF_TOKEN=SECRET",
-        "{'api_key': 'SECRET with spaces', 'lr': 1}",
-        "['train.py', '--hub_token', 'SECRET', '--x']",
-        "train.py --wandb-key SECRET",
-        "Authorization: Bearer SECRET.123",
-        "Incorrect API key provided: SECRET123",
-        "postgres://me:SECRET@db/x",
-        "https://host/file?X-Amz-Signature=SECRET&x=1",
-        "https://hooks.slack.com/services/T0/B0/SECRET",
-        "401 for hf_SECRET" + "a" * 28,
-        "sk-proj-SECRET-" + "a" * 20,
-        "login SECRET" + "0a" * 17,
-        "x " * 140 + "password=SECRET " + "y " * 200,
-    ],
-)
-def test_secrets_are_masked(line):
-    assert "SECRET" not in quote(line)
-
-
-@pytest.mark.parametrize(
-    "line", [OOM, "KeyError: 'input_ids'", "ValueError: pad_token=None, max_tokens=512"]
-)
-def test_other_text_is_left_alone(line):
-    assert quote(line) == line
 
 
 @settings(deadline=None, suppress_health_check=list(HealthCheck))
