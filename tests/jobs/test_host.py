@@ -25,18 +25,21 @@ RAM = Memory("host RAM", 60 * GIB, 64 * GIB, accelerator=False)
 class Machine:
     """A /proc and /sys/fs/cgroup in a folder, and the answers of NVIDIA's library."""
 
-    def __init__(self, root):
-        self.root, self.gpus = root, []
+    def __init__(self, root, monkeypatch):
+        self.root, self.gpus, self.monkeypatch = root, [], monkeypatch
         self.write("proc/stat", f"cpu 1 2 3\nbtime {BOOTED_AT}\n")
         self.write("proc/sys/kernel/random/boot_id", "aaaaaaaa-1\n")
-        self.write("proc/meminfo", f"MemTotal: {64 << 20} kB\nMemAvailable: {4 << 20} kB\n")
+        names = ("MemFree", "Buffers", "Cached", "Shmem", "Active", "Inactive")
+        rest = "".join(f"{name}: 0 kB\n" for name in names)
+        self.write("proc/meminfo", f"MemTotal: {64 << 20} kB\nMemAvailable: {4 << 20} kB\n{rest}")
+        self.start(1, "init", torch=False)
 
     def write(self, path, text):
         (self.root / path).parent.mkdir(parents=True, exist_ok=True)
         (self.root / path).write_text(text)
 
     def start(self, pid, command="python train.py", parent=1, cgroup="0::/", torch=True, ticks=500):
-        self.write(f"proc/{pid}/stat", f"{pid} (a) b) S {parent} {'0 ' * 17}{ticks} 0 0")
+        self.write(f"proc/{pid}/stat", f"{pid} (a) b) S {parent} {'0 ' * 17}{ticks}{' 0' * 30}")
         self.write(f"proc/{pid}/cmdline", command.replace(" ", "\0") + "\0")
         self.write(f"proc/{pid}/cgroup", cgroup + "\n")
         self.write(f"proc/{pid}/maps", "/lib/libtorch_cpu.so" if torch else "/lib/libc.so")
@@ -49,12 +52,13 @@ class Machine:
         )
 
     def probes(self):
-        return Probes(str(self.root))
+        self.monkeypatch.setattr(psutil, "PROCFS_PATH", str(self.root / "proc"))
+        return Probes()
 
 
 @pytest.fixture
 def machine(tmp_path, monkeypatch):
-    machine = Machine(tmp_path / "machine")
+    machine = Machine(tmp_path / "machine", monkeypatch)
 
     def memory(gpu):
         if gpu is None:

@@ -33,6 +33,23 @@ def test_one_answer_gives_every_job_with_its_real_log(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
+    ("codes", "said"),
+    [
+        (("256", "1:0"), "with exit code 1"),
+        (("9", "0:9"), "by signal 9"),
+        (("35072", "137:0"), "by signal 9"),
+    ],
+)
+def test_an_exit_code_means_the_same_in_every_release(tmp_path, monkeypatch, codes, said):
+    failed = ANSWER.splitlines()[0].replace("|", "\x1f")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    for code in codes:
+        (tmp_path / "squeue").write_text(f"#!/bin/sh\necho '{failed.replace('768', code)}'\n")
+        (tmp_path / "squeue").chmod(0o755)
+        assert ending_of(Slurm().ask([os.getuid()]).jobs["2"]).evidence.endswith(said)
+
+
+@pytest.mark.parametrize(
     ("changes", "told_to_stop", "cause"),
     [
         ({"state": "OUT_OF_MEMORY"}, False, "host_memory"),

@@ -4,7 +4,7 @@ import threading
 import time
 
 import structlog
-from msgspec import Struct, field
+from msgspec import Struct
 from msgspec.structs import replace
 
 from watcher.jobs.probes.slurm import Queue, Slurm, SlurmError, is_installed
@@ -33,7 +33,7 @@ class _Poller:
         self._starting = threading.Lock()
 
     def queue(self, owner: int, *, scripts: bool) -> Queue | None:
-        """The latest answer; `None` without Slurm, or while it does not answer."""
+        """Return the latest answer, or `None` without Slurm, or while it does not answer."""
         self._wanted[owner, scripts] = time.monotonic() + _WANTED_FOR_SECONDS
         with self._starting:
             if self._installed is None:
@@ -65,16 +65,18 @@ _POLLER = _Poller()  # one for the whole daemon
 
 
 class SlurmTracker(Struct):
-    """Times are monotonic."""
+    """Holds the job of one run. Its times are from the monotonic clock of its caller."""
 
     owner: int
     job: SlurmJob | None
+    known_at: float  # when Slurm last answered, or the tracking began
     asked_at: float | None = None  # of the answer in hand; `None` while there is none
-    known_at: float = field(default_factory=time.monotonic)
     matched_at: tuple[float, float] = (0.0, 0.0)  # the answer and the move that were matched
 
-    def update(self, run: str, seen: Observation, moved_at: float, hint: str | None) -> None:
-        """`moved_at`: when the run's last progress was noticed."""
+    def update(
+        self, run: str, seen: Observation, moved_at: float, hint: str | None, now: float
+    ) -> None:
+        """Take in Slurm's latest answer. `moved_at` is when the last progress was noticed."""
         named = seen.process.slurm_job if seen.process else None
         self.asked_at = None
         if seen.process and seen.process.ranks and (not self.job or self.job.id != named):
@@ -84,17 +86,18 @@ class SlurmTracker(Struct):
         queue = _POLLER.queue(self.owner, scripts=not (named or self.job))
         if queue is None or self.owner not in queue.owners:
             went_on = self.job and self.job.state != "RUNNING" and moved_at > self.known_at + 1
-            if went_on or time.monotonic() - self.known_at > _LONGEST_BLIND_SECONDS:
+            if went_on or now - self.known_at > _LONGEST_BLIND_SECONDS:
                 self.job = None
             return
-        self.asked_at, self.known_at = queue.asked_at, time.monotonic()
+        ahead = now - time.monotonic()  # the poller keeps to the real clock
+        self.asked_at, self.known_at = queue.asked_at + ahead, now
         earlier, self.matched_at = self.matched_at, (queue.asked_at, moved_at)
         if earlier == self.matched_at:
             return
         at = seen.progress_at or 0.0
         job = self._refreshed(queue, at)
         # Once an answer has followed the last progress, no job that shows later can have made it.
-        may_show = earlier[0] < moved_at or queue.unread
+        may_show = earlier[0] + ahead < moved_at or queue.unread
         if named or (may_show and not (job and job.state == "RUNNING")):
             job = match(run, self.owner, seen, queue, hint) or job
         self.job = job if job and was_running(job, at) else None

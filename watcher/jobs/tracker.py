@@ -14,7 +14,7 @@ from watcher.jobs.output.follower import OutputFollower
 from watcher.jobs.output.logs import LogFinder
 from watcher.jobs.probes.host import Probes
 from watcher.jobs.probes.slurm_states import has_ended
-from watcher.jobs.probes.trainers import Trainer, TrainerSearch
+from watcher.jobs.probes.trainers import TrainerSearch, TrainingProcess
 from watcher.jobs.slurm_tracker import SlurmTracker
 from watcher.jobs.state import Child, Evidence, job_state
 from watcher.model.clock import Clock
@@ -34,8 +34,8 @@ _LONGEST_WAIT_SECONDS = 90.0  # for Slurm's word, or for the output to pause
 log = structlog.get_logger()
 
 
-class _Followed(Struct):
-    """What is remembered of one run between scans. Times are monotonic."""
+class _Tracked(Struct):
+    """Holds what is remembered of one run between scans. Times are monotonic."""
 
     slurm: SlurmTracker
     output: OutputFollower = field(default_factory=OutputFollower)
@@ -45,7 +45,7 @@ class _Followed(Struct):
     progress_at: float | None = None
     moved_at: float = 0.0
     grew_at: float = 0.0
-    trainers: list[Trainer] = []
+    trainers: list[TrainingProcess] = []
     searched_at: float | None = None
     trainers_gone_at: float | None = None  # by the wall clock, to compare with file times
     over_since: float | None = None
@@ -72,7 +72,7 @@ class Jobs:
         self._known = known
         self._finder = LogFinder()
         self._search = TrainerSearch()
-        self._followed: dict[str, _Followed] = {}
+        self._tracked: dict[str, _Tracked] = {}
 
     def look(
         self, active: Mapping[str, Observation], answered: Callable[[], None]
@@ -82,40 +82,40 @@ class Jobs:
         Call it before the runs' files are read, so that a clean end is not taken for a death.
         """
         runs = active if self._enabled else {}
-        earlier, self._followed = self._followed, {}
+        earlier, self._tracked = self._tracked, {}
         for run in runs:
-            self._followed[run] = earlier.get(run) or self._start_following(run)
+            self._tracked[run] = earlier.get(run) or self._start_tracking(run)
             answered()  # or slow storage would be taken for a mount that hangs
         self._search_for_trainers({run: seen for run, seen in runs.items() if not seen.process})
         found = {}
-        for run, followed in self._followed.items():
+        for run, tracked in self._tracked.items():
             try:
-                found[run] = self._look(run, runs[run], followed)
+                found[run] = self._look(run, runs[run], tracked)
             except Exception:  # the run is still timed, only with no cause
                 found[run] = JobState(as_of=runs[run].progress_at)
-                if not followed.failed:
+                if not tracked.failed:
                     log.exception("could not look at a run's job", run=run)
-                followed.failed = True
+                tracked.failed = True
             answered()
         return found
 
     def after_read(self, run: str, seen: Observation) -> JobState | None:
         """Return the state of a job that `look` does not follow: its run is new or has ended."""
-        if not self._enabled or (run in self._followed and not seen.ended):
+        if not self._enabled or (run in self._tracked and not seen.ended):
             return None
         evidence = in_files(run, seen, self._patterns, self._clock.time(), self._finder)
         alive = self._probes.is_alive(seen.process) if seen.process and not seen.ended else None
         return job_state(replace(evidence, process_alive=alive, child=self._child_of(run)))
 
-    def _start_following(self, run: str) -> _Followed:
+    def _start_tracking(self, run: str) -> _Tracked:
         owner = status.st_uid if (status := status_of(run)) else -1
-        return _Followed(SlurmTracker(owner, self._known.get(run)))
+        return _Tracked(SlurmTracker(owner, self._known.get(run), self._clock.monotonic()))
 
     def _search_for_trainers(self, runs: dict[str, Observation]) -> None:
         """Search for the runs that are new, or have moved with no process known to train them."""
         now, due = self._clock.monotonic(), []
         for run, seen in runs.items():
-            each = self._followed[run]
+            each = self._tracked[run]
             if (seen.progress_at or 0.0) > (each.trainers_gone_at or math.inf):
                 each.trainers, each.trainers_gone_at, each.searched_at = [], None, None
             last = each.searched_at
@@ -123,92 +123,92 @@ class Jobs:
                 due.append(run)
         if due and self._search.begin(due):
             for run in due:
-                self._followed[run].searched_at = now
+                self._tracked[run].searched_at = now
 
-    def _look(self, run: str, seen: Observation, followed: _Followed) -> JobState:
+    def _look(self, run: str, seen: Observation, tracked: _Tracked) -> JobState:
         now = self._clock.monotonic()
-        has_just_moved = followed.progress_at not in (None, seen.progress_at)
-        if seen.progress_at != followed.progress_at:
-            followed.progress_at, followed.moved_at = seen.progress_at, now
-            followed.over_since = None
+        has_just_moved = tracked.progress_at not in (None, seen.progress_at)
+        if seen.progress_at != tracked.progress_at:
+            tracked.progress_at, tracked.moved_at = seen.progress_at, now
+            tracked.over_since = None
         if (trainers := self._search.found.pop(run, None)) is not None:
-            followed.trainers, followed.trainers_gone_at = trainers, None
-        alive = self._is_alive(seen, followed)
-        hint = next((each.slurm_job for each in followed.trainers if alive), None)
-        followed.slurm.update(run, seen, followed.moved_at, hint)
-        suspect = alive is False or seen.failure is not None or followed.over_since is not None
+            tracked.trainers, tracked.trainers_gone_at = trainers, None
+        alive = self._is_alive(seen, tracked)
+        hint = next((each.slurm_job for each in tracked.trainers if alive), None)
+        tracked.slurm.update(run, seen, tracked.moved_at, hint, now)
+        suspect = alive is False or seen.failure is not None or tracked.over_since is not None
         if has_just_moved and not suspect:
-            followed.output.note_progress(seen.progress_at or 0.0)
-        grew = followed.output.look(self._logs(run, seen, followed), at_once=suspect)
-        followed.grew_at = now if grew else followed.grew_at
+            tracked.output.note_progress(seen.progress_at or 0.0)
+        grew = tracked.output.look(self._logs(run, seen, tracked), at_once=suspect)
+        tracked.grew_at = now if grew else tracked.grew_at
         evidence = Evidence(
             seen=seen,
             now=self._clock.time(),
-            output=followed.output.printed(),
+            output=tracked.output.printed(),
             process_alive=alive,
-            slurm=followed.slurm.job,
-            slurm_answers=followed.slurm.asked_at is not None,
+            slurm=tracked.slurm.job,
+            slurm_answers=tracked.slurm.asked_at is not None,
             child=self._child_of(run),
         )
         job = job_state(evidence)
         if job.state in ("ending", "ended") or not (has_just_moved or job.waiting):
             job = job_state(with_records(run, evidence))
         if job.state not in ("ending", "ended"):
-            followed.over_since = None
+            tracked.over_since = None
             return replace(job, output_grew=grew)
-        if followed.over_since is None:
-            followed.over_since, followed.scans_since_found = now, _FIND_RARELY
-        waited_enough = now - followed.over_since > _LONGEST_WAIT_SECONDS
-        settled = waited_enough or (job.over and _is_settled(job, evidence, followed, now))
+        if tracked.over_since is None:
+            tracked.over_since, tracked.scans_since_found = now, _FIND_RARELY
+        waited_enough = now - tracked.over_since > _LONGEST_WAIT_SECONDS
+        settled = waited_enough or (job.over and _is_settled(job, evidence, tracked, now))
         return replace(job, state="ended" if settled else "ending")
 
-    def _is_alive(self, seen: Observation, followed: _Followed) -> bool | None:
+    def _is_alive(self, seen: Observation, tracked: _Tracked) -> bool | None:
         if seen.process:
             return self._probes.is_alive(seen.process)
-        if not followed.trainers:
+        if not tracked.trainers:
             return None
-        if any(each.is_alive() for each in followed.trainers):
+        if any(each.is_alive() for each in tracked.trainers):
             return True
-        followed.trainers_gone_at = followed.trainers_gone_at or self._clock.time()
+        tracked.trainers_gone_at = tracked.trainers_gone_at or self._clock.time()
         return False
 
-    def _logs(self, run: str, seen: Observation, followed: _Followed) -> list[str]:
-        job, logs = followed.slurm.job, followed.output.logs
+    def _logs(self, run: str, seen: Observation, tracked: _Tracked) -> list[str]:
+        job, logs = tracked.slurm.job, tracked.output.logs
         is_current = bool(logs) and logs[0].written_at >= (seen.progress_at or 0.0)
         is_missing = bool(self._patterns) and not is_current
-        followed.scans_since_found += 1
-        is_due = followed.scans_since_found >= (_FIND_OFTEN if is_missing else _FIND_RARELY)
-        if is_due or (not is_current and seen.activity_at != followed.activity_at):
-            followed.logs = self._finder.find(run, self._patterns, slurm_id(seen, job))
-            followed.scans_since_found, followed.activity_at = 0, seen.activity_at
-        of_trainers = [path for each in followed.trainers for path in each.outputs]
-        return [*named_logs(seen, job), *of_trainers, *followed.logs]
+        tracked.scans_since_found += 1
+        is_due = tracked.scans_since_found >= (_FIND_OFTEN if is_missing else _FIND_RARELY)
+        if is_due or (not is_current and seen.activity_at != tracked.activity_at):
+            tracked.logs = self._finder.find(run, self._patterns, slurm_id(seen, job))
+            tracked.scans_since_found, tracked.activity_at = 0, seen.activity_at
+        of_trainers = [path for each in tracked.trainers for path in each.outputs]
+        return [*named_logs(seen, job), *of_trainers, *tracked.logs]
 
 
-def _is_settled(job: JobState, evidence: Evidence, followed: _Followed, now: float) -> bool:
+def _is_settled(job: JobState, evidence: Evidence, tracked: _Tracked, now: float) -> bool:
     """Return whether no more is to be learned by waiting, such as who sent a signal."""
-    seen, since, failure = evidence.seen, followed.over_since or now, job.failure
+    seen, since, failure = evidence.seen, tracked.over_since or now, job.failure
     if failure is None or failure.by_watcher or job.exit_status is not None:
         return True
     is_final = not failure.vagueness and failure.cause != "preempted"
-    if _awaits_slurm(failure, followed, since, is_final=is_final):
+    if _awaits_slurm(failure, tracked, since, is_final=is_final):
         return False
     if failure.cause == "none" and not seen.process:
         ended_at = job.slurm.ends_at if job.slurm else None
         waited = max(now - since, evidence.now - ended_at if ended_at and now > since else 0.0)
         return waited >= _UNSEEN_END_SECONDS
-    if followed.output.logs:
-        return now - max(followed.grew_at, 0.0 if is_final else since) >= _LAST_WORDS_SECONDS
+    if tracked.output.logs:
+        return now - max(tracked.grew_at, 0.0 if is_final else since) >= _LAST_WORDS_SECONDS
     has_peers = seen.process is not None and (seen.process.ranks or 1) > 1
     return not has_peers or now - since >= _LAST_WORDS_SECONDS
 
 
-def _awaits_slurm(failure: Failure, followed: _Followed, since: float, *, is_final: bool) -> bool:
-    job, asked_at = followed.slurm.job, followed.slurm.asked_at
+def _awaits_slurm(failure: Failure, tracked: _Tracked, since: float, *, is_final: bool) -> bool:
+    job, asked_at = tracked.slurm.job, tracked.slurm.asked_at
     if asked_at is None:
         return False
     if job and has_ended(job):  # but the latest progress may be the next job's
-        return asked_at < followed.moved_at and not is_final
+        return asked_at < tracked.moved_at and not is_final
     if is_final or not (job or failure.cause in ("preempted", "cancelled")):
         return False
     is_leaving = job is not None and job.state == "COMPLETING"

@@ -48,7 +48,7 @@ def foresee(seen: Observation, job: SlurmJob, timer: ProgressTimer) -> Fault | N
 
 
 def _last_save_by(step: int, seen: Observation) -> int | None:
-    """`None` where the files do not show when the run saves."""
+    """Return the last save up to a step, or `None` if the files do not show when the run saves."""
     saves = sorted({each.step for each in seen.checkpoints})
     latest, schedule = max(saves, default=0), seen.schedule
     if schedule.save_strategy == "no":

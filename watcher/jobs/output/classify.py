@@ -61,7 +61,7 @@ class _Since(Struct):
 
 
 def failure_in(tail: bytes) -> Failure | None:
-    """`tail` is the end of a job's output; only its last `TAIL_BYTES` are read."""
+    """Return the failure that a job's output ends in. Only its last `TAIL_BYTES` are read."""
     attempt = _Attempt()
     for at, line in enumerate(_lines(tail)):
         attempt.read(at, line)
@@ -69,7 +69,7 @@ def failure_in(tail: bytes) -> Failure | None:
 
 
 def failure_from(exceptions: list[str], place: str | None = None) -> Failure:
-    """From the text of an uncaught exception, and of those that it followed from."""
+    """Name the cause from the text of an uncaught exception, and of those that it followed from."""
     signs = [_exception_sign(text[:_LONGEST_LINE]) for text in reversed(exceptions)]
     sign = reduce(lambda first, later: later if _says_more(later, first) else first, signs)
     sign.place = place
@@ -77,7 +77,7 @@ def failure_from(exceptions: list[str], place: str | None = None) -> Failure:
 
 
 def may_tell_of_failure(data: bytes) -> bool:
-    """Far cheaper than `failure_in`."""
+    """Return whether any word suggests a failure, which is far cheaper than `failure_in`."""
     return bool(patterns.ALARMING.search(_decode(data).lower()))
 
 
@@ -139,7 +139,7 @@ class _Attempt:
         return _failure(_first_cause(self._signs), certain=self._fatal and not in_doubt)
 
     def _sign_in(self, line: str) -> _Sign | None:
-        """Most of a log is a few lines, over and over with other numbers."""
+        """Return a line's sign, skipping lines that differ from a harmless one only in numbers."""
         shape = line if _NUMBER_MATTERS.search(line) else _NUMBER.sub("0", line)
         if shape in self._harmless:
             return None
@@ -218,7 +218,7 @@ class _Attempt:
         since.loading = since.loading or bool(patterns.LOADING.search(line))
 
     def _went_on(self, *, at_end: bool) -> bool:
-        """Whether the signs so far were survived, or belong to an earlier attempt."""
+        """Return whether the signs so far were survived, or belong to an earlier attempt."""
         since, steps = self._since, len(self._since.steps)
         # Until its launcher has gone, the ranks beside one that failed go on starting up.
         alone = self._over or not self._several or at_end
@@ -247,7 +247,7 @@ def _exception_sign(text: str) -> _Sign:
 
 
 def _line_sign(line: str) -> _Sign | None:
-    """Of a line outside any traceback."""
+    """Return the sign of failure in a line outside any traceback."""
     for cause, weight, pattern in patterns.ENDINGS:
         if pattern.search(line):
             return _Sign(cause, weight, line, fatal=True)

@@ -41,7 +41,7 @@ class LogFile(Struct, frozen=True):
 
 
 def look_at(paths: Iterable[str]) -> list[LogFile]:
-    """Those that are files, newest first."""
+    """Return the paths that are files, newest first."""
     found = [
         LogFile(path, status.st_size, status.st_mtime)
         for path in dict.fromkeys(paths)
@@ -51,7 +51,7 @@ def look_at(paths: Iterable[str]) -> list[LogFile]:
 
 
 def read_failure(log: LogFile, after: int = 0) -> Failure | None:
-    """In what follows an offset. Raises OSError or BadFile."""
+    """Return the failure that a log ends in, past an offset. Raises OSError or BadFile."""
     start = max(after, (log.size - TAIL_BYTES) // 2 * 2)
     tail = read_bytes(log.path, start, log.size - start)
     if start > after:  # half a line could be half a secret
@@ -63,7 +63,7 @@ def read_failure(log: LogFile, after: int = 0) -> Failure | None:
 
 
 def may_have_failed(log: LogFile, since: int) -> bool:
-    """By what has been added past an offset. Raises OSError or BadFile."""
+    """Glance at what has been added past an offset for a failure. Raises OSError or BadFile."""
     since = since if since < log.size else 0
     start = max(0, since - _OVERLAP_BYTES, log.size - _GLANCE_BYTES)
     text = read_bytes(log.path, start, log.size - start)
@@ -72,14 +72,14 @@ def may_have_failed(log: LogFile, since: int) -> bool:
 
 
 class LogFinder:
-    """Many runs can share one folder of logs, so what was read of it is kept for a while."""
+    """Finds runs' logs. Many can share one folder, so what was read of it is kept for a while."""
 
     def __init__(self) -> None:
         self._matches: dict[str, tuple[float, list[LogFile]]] = {}
         self._heads: dict[str, bytes] = {}
 
     def find(self, run: str, patterns: Sequence[str] = (), job: str | None = None) -> list[str]:
-        """The latest attempt's logs. `patterns` are `job_logs`; `job` is Slurm's id."""
+        """Return the latest attempt's logs. `patterns` are `job_logs`; `job` is Slurm's id."""
         logs = look_at([*_inside(run), *(run + suffix for suffix in _BESIDE)])
         for pattern in patterns:
             whole = os.path.normpath(os.path.join(glob.escape(run), os.path.expanduser(pattern)))
@@ -108,7 +108,7 @@ class LogFinder:
         return self._matches[pattern][1]
 
     def _own(self, run: str, logs: list[LogFile], job: str | None) -> list[LogFile]:
-        """Another run's failure must not be taken for this one's."""
+        """Pick the run's own from shared logs, so that another's failure is not taken for its."""
         name = os.path.basename(run)
         for word in filter(None, (job, name)):
             if named := [each for each in logs if _has_word(os.path.basename(each.path), word)]:
@@ -142,7 +142,7 @@ def _inside(run: str) -> list[str]:
 
 
 def _siblings(run: str) -> set[str]:
-    """A few of the folders beside a run."""
+    """Return a few of the folders beside a run."""
     found = set()
     with suppress(OSError), os.scandir(os.path.dirname(run)) as entries:
         for entry in entries:
@@ -158,6 +158,6 @@ def _has_word(text: str, word: str) -> bool:
 
 
 def _series(path: str) -> str:
-    """Logs whose names differ only in a job id or a date are of successive attempts."""
+    """Return the name that a log shares with other attempts', less its job id or date."""
     folder, name = os.path.split(path)
     return path if _PER_PROCESS.search(name) else f"{folder}/{re.sub('[0-9]+', '', name)}"

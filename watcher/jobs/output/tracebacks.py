@@ -40,7 +40,7 @@ class Traceback(Struct):
 
 
 def split_rank(line: str) -> tuple[str, str]:
-    """The label of the process that printed a line, and the rest."""
+    """Return the label of the process that printed a line, and the rest."""
     prefix = _PREFIX.match(line)
     if not prefix:
         return "", line
@@ -54,7 +54,7 @@ class Tracebacks:
         self._aside: dict[str, bool] = {}  # by rank: whether its last traceback was
 
     def read(self, at: int, rank: str, line: str) -> Traceback | bool:
-        """The traceback that this line completes, or else whether the line is a traceback's."""
+        """Return the traceback that this line completes, or else whether it is part of one."""
         current = self._open.get(rank)
         if current and at - current.at > _LONGEST_SILENCE:
             current = None

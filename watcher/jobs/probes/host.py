@@ -29,8 +29,8 @@ class Readings(Struct, frozen=True):
 
 
 class Probes:
-    def __init__(self, root: str = "/") -> None:
-        self._procfs = ProcFs(root)
+    def __init__(self) -> None:
+        self._procfs = ProcFs()
         self._gpus = Gpus()
         self._host = socket.gethostname()
         self._namespace = self._procfs.pid_namespace()
@@ -41,7 +41,7 @@ class Probes:
         self._searched_at = 0.0
 
     def is_alive(self, process: Process) -> bool | None:
-        """`None` where this host cannot tell."""
+        """Return whether the process is still there, or `None` where this host cannot tell."""
         if process.host != self._host or process.pid_namespace not in (None, self._namespace):
             return None
         if not 0 < process.pid < 2**31:
@@ -60,7 +60,7 @@ class Probes:
         return abs(started_at - (process.started_at or started_at)) <= _START_SLACK_SECONDS
 
     def read(self, runs: Mapping[str, Process | None]) -> Readings:
-        """Waits a second at most: a failing GPU or a stuck process can block a read for ever."""
+        """Read the runs' memory, waiting a second at most: a failing GPU can block for ever."""
         if self._reading is None or self._reading.done():
             self._reading = Future()
             arguments = (dict(runs), self._reading)
@@ -105,8 +105,8 @@ class Probes:
             and (unplaced or (owners and not any(map(self._procfs.stat, gpu.pids))))
         ]
         logged = any(alive.values())  # the callback logs it, and one fault is one message
-        if (owners or host) and not logged and (ram := self._procfs.host_memory()):
-            host.append(ram)
+        if (owners or host) and not logged:
+            host.append(self._procfs.host_memory())
         return Readings({run: pools for run, pools in by_run.items() if pools}, tuple(host), blind)
 
     def _attribute(self, owners: dict[int, str], gpus: list[Gpu]) -> dict[str, tuple[Memory, ...]]:
@@ -122,7 +122,7 @@ class Probes:
         return by_run
 
     def _other_ranks(self, owners: dict[int, str], on_gpu: set[int]) -> dict[int, str]:
-        """GPU processes started by a run's process, or beside it with the same command line."""
+        """Find the GPU processes started by a run's process, or beside it with its command line."""
         strangers = on_gpu - owners.keys()
         if not strangers:
             return {}
@@ -140,7 +140,7 @@ class Probes:
         return (stat.parent, tuple(words)) if stat else None
 
     def _recognise(self, runs: set[str], on_gpu: set[int]) -> dict[int, str]:
-        """The processes of runs that have no callback to name them."""
+        """Find the processes of runs that have no callback to name them."""
         now = time.monotonic()
         due = now - self._searched_at > _SEARCH_EVERY_SECONDS
         if runs and (due or not runs <= self._searched_for):
@@ -154,13 +154,13 @@ class Probes:
 
 
 def _birth(launch: str) -> tuple[str | None, str | None]:
-    """The callback ends a launch's name with the boot id and the process's start ticks."""
+    """Return the boot id and the start ticks, with which the callback ends a launch's name."""
     parts = launch.split(".")
     return (parts[1], parts[2]) if len(parts) == 3 else (None, None)
 
 
 def _exists(pid: int) -> bool:
-    """Also true of a process that /proc hides. Signal 0 only asks."""
+    """Return whether the process exists, even if /proc hides it. Signal 0 only asks."""
     try:
         os.kill(pid, 0)
     except OSError as error:

@@ -3,8 +3,10 @@
 import os
 from contextlib import suppress
 
+import psutil
 from msgspec import Struct
 
+from watcher.files.content import names_in
 from watcher.model.rows import Memory
 
 # Folder under the cgroup mount, file with the limit, and the counters that are not page cache.
@@ -20,12 +22,14 @@ class Stat(Struct, frozen=True):
 
 
 class ProcFs:
-    def __init__(self, root: str = "/") -> None:
-        self._proc = os.path.join(root, "proc")
-        self._cgroups = os.path.join(root, "sys/fs/cgroup")
+    """Asks psutil, and reads for itself only what psutil lacks or gets too dearly."""
+
+    def __init__(self) -> None:
+        self._proc = psutil.PROCFS_PATH
+        self._cgroups = os.path.join(os.path.dirname(self._proc), "sys/fs/cgroup")
 
     def pids(self) -> list[int]:
-        return [int(name) for name in _list(self._proc) if name.isdecimal()]
+        return psutil.pids()
 
     def pid_namespace(self) -> str | None:
         return _link(f"{self._proc}/self/ns/pid")
@@ -34,42 +38,45 @@ class ProcFs:
         return _read(f"{self._proc}/sys/kernel/random/boot_id").strip()
 
     def booted_at(self) -> float:
-        return _counters(f"{self._proc}/stat").get("btime", 0)
+        return psutil.boot_time()
 
     def stat(self, pid: int) -> Stat | None:
         fields = _read(f"{self._proc}/{pid}/stat").rpartition(")")[2].split()
         return Stat(fields[0], int(fields[1]), int(fields[19])) if len(fields) > 19 else None
 
     def arguments(self, pid: int) -> list[str]:
-        return _read(f"{self._proc}/{pid}/cmdline").rstrip("\0").split("\0")
+        with suppress(psutil.Error, OSError):
+            return psutil.Process(pid).cmdline()
+        return []
 
     def variable(self, pid: int, name: str) -> str | None:
-        pairs = (each.partition("=") for each in _read(f"{self._proc}/{pid}/environ").split("\0"))
-        return next((value for key, _, value in pairs if key == name), None)
+        with suppress(psutil.Error, OSError):
+            return psutil.Process(pid).environ().get(name)
+        return None
 
     def working_folder(self, pid: int) -> str | None:
-        return _link(f"{self._proc}/{pid}/cwd")
+        with suppress(psutil.Error, OSError):
+            return psutil.Process(pid).cwd()
+        return None
 
     def open_files(self, pid: int) -> list[str]:
+        """List them without the `stat` that psutil makes of each, which a dead mount blocks."""
         folder = f"{self._proc}/{pid}/fd"
-        return [path for name in _list(folder) if (path := _link(f"{folder}/{name}"))]
+        return [path for name in names_in(folder) if (path := _link(f"{folder}/{name}"))]
 
     def has_loaded_torch(self, pid: int) -> bool:
         return "/libtorch" in _read(f"{self._proc}/{pid}/maps")
 
-    def host_memory(self) -> Memory | None:
-        kibibytes = _counters(f"{self._proc}/meminfo")
-        total, available = kibibytes.get("MemTotal:"), kibibytes.get("MemAvailable:")
-        if not total or available is None:
-            return None
-        return Memory("host RAM", (total - available) * 1024, total * 1024, accelerator=False)
+    def host_memory(self) -> Memory:
+        ram = psutil.virtual_memory()
+        return Memory("host RAM", ram.total - ram.available, ram.total, accelerator=False)
 
     def cgroups(self, pid: int) -> str:
-        """Opaque; the same for processes that share their limits."""
+        """Return the process's cgroups, which are the same for all that share its limits."""
         return _read(f"{self._proc}/{pid}/cgroup")
 
     def cgroup_memory(self, cgroups: str) -> Memory | None:
-        """The fullest limit on the way to the root: Slurm limits the job, not its tasks."""
+        """Return the fullest limit on the way to the root: Slurm limits a job, not its tasks."""
         readings = []
         for line in cgroups.splitlines():
             controllers, _, path = line.partition(":")[2].partition(":")
@@ -96,12 +103,6 @@ def _read(path: str) -> str:
     with suppress(OSError), open(path, "rb", buffering=0) as file:
         return os.fsdecode(file.readall())
     return ""
-
-
-def _list(folder: str) -> list[str]:
-    with suppress(OSError):
-        return os.listdir(folder)
-    return []
 
 
 def _link(path: str) -> str | None:

@@ -43,7 +43,7 @@ class Queue(Struct, frozen=True):
 
 
 def is_installed() -> bool:
-    """A distribution's package with no config is only a leftover, and would ask the DNS."""
+    """Return whether Slurm can be asked. A package with no config would only ask the DNS."""
     program = shutil.which("squeue")
     if program not in ("/usr/bin/squeue", "/bin/squeue"):
         return program is not None
@@ -56,7 +56,7 @@ class Slurm:
         self._scripts: dict[str, str] = {}
 
     def ask(self, owners: Collection[int], scripts_of: Collection[int] = ()) -> Queue:
-        """`scripts_of`: the owners of runs whose job is unknown. Raises SlurmError."""
+        """List the owners' jobs, with the batch scripts of `scripts_of`. Raises SlurmError."""
         asked_at, known = time.monotonic(), frozenset(filter(_has_account, owners))
         columns = ",".join(f"{name}:{_SEPARATOR}" for name in _FIELDS)
         users = ",".join(map(str, sorted(known)))
@@ -74,7 +74,7 @@ class Slurm:
         return Queue(asked_at, known, jobs, scripts, unread)
 
     def _read_scripts(self, jobs: dict[str, SlurmJob], owners: Collection[int]) -> frozenset[str]:
-        """Each is asked for once. The file that was submitted may have been edited since."""
+        """Fetch a few more scripts as they were submitted, and return the jobs still to do."""
         self._scripts = {job: text for job, text in self._scripts.items() if job in jobs}
         unread = [
             job
@@ -111,7 +111,7 @@ def _run(*command: str) -> str:
 
 
 def _has_account(owner: int) -> bool:
-    """One unknown user makes `squeue` refuse the whole question."""
+    """Return whether the user exists. One unknown user makes `squeue` refuse the question."""
     with suppress(KeyError):
         return bool(pwd.getpwuid(owner))
     return False
@@ -124,7 +124,7 @@ def _job(row: dict[str, str]) -> SlurmJob:
         state=row["State"],
         reason=row["Reason"],
         restarts=_whole(row["RestartCnt"]) or 0,
-        wait_status=_whole(row["exit_code"]) or 0,
+        wait_status=_wait_status(row["exit_code"]),
         started_at=None if pending else _whole(row["StartTime"]),
         ends_at=None if pending else _whole(row["EndTime"]),
         time_limit=_seconds(row["TimeLimit"]),
@@ -138,7 +138,7 @@ def _job(row: dict[str, str]) -> SlurmJob:
 
 
 def _log(pattern: str, row: dict[str, str]) -> str:
-    """`squeue` leaves the name's patterns as they are, and misnames an array task's default."""
+    """Return a log's path. `squeue` expands no pattern, and misnames an array task's default."""
     job, task = row["JobID"], row["ArrayTaskID"]
     if task.isdecimal() and os.path.basename(pattern) == f"slurm-{job}.out":
         pattern = os.path.join(os.path.dirname(pattern), "slurm-%A_%a.out")
@@ -160,12 +160,18 @@ def _log(pattern: str, row: dict[str, str]) -> str:
     return os.path.join(row["WorkDir"], _LOG_PATTERN.sub(expand, pattern))
 
 
+def _wait_status(text: str) -> int:
+    """Read an exit code: a wait status up to Slurm 22.05, and `status:signal` since 23.02."""
+    status, colon, number = text.partition(":")
+    return (_whole(status) or 0) << 8 | (_whole(number) or 0) if colon else _whole(text) or 0
+
+
 def _whole(text: str) -> int | None:
     return int(text) if text.isdecimal() and len(text) < 19 else None
 
 
 def _seconds(limit: str) -> float | None:
-    """From `[[days-]hours:]minutes:seconds`."""
+    """Read a time limit, given as `[[days-]hours:]minutes:seconds`."""
     if not (found := re.fullmatch(r"(?:(?:(\d+)-)?(\d+):)?(\d+):(\d+)", limit)):
         return None
     units = (86400, 3600, 60, 1)

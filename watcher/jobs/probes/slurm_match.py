@@ -28,7 +28,7 @@ class _Link(IntEnum):
 def match(
     run: str, owner: int, seen: Observation, queue: Queue, hint: str | None = None
 ) -> SlurmJob | None:
-    """`hint` is the job id in the environment of a process that is known to train the run."""
+    """Find the run's job. `hint` is the job id of a process that is known to train the run."""
     at = seen.progress_at or 0.0
     if seen.process and seen.process.ranks:
         job = queue.jobs.get(seen.process.slurm_job or "")
@@ -81,7 +81,7 @@ def _link(run: str, seen: Observation, job: SlurmJob, script: str) -> _Link:
 
 
 def _was_going_before(seen: Observation, job: SlurmJob) -> bool:
-    """The run saved at its usual pace across the job's start, so something else trains it."""
+    """Return whether the run kept its pace across the job's start, so another trains it."""
     times, start = [each.written_at for each in seen.checkpoints], job.started_at
     if len(times) < 2 or not start or job.restarts:
         return False

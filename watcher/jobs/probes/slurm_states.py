@@ -31,7 +31,7 @@ def has_ended(job: SlurmJob) -> bool:
 
 
 def ending_of(job: SlurmJob, *, told_to_stop: bool = False) -> Failure | None:
-    """`None` while the job lasts. `told_to_stop`: the run saved and stopped on a signal."""
+    """Return why the job ended, if it has. `told_to_stop`: the run saved and left on a signal."""
     if _is_held(job):
         return Failure("preempted", f"Slurm job {job.id} was requeued and is held ({job.reason})")
     if job.state not in _ENDED:
@@ -52,7 +52,7 @@ def ending_of(job: SlurmJob, *, told_to_stop: bool = False) -> Failure | None:
 
 
 def _is_held(job: SlurmJob) -> bool:
-    """It will not start again by itself."""
+    """Return whether the job is queued, but will not start again by itself."""
     return job.state in _HELD or (job.state == "PENDING" and "held" in job.reason.lower())
 
 

@@ -16,7 +16,7 @@ _PATIENCE_SECONDS = 1.0
 _SEARCH_SPACING = 300  # searching /proc takes at most 0.3% of a core
 
 
-class Trainer(Struct, frozen=True):
+class TrainingProcess(Struct, frozen=True):
     pid: int
     start_ticks: int
     outputs: tuple[str, ...]  # the files that it prints to
@@ -28,15 +28,15 @@ class Trainer(Struct, frozen=True):
 
 
 class TrainerSearch:
-    """`trainers_of` in a thread: it can block, and no sweep may wait for that."""
+    """Calls `trainers_of` in a thread: it can block, and no scan may wait for that."""
 
     def __init__(self) -> None:
-        self.found: dict[str, list[Trainer]] = {}  # by the latest search, until taken out
+        self.found: dict[str, list[TrainingProcess]] = {}  # by the latest search, until taken out
         self._thread: threading.Thread | None = None
         self._not_before = 0.0
 
     def begin(self, runs: Collection[str]) -> bool:
-        """Returns whether it is not too soon."""
+        """Start a search, unless the last was too recent. Return whether it did."""
         if time.monotonic() < self._not_before or (self._thread and self._thread.is_alive()):
             return False
         self._thread = threading.Thread(target=self._search, args=(runs,), daemon=True)
@@ -50,21 +50,21 @@ class TrainerSearch:
         self._not_before = time.monotonic() + _SEARCH_SPACING * (time.thread_time() - began)
 
 
-def trainers_of(runs: Collection[str]) -> dict[str, list[Trainer]]:
-    """For each run, the processes whose arguments show that they train it."""
+def trainers_of(runs: Collection[str]) -> dict[str, list[TrainingProcess]]:
+    """Return, for each run, the processes whose arguments show that they train it."""
     procfs = ProcFs()
-    found: dict[str, list[Trainer]] = {run: [] for run in runs}
+    found: dict[str, list[TrainingProcess]] = {run: [] for run in runs}
     for pid, (run, ticks) in recognise(procfs, runs).items():
         outputs = (os.path.realpath(f"/proc/{pid}/fd/{number}") for number in (1, 2))
         files = tuple(filter(os.path.isfile, outputs))
-        found[run].append(Trainer(pid, ticks, files, procfs.variable(pid, "SLURM_JOB_ID")))
+        found[run].append(TrainingProcess(pid, ticks, files, procfs.variable(pid, "SLURM_JOB_ID")))
     return found
 
 
 def recognise(
     procfs: ProcFs, runs: Container[str], on_gpu: Container[int] = ()
 ) -> dict[int, tuple[str, int]]:
-    """Each process that trains one of the runs, with that run and its own start ticks."""
+    """Return each process that trains one of the runs, with that run and its own start ticks."""
     return {
         pid: (run, stat.start_ticks)
         for pid in procfs.pids()
