@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from watcher.model.incident import Severity
 from watcher.model.job import Cause
+from watcher.model.message import DestinationKind
 from watcher.model.secret import Secret
 from watcher.rules.catalog import Rules as Rules  # re-exported
 from watcher.rules.settings import CustomRule, Seconds
@@ -46,14 +47,21 @@ class Destination(Struct, frozen=True, kw_only=True):
     alertmanager: bool = False
 
     @property
+    def kind(self) -> DestinationKind:
+        if self.alertmanager:
+            return DestinationKind.ALERTMANAGER
+        pages = self.url.reveal().strip().lower().startswith(("pagerduty:", "opsgenie:", "jira:"))
+        return DestinationKind.PAGER if pages else DestinationKind.PEOPLE
+
+    @property
     def is_pager(self) -> bool:
-        return self.url.reveal().strip().lower().startswith(("pagerduty:", "opsgenie:"))
+        return self.kind is DestinationKind.PAGER
 
 
 class Http(Struct, frozen=True, kw_only=True):
     host: str = "127.0.0.1"
     port: int = 9477
-    token: Secret | None = None  # required off loopback
+    token: Secret | None = None  # default: one that watcher makes in the state folder
     allowed_hosts: tuple[str, ...] = ()  # names besides this machine's own, for a proxy
     url: str | None = None  # where people reach the page, for links in alerts
 

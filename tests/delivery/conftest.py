@@ -4,10 +4,10 @@ import ssl
 
 import pytest
 import trustme
+from apprise import URLBase
 
 from tests.support.outbox import Delivery
 from tests.support.servers import HttpRecorder
-from watcher.delivery import attempt
 
 
 @pytest.fixture
@@ -15,6 +15,11 @@ def post(tmp_path):
     post = Delivery(tmp_path / "state")
     yield post
     post.close()
+
+
+@pytest.fixture(autouse=True)
+def _plugins_do_not_pace_their_requests(monkeypatch):
+    monkeypatch.setattr(URLBase, "throttle", lambda *_, **__: None)
 
 
 @pytest.fixture
@@ -48,6 +53,5 @@ def output(capfd, caplog):
 
 
 @pytest.fixture
-def quick_retries(monkeypatch):
-    monkeypatch.setattr(attempt, "FIRST_DELAY", 0.02)
-    monkeypatch.setattr(attempt, "LONGEST_DELAY", 0.1)
+def quick_retries(post):
+    post.retime(first_delay=0.01, longest_delay=0.03)

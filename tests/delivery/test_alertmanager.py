@@ -3,7 +3,6 @@ import pytest
 from tests.support.alertmanager import Alertmanager
 from tests.support.outbox import Delivery, alert
 from tests.support.waiting import wait_for
-from watcher.delivery import alertmanager as channel
 from watcher.model.incident import Severity
 from watcher.model.message import Kind
 
@@ -85,10 +84,8 @@ def test_a_backlog_is_no_digest(post, manager):
     assert len(manager.active()) == 130
 
 
-def test_what_is_open_is_sent_at_start_and_again_after_a_restart(
-    post, manager, monkeypatch, quick_retries
-):
-    monkeypatch.setattr(channel, "PERIOD", 0.1)
+def test_what_is_open_is_sent_at_start_and_again_after_a_restart(post, manager, quick_retries):
+    post.retime(alertmanager_period=0.1)
     post.firing = [alert()]
     post.start(team=manager.url)
     wait_for(manager.active)

@@ -17,12 +17,10 @@ CHANGED = "Apprise has changed a part that watcher/delivery/apprise_url.py relie
     ("url", "method", "parameters"),
     [
         (SLACK, "_send", ["url", "payload"]),
-        (SLACK, "_build_send_calls", ["body", "title", "notify_type", "overflow"]),
         (SLACK, "is_delivered", ["key"]),
         (SLACK, "mark_delivered", ["key"]),
         (SLACK, "remember", ["key", "value"]),
         (SLACK, "recall", ["key", "default"]),
-        (OPSGENIE, "_fetch", ["method", "url", "payload", "params"]),
     ],
 )
 def test_a_method_still_takes_what_we_pass(url, method, parameters):
@@ -37,7 +35,9 @@ def test_a_method_still_takes_what_we_pass(url, method, parameters):
         (SLACK, ["mode", "channels", "include_footer", "include_image", "request_rate_per_sec"]),
         (MAIL, ["inline", "headers", "smtp_host", "invalid_targets", "socket_read_timeout"]),
         (PAGERDUTY, ["action", "dedup"]),
-        (OPSGENIE, ["action", "alias", "region_name"]),
+        (OPSGENIE, ["action", "alias", "apikey", "priority", "region_name"]),
+        ("jira://key", ["action", "alias", "apikey", "priority", "region_name"]),
+        (MAIL, ["password", "secure_mode"]),
     ],
 )
 def test_the_attributes_that_we_set_or_read_exist(url, attributes):

@@ -13,6 +13,7 @@ from watcher.model.message import Fact, Kind, Role
 from watcher.present.charts import png
 
 ADDRESSES = "from=watcher@example.test&to=team@example.test"
+ELSEWHERE = "0.0.0.0"  # no loopback address, yet it leads to the test's own server
 
 
 def page(message):
@@ -49,6 +50,14 @@ def test_names_stay_text(post, mail, option):
     assert name in message.title
     assert name in message.text
     assert not any(tag in page(message) for tag in ("<script", "<i>", "<img"))
+
+
+@pytest.mark.parametrize("name", ["=?utf-8?q?x?=", "模型 =?utf-8?b?eA==?= " + "long" * 50])
+@pytest.mark.parametrize("takes_html", [True, False])
+def test_a_name_that_looks_encoded_stays_text_in_the_subject(post, mail, name, takes_html):
+    mail.refuse = lambda got: not takes_html and got.raw.get_body(("html",)) and "552 no"
+    post.deliver(mail.url, alert(name))
+    assert mail.messages[0].title == f"{name}: non_finite"
 
 
 def test_a_chart_that_cannot_be_drawn_does_not_cost_the_message(post, mail, monkeypatch):
@@ -111,10 +120,11 @@ def test_a_reload_repeats_nothing_to_those_who_have_it(post, mail, quick_retries
 
 def test_a_server_that_is_slower_to_accept_than_to_connect_gets_one_copy(post, mail):
     mail.hang()
+    post.retime(first_delay=0.01)
     post.put(alert())
-    post.start(team=mail.url + "&cto=1.5")
+    post.start(team=mail.url + "&cto=0.4")
     wait_for(lambda: mail.held)
-    time.sleep(2)
+    time.sleep(0.6)
     mail.up()
     post.wait_until_empty()
     assert (mail.held, len(mail.messages)) == (1, 1)
@@ -169,7 +179,7 @@ def secure(tmp_path, monkeypatch):
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.issue_cert("127.0.0.1", ELSEWHERE).configure_cert(context)
     with MailServer(tls=context, login=("me", "p@ss#word")) as server:
         yield server
 
@@ -189,6 +199,21 @@ def test_a_refused_login_is_named(post, secure, start, expected):
     post.put(alert())
     post.start(team=f"{start}127.0.0.1:{secure.port}?{ADDRESSES}")
     assert post.wait_for_error().startswith(expected)
+
+
+@pytest.mark.parametrize("option", ["", "&mode=insecure"])
+def test_a_password_leaves_the_machine_only_over_tls(post, secure, mail, option):
+    login = f"mailto://me:p%40ss%23word@{ELSEWHERE}"
+    post.deliver(f"{login}:{secure.port}?{ADDRESSES}{option}", alert())
+    assert len(secure.messages) == 1
+    post.put(alert())
+    post.start(team=f"{login}:{mail.port}?{ADDRESSES}{option}")
+    assert "a password is sent only over TLS" in post.wait_for_error()
+
+
+def test_a_relay_without_a_login_needs_no_tls(post, mail):
+    post.deliver(f"mailto://{ELSEWHERE}:{mail.port}?{ADDRESSES}", alert())
+    assert len(mail.messages) == 1
 
 
 def test_an_untrusted_certificate_is_named(post, secure, monkeypatch):

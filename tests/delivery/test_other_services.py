@@ -112,6 +112,15 @@ def test_a_rate_limit_never_costs_the_message(post, secure_web, urls, quick_retr
     assert all("checkpoint-150" in text for text in texts(secure_web))
 
 
+def test_google_chat_gets_paths_and_commands_as_they_are(post, secure_web, urls):
+    name = "llama_3/lr_2e-5_[a]_(b)*<&>"
+    post.deliver(urls["google_chat"], alert(name, summary="<users/all> ```` <http://a|b>"))
+    text = secure_web.requests[0].json()["text"]
+    assert f'resume_from_checkpoint="/runs/{name}/checkpoint-150"' in text
+    assert text.count("```") == 2
+    assert not any(markup in text for markup in ("\\", "<users/", "<http"))
+
+
 def test_a_json_endpoint_gets_plain_text(post, web):
     post.deliver(f"json://127.0.0.1:{web.port}/hook?format=html", alert("<a>", chart=CHART))
     sent = web.requests[0].json()

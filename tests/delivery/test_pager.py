@@ -1,6 +1,7 @@
 from urllib.parse import urlsplit
 
 import pytest
+from apprise.plugins.jira import JIRA_API_LOOKUP
 from apprise.plugins.opsgenie import OPSGENIE_API_LOOKUP
 from apprise.plugins.pagerduty import PAGERDUTY_API_LOOKUP
 from msgspec import structs
@@ -40,10 +41,10 @@ class PagingService(HttpRecorder):
         return 202, {"requestId": "1"}
 
 
-@pytest.fixture(params=["pagerduty://routingkey@apikey", "opsgenie://apikey"])
+@pytest.fixture(params=["pagerduty://routingkey@apikey", "opsgenie://apikey", "jira://apikey"])
 def pager(request, monkeypatch):
     with PagingService() as service:
-        for addresses in (OPSGENIE_API_LOOKUP, PAGERDUTY_API_LOOKUP):
+        for addresses in (JIRA_API_LOOKUP, OPSGENIE_API_LOOKUP, PAGERDUTY_API_LOOKUP):
             for region in addresses:
                 monkeypatch.setitem(addresses, region, f"{service.url}/v2/alerts")
         service.url = request.param
@@ -55,6 +56,14 @@ def test_a_recovery_resolves_its_own_page_even_after_a_restart(post, pager):
     post.deliver(pager.url, alert("a", kind=Kind.RESOLVED, title="[resolved] a"))
     assert pager.paged == ["a: non_finite", "b: non_finite"]
     assert list(pager.open.values()) == ["b: non_finite"]
+
+
+@pytest.mark.parametrize("pager", ["opsgenie://apikey", "jira://apikey"], indirect=True)
+def test_priority_follows_severity_unless_the_url_sets_it(post, pager):
+    post.deliver(pager.url, alert("a"), alert("b", severity=Severity.WARNING))
+    post.deliver(pager.url + "?priority=2", alert("c"), alert("c", kind=Kind.RESOLVED))
+    assert [each.json().get("priority") for each in pager.requests] == ["P1", "P3", "P2", None]
+    assert {each.headers["Authorization"] for each in pager.requests} == {"GenieKey apikey"}
 
 
 def test_two_incidents_of_one_rule_are_two_pages(post, pager):

@@ -1,3 +1,4 @@
+import socket
 import threading
 import time
 
@@ -7,8 +8,11 @@ from tests.support.daemon import titles
 from tests.support.outbox import alert
 from tests.support.servers import MailServer
 from tests.support.waiting import wait_for
-from watcher.delivery import attempt
 from watcher.delivery.failure import DeliveryError
+from watcher.delivery.senders import drain
+from watcher.delivery.timing import Backoff
+from watcher.model.secret import Secret
+from watcher.settings import Destination
 
 
 def test_an_outage_loses_nothing_and_keeps_the_order(post, mail, quick_retries):
@@ -23,8 +27,8 @@ def test_an_outage_loses_nothing_and_keeps_the_order(post, mail, quick_retries):
     assert post.health().error is None
 
 
-def test_a_new_start_does_not_wait_out_the_backoff(post, slack, monkeypatch):
-    monkeypatch.setattr(attempt, "FIRST_DELAY", 3600)
+def test_a_new_start_does_not_wait_out_the_backoff(post, slack):
+    post.retime(first_delay=3600, longest_delay=3600)
     slack.down()
     post.put(alert())
     old = post.start(team=slack.url)
@@ -36,7 +40,7 @@ def test_a_new_start_does_not_wait_out_the_backoff(post, slack, monkeypatch):
 
 
 def delays_after(error, count):
-    backoff = attempt.Backoff()
+    backoff = Backoff()
     return [backoff.after(error) for _ in range(count)]
 
 
@@ -75,7 +79,7 @@ def test_a_reload_does_not_repeat_the_message_in_flight(post, slack):
     old.stop(0)
     post.start(team=slack.url)
     post.put(alert("b"))
-    time.sleep(0.3)  # room for the mistake
+    time.sleep(0.1)  # room for the mistake
     slack.up()
     post.wait_until_empty()
     assert titles(slack) == ["a: non_finite", "b: non_finite"]
@@ -83,19 +87,33 @@ def test_a_reload_does_not_repeat_the_message_in_flight(post, slack):
 
 @pytest.mark.parametrize(("scheme", "server"), [("json", "web"), ("jsons", "secure_web")])
 def test_a_reply_that_drips_leaves_no_thread_and_no_socket(
-    post, request, monkeypatch, quick_retries, scheme, server
+    post, request, quick_retries, scheme, server
 ):
-    monkeypatch.setattr(attempt, "LIMIT", 0.5)
+    post.retime(attempt_limit=0.2)
     server = request.getfixturevalue(server)
     server.dripping = True
     post.put(alert())
     senders = post.start(team=f"{scheme}://127.0.0.1:{server.port}/hook")
-    assert post.wait_for_error() == "no answer in 0.5 s"
+    assert post.wait_for_error() == "no answer in 0.2 s"
     wait_for(lambda: len(server.requests) >= 2)
     senders.stop(60)
     wait_for(lambda: server.hung_up == len(server.requests))
     wait_for(lambda: "delivery attempt" not in [each.name for each in threading.enumerate()])
     assert post.health().waiting == 1
+
+
+def test_sending_leaves_the_socket_module_alone(post, slack):
+    post.deliver(slack.url, alert())
+    assert "connect" not in vars(socket.socket)
+
+
+def test_draining_outlasts_an_outage_or_names_who_lacks_a_message(post, mail, quick_retries):
+    team = [Destination(name="team", url=Secret(mail.url))]
+    mail.down()
+    post.put(alert())
+    assert drain(team, post.store, lambda: not post.health().error, post.timing) == ["team"]
+    assert drain(team, post.store, lambda: mail.up() or True, post.timing) == []
+    assert titles(mail) == ["llama: non_finite"]
 
 
 class Watched:
@@ -129,7 +147,7 @@ def test_idle_senders_do_not_poll(post, slack, web):
     outbox = Watched(post.store)
     post.start(outbox, team=slack.url, alertmanager=web.url)
     wait_for(lambda: outbox.reads >= 2)
-    time.sleep(0.5)
+    time.sleep(0.1)
     assert outbox.reads == 2
     assert not web.requests
 

@@ -3,10 +3,11 @@ import time
 from email.utils import formatdate
 
 import pytest
+from requests import Response
 
 from tests.support.outbox import CHART, alert
 from tests.support.waiting import wait_for
-from watcher.delivery import attempt
+from watcher.delivery.replies import retry_after
 from watcher.model.incident import Severity
 from watcher.model.message import Kind
 
@@ -81,18 +82,20 @@ def test_a_failure_is_named_and_leaks_nothing(post, slack, output, form, reply, 
     assert "Secret123" not in output()
 
 
+def test_retry_after_may_be_a_date():
+    reply = Response()
+    reply.headers["Retry-After"] = formatdate(time.time() + 1000, usegmt=True)
+    assert 900 < retry_after(reply) <= 1000
+
+
 @pytest.mark.parametrize("form", ["url", "bot_url"])
-@pytest.mark.parametrize("as_date", [False, True])
-def test_retry_after_is_honoured_even_when_more_messages_come(
-    post, slack, quick_retries, form, as_date
-):
+def test_retry_after_is_honoured_even_when_more_messages_come(post, slack, quick_retries, form):
     refused_at = []
 
     def refuse_once(request):
         if not refused_at:
             refused_at.append(time.time())
-            wait = formatdate(time.time() + 2, usegmt=True) if as_date else "1"
-            return 429, {"ok": False, "error": "ratelimited"}, {"Retry-After": wait}
+            return 429, {"ok": False, "error": "ratelimited"}, {"Retry-After": "0.3"}
         return None
 
     slack.refuse = refuse_once
@@ -101,7 +104,7 @@ def test_retry_after_is_honoured_even_when_more_messages_come(
     wait_for(lambda: refused_at)
     post.put(alert("b"))
     post.wait_until_empty()
-    assert slack.messages[0].at >= refused_at[0] + 1
+    assert slack.messages[0].at >= refused_at[0] + 0.3
 
 
 @pytest.mark.parametrize(
@@ -112,13 +115,13 @@ def test_retry_after_is_honoured_even_when_more_messages_come(
         ("bot_url", (200, {"ok": False, "error": "token_revoked"})),
     ],
 )
-def test_a_revoked_url_is_left_alone_for_long(post, slack, monkeypatch, form, reply):
-    monkeypatch.setattr(attempt, "FIRST_DELAY", 0.001)
+def test_a_revoked_url_is_left_alone_for_long(post, slack, form, reply):
+    post.retime(first_delay=0.001)
     slack.refuse = lambda request: reply
     post.put(alert())
     post.start(team=getattr(slack, form))
     post.wait_for_error()
-    time.sleep(0.3)  # room for the mistake
+    time.sleep(0.1)  # room for the mistake
     assert len(slack.requests) == 1
 
 

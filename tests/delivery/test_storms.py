@@ -106,9 +106,8 @@ def test_the_next_outage_starts_afresh():
 
 
 @pytest.fixture
-def long_windows(monkeypatch):
-    monkeypatch.setattr(storms, "WINDOWS", (3600.0,))
-    monkeypatch.setattr(storms, "LULL", 3600.0)
+def long_windows(post):
+    post.retime(storm_windows=(3600.0,), storm_lull=3600.0)
 
 
 def one_by_one(post, messages):
@@ -144,11 +143,11 @@ def test_held_messages_stay_stored_through_a_reload_and_a_lone_alert_passes(
     assert "600 runs stopped together" in slack.messages[4].text
 
 
-def test_held_messages_go_when_their_window_ends(post, slack, monkeypatch):
-    monkeypatch.setattr(storms, "WINDOWS", (0.5,))
+def test_held_messages_go_when_their_window_ends(post, slack):
+    post.retime(storm_windows=(0.2,))
     post.start(team=slack.url)
     one_by_one(post, sweep(4))
-    assert slack.messages[3].at >= slack.messages[2].at + 0.5
+    assert slack.messages[3].at >= slack.messages[2].at + 0.2
 
 
 @pytest.mark.parametrize(("higher", "best"), [(False, "trial-0"), (True, "trial-19")])

@@ -2,8 +2,11 @@
 
 import time
 
+from msgspec import structs
+
 from tests.support.waiting import wait_for
 from watcher.delivery.senders import Senders
+from watcher.delivery.timing import Timing
 from watcher.model.curve import Chart, Span
 from watcher.model.incident import Severity
 from watcher.model.message import Fact, Kind, Message, Role
@@ -53,6 +56,7 @@ class Delivery:
     def __init__(self, state_dir):
         self.store = Store(str(state_dir))
         self.firing = []
+        self.timing = Timing()
         self._started = []
 
     def start(self, outbox=None, **urls):
@@ -61,10 +65,15 @@ class Delivery:
             Destination(name=name, url=Secret(url), alertmanager=url.startswith("http://"))
             for name, url in urls.items()
         ]
-        senders = Senders(destinations, outbox or self.store, lambda _: list(self.firing))
+        senders = Senders(
+            destinations, outbox or self.store, lambda _: list(self.firing), self.timing
+        )
         self._started.append(senders)
         senders.start()
         return senders
+
+    def retime(self, **seconds):
+        self.timing = structs.replace(self.timing, **seconds)
 
     def put(self, *messages, to="team"):
         self.store.commit(Changes(messages=[(to, message) for message in messages]))

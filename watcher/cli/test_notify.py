@@ -7,10 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from watcher.cli.stderr import refuse
 from watcher.config.load import load_config
-from watcher.delivery.attempt import attempt
-from watcher.delivery.channel import open_channel
 from watcher.delivery.failure import DeliveryError
-from watcher.delivery.storms import Batch
+from watcher.delivery.senders import send_once
 from watcher.model.curve import Chart
 from watcher.model.message import Kind, Message
 from watcher.model.text import printable, sparkline
@@ -33,8 +31,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _send(destination: Destination) -> DeliveryError | None:
-    channel, batch = open_channel(destination, firing=lambda _: []), Batch([_message(destination)])
-    return attempt(lambda: channel.send(batch, sent=lambda _: None), channel.time_limit)
+    return send_once(destination, _message(destination))
 
 
 def _message(destination: Destination) -> Message:

@@ -15,7 +15,6 @@ from watcher.model.message import Kind, Message
 from watcher.model.secret import Secret
 from watcher.model.text import printable
 
-PERIOD = 120.0
 _LIFETIME = 600.0  # several periods, and twice Alertmanager's default group_interval
 _PER_REQUEST = 100
 _API = "/api/v2/alerts"
@@ -24,9 +23,8 @@ _Key = tuple[str, str, Severity]  # rule, run, severity; no host, so that two wa
 
 
 class Alertmanager(Channel):
-    keeps_state = True
-
-    def __init__(self, url: Secret, firing: Callable[[], list[Message]]) -> None:
+    def __init__(self, url: Secret, firing: Callable[[], list[Message]], period: float) -> None:
+        self._period = period
         self._url = url
         self._firing = firing
         self._refresh_at = time.monotonic()
@@ -45,7 +43,7 @@ class Alertmanager(Channel):
         for start in range(0, len(changed), _PER_REQUEST):
             self._post(changed[start : start + _PER_REQUEST])
         if refreshing:
-            self._refresh_at = time.monotonic() + PERIOD
+            self._refresh_at = time.monotonic() + self._period
         if changed:
             sent(len(batch.messages))
 
@@ -63,12 +61,12 @@ class Alertmanager(Channel):
 def _changes(
     messages: Sequence[Message], firing: Mapping[_Key, Message], now: float
 ) -> dict[_Key, dict[str, object]]:
-    """The state in which these messages leave each alert."""
+    """Return the state in which these messages leave each alert."""
     alerts: dict[_Key, dict[str, object]] = {}
     raised: set[_Key] = set()
 
     def end(key: _Key, message: Message) -> None:
-        """Incidents of one rule share an alert, which lasts until the last of them is over."""
+        """End an alert, unless another incident with the same labels is still open."""
         other = firing.get(key)
         alerts[key] = _alert(key, other or message, now + _LIFETIME if other else now)
         raised.discard(key)

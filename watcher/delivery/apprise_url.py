@@ -8,28 +8,35 @@ used here are listed in tests/delivery/test_apprise_parts.py.
 import difflib
 import hashlib
 import html
-import json
-import logging
+import ipaddress
 import re
-import sys
 import threading
+from email.header import Header
+from functools import partial
 from typing import Any
+from urllib.parse import parse_qs
 
 import requests
 from apprise import Apprise, AppriseAsset, AppriseAttachment, NotifyFormat, NotifyType
 from apprise.attachment.memory import AttachMemory
+from apprise.conversion import convert_between
 from apprise.plugins import N_MGR, url_to_dict
+from apprise.plugins.jira import JIRA_API_LOOKUP
 from apprise.plugins.opsgenie import OPSGENIE_API_LOOKUP
 from apprise.plugins.slack import CHANNEL_RE
 
-from watcher.delivery import replies, wire
-from watcher.delivery.failure import DeliveryError, from_exception, mute_library_logs
+from watcher.delivery import http, replies
+from watcher.delivery.failure import DeliveryError, from_exception
 from watcher.delivery.layout import PICTURE_NAME, RenderedMessage, Room
+from watcher.delivery.transcript import Transcript, recording
 
 _SLACK_TEXT_BYTES = 7500  # well below Apprise's limit, lest Slack cut the end off a digest
 _READ_TIMEOUT = 15.0  # Apprise's 4 s would repeat each message to a server that is merely slow
 _UPLOAD_TIMEOUT = 4.0  # the next alert waits behind a picture
 _MAIL_TIMEOUT = 120.0  # for a server to accept a mail
+_MARKUP_MARGIN = 32  # characters, for what a plugin puts around the title
+_ALERT_APIS = {"NotifyOpsgenie": OPSGENIE_API_LOOKUP, "NotifyJira": JIRA_API_LOOKUP}
+_PRIORITIES = {"failure": 1, "warning": 3, "success": 5, "info": 5}  # theirs: P1 is the most urgent
 _PINGS_FROM_PLAIN_TEXT = ("NotifyDiscord", "NotifyMattermost", "NotifyRocketChat")
 _ENCODE = "in a password, write # / ? @ as %23 %2F %3F %40"
 _NO_HOST = f"its host is missing or malformed; {_ENCODE}"
@@ -37,24 +44,6 @@ _ASSET = AppriseAsset(
     app_id="watcher", app_desc="watcher", app_url="", image_url_mask="", image_url_logo=""
 )
 _loading = threading.Lock()  # Apprise loads its plugins on first use
-
-
-class _ErrorReader(logging.Handler):
-    """A plugin logs while it handles a network error. The error is taken; the text is not read."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        error, transcript = sys.exception(), wire.current.transcript
-        if (
-            transcript
-            and isinstance(error, OSError)
-            and not isinstance(error, json.JSONDecodeError)
-        ):
-            transcript.errors.append(error)
-
-
-mute_library_logs()
-logging.getLogger("apprise").setLevel(logging.DEBUG)
-logging.getLogger("apprise").addHandler(_ErrorReader())
 
 
 class Receipts:
@@ -65,7 +54,7 @@ class Receipts:
         self.notes: dict[object, object] = {}
 
     def attach_to(self, plugin: Any) -> None:
-        """Plugins report to these hooks, which Apprise backs only during its own retries."""
+        """Back the hooks that plugins report to, as Apprise does only during its own retries."""
         plugin.is_delivered = lambda key, *_, **__: key in self.delivered
         plugin.mark_delivered = lambda key, *_, **__: self.delivered.add(key)
         plugin.remember = lambda key, value, *_, **__: self.notes.update({key: value})
@@ -73,7 +62,7 @@ class Receipts:
 
 
 class AppriseUrl:
-    """Cheap to make, and made afresh for each attempt. Raises DeliveryError for a bad URL."""
+    """Sends to one URL, and is made afresh for each attempt. A bad URL raises DeliveryError."""
 
     def __init__(self, url: str, receipts: Receipts | None = None) -> None:
         self._url = url
@@ -89,12 +78,17 @@ class AppriseUrl:
             self._adapt_slack()
         if self.takes_html:
             plugin.inline = True
+            _protect_password(plugin)
 
     @property
     def room(self) -> Room:
         plugin = self._plugin
         body = min(plugin.body_maxlen, _SLACK_TEXT_BYTES) if self._is_slack else plugin.body_maxlen
-        return Room(plugin.title_maxlen, body, plugin.body_max_line_count, self._is_uncut)
+        markup = plugin.resolve_format(NotifyFormat.TEXT)
+        if markup == NotifyFormat.TEXT:
+            return Room(plugin.title_maxlen, body, plugin.body_max_line_count)
+        escape = partial(convert_between, NotifyFormat.TEXT, markup)
+        return Room(plugin.title_maxlen, body - _MARKUP_MARGIN, plugin.body_max_line_count, escape)
 
     def send(self, rendered: RenderedMessage) -> None:
         if self.takes_html:
@@ -104,14 +98,17 @@ class AppriseUrl:
             **self._content(rendered),
             notify_type=NotifyType(rendered.tone),
             attach=_attachment(rendered.picture) if rendered.picture else None,
-            overflow="upstream" if rendered.html else "truncate",
+            overflow="upstream" if self.takes_html else "truncate",
         )
 
     def open_page(self, key: str, rendered: RenderedMessage) -> None:
+        plugin = self._plugin
         if self._kind == "NotifyPagerDuty":
-            self._plugin.action, self._plugin.dedup = "trigger", key
+            plugin.action, plugin.dedup = "trigger", key
         else:
-            self._plugin.action, self._plugin.alias = "new", key
+            plugin.action, plugin.alias = "new", key
+            if "priority" not in parse_qs(self._url.partition("?")[2].lower()):
+                plugin.priority = _PRIORITIES[rendered.tone]
         self.send(rendered)
 
     def resolve_page(self, key: str, rendered: RenderedMessage) -> None:
@@ -120,31 +117,32 @@ class AppriseUrl:
             plugin.action, plugin.dedup = "resolve", key
             self.send(rendered)
             return
-        # The plugin closes only what the same object has opened.
-        url = f"{OPSGENIE_API_LOOKUP[plugin.region_name]}/{key}/close"
-        note = {"source": "watcher", "note": rendered.text}
-        self._call(lambda: plugin._fetch(requests.post, url, note, {"identifierType": "alias"})[0])
-
-    def _is_uncut(self, rendered: RenderedMessage) -> bool:
-        """Only the plugin knows how it escapes, and whether the title counts against the body."""
-        content, pieces = self._content(rendered), self._plugin._build_send_calls
-        whole, cut = (
-            [piece["body"] for piece in pieces(**content, overflow=overflow)]
-            for overflow in ("upstream", "truncate")
+        # These plugins close only what the same object has opened.
+        alerts = _ALERT_APIS[self._kind][plugin.region_name]
+        http.call(
+            "POST",
+            f"{alerts}/{key}/close?identifierType=alias",
+            {"source": "watcher", "note": rendered.text},
+            headers={"Authorization": f"GenieKey {plugin.apikey}"},
+            verify=plugin.verify_certificate,
         )
-        return whole == cut
 
     def _content(self, rendered: RenderedMessage) -> dict[str, Any]:
+        """Return the title and the body in a form that this service shows as text."""
         title, body = rendered.title, rendered.html or rendered.text
+        if self._kind == "NotifyGoogleChat":  # it has no escapes, and shows Markdown's as they are
+            return {"body": _code_block(f"{title}\n{body}")}
         if self._kind in _PINGS_FROM_PLAIN_TEXT:
             title, body = _without_mentions(title), _without_mentions(body)
         if self._is_slack and self._plugin.mode in ("workflow", "trigger"):
             title = html.escape(title, quote=False)  # the plugin does so in the other modes only
+        if self.takes_html and "=?" in title:  # or a mail client would decode that part
+            title = Header(title, "utf-8").encode()
         body_format = NotifyFormat.HTML if rendered.html else NotifyFormat.TEXT
         return {"title": title, "body": body, "body_format": body_format}
 
     def _add_mail_headers(self, thread: str) -> None:
-        """Mail about one run answers the same first mail, which need not exist."""
+        """Make all mail about one run answer the same first mail, which need not exist."""
         headers = {"Auto-Submitted": "auto-generated"}
         if thread:
             first = f"<{hashlib.sha256(ascii(thread).encode()).hexdigest()[:32]}@watcher.invalid>"
@@ -158,10 +156,10 @@ class AppriseUrl:
 
     def _call(self, method: Any, **arguments: Any) -> None:
         patience = max(_MAIL_TIMEOUT, self._plugin.socket_read_timeout)
-        transcript = wire.Transcript(self._receipts.delivered, patience)
+        transcript = Transcript(self._receipts.delivered, patience)
         had = set(self._receipts.delivered)
         try:
-            with wire.recording(transcript):
+            with recording(transcript):
                 taken = method(**arguments)
         except Exception as error:
             raise from_exception(error) from None
@@ -203,7 +201,7 @@ def _slack_took(reply: requests.Response) -> bool:
 
 
 def url_problem(url: str) -> str | None:
-    """Why Apprise cannot use this URL, in words that quote none of it."""
+    """Say why Apprise cannot use this URL, in words that quote none of it."""
     try:
         AppriseUrl(url)
     except DeliveryError as error:
@@ -213,6 +211,22 @@ def url_problem(url: str) -> str | None:
 
 def _without_mentions(text: str) -> str:
     return re.sub(r"@(?=(everyone|here|channel|all)\b|[!&]?\d+>)", "@\N{ZERO WIDTH SPACE}", text)
+
+
+def _code_block(text: str) -> str:
+    """Fence text for Google Chat, breaking whatever would end the fence, ping or make a link."""
+    inert = re.sub(r"`(?=``)|<(?=users/|\w+:)", "\\g<0>\N{ZERO WIDTH SPACE}", text)
+    return f"```\n{inert}\n```"
+
+
+def _protect_password(mail: Any) -> None:
+    """Require STARTTLS of a mail server on another machine, if a password is to be sent to it."""
+    try:
+        is_local = ipaddress.ip_address(mail.smtp_host.strip("[]")).is_loopback
+    except ValueError:
+        is_local = mail.smtp_host.lower() == "localhost"
+    if mail.password and mail.secure_mode == "insecure" and not is_local:
+        mail.secure_mode = "starttls"
 
 
 def _attachment(picture: bytes) -> Any:
@@ -270,7 +284,7 @@ def _why_unparsed(scheme: str) -> str:
 
 
 def _why_refused(service: str, complaint: str) -> str:
-    """The complaint quotes the URL, so it only chooses among our own words."""
+    """Choose our own words for Apprise's complaint, which quotes the URL."""
     if "~From~" in complaint:
         return f"it lacks a host or a sender (from=name@example.org); {_ENCODE}"
     if re.search("token|key", complaint, re.IGNORECASE):

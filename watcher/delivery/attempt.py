@@ -1,56 +1,69 @@
-"""Attempts: a time limit for work that cannot be interrupted, and the waits between them."""
+"""One attempt to send, with a time limit at which its connections are cut."""
 
-import random
+import socket
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 
 from watcher.delivery.failure import DeliveryError, from_exception
-from watcher.delivery.wire import Connections, tracking
 
-LIMIT = 60.0  # socket timeouts come far sooner, but miss a slow trickle and a stuck name look-up
-FIRST_DELAY = 1.0
-LONGEST_DELAY = 60.0
-_LASTING_GROWTH = 4  # a refusal that needs a person is tried less and less often,
-_LASTING_FACTOR = 15  # up to this many times the longest delay
 _UNWINDING = 1.0
 
 
-def attempt(work: Callable[[], object], limit: float | None = None) -> DeliveryError | None:
-    """Run `work`, and return what went wrong. At the limit its connections are cut."""
-    errors: list[DeliveryError] = []
-    connections, limit = Connections(), limit or LIMIT
-
-    def guarded() -> None:
-        try:
-            with tracking(connections):
-                work()
-        except Exception as error:
-            errors.append(from_exception(error))
-
-    thread = threading.Thread(target=guarded, name="delivery attempt", daemon=True)
+def attempt(work: Callable[[], object], limit: float) -> DeliveryError | None:
+    """Run `work` for at most `limit` seconds, and return what went wrong."""
+    thread = _Attempt(work)
     try:
         thread.start()
     except RuntimeError:
         return DeliveryError("this user may start no more threads")
     thread.join(limit)
     if thread.is_alive():
-        connections.cut()
+        thread.cut()
         thread.join(_UNWINDING)
         return DeliveryError(f"no answer in {limit:g} s")
-    return errors[0] if errors else None
+    return thread.error
 
 
-class Backoff:
-    """The waits after failures in a row."""
+def cut_at_limit(connection: socket.socket) -> None:
+    """Have this thread's attempt shut the connection at its limit.
 
-    def __init__(self) -> None:
-        self._delay = 0.0
+    Raises TimeoutError if the limit has passed, so that an attempt that was given up sends nothing.
+    """
+    if isinstance(thread := threading.current_thread(), _Attempt):
+        thread.add(connection)
 
-    def after(self, error: DeliveryError) -> float:
-        if error.lasting and not error.content:
-            least = LONGEST_DELAY if error.revoked else FIRST_DELAY
-            growth, most = _LASTING_GROWTH, _LASTING_FACTOR * LONGEST_DELAY
-        else:
-            least, growth, most = FIRST_DELAY, 2, LONGEST_DELAY
-        self._delay = min(max(growth * self._delay, least), most)
-        return max(self._delay * random.uniform(0.75, 1.25), error.retry_after)
+
+class _Attempt(threading.Thread):
+    def __init__(self, work: Callable[[], object]) -> None:
+        super().__init__(name="delivery attempt", daemon=True)
+        self.error: DeliveryError | None = None
+        self._work = work
+        self._lock = threading.Lock()
+        # Each has a descriptor of its own, since the library may close or rewrap the original.
+        self._copies: dict[socket.socket, socket.socket] = {}
+        self._is_cut = False
+
+    def run(self) -> None:
+        try:
+            self._work()
+        except Exception as error:
+            self.error = from_exception(error)
+        finally:
+            self.cut()
+
+    def add(self, connection: socket.socket) -> None:
+        with self._lock:
+            if self._is_cut:
+                raise TimeoutError
+            if connection not in self._copies:
+                self._copies[connection] = socket.socket(fileno=socket.dup(connection.fileno()))
+
+    def cut(self) -> None:
+        """Wake whatever waits on the connections, and refuse any more."""
+        with self._lock:
+            self._is_cut = True
+            for copy in self._copies.values():
+                with copy, suppress(OSError):
+                    copy.shutdown(socket.SHUT_RDWR)
+            self._copies.clear()

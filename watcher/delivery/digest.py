@@ -1,20 +1,22 @@
 """Many waiting messages as one."""
 
 import math
+import os
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from msgspec import Struct
 
 from watcher.delivery.layout import RenderedMessage, Room, Tone, size, tone
-from watcher.delivery.overview import best_trial, overview, subjects, tally
 from watcher.delivery.storms import Batch
 from watcher.model.incident import Severity
-from watcher.model.message import Kind, Message, Role
-from watcher.model.text import number, printable
+from watcher.model.message import Kind, Message, Role, Score
+from watcher.model.text import duration, number, printable
+from watcher.rules import stall
 
 _TITLE_LENGTH = 120
+_LISTED = 3
 _NAMES_ONLY = 0  # the depth below titles
 
 _Entry = tuple[Tone, list[str]]  # its lines, heading first
@@ -28,13 +30,13 @@ class Digest(Struct, frozen=True):
 
 
 def digest(batch: Batch, room: Room) -> Digest:
-    """Detail goes before any name does, and a name only if the batch may take no more parts."""
+    """Fit the batch into one notification. Detail is dropped before any name is."""
     total = len(batch.messages)
 
     def make(depth: int, covered: int, named: int, brief: bool = False) -> Digest:
         messages = batch.messages[:covered]
-        hosts = printable(f"Host: {tally(message.host for message in messages)}")
-        lead = overview(batch.storm, len({m.run for m in messages})) if batch.storm else [hosts]
+        hosts = printable(f"Host: {_tally(message.host for message in messages)}")
+        lead = _overview(batch.storm, len({m.run for m in messages})) if batch.storm else [hosts]
         lead = [] if brief else lead
         entries = [_entry(m, depth) for m in messages] if depth else _names(messages[:named])
         if named < covered:
@@ -93,7 +95,7 @@ def _what(message: Message) -> str:
 def _title(messages: Sequence[Message], storm: Sequence[Message], length: int) -> str:
     names = _distinct_names(messages)
     head = printable(_head(messages, storm, len(names)))
-    if (best := best_trial(storm)) and size(title := f"{head}, best: {best[0].name}") <= length:
+    if (best := _best_trial(storm)) and size(title := f"{head}, best: {best[0].name}") <= length:
         return printable(title)
     for shown in range(min(len(names), length), 0, -1):
         rest = f" and {len(names) - shown} more" if shown < len(names) else ""
@@ -103,7 +105,7 @@ def _title(messages: Sequence[Message], storm: Sequence[Message], length: int) -
 
 
 def _head(messages: Sequence[Message], storm: Sequence[Message], runs: int) -> str:
-    """Such as `[critical] stall in 497 runs`, or `5 non_finite, 1 stall resolved`."""
+    """Start the title: `[critical] stall in 497 runs`, or `5 non_finite, 1 stall resolved`."""
     if not storm:
         return ", ".join(f"{n} {what}" for what, n in Counter(map(_what, messages)).items())
     first, severity = messages[0], max(message.severity for message in messages)
@@ -115,4 +117,65 @@ def _head(messages: Sequence[Message], storm: Sequence[Message], runs: int) -> s
         Kind.PASSED: "already resolved",
         Kind.REMINDER: f"still {severity}",
     }
-    return f"[{tags.get(first.kind, severity)}] {first.rule} in {runs} {subjects(storm)}"
+    return f"[{tags.get(first.kind, severity)}] {first.rule} in {runs} {_subjects(storm)}"
+
+
+def _overview(storm: Sequence[Message], covered: int) -> list[str]:
+    """Say what a storm's runs have in common. This digest is about `covered` of them."""
+    first, times = storm[0], [message.created_at for message in storm]
+    what = f"{len(storm)} {_subjects(storm)} {_event(storm)}"
+    what += f", within {duration(span)}." if (span := max(times) - min(times)) >= 1 else "."
+    lines = [what + (f" This message is about {covered} of them." if covered < len(storm) else "")]
+    if best := _best_trial(storm):
+        message, score = best
+        lines.append(f"Best: {message.name}, with {score.metric} {number(score.value)}")
+    if any(message.cause for message in storm) and first.kind is not Kind.RESOLVED:
+        lines.append(f"Cause: {_tally(message.cause or 'not known' for message in storm)}")
+    if folder := _shared_folder(storm):
+        lines.append(f"All under: {folder}")
+    lines.append(f"Host: {_tally(message.host for message in storm)}")
+    return [printable(line) for line in lines]
+
+
+def _subjects(messages: Sequence[Message]) -> str:
+    """Name what the messages are about, since disks and watched folders have alerts too."""
+    roles = (fact.role for message in messages for fact in message.facts)
+    return "runs" if Role.RUN in roles else "places"
+
+
+def _best_trial(storm: Sequence[Message]) -> tuple[Message, Score] | None:
+    """Pick the best finished run, by the metric that most of them have."""
+    scored = [(message, message.score) for message in storm if message.score]
+    if not scored:
+        return None
+    ((metric, _),) = Counter(score.metric for _, score in scored).most_common(1)
+    rivals = [each for each in scored if each[1].metric == metric]
+    pick = max if rivals[0][1].higher_is_better else min
+    return pick(rivals, key=lambda each: each[1].value) if len(rivals) > 1 else None
+
+
+def _tally(values: Iterable[str]) -> str:
+    """Count the values, as in `node-7`, or `node-7 (40), node-8 (2), node-9 (1) and 5 more`."""
+    counts = Counter(values)
+    if len(counts) == 1:
+        return next(iter(counts))
+    listed = ", ".join(f"{value} ({count})" for value, count in counts.most_common(_LISTED))
+    return listed + (f" and {len(counts) - _LISTED} more" if len(counts) > _LISTED else "")
+
+
+def _event(storm: Sequence[Message]) -> str:
+    rule = storm[0].rule
+    stopped = rule == stall.RULE.name and all(
+        message.incident in ("", *stall.STOPPED_KEYS) for message in storm
+    )
+    return {
+        Kind.FINISHED: "finished",
+        Kind.RESOLVED: f"had their {rule} resolved",
+        Kind.PASSED: f"had {rule}, which is already over",
+        Kind.REMINDER: f"still have {rule}",
+    }.get(storm[0].kind, "stopped together" if stopped else f"raised {rule} together")
+
+
+def _shared_folder(storm: Sequence[Message]) -> str:
+    paths = [message.run for message in storm]
+    return os.path.commonpath(paths).rstrip("/") if all(map(os.path.isabs, paths)) else ""

@@ -19,9 +19,10 @@ _SLACK_PASSING = re.compile(r"rate_?limited|timeout|unavailable|(internal|fatal)
 
 
 class DeliveryError(Exception):
-    """`lasting`: trying again will not help. `content`: sending something else might.
+    """An attempt failed.
 
-    `unclear`: the service did not say which.
+    With `lasting`, trying again will not help. With `content`, sending something else might.
+    With `unclear`, the service did not say which.
     """
 
     def __init__(
@@ -36,7 +37,7 @@ class DeliveryError(Exception):
 
 
 def mute_library_logs() -> None:
-    """These log whole URLs, tokens included."""
+    """Keep out of our log the libraries that write whole URLs, tokens included."""
     for name in ("apprise", "urllib3", "requests_oauthlib", "oauthlib"):
         logger = logging.getLogger(name)
         logger.propagate = False
@@ -89,7 +90,9 @@ def _reason(error: BaseException) -> str:
         case smtplib.SMTPResponseException():
             return f"SMTP {error.smtp_code}: the server refused the message"
         case smtplib.SMTPNotSupportedError():
-            return "the mail server does not offer the STARTTLS or login that the URL asks for"
+            return (
+                "the mail server offers no STARTTLS or no login; a password is sent only over TLS"
+            )
         case ssl.SSLCertVerificationError():
             return "the server's TLS certificate is not trusted, or is for another name"
         case ssl.SSLError():

@@ -31,21 +31,21 @@ class Room(Struct, frozen=True):
     title: int  # 0: the title is put in front of the body
     body: int
     lines: int = 0  # 0: any number
-    is_uncut: Callable[[RenderedMessage], bool] = lambda _: True  # by the plugin's own reckoning
+    escape: Callable[[str], str] = str  # what the plugin turns plain text into
 
     def fits(self, rendered: RenderedMessage) -> bool:
-        text = rendered.text if self.title else f"{rendered.title}\r\n{rendered.text}"
-        too_tall = 0 < self.lines <= text.count("\n")
-        return size(text) <= self.body and not too_tall and self.is_uncut(rendered)
+        text = f"{rendered.title}\r\n{rendered.text}"  # some services count the title in the body
+        too_tall = 0 < self.lines <= (rendered.text if self.title else text).count("\n")
+        return not too_tall and size(text) <= self.body and len(self.escape(text)) <= self.body
 
 
 def size(text: str) -> int:
-    """The most that a service may count: bytes, after escaping."""
+    """Return the most that a service may count, which is bytes after HTML escaping."""
     return len(html.escape(text, quote=False).encode())
 
 
 def identity(message: Message) -> tuple[float, str]:
-    """Tells messages apart where an outbox id cannot, since ids may be given out again."""
+    """Return what tells this message from others, wherever its outbox id is not at hand."""
     return message.created_at, message.title
 
 
@@ -62,7 +62,7 @@ def _tone(message: Message) -> Tone:
 
 
 def plain(message: Message, room: Room | None = None) -> RenderedMessage:
-    """Most important first: Slack folds after five lines, and a small service gets the first few.
+    """Lay out a message as text, without its last lines if they do not fit.
 
     Lines are left out whole, since half a command could do harm.
     """
@@ -78,7 +78,7 @@ def plain(message: Message, room: Room | None = None) -> RenderedMessage:
 
 
 def stand_ins(message: Message) -> list[RenderedMessage]:
-    """Ever less of a message that was refused, down to one that holds nothing of the user's."""
+    """Return ever less of a refused message, down to one that holds nothing of the user's."""
     text = "This destination refused the full message. `watcher incidents` has the details."
     title = message.title.encode("ascii", "backslashreplace").decode()
     return [

@@ -38,7 +38,8 @@ class _Notification:
 
 
 class Notifier(Channel):
-    def __init__(self, destination: Destination, service: AppriseUrl) -> None:
+    def __init__(self, destination: Destination) -> None:
+        service = AppriseUrl(destination.url.reveal())
         self.time_limit = _MAIL_LIMIT if service.takes_html else None
         self._destination = destination
         self._half_sent: dict[tuple[float, str], _Notification] = {}  # by its first message
@@ -78,7 +79,7 @@ class Notifier(Channel):
     def _send_first_accepted(
         self, service: AppriseUrl, notification: _Notification, forms: _Forms
     ) -> None:
-        """If even the last form is refused, the fault is the destination's: the message stays."""
+        """Try each form in turn. If the last is refused too, the message stays in the outbox."""
         refusals = []
         for messages, rendered in forms:
             notification.messages = messages
@@ -98,7 +99,7 @@ class Notifier(Channel):
         raise refusals[0]
 
     def _forms(self, service: AppriseUrl, batch: Batch) -> _Forms:
-        """Richest first, each with the messages that it covers."""
+        """Yield each way to send the batch, richest first, with the messages that it covers."""
         first = batch.messages[0]
         if len(batch.messages) > 1:
             with suppress(Exception):  # sent singly, the message at fault is found

@@ -1,4 +1,4 @@
-"""Delivery to PagerDuty and Opsgenie, where an alert stays open until its key is resolved."""
+"""Delivery to PagerDuty, Opsgenie and Jira, where an alert stays open until its key is resolved."""
 
 import hashlib
 from collections.abc import Callable
@@ -14,13 +14,11 @@ from watcher.settings import Destination
 
 
 class Pager(Channel):
-    keeps_state = True
-
     def __init__(self, destination: Destination) -> None:
         self._url = destination.url
 
     def send(self, batch: Batch, sent: Callable[[int], None]) -> None:
-        """Each step can be repeated without harm, so a retry starts from the first."""
+        """Open or resolve the first message's page. A retry can repeat each step without harm."""
         message = batch.messages[0]
         key = _key(message, message.rule, message.severity)
         if message.kind not in (Kind.RESOLVED, Kind.FINISHED):
@@ -45,7 +43,7 @@ class Pager(Channel):
 
 
 def _key(message: Message, rule: str, severity: Severity) -> str:
-    """Without the host, so that two watchers of one run agree."""
+    """Name the page. The host is left out, so that two watchers of one run agree."""
     one_off = message.created_at if message.kind in (Kind.NOTICE, Kind.PASSED) else None
     parts = (message.run, message.incident, rule, severity.value, one_off)
     return f"watcher-{hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]}"

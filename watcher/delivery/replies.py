@@ -33,7 +33,7 @@ def refusal_in_body(reply: Response, plugin: str) -> DeliveryError | None:
 
 
 def refusal(reply: Response, slack_url: str = "") -> DeliveryError:
-    """For Slack, which names its errors, give the URL: a name that is part of it is left out."""
+    """Turn a reply into an error. Slack's name for it is quoted, unless `slack_url` holds it."""
     name = str(_json(reply).get("error") or reply.text) if slack_url else ""
     is_a_name = re.fullmatch("[a-z_]{1,60}", name) and name not in slack_url
     error = from_status(reply.status_code, name if is_a_name else "")
@@ -43,7 +43,7 @@ def refusal(reply: Response, slack_url: str = "") -> DeliveryError:
 
 
 def retry_after(reply: Response) -> float:
-    """The header holds seconds or a date."""
+    """Return the wait that the server asks for, in a header of seconds or a date."""
     asked, seconds = reply.headers.get("Retry-After", "").strip(), 0.0
     if re.fullmatch(r"\d+(\.\d+)?", asked):
         seconds = float(asked)

@@ -2,34 +2,44 @@
 
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from weakref import WeakKeyDictionary
 
 import structlog
 
-from watcher.delivery.attempt import LONGEST_DELAY, Backoff, attempt
-from watcher.delivery.channel import Channel, Firing, open_channel
+from watcher.delivery.attempt import attempt
+from watcher.delivery.channel import Channel
 from watcher.delivery.failure import DeliveryError, from_exception
 from watcher.delivery.storms import Batch, Queued, Storms, rarest_first
-from watcher.model.message import Outbox
+from watcher.delivery.timing import USUAL, Backoff, Timing
+from watcher.model.message import DestinationKind, Message, Outbox
 from watcher.settings import Destination
 
 _MOST_READ = 50_000  # all that waits, in effect: a lone alert may be behind a storm
+_DRAIN_POLL = 0.1
+
+Firing = Callable[[str], list[Message]]  # the open incidents that a destination has been told of
 
 log = structlog.get_logger()
 
 
 class Senders:
-    def __init__(self, destinations: Sequence[Destination], outbox: Outbox, firing: Firing) -> None:
-        self._senders = [_Sender(destination, outbox, firing) for destination in destinations]
+    def __init__(
+        self,
+        destinations: Sequence[Destination],
+        outbox: Outbox,
+        firing: Firing,
+        timing: Timing = USUAL,
+    ) -> None:
+        self._senders = [_Sender(each, outbox, firing, timing) for each in destinations]
 
     def start(self) -> None:
         for sender in self._senders:
             sender.start()
 
     def wake(self) -> None:
-        """There is new mail. Never blocks."""
+        """Tell the senders that new messages wait. Never blocks."""
         for sender in self._senders:
             sender.woken.set()
 
@@ -50,13 +60,58 @@ class Senders:
                 sender.join(max(0.0, deadline - time.monotonic()))
 
 
+def drain(
+    destinations: Sequence[Destination],
+    outbox: Outbox,
+    keep_waiting: Callable[[], bool],
+    timing: Timing = USUAL,
+) -> list[str]:
+    """Send all that waits, retrying while `keep_waiting()`. Return who still lacks a message."""
+
+    def unsent() -> list[Destination]:
+        return [each for each in destinations if outbox.waiting(each.name, 1)]
+
+    senders = Senders(unsent(), outbox, lambda _: [], timing)
+    senders.flush()
+    senders.start()
+    try:
+        while unsent() and keep_waiting():
+            time.sleep(_DRAIN_POLL)
+    finally:
+        senders.stop(_DRAIN_POLL)
+    return [each.name for each in unsent()]
+
+
+def send_once(destination: Destination, message: Message) -> DeliveryError | None:
+    """Make one attempt that bypasses the outbox, and return what went wrong."""
+    channel = _open_channel(destination, lambda _: [], USUAL)
+    limit = channel.time_limit or USUAL.attempt_limit
+    return attempt(lambda: channel.send(Batch([message]), sent=lambda _: None), limit)
+
+
+def _open_channel(destination: Destination, firing: Firing, timing: Timing) -> Channel:
+    """Make a destination's channel. The imports are slow, so only those in use are made."""
+    if destination.kind is DestinationKind.ALERTMANAGER:
+        from watcher.delivery.alertmanager import Alertmanager
+
+        period = timing.alertmanager_period
+        return Alertmanager(destination.url, lambda: firing(destination.name), period)
+    if destination.kind is DestinationKind.PAGER:
+        from watcher.delivery.pager import Pager
+
+        return Pager(destination)
+    from watcher.delivery.notifier import Notifier
+
+    return Notifier(destination)
+
+
 class _DestinationState:
     """What outlives a reload, so that a new sender does not repeat the old one's last message."""
 
-    def __init__(self) -> None:
+    def __init__(self, timing: Timing) -> None:
         self.turn = threading.Lock()
         self.unmarked: set[int] = set()  # sent, but the outbox could not note it
-        self.storms = Storms()
+        self.storms = Storms(timing)
         self.notifiers: dict[Destination, Channel] = {}  # each knows who has a half-sent message
 
 
@@ -64,7 +119,9 @@ _states: WeakKeyDictionary[Outbox, dict[str, _DestinationState]] = WeakKeyDictio
 
 
 class _Sender(threading.Thread):
-    def __init__(self, destination: Destination, outbox: Outbox, firing: Firing) -> None:
+    def __init__(
+        self, destination: Destination, outbox: Outbox, firing: Firing, timing: Timing
+    ) -> None:
         super().__init__(name=f"sender {destination.name}", daemon=True)
         self.woken = threading.Event()
         self.stopping = threading.Event()
@@ -72,8 +129,10 @@ class _Sender(threading.Thread):
         self._destination = destination
         self._outbox = outbox
         self._firing = firing
+        self._timing = timing
+        self._gets_digests = destination.kind is DestinationKind.PEOPLE
         self._state = _states.setdefault(outbox, {}).setdefault(
-            destination.name, _DestinationState()
+            destination.name, _DestinationState(timing)
         )
         self._channel: Channel | None = None
         self._progressed = False
@@ -82,7 +141,7 @@ class _Sender(threading.Thread):
     def run(self) -> None:
         with suppress(Exception):  # the first attempt meets the same error, and reports it
             self._open().warm_up()
-        delays, last_error = Backoff(), ""
+        delays, last_error = Backoff(self._timing), ""
         while True:
             self.woken.clear()
             with self._state.turn:
@@ -94,21 +153,23 @@ class _Sender(threading.Thread):
             if error and not self._progressed:
                 self.stopping.wait(delays.after(error))
                 continue
-            delays = Backoff()
+            delays = Backoff(self._timing)
             if not self._progressed:
                 self.woken.wait(self._pause())
 
     def _open(self) -> Channel:
         if self._channel is None:
             destination, notifiers = self._destination, self._state.notifiers
-            self._channel = notifiers.get(destination) or open_channel(destination, self._firing)
-            if not self._channel.keeps_state:
+            self._channel = notifiers.get(destination) or _open_channel(
+                destination, self._firing, self._timing
+            )
+            if self._gets_digests:
                 notifiers[destination] = self._channel
         return self._channel
 
     def _pause(self) -> float | None:
         pauses = [
-            LONGEST_DELAY if self._state.unmarked else None,
+            self._timing.longest_delay if self._state.unmarked else None,
             self._channel.due_in() if self._channel else None,
             self._held_for,
         ]
@@ -118,7 +179,7 @@ class _Sender(threading.Thread):
         self._progressed = False
         try:
             channel = self._open()
-            ids, batch = self._next(channel, self._unsent())
+            ids, batch = self._next(self._unsent())
         except Exception as error:
             return DeliveryError(f"watcher could not start an attempt: {from_exception(error)}")
         if not ids and channel.due_in() != 0:
@@ -127,16 +188,18 @@ class _Sender(threading.Thread):
         def sent(count: int) -> None:
             self._progressed = count > 0
             self._state.unmarked.update(ids[:count])
-            if not channel.keeps_state:
+            if self._gets_digests:
                 self._state.storms.note_sent(batch.messages[:count], ids[count:], time.monotonic())
             self._mark()
             for message in batch.messages[:count]:
                 log.info("sent", destination=self._destination.name, title=message.title)
 
-        return attempt(lambda: channel.send(batch, sent), channel.time_limit)
+        return attempt(
+            lambda: channel.send(batch, sent), channel.time_limit or self._timing.attempt_limit
+        )
 
-    def _next(self, channel: Channel, waiting: list[Queued]) -> tuple[list[int], Batch]:
-        if channel.keeps_state:
+    def _next(self, waiting: list[Queued]) -> tuple[list[int], Batch]:
+        if not self._gets_digests:
             waiting = rarest_first(waiting)
             return [id_ for id_, _ in waiting], Batch([message for _, message in waiting])
         storms, now = self._state.storms, time.monotonic()
@@ -158,7 +221,7 @@ class _Sender(threading.Thread):
             self._state.unmarked.difference_update(ids)
 
     def _report(self, error: DeliveryError | None, last_error: str) -> None:
-        """Neither a full disk nor a closed terminal may end this thread."""
+        """Record and log the outcome. Neither a full disk nor a closed terminal may raise."""
         name = self._destination.name
         with suppress(Exception):
             if error and self._progressed:

@@ -1,5 +1,6 @@
 """Which waiting messages go now, and which are held so that many of a kind go as one.
 
+A storm is many messages of one kind in close succession, as when a node takes its runs down.
 A held message simply stays in the outbox. Only the timing is kept here, so a restart loses none.
 """
 
@@ -8,13 +9,11 @@ from collections.abc import Sequence
 
 from msgspec import Struct, structs
 
+from watcher.delivery.timing import USUAL, Timing
 from watcher.model.incident import Severity
 from watcher.model.message import Kind, Message
 
 FEW = 3  # runs whose messages of one kind go at once, and in full
-# Seconds between a storm's later notifications. Ten in all then last for over an hour.
-WINDOWS = (5.0, 20.0, 80.0, 320.0, 1280.0, 1800.0)
-LULL = 20.0  # without a new message, after which those held go early
 QUIET = 300.0  # without a new message, after which the storm is over
 _QUIET_SWEEP = 1800.0  # trials finish further apart than an outage's runs stop
 _EARLY = 7  # of the ten may be spent on a lull, a new cause or a long list of names
@@ -36,7 +35,8 @@ class Batch(Struct, frozen=True):
 class _Storm:
     """The messages of one kind that have come in close succession."""
 
-    def __init__(self, quiet: float) -> None:
+    def __init__(self, quiet: float, timing: Timing) -> None:
+        self._timing = timing
         self.quiet = quiet
         self.runs: dict[str, Message] = {}
         self.newest = 0  # outbox id
@@ -47,8 +47,9 @@ class _Storm:
     def due_at(self) -> float:
         if len(self.runs) <= FEW or self.notifications < FEW:
             return self.arrived_at
-        window = WINDOWS[min(self.notifications - FEW, len(WINDOWS) - 1)]
-        pause = LULL if self.notifications < _EARLY else self.quiet
+        windows = self._timing.storm_windows
+        window = windows[min(self.notifications - FEW, len(windows) - 1)]
+        pause = self._timing.storm_lull if self.notifications < _EARLY else self.quiet
         return min(self.sent_at + window, self.arrived_at + pause)
 
     def is_news(self, message: Message) -> bool:
@@ -61,16 +62,17 @@ class _Storm:
 
 
 class Storms:
-    """Of one destination. `now` is monotonic."""
+    """Plans what one destination is sent next. Every `now` is monotonic."""
 
-    def __init__(self) -> None:
+    def __init__(self, timing: Timing = USUAL) -> None:
+        self._timing = timing
         self._storms: dict[_Key, _Storm] = {}
         self._released: set[int] = set()  # the rest of a list that took several notifications
 
     def plan(
         self, waiting: Sequence[Queued], now: float, *, flush: bool = False
     ) -> tuple[list[int], Batch]:
-        """The ids and the batch to send next. Empty if all are held."""
+        """Return the ids and the batch to send next, which are empty if all are held."""
         self._observe(waiting, now)
         before = _predecessors(waiting)
         due = self._due(waiting, before, now) if not flush else list(waiting)
@@ -87,7 +89,7 @@ class Storms:
         return [id_ for id_, _ in chosen], batch
 
     def note_sent(self, messages: Sequence[Message], rest: Sequence[int], now: float) -> None:
-        """One notification has covered these. `rest`: the ids of its batch that did not fit."""
+        """Note that one notification covered these. `rest` are the ids that did not fit in it."""
         self._released |= set(rest)
         for message in messages:
             if storm := self._storms.get(_key(message)):
@@ -98,7 +100,7 @@ class Storms:
             storm.sent_at = now
 
     def due_in(self, waiting: Sequence[Queued], now: float) -> float | None:
-        """After an empty plan. What is due already waits for an alert, which has its own time."""
+        """Return the seconds until a held message is due, after a plan that was empty."""
         times = (self._storms[key].due_at() for key in {_key(each) for _, each in waiting})
         return min((at - now for at in times if at > now), default=None)
 
@@ -113,7 +115,7 @@ class Storms:
         for id_, message in waiting:
             if (storm := self._storms.get(key := _key(message))) is None:
                 quiet = _QUIET_SWEEP if message.kind is Kind.FINISHED else QUIET
-                storm = self._storms[key] = _Storm(quiet)
+                storm = self._storms[key] = _Storm(quiet, self._timing)
             if id_ > storm.newest:
                 storm.newest, storm.arrived_at = id_, now
                 storm.runs[message.run] = structs.replace(message, chart=None)
@@ -135,7 +137,7 @@ class Storms:
 
 
 def rarest_first(waiting: Sequence[Queued]) -> list[Queued]:
-    """For a destination that takes each message by itself, so that a lone alert leads a storm."""
+    """Put lone alerts before storms, for a destination that takes each message by itself."""
     sizes, before = Counter(_key(each) for _, each in waiting), _predecessors(waiting)
     rank: dict[int, int] = {}
     for id_, message in waiting:
@@ -154,7 +156,7 @@ def _variety(message: Message) -> tuple[Severity, Kind, str]:
 
 
 def _predecessors(waiting: Sequence[Queued]) -> dict[int, set[int]]:
-    """For each id, the waiting messages that it must not overtake."""
+    """Return, for each id, the waiting messages that it must not overtake."""
     by_run: dict[str, list[Queued]] = {}
     before = {}
     for id_, message in waiting:
@@ -170,7 +172,7 @@ def _follows(message: Message, earlier: Message) -> bool:
 
 
 def _in_order(chosen: Sequence[Queued], before: dict[int, set[int]]) -> list[Queued]:
-    """Without those that would overtake a message which is not among them."""
+    """Leave out those that would overtake a message which was not chosen."""
     kept: dict[int, Message] = {}
     for id_, message in chosen:
         if before[id_] <= kept.keys():

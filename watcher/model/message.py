@@ -20,6 +20,15 @@ class Kind(Enum):
     NOTICE = "notice"  # a one-off about watcher itself, or a test
 
 
+class DestinationKind(Enum):
+    """How a destination treats what it is sent."""
+
+    PEOPLE = "people"  # a chat or a mailbox, which gets digests and reminders
+    PAGER = "pager"  # keeps a page open until told, so it gets every end, even under a silence
+    ALERTMANAGER = "alertmanager"  # holds what is firing, so it gets repeats but no reminders
+    LOG = "log"  # watcher's own log and terminal, which no silence mutes
+
+
 class Role(Enum):
     """What a fact is for. Layouts go by this, never by a label or a text."""
 

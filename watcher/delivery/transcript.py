@@ -1,0 +1,91 @@
+"""What servers answer an Apprise plugin, which itself returns only True or False.
+
+Importing this wraps three methods of `requests` and `smtplib`, and listens to Apprise's log. All
+behave as ever outside `recording`, and on other threads.
+"""
+
+import json
+import logging
+import smtplib
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from requests import Response, Session
+
+from watcher.delivery import http
+from watcher.delivery.attempt import cut_at_limit
+
+
+class Transcript:
+    """The answers to one call of a plugin."""
+
+    def __init__(self, receipts: set[object], mail_timeout: float) -> None:
+        self.replies: list[Response] = []
+        self.errors: list[BaseException] = []
+        self.receipts = receipts  # who has the message, kept from one attempt to the next
+        self.mail_timeout = mail_timeout
+
+
+_current: ContextVar[Transcript | None] = ContextVar("transcript", default=None)
+
+
+@contextmanager
+def recording(transcript: Transcript) -> Iterator[None]:
+    before = _current.set(transcript)
+    try:
+        yield
+    finally:
+        _current.reset(before)
+
+
+def _recorded_request(session: Session, *arguments: Any, **options: Any) -> Response:
+    if (transcript := _current.get()) is None:
+        return _request(session, *arguments, **options)
+    http.limit(session)
+    transcript.replies.append(reply := _request(session, *arguments, **options))
+    return reply
+
+
+def _limited_getreply(server: smtplib.SMTP) -> tuple[int, bytes]:
+    if server.sock:
+        cut_at_limit(server.sock)
+    return _getreply(server)
+
+
+def _recorded_sendmail(
+    server: smtplib.SMTP, from_addr: str, to_addrs: Sequence[str], *rest: Any, **options: Any
+) -> dict[str, tuple[int, bytes]]:
+    if (transcript := _current.get()) is None:
+        return _sendmail(server, from_addr, to_addrs, *rest, **options)
+    # The plugin keeps track of `to` alone, and sends `cc` and `bcc` a copy with each.
+    lacking = [each for each in to_addrs if ("mail", each) not in transcript.receipts]
+    if not lacking:
+        return {}
+    if server.sock:  # the plugin has one timeout, and giving up now would repeat the mail
+        server.sock.settimeout(transcript.mail_timeout)
+    refused = _sendmail(server, from_addr, lacking, *rest, **options)
+    transcript.receipts.update(("mail", each) for each in lacking if each not in refused)
+    if refused:
+        transcript.errors.append(smtplib.SMTPRecipientsRefused(refused))
+    return refused
+
+
+class _ErrorReader(logging.Handler):
+    """Takes the network error that a plugin is handling as it logs. The text is not read."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        error, transcript = sys.exception(), _current.get()
+        is_network = isinstance(error, OSError) and not isinstance(error, json.JSONDecodeError)
+        if transcript and error and is_network:
+            transcript.errors.append(error)
+
+
+_request, _getreply, _sendmail = Session.request, smtplib.SMTP.getreply, smtplib.SMTP.sendmail
+Session.request = _recorded_request  # type: ignore[assignment,method-assign]
+smtplib.SMTP.getreply = _limited_getreply  # type: ignore[assignment,method-assign]
+smtplib.SMTP.sendmail = _recorded_sendmail  # type: ignore[assignment,method-assign]
+logging.getLogger("apprise").setLevel(logging.DEBUG)
+logging.getLogger("apprise").addHandler(_ErrorReader())
