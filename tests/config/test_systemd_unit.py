@@ -80,7 +80,10 @@ def test_only_folders_that_actions_write_to_are_writable(tmp_path, monkeypatch):
     monkeypatch.setenv("SCRATCH", "/scratch")
     monkeypatch.setenv("SLACK_URL", "slack://T/B/hunter2")
     text = """
-        watch: [/read, {path: "${SCRATCH}/*/x", keep_last_good: true}, {path: /stop, stop: true}]
+        watch:
+          - {path: /read, keep_last_good: false}
+          - {path: "${SCRATCH}/*/x", keep_last_good: true}
+          - {path: /stop, stop: true, keep_last_good: false}
         state_dir: /var/lib/mine
         notify: ${SLACK_URL}
     """
@@ -92,6 +95,12 @@ def test_only_folders_that_actions_write_to_are_writable(tmp_path, monkeypatch):
     ]
     assert {"User=me", "StateDirectory=mine", "Environment=SCRATCH=/scratch"} <= set(lines)
     assert "hunter2" not in unit
+
+
+def test_only_a_unit_that_is_not_the_owner_s_may_read_private_weights(tmp_path):
+    grant = "AmbientCapabilities=CAP_DAC_READ_SEARCH"
+    assert grant in shipped_unit(system=True).splitlines()
+    assert grant not in generate(tmp_path, "watch: /a", "me").read_text()
 
 
 def test_a_path_cannot_add_lines_to_a_unit(tmp_path):

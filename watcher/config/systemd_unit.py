@@ -16,7 +16,7 @@ _MANAGED_STATE = re.compile(r"/var/lib/([\w.-]+)", re.ASCII)  # systemd makes th
 
 
 def shipped_unit(*, system: bool) -> str:
-    """`env` finds the program, so the unit is valid wherever watcher is installed."""
+    """Return a unit that is valid wherever watcher is installed, since `env` finds the program."""
     folder = "/etc/watcher" if system else "%E/watcher"
     return _render(
         generated=None,
@@ -26,13 +26,14 @@ def shipped_unit(*, system: bool) -> str:
         environment=[] if system else ["PATH=%h/.local/bin:/usr/local/bin:/usr/bin:/bin"],
         environment_file=f"{folder}/watcher.env",
         user="watcher",
+        reads_all=True,
         state_directory="watcher",
         writable=[],
     )
 
 
 def generated_unit(path: str, config: Config, *, user: str | None) -> str:
-    """A system unit that runs as `user`, or else a user unit."""
+    """Return a system unit that runs as `user`, or else a user unit."""
     settings = config.settings
     # A service has none of the shell's environment, yet both must mean the same folders.
     environment = {name: os.environ[name] for name in sorted(config.path_variables)}
@@ -56,6 +57,7 @@ def generated_unit(path: str, config: Config, *, user: str | None) -> str:
         # This setting takes no quotes, and is a glob.
         environment_file=re.sub(r"[\\*?\[]", r"\\\g<0>", environment_file(path)).replace("%", "%%"),
         user=user,
+        reads_all=user == "root",
         state_directory=managed,
         writable=[_quote(folder) for folder in dict.fromkeys(writable)],
     )
@@ -71,7 +73,7 @@ def managed_state_directory(state_dir: str) -> str | None:
 
 
 def _nameable_folder(pattern: str) -> str:
-    """The deepest folder that holds every match and that a unit can name."""
+    """Return the deepest folder that holds every match and that a unit can name."""
     folder = fixed_part(pattern)
     while not folder.isprintable():
         folder = os.path.dirname(folder)
