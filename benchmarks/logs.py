@@ -32,9 +32,15 @@ assert count >= int(sys.argv[2]), count
 READER = """
 import sys
 from watcher.scan.discovery import find_targets
-from watcher.history.run_reader import read_in_portions
-portions = read_in_portions(find_targets(sys.argv[1])[0], None)
-count = sum(len(row.values) - 1 for seen, _ in portions for row in seen.live_rows)
+from watcher.history.run_reader import read_rows
+count = 0
+class Counter:
+    def clear(self):
+        pass
+    def add(self, batch, max_steps):
+        global count
+        count += sum(len(row.values) - 1 for row in batch.live_rows)
+read_rows(find_targets(sys.argv[1])[0], None, Counter())
 assert count == int(sys.argv[2]), count
 """
 

@@ -1,9 +1,10 @@
 import pytest
 
+from tests.support.stepping import observe
 from watcher.engine import actions
 from watcher.engine.run import Run
 from watcher.model.incident import Fault, Severity
-from watcher.model.observation import Ending, Observation
+from watcher.model.observation import Ending
 from watcher.settings import Command, Watch
 
 
@@ -38,12 +39,11 @@ def test_a_dismissed_incident_starts_nothing():
 
 @pytest.mark.parametrize(("ending", "then"), [(None, []), (Ending.FINISHED, [1])])
 def test_only_a_good_finish_gives_the_folder_s_next_run_new_attempts(ending, then):
-    run, state, once = Run(path="/gpt", name="gpt"), actions.ActionState(), watch(max_attempts=1)
+    run, once = Run(path="/gpt", name="gpt"), watch(max_attempts=1)
     stall(run)
-    assert attempts(run, once, state) == [1]
+    assert attempts(run, once, run.actions) == [1]
     run.ledger.report("stall", None, now=2)
-    run.seen = Observation(ending=ending)
-    actions.before_observing(run, Observation(new_run=True), state)
-    run.seen = Observation()
+    observe(run, 3, ending=ending)
+    observe(run, 4, new_run=True)
     stall(run)
-    assert attempts(run, once, state) == then
+    assert attempts(run, once, run.actions) == then

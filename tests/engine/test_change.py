@@ -6,8 +6,8 @@ def test_a_rerun_is_known_though_its_folder_was_first_seen_mid_save():
     def saved(at):
         return Observation(step=300, progress_at=at, checkpoints=[Checkpoint("c", 300, at)])
 
-    mark, first = HighWaterMark(300, 10.0), saved(10.0)
+    mark, first = HighWaterMark(300, 10.0, returned=True), saved(10.0)
     # The reader still remembers the step of the run that was deleted.
     saving = Observation(step=300, progress_at=10.0, problem="incomplete", saving=True)
-    assert mark.follow(first, saving, rejudging=False, returned=True).move is Move.NOTHING
-    assert mark.follow(saving, saved(20.0), rejudging=False, returned=False).move is Move.RESUMED
+    assert mark.follow(first, saving).move is Move.NOTHING
+    assert mark.follow(saving, saved(20.0)).move is Move.RESUMED

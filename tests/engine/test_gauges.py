@@ -2,24 +2,24 @@
 
 from itertools import accumulate
 
+from tests.support.stepping import advance, observe
 from watcher.engine.run import Run
 from watcher.model.codec import pack, unpack
-from watcher.model.observation import Checkpoint, Observation
+from watcher.model.observation import Checkpoint
 from watcher.model.rows import GIB, Memory
-from watcher.rules.base import Context
+from watcher.store import migrations
 
 
 def save_every(run, *minutes):
     start = run.seen.progress_at or 1e6
     for at in list(accumulate((60 * each for each in minutes), initial=start))[1:]:
         step = run.seen.step + 100
-        found = Observation(step=step, progress_at=at, checkpoints=[Checkpoint("c", step, at)])
-        run.observe(found, Context(), at)
+        observe(run, at, step=step, progress_at=at, checkpoints=[Checkpoint("c", step, at)])
 
 
 def use_memory(run, *gibibytes):
     for used in gibibytes:
-        run.observe_memory((Memory("GPU 0 memory", used * GIB, 80 * GIB),), Context(), 1e6)
+        advance(run, 1e6, memory=(Memory("GPU 0 memory", used * GIB, 80 * GIB),))
 
 
 def test_what_was_open_under_the_first_release_resolves_when_it_is_over():
@@ -31,7 +31,8 @@ def test_what_was_open_under_the_first_release_resolves_when_it_is_over():
     stored = unpack(run.packed_gauges, dict)
     usual = stored["saves"]["launch"]["usual"]
     usual["sample"] = [each[:2] for each in usual["sample"]]  # as that release had it
-    run.packed_gauges = pack(stored)
+    stored["memory"]["full"] = stored["memory"].pop("is_open")
+    run.packed_gauges = migrations.gauges(pack(stored))
     save_every(run, *[60] * 30)
     assert len(run.troubles) == 2
     save_every(run, *[10] * 30)

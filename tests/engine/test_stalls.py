@@ -1,29 +1,27 @@
 """How what is known of a job opens, refines and holds back a stall."""
 
 import pytest
+from msgspec.structs import replace
 
-from watcher.engine import clock
-from watcher.engine.routing import Audience, Recipient, route
+from tests.support import stepping
+from watcher.engine.routing import Audience, Recipient
 from watcher.engine.run import Run
 from watcher.model.incident import Severity
 from watcher.model.job import Failure, JobState, SlurmJob
 from watcher.model.message import Kind
-from watcher.model.observation import Checkpoint, Observation, Process, Schedule
+from watcher.model.observation import Checkpoint, Process, Schedule
 from watcher.present.alert_text import incident_message
 from watcher.present.messages import subject_of
 from watcher.present.views import View
-from watcher.rules.base import Context
 from watcher.rules.catalog import starts_actions
-from watcher.settings import Rules
 
 START, HOUR = 1_000_000, 3600
 OOM = Failure("gpu_memory", "CUDA out of memory")
 
 
 def observe(run, at, step=100, **more):
-    found = Observation(step=step, progress_at=START + at, **{"live_log": True} | more)
-    run.observe(found, Context(), START + at, as_it_happened=at > 0)
-    clock.tick(run, Rules(), START + at)
+    fields = {"step": step, "progress_at": START + at, "live_log": True} | more
+    stepping.observe(run, START + at, followed=at > 0, **fields)
     return run
 
 
@@ -33,7 +31,7 @@ def started(**more):
 
 def sweep(run, at, **job):
     status = JobState(as_of=run.seen.progress_at, **job)
-    clock.tick(run, Rules(), START + at, looked_at=START + at, job=status)
+    stepping.advance(run, START + at, looked_at=START + at, job=status)
     return run.stalled and run.stalled.incident.fault
 
 
@@ -53,7 +51,7 @@ def test_the_cause_sets_the_severity(failure, severity):
 def test_an_end_that_was_seen_before_the_latest_progress_does_not_count():
     run = started()
     stale = JobState(as_of=START - 5, state="ended", failure=OOM)
-    clock.tick(run, Rules(), START + 1, looked_at=START + 1, job=stale)
+    stepping.advance(run, START + 1, looked_at=START + 1, job=stale)
     assert not run.stalled
 
 
@@ -68,18 +66,17 @@ def test_the_recovery_names_the_incident_as_its_alert_did_though_a_death_came_to
     """A pager resolves by that name."""
     run, named = started(), []
 
-    def tell():
-        for notice in route(run.ledger, Audience([Recipient("pager")]), START):
+    def tell(at, **evidence):
+        pager = Audience([Recipient("pager")])
+        for notice in stepping.advance(run, START + at, audience=pager, **evidence).notices:
             message = incident_message(notice, subject_of(run, "node"), START)
             named.append((message.kind, message.incident))
 
-    sweep(run, 2 * HOUR)
-    tell()
-    sweep(run, 3 * HOUR, state="ended", failure=OOM)
-    tell()
+    tell(2 * HOUR, looked_at=START + 2 * HOUR)
+    death = JobState(as_of=START, state="ended", failure=OOM)
+    tell(3 * HOUR, looked_at=START + 3 * HOUR, job=death)
     assert View(run).status().state == "died"
-    observe(run, 4 * HOUR, step=200)
-    tell()
+    tell(4 * HOUR, snapshot=replace(run.seen, step=200, progress_at=START + 4 * HOUR))
     assert named == [(Kind.OPENED, "stall"), (Kind.RESOLVED, "stall")]
 
 

@@ -4,9 +4,20 @@ import shutil
 
 import pytest
 
-from tests.support.run_folders import T0, Follower, dump, history, put, read, save, state, steps
-from watcher.history.run_reader import read_run
-from watcher.model.observation import Ending, Rewind
+from tests.support.run_folders import (
+    T0,
+    Follower,
+    Rewind,
+    dump,
+    history,
+    put,
+    read,
+    read_run,
+    save,
+    state,
+    steps,
+)
+from watcher.model.observation import Ending
 from watcher.scan.discovery import find_targets
 
 

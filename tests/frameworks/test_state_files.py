@@ -4,9 +4,9 @@ import os
 
 import pytest
 
-from tests.support.run_folders import Follower, dump, history, put, read, state, steps
+from tests.support.run_folders import Follower, Rewind, dump, history, put, read, state, steps
 from watcher.files.content import MAX_BYTES
-from watcher.model.observation import Ending, Rewind
+from watcher.model.observation import Ending
 
 ROWS = [
     *history(50),

@@ -8,6 +8,7 @@ import pytest
 from tests.support.run_folders import (
     T0,
     Follower,
+    Rewind,
     append,
     event,
     factory_line,
@@ -18,7 +19,7 @@ from tests.support.run_folders import (
     save,
     steps,
 )
-from watcher.model.observation import CALLBACK_LOG, Ending, Process, Rewind
+from watcher.model.observation import CALLBACK_LOG, Ending, Process
 from watcher.model.rows import GIB, Memory
 
 

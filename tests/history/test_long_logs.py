@@ -5,12 +5,19 @@ import math
 import pytest
 
 from tests.support import events
-from tests.support.run_folders import Follower, append, factory_line, history, put, save, steps
-from watcher.history.run_reader import read_in_portions
+from tests.support.run_folders import (
+    Follower,
+    append,
+    factory_line,
+    history,
+    put,
+    read,
+    save,
+    steps,
+)
 from watcher.logs.parser import MAX_LINE_BYTES
 from watcher.logs.tailer import PORTION_ROWS
 from watcher.offline.judging import judge_folder
-from watcher.scan.discovery import find_targets
 
 LAST = 3 * PORTION_ROWS
 
@@ -33,10 +40,9 @@ def expected(logged):
 
 def test_no_portion_holds_many_rows(tmp_path):
     sidecar(tmp_path, rows(LAST), 1)
-    portions = [seen for seen, _ in read_in_portions(find_targets(str(tmp_path))[0], None)]
-    assert [seen.partial for seen in portions] == [True] * (len(portions) - 1) + [False]
-    assert max(len(seen.live_rows) for seen in portions) < 2 * PORTION_ROWS
-    assert [row.step for seen in portions for row in seen.live_rows] == list(range(1, LAST + 1))
+    seen = read(tmp_path)
+    assert max(seen.batch_sizes) < 2 * PORTION_ROWS
+    assert steps(seen.live_rows) == list(range(1, LAST + 1))
 
 
 @pytest.mark.parametrize("saved", [0, 100, LAST - 1000])

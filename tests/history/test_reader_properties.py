@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from tests.support import events
 from tests.support.run_folders import (
     Follower,
+    Rewind,
     append,
     dump,
     event,
@@ -20,13 +21,14 @@ from tests.support.run_folders import (
     save,
     state,
 )
-from watcher.model.observation import CALLBACK_LOG, Rewind
+from watcher.model.observation import CALLBACK_LOG
 
 
 def assert_as_fresh(follower):
     seen, fresh = follower.look(), read(follower.run)
     assert (follower.rows, follower.live_rows) == (fresh.rows, fresh.live_rows)
     news = {"rewind": Rewind.NOTHING, "new_run": False, "rows": [], "live_rows": []}
+    news |= {"batch_sizes": [], "revision": None}
     assert replace(seen, **news) == replace(fresh, **news)
 
 

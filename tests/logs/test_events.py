@@ -9,6 +9,7 @@ import pytest
 from tests.support import events
 from tests.support.run_folders import (
     Follower,
+    Rewind,
     append,
     event,
     history,
@@ -19,7 +20,7 @@ from tests.support.run_folders import (
     steps,
 )
 from watcher.logs.tensorboard import logged_output_dir
-from watcher.model.observation import CALLBACK_LOG, Ending, Rewind, Schedule
+from watcher.model.observation import CALLBACK_LOG, Ending, Schedule
 from watcher.model.rows import GIB
 
 SUMMARY = {"train_runtime": 9.0, "train_samples_per_second": 1.0, "train_loss": 2.0}

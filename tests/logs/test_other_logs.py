@@ -8,17 +8,18 @@ from msgspec.structs import replace
 from tests.support.run_folders import (
     T0,
     Follower,
+    Rewind,
     append,
     factory_line,
     history,
     put,
     read,
+    read_run,
     save,
     steps,
 )
-from watcher.history.run_reader import read_run
 from watcher.model.job import Failure
-from watcher.model.observation import Ending, Rewind
+from watcher.model.observation import Ending
 from watcher.scan.discovery import find_targets
 
 

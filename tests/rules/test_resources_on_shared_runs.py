@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.run_folders import read_run
 from tests.support.scenario import incidents, judge
-from watcher.history.run_reader import read_run
 from watcher.model.rows import GIB, Row
 from watcher.rules.base import Context
 from watcher.rules.memory_ceiling import MemorySettings

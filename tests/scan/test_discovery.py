@@ -3,9 +3,19 @@ import shutil
 
 import pytest
 
-from tests.support.run_folders import T0, Follower, dump, history, put, read, save, state, steps
+from tests.support.run_folders import (
+    T0,
+    Follower,
+    dump,
+    history,
+    put,
+    read,
+    read_run,
+    save,
+    state,
+    steps,
+)
 from watcher.files.errors import Unreadable
-from watcher.history.run_reader import read_run
 from watcher.model.observation import KEPT_FOLDER, STOP_REQUEST
 from watcher.scan.discovery import Finder, find_targets
 

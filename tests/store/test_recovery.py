@@ -1,3 +1,4 @@
+from watcher.engine.old_news import mark_known_incidents
 from watcher.engine.routing import Audience, Recipient, route
 from watcher.model.job import Failure
 from watcher.rules import stall
@@ -8,6 +9,6 @@ def test_a_death_that_began_as_a_stall_is_not_told_again_after_its_record_was_lo
     record = recovery.run_record("/gpt", [(["/gpt", "3", "stall"], None)], None)
     ledger, audience = record.run.ledger, Audience([Recipient("team")])
     ledger.report(stall.DIED, stall.failed(Failure("crash")), now=9, step=50)
-    recovery.mark_known_incidents(record, audience, now=9)
+    mark_known_incidents(record.run, audience, now=9)
     assert route(ledger, audience, now=9) == []
     assert [(entry.id, entry.key) for entry in ledger.entries] == [(3, "stall")]

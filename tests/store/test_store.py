@@ -42,7 +42,7 @@ def test_the_daemon_migrates_format_1_and_a_reader_leaves_it_alone(tmp_path):
     action = Release(run="/gpt", watch="/", name="keep_last_good")
     with Store(tmp_path) as store:
         store.commit(Changes(actions=[action]))
-        assert store.database.query("PRAGMA user_version") == [(2,)]
+        assert store.database.query("PRAGMA user_version") == [(3,)]
     with Store(tmp_path) as store:
         assert [each[1:] for each in store.actions(after=0)] == [(action, False)]
         assert (len(store.waiting("team", 9)), store.acknowledgements()) == (1, [])

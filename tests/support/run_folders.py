@@ -2,12 +2,14 @@
 
 import json
 import os
+from enum import Enum
 from pathlib import Path
 
 import msgspec
 
-from watcher.history.run_reader import Cursor, read_run
-from watcher.model.observation import Rewind
+from watcher.history.cursor import Cursor
+from watcher.history.run_reader import read_rows
+from watcher.model.observation import Observation
 from watcher.scan.discovery import Finder, find_targets
 
 T0 = 1_700_000_000
@@ -70,6 +72,42 @@ def logged(row, at=None, launch="a"):
     memory = [{"pool": "host RAM", "used": 5, "capacity": 10, "accelerator": False}]
     at = row["step"] * 10 if at is None else at
     return event("log", row["step"], at, launch, logs=logs, memory=memory)
+
+
+class Rewind(Enum):
+    """How much of what was read before a read has taken back."""
+
+    NOTHING = "nothing"
+    LIVE_ROWS = "live rows"
+    EVERYTHING = "everything"
+
+
+class Seen(Observation, kw_only=True):
+    """A snapshot, with all that its read gave the sink. It is that sink."""
+
+    rewind: Rewind = Rewind.NOTHING
+    new_run: bool = False
+    rows: list = msgspec.field(default_factory=list)
+    live_rows: list = msgspec.field(default_factory=list)
+    batch_sizes: list = msgspec.field(default_factory=list)
+
+    def add(self, batch, max_steps):
+        if batch.replaces_live_rows and self.rewind is Rewind.NOTHING:
+            self.rewind = Rewind.LIVE_ROWS
+        self.rows += batch.rows
+        self.live_rows += batch.live_rows
+        self.batch_sizes.append(len(batch.rows) + len(batch.live_rows))
+
+    def clear(self):
+        self.rewind, self.rows, self.live_rows = Rewind.EVERYTHING, [], []
+
+
+def read_run(files, cursor, *, at_rest=False):
+    seen = Seen()
+    snapshot, moved_on = read_rows(files, cursor, seen, at_rest=at_rest)
+    new_run = snapshot.revision.runs > (cursor.revision.runs if cursor else 0)
+    fields = msgspec.structs.asdict(snapshot)
+    return msgspec.structs.replace(seen, new_run=new_run, **fields), moved_on
 
 
 def read(path):

@@ -50,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
     for files, under in _with_progress(targets):
         judged = judge(files, under, settings)
         seen = judged.seen
-        has_history = bool(judged.saved_history or judged.live_history)
+        has_history = seen.judgement.has_rows
         for note in seen.notes:
             say(f"note: {note}" if judged.path in note else f"note: {judged.path}: {note}")
         if seen.problem:

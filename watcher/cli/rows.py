@@ -8,10 +8,9 @@ from typing import IO
 
 from watcher.cli.run_settings import settings_for
 from watcher.cli.stderr import refuse, say
-from watcher.files.run_files import RunFiles
-from watcher.history.run_reader import read_in_portions
+from watcher.history.cursor import Batch
+from watcher.history.run_reader import read_rows
 from watcher.model import strict_json
-from watcher.model.observation import Observation, Rewind
 from watcher.model.rows import Row
 from watcher.offline.judging import one_run
 
@@ -22,7 +21,7 @@ def run(args: argparse.Namespace) -> int:
     files = one_run(args.path, settings_for(args.path, args.config))
     # A resume late in a long log takes back rows that were already read.
     with tempfile.SpooledTemporaryFile(_HELD_BYTES, "w+") as lines:
-        seen = _write_rows(files, lines)
+        seen, _ = read_rows(files, None, _Printer(lines), at_rest=True)
         has_rows = lines.tell() > 0
         lines.seek(0)
         shutil.copyfileobj(lines, sys.stdout)
@@ -35,14 +34,19 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _write_rows(files: RunFiles, lines: IO[str]) -> Observation:
-    for seen, _ in read_in_portions(files, None, at_rest=True):
-        if seen.partial and seen.rewind is Rewind.EVERYTHING:
-            lines.seek(0)
-            lines.truncate()
-        rows = [row for row in (*seen.rows, *seen.live_rows) if row.values]
-        lines.write("".join(f"{strict_json.dumps(_fields(row))}\n" for row in rows))
-    return seen
+class _Printer:
+    """A `RowSink` that writes each row as a line of JSON."""
+
+    def __init__(self, lines: IO[str]) -> None:
+        self._lines = lines
+
+    def add(self, batch: Batch, max_steps: int | None) -> None:
+        rows = [row for row in (*batch.rows, *batch.live_rows) if row.values]
+        self._lines.write("".join(f"{strict_json.dumps(_fields(row))}\n" for row in rows))
+
+    def clear(self) -> None:
+        self._lines.seek(0)
+        self._lines.truncate()
 
 
 def _fields(row: Row) -> dict[str, float]:

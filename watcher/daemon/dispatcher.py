@@ -2,7 +2,6 @@
 
 import socket
 from collections.abc import Callable, Sequence
-from functools import partial
 
 import structlog
 from msgspec import structs
@@ -72,8 +71,10 @@ class Dispatcher:
             if not entry.done or entry.ended_at == now:
                 self.changes.incidents[_history_key(subject, entry)] = record(entry)
 
-    def record_run_incidents(self, run: Run, now: float) -> None:
-        self.record_incidents(run.path, run.ledger, now, partial(run_record, run))
+    def record_run_incidents(self, run: Run, entries: Sequence[Entry]) -> None:
+        """Put these incidents of a run into the history, as they stand now."""
+        for entry in entries:
+            self.changes.incidents[_history_key(run.path, entry)] = run_record(run, entry)
 
     def remove_open_incidents(self, subject: str, ledger: Ledger) -> None:
         for entry in ledger.open_entries():

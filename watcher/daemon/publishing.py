@@ -1,4 +1,4 @@
-"""What follows from a change to a run: its actions, its messages, and storing it."""
+"""Steps a run, and turns the effects into messages, queued actions and a stored record."""
 
 from collections.abc import Callable
 from functools import cache, partial
@@ -8,17 +8,16 @@ from msgspec import structs
 
 from watcher.daemon.dispatcher import Dispatcher
 from watcher.daemon.saving import Saver
-from watcher.engine import actions
+from watcher.engine.old_news import Coverage
 from watcher.engine.routing import Audience, Notice
 from watcher.engine.run import Run
+from watcher.engine.step import Evidence, step
 from watcher.model.curve import Chart
 from watcher.model.incident import ACTION, Severity
 from watcher.model.message import Message
 from watcher.present import alert_text, messages
 from watcher.present.views import View
-from watcher.rules import finished
 from watcher.settings import Watch
-from watcher.store import recovery
 from watcher.store.records import DaemonState, RunRecord
 
 log = structlog.get_logger()
@@ -30,43 +29,48 @@ class Publisher:
         self._saver = saver
         self._state = state
 
-    def publish(
-        self, record: RunRecord, watch: Watch, now: float, *, changed: bool, urgent: bool = False
+    def step(
+        self, record: RunRecord, watch: Watch, evidence: Evidence, now: float, *, urgent: bool
     ) -> None:
-        run, dispatcher = record.run, self._dispatcher
-        if not changed and not (run.active and run.ledger.open_entries()):
-            return  # else a silence may have ended, or a reminder be due
+        """Step the run. With `urgent`, it is stored with the next commit even if nothing is due."""
+        run, dispatcher, state = record.run, self._dispatcher, self._state
+        if evidence.snapshot or evidence.memory:
+            self._saver.load(record)
+        coverage = Coverage(
+            state.watching_since[watch.path],
+            state.reading_since[watch.path][1],
+            state_lost=watch.path in state.unsure,
+        )
+        effects = step(run, evidence, now, watch, self._audience(record, watch, now), coverage)
+        urgent |= bool(effects.notices or effects.actions)
+        if not (effects.changed or urgent):
+            return
         self._saver.load(record)
         view = cache(partial(View, run))
         word = partial(self._word, run, watch, view, now)
-        audience = self._audience(record, watch, now)
-        if changed:
-            if record.known:
-                recovery.mark_known_incidents(record, audience, now)
-            if watch.path in self._state.unsure:
-                recovery.skip_commands(run, watch)
-            due = actions.decide(run, watch, record.actions, now)
-            dispatcher.changes.actions += due
-            urgent |= bool(due)
-            if any(not each.done and not each.incident.is_open for each in run.ledger.entries):
-                dispatcher.record_run_incidents(run, now)
-        urgent |= dispatcher.announce(run.ledger, audience, now, word)
-        if run.ended and not run.finish_told:
-            run.finish_told = True
-            self._announce_finish(record, view(), watch, audience, now)
-        if changed or urgent:
-            run.dormant = run.dormant or run.ended or run.abandoned
-            run.ledger.prune()
-            dispatcher.keep_firing(
-                run.path, [] if run.abandoned else run.ledger.open_entries(), word
+        dispatcher.changes.actions += effects.actions
+        dispatcher.record_run_incidents(run, effects.ended)
+        for notice in effects.notices:
+            dispatcher.send(notice.recipients, word(notice))
+        if finish := effects.finish:
+            message = messages.about_finish(
+                run, view(), finish.commands, watch, dispatcher.settings, dispatcher.host, now
             )
-            self._saver.changed(record, now, urgent=urgent)
+            dispatcher.send(finish.recipients, message)
+        run.ledger.prune()
+        firing = [] if run.state == "abandoned" else run.ledger.open_entries()
+        dispatcher.keep_firing(run.path, firing, word)
+        self._saver.changed(record, now, urgent=urgent)
+
+    def action_failed(self, record: RunRecord, watch: Watch, text: str, now: float) -> None:
+        audience = structs.replace(self._audience(record, watch, now), dormant=record.run.dormant)
+        wanting = audience.wanting(ACTION, Severity.WARNING)
+        subject = messages.subject_of(record.run, self._dispatcher.host)
+        message = alert_text.notice_message(subject, ACTION, "action failed", text, now)
+        self._dispatcher.send([each.name for each in wanting], message)
 
     def _audience(self, record: RunRecord, watch: Watch, now: float) -> Audience:
-        run = record.run
-        audience = self._dispatcher.audience(watch, (run.path, record.found_as), now)
-        remind_after = audience.remind_after if run.active else None
-        return structs.replace(audience, remind_after=remind_after, dormant=run.dormant)
+        return self._dispatcher.audience(watch, (record.run.path, record.found_as), now)
 
     def _word(
         self, run: Run, watch: Watch, view: Callable[[], View], now: float, notice: Notice
@@ -83,24 +87,3 @@ class Publisher:
         except Exception:  # it is already marked as told, so it must go out
             log.exception("sending a message without its chart", run=run.path)
             return word(None)
-
-    def _announce_finish(
-        self, record: RunRecord, view: View, watch: Watch, audience: Audience, now: float
-    ) -> None:
-        run = record.run
-        if run.dormant or run.seen.ending is None:
-            return
-        texts, due = actions.on_finish(run, watch, record.actions)
-        dispatcher = self._dispatcher
-        dispatcher.changes.actions += due
-        message = messages.about_finish(
-            run, view, texts, watch, dispatcher.settings, dispatcher.host, now
-        )
-        if finished.RULE.of(watch.rules).enabled:
-            dispatcher.send(audience.of_finish(), message)
-
-    def action_failed(self, record: RunRecord, watch: Watch, text: str, now: float) -> None:
-        wanting = self._audience(record, watch, now).wanting(ACTION, Severity.WARNING)
-        subject = messages.subject_of(record.run, self._dispatcher.host)
-        message = alert_text.notice_message(subject, ACTION, "action failed", text, now)
-        self._dispatcher.send([each.name for each in wanting], message)

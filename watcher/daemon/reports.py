@@ -9,7 +9,7 @@ from msgspec import Struct
 from watcher.jobs.probes.host import Readings
 from watcher.model.action import Outcome
 from watcher.model.disk import Disk
-from watcher.model.job import JobStatus
+from watcher.model.job import JobState
 from watcher.model.observation import Observation
 
 
@@ -20,10 +20,7 @@ class RunChanged(Struct, kw_only=True):
     path: str
     found_as: str
     inode: int  # 0 if unknown
-    found: Observation
-    cursor: bytes
-    from_start: bool  # read with no cursor
-    as_it_happened: bool  # this scanner had seen the run before
+    snapshot: Observation
     process_alive: bool | None
 
 
@@ -39,7 +36,7 @@ class SweepDone(Struct, kw_only=True):
     tidied: set[str]  # earlier roots that were simply deleted from under a glob or a link
     absent: bool  # the watched path does not exist at all
     disks: dict[str, Disk]
-    jobs: dict[str, JobStatus]  # of the runs in progress, from before their files were read
+    jobs: dict[str, JobState]  # of the runs in progress, from before their files were read
 
 
 class ScanReport(Struct):

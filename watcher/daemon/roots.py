@@ -8,7 +8,7 @@ import structlog
 
 from watcher.daemon.host_incidents import HostIncidents
 from watcher.daemon.reports import SweepDone
-from watcher.engine import clock
+from watcher.engine.step import discount_outage
 from watcher.model.clock import Clock
 from watcher.model.disk import Disk
 from watcher.model.paths import fixed_part, is_glob
@@ -109,7 +109,7 @@ class Root:
         seconds = self._outage + (self._clock.monotonic() - self._lost_at if self._lost_at else 0.0)
         self._outage, self._lost_at = 0.0, None
         for record in records if seconds else ():
-            clock.discount_outage(record.run, seconds, now)
+            discount_outage(record.run, seconds, now)
 
     def hides(self, record: RunRecord) -> bool:
         return bool(self.lost) and _lies_in(record, self.lost)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 
 from watcher.daemon.dispatcher import Dispatcher
+from watcher.model.observation import Observation
 from watcher.present.views import View
 from watcher.store.records import RunRecord
 from watcher.store.store import Store
@@ -35,12 +36,15 @@ class Saver:
         """`urgent`: a message or an action follows from the change, so both commit together."""
         run, path = record.run, record.run.path
         count = self._unsaved.get(path, (record, 0))[1] + 1
-        size = len(run.saved_history) + len(run.live_history) + len(run.packed_gauges)
+        cache = run.seen.cache
+        size = sum(
+            map(len, (cache.cursor, cache.history, cache.saved_history or b"", run.packed_gauges))
+        )
         if urgent or self._saved_outline.get(path) != _outline(record):
             self.save(record, now)
             return
         self._unsaved[path], self._unshown[path] = (record, count), record
-        if count * _BYTES_PER_CHANGE >= size + len(record.cursor):
+        if count * _BYTES_PER_CHANGE >= size:
             self._due.add(path)
         if self._prompt_statuses >= 1:
             self._prompt_statuses -= 1
@@ -76,6 +80,13 @@ class Saver:
             record.reload(self._store.record(record.run.path))
             self._to_unload[record.run.path] = record
 
+    def snapshot_of(self, record: RunRecord) -> Observation | None:
+        """Return the run's snapshot with its cache, and load nothing. Safe from any thread."""
+        seen = record.run.seen
+        if seen.cache.judged_with or not record.unloaded:
+            return seen
+        return self._store.snapshot(record.run.path)
+
     def committed(self) -> None:
         for path, record in self._to_unload.items():
             if not record.run.active and path not in self._unsaved:
@@ -93,7 +104,7 @@ class Saver:
         with self._contained(run.path, record.watch, now):  # many callers save every run in turn
             changes.statuses[run.path] = None if record.missing_since else View(run).status()
             changes.shown.append(record)
-            self._dispatcher.record_run_incidents(run, now)
+            self._dispatcher.record_run_incidents(run, run.ledger.open_entries())
 
 
 def _outline(record: RunRecord) -> object:
@@ -104,4 +115,11 @@ def _outline(record: RunRecord) -> object:
         for entry in run.ledger.entries
     ]
     seen = (run.seen.ending, run.seen.process, run.seen.problem is None, run.job.slurm)
-    return entries, seen, run.active, run.finish_told, record.judged_with, record.found_as
+    return (
+        entries,
+        seen,
+        run.active,
+        run.ledger.finish_told,
+        run.seen.revision.cache,
+        record.found_as,
+    )

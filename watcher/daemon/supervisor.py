@@ -24,9 +24,7 @@ from watcher.model.action import Outcome
 from watcher.model.clock import Clock
 from watcher.model.incident import ACTION, STATE
 from watcher.model.message import Message
-from watcher.model.observation import Rewind
 from watcher.settings import Settings, Watch
-from watcher.store import recovery
 from watcher.store.store import Store
 
 _FILE_TIME_LAG = 0.05  # file times come from a coarser clock
@@ -73,7 +71,7 @@ class Supervisor:
     def start(self, settings: Settings, now: float) -> None:
         """Watch what the settings name, in place of all that was watched before.
 
-        Scanners start from the records' cursors, so a reload is as safe as a restart.
+        Scanners start from the runs' snapshots, so a reload is as safe as a restart.
         """
         self._stop_looking()
         state, records, active = self._state, self._runs.records, self._runs.active
@@ -90,20 +88,16 @@ class Supervisor:
             interval=settings.scan_interval,
             inbox=self._inbox,
             clock=self._clock,
+            snapshot_of=self._runs.snapshot_of,
             active=active,
             slurm_jobs={path: job for path in active if (job := records[path].run.job.slurm)},
         )
         self._start_scanners(settings.watch, now)
         self._prober = Prober(active, settings.scan_interval, self._inbox)
         self._prober.start()
-        if paths := recovery.unconfirmed_commands(list(records.values())):
-            summary = (
-                "The earlier watcher stopped before these runs' commands had ended, and did not"
-                f" store whether they had begun. They are not run again: {', '.join(paths)}."
-            )
-            self._host_incidents.notify(ACTION, "commands may not have run", summary, now)
-            for path in paths:
-                self._saver.save(records[path], now)
+        while state.notices:
+            notice = state.notices.pop(0)
+            self._host_incidents.notify(notice.rule, notice.headline, notice.summary, now)
         self._runner.wake()
 
     def add_watch(self, watch: Watch, now: float) -> None:
@@ -128,7 +122,6 @@ class Supervisor:
             and owner.path == record.watch
         }
         shared.claims |= claims
-        shared.cursors |= self._runs.cursors(claims)
         for path, watch in added.items():
             state.watching_since.setdefault(path, since)
             if path not in state.reading_since or state.reading_since[path][0] != watch.layout.logs:
@@ -238,7 +231,7 @@ class Supervisor:
             if record.unloaded and self._store.record(path):
                 continue
             self._saver.save(record, now)
-            if not record.judged_with and record.watch in self._scanners:
+            if not record.run.seen.cache.judged_with and record.watch in self._scanners:
                 self._scanners[record.watch].read_again(path)
 
     def _acted(self, outcome: Outcome, now: float) -> None:
@@ -254,11 +247,6 @@ class Supervisor:
             self._host_incidents.notify(ACTION, "action failed", outcome.text, now, path)
 
     def _run_changed(self, report: RunChanged, now: float) -> None:
-        found = report.found
-        whole = report.from_start or found.partial or found.rewind is Rewind.EVERYTHING
-        if not whole and not self._runs.has_history(report.path):
-            self._scanners[report.watch].read_again(report.path)
-            return
         with self._contained(report.path, report.watch, now):
             self._runs.observe(report, now)
 
@@ -308,14 +296,15 @@ class Supervisor:
                 self._host.observe_memory(readings.host, self.dispatcher.settings.rules, now)
 
     def _is_judged(self, path: str) -> bool:
-        return self._runs.has_history(path) or not self._runs.watched(path)
+        record = self._runs.watched(path)
+        return not record or record.unloaded or bool(record.run.seen.cache.judged_with)
 
     @contextmanager
     def _contained(self, path: str, watch: str, now: float) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            self._runs.drop_history(path)  # it is a cache, and may be the cause
+            self._runs.drop_cache(path)  # which may be the cause
             if self._errors.failed(path, error, now, retry=True) and watch in self._scanners:
                 self._scanners[watch].read_again(path)
 

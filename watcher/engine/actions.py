@@ -3,26 +3,16 @@
 import hashlib
 import os
 
-from msgspec import Struct
-
 from watcher.checkpoints import last_good
 from watcher.engine.ledger import Entry
-from watcher.engine.run import Run
+from watcher.engine.run import ActionState, Run
 from watcher.model.action import Action, Keep, Outcome, Release, RunCommand, Stop
 from watcher.model.incident import KEEP_LAST_GOOD, Fault, Severity
-from watcher.model.observation import Checkpoint, Observation
 from watcher.model.status import IncidentRecord
 from watcher.model.text import printable
 from watcher.present.views import good_before, run_record
 from watcher.rules import catalog, finished, stall
 from watcher.settings import Command, Watch
-
-
-class ActionState(Struct):
-    """What must be remembered of a run's actions besides what its incidents hold."""
-
-    attempts: dict[str, int] = {}  # by command
-    keeping: list[Checkpoint] | None = None  # those last asked for; empty once released
 
 
 def decide(run: Run, watch: Watch, state: ActionState, now: float) -> list[Action]:
@@ -65,12 +55,6 @@ def on_finish(run: Run, watch: Watch, state: ActionState) -> tuple[list[str], li
         if finish.rule in command.rules
     ]
     return [text for text, _ in decided], [action for _, due in decided for action in due]
-
-
-def before_observing(run: Run, found: Observation, state: ActionState) -> None:
-    """A requeue from scratch looks like a new run too, so only a good end clears the count."""
-    if found.new_run and run.ended and not _actionable(run):
-        state.attempts = {}
 
 
 def note(run: Run, outcome: Outcome, now: float) -> bool:

@@ -1,10 +1,10 @@
-"""What an observation means for a run: the one place that says whether it moved or resumed."""
+"""Compares two snapshots of a run: the one place that says whether it moved on or resumed."""
 
 from enum import Enum
 
 from msgspec import Struct
 
-from watcher.model.observation import Observation, Rewind
+from watcher.model.observation import Ending, Observation, Process, Revision
 
 
 class Move(Enum):
@@ -16,11 +16,20 @@ class Move(Enum):
 
 class Change(Struct, frozen=True, kw_only=True):
     move: Move
-    moved: bool
-    starts_over: bool  # what was measured of the run so far no longer applies
+    judged_again: bool  # the same rows were read anew, after an upgrade or a change of rules
+    has_rows: bool  # rows were read, whether new or not
     rewritten: bool  # incidents that the new history lacks never happened
     relaunched: bool  # the same run, in another process
     why: str  # an incident that is gone from the history was dropped
+
+    @property
+    def moved(self) -> bool:
+        return self.move is not Move.NOTHING
+
+    @property
+    def starts_over(self) -> bool:
+        """Whether what was measured of the run so far no longer applies."""
+        return self.move in (Move.RESUMED, Move.NEW_RUN)
 
 
 class HighWaterMark(Struct):
@@ -28,53 +37,88 @@ class HighWaterMark(Struct):
 
     step: int = 0
     written_at: float = 0.0
+    ending: Ending | None = None
+    process: Process | None = None
     returned: bool = False  # the folder was gone, and has not been seen whole since it came back
+    outran_an_end: bool = False  # it went on after its files had suggested an end
 
-    def follow(
-        self, before: Observation, found: Observation, *, rejudging: bool, returned: bool
-    ) -> Change:
-        returned = returned or self.returned
-        move = self._classify(before, found, rejudging, returned)
+    def as_snapshot(self) -> Observation:
+        """Return a stand-in for the latest snapshot, where that was lost with the cache."""
+        return Observation(
+            revision=Revision(cache=-1),
+            step=self.step,
+            progress_at=self.written_at or None,
+            ending=self.ending,
+            process=self.process,
+            live_log=self.process is not None,
+        )
+
+    def follow(self, before: Observation, found: Observation) -> Change:
+        """Move the mark on to `found`, and return how the run has changed since `before`."""
+        old, new = before.revision, found.revision
+        judged_again = bool(old.cache) and old.cache != new.cache
+        old = old if old.cache == new.cache else Revision()
+        has_rows, rewritten = new.additions > old.additions, new.rewrites > old.rewrites
+        if new.runs > old.runs:
+            move = Move.NEW_RUN
+        else:
+            move = self._classify(before, found, has_rows and not judged_again, rewritten)
+
         is_whole = found.step and not found.problem and (found.checkpoints or found.live_log)
-        self.returned = returned and move is Move.NOTHING and not is_whole
+        self.returned = self.returned and move is Move.NOTHING and not is_whole
         if move is not Move.NOTHING:
             self.step, self.written_at = found.step, found.progress_at or 0.0
         starts_over = move in (Move.RESUMED, Move.NEW_RUN)
         other_process = before.process is not None and found.process not in (None, before.process)
         return Change(
             move=move,
-            moved=move is not Move.NOTHING,
-            starts_over=starts_over,
-            rewritten=starts_over or (found.rewind is Rewind.EVERYTHING and not rejudging),
+            judged_again=judged_again,
+            has_rows=has_rows,
+            rewritten=starts_over or (rewritten and not judged_again),
             relaunched=other_process or move is Move.RESUMED,
-            why=_why(move, found, rejudging),
+            why=_why(move, found.step, judged_again, rewritten),
         )
 
     def _classify(
-        self, before: Observation, found: Observation, rejudging: bool, returned: bool
+        self, before: Observation, found: Observation, has_news: bool, rewritten: bool
     ) -> Move:
-        if found.new_run:
-            return Move.NEW_RUN
         if found.step > self.step:
             return Move.ADVANCED
-        has_news = bool(found.rows or found.live_rows) and not rejudging
         stepping = has_news and found.step > before.step  # even if the file clock was set back
         if (found.progress_at or 0.0) <= self.written_at and not stepping:
             return Move.NOTHING
         if found.step < self.step:
             return Move.RESUMED if has_news or found.step != before.step else Move.NOTHING
-        saved_anew = has_news and found.rewind is Rewind.EVERYTHING and not found.live_log
-        if saved_anew or (returned and not found.problem):
+        saved_anew = has_news and rewritten and not found.live_log
+        if saved_anew or (self.returned and not found.problem):
             return Move.RESUMED
         beating = found.process is not None and (found.saving or not found.problem)
         return Move.ADVANCED if has_news or beating else Move.NOTHING
 
 
-def _why(move: Move, found: Observation, rejudging: bool) -> str:
+def is_same_run(before: Observation, found: Observation) -> bool:
+    """Return whether a folder with another name holds the run that `before` was taken of.
+
+    Inodes are reused, so the contents must agree. The run may have moved on meanwhile.
+    """
+    if before.process and found.process:
+        return before.process.launch == found.process.launch
+    if found.step < before.step:
+        return False
+    saves = {(each.step, each.written_at) for each in before.checkpoints}
+    if any((each.step, each.written_at) in saves for each in found.checkpoints):
+        return True
+    if found.step == before.step:  # a rerun with the same seed has the same rows, but later
+        return before.progress_at == found.progress_at
+    first_loss = before.judgement.first_loss
+    return first_loss is not None and first_loss == found.judgement.first_loss
+
+
+def _why(move: Move, step: int, judged_again: bool, rewritten: bool) -> str:
     if move is Move.NEW_RUN:
         return "the folder now holds a new run"
-    if rejudging and move is not Move.RESUMED:
+    if judged_again and move is not Move.RESUMED:
         return "the rules were changed"
-    if move is Move.RESUMED or found.rewind is Rewind.EVERYTHING:
-        return f"the run was resumed from an earlier point and is now at step {found.step}"
+    if move is Move.RESUMED or rewritten:
+        return f"the run was resumed from an earlier point and is now at step {step}"
     return "the checkpoint's fuller rows do not show it"

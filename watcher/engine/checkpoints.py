@@ -2,8 +2,6 @@
 
 import os
 
-from msgspec.structs import replace
-
 from watcher.engine.ledger import Entry, Ledger
 from watcher.model.observation import Checkpoint, Observation
 from watcher.model.verification import Flaw, Verification
@@ -11,23 +9,18 @@ from watcher.rules import bad_checkpoint
 from watcher.rules.catalog import is_fatal
 
 
-def keep_verifications(before: Observation, found: Observation) -> Observation:
-    """A run that has ended is not verified again, so what was found earlier stands."""
-    known = {(c.path, c.written_at): c.verification for c in before.checkpoints if c.verification}
-    checkpoints = [
-        replace(each, verification=earlier)
-        if not each.verification and (earlier := known.get((each.path, each.written_at)))
-        else each
-        for each in found.checkpoints
-    ]
-    same_files = (found.ending, found.activity_at) == (before.ending, before.activity_at)
-    final = found.final_weights or (before.final_weights if same_files else None)
-    return replace(found, checkpoints=checkpoints, final_weights=final)
-
-
 def report_flaws(ledger: Ledger, before: Observation, found: Observation, now: float) -> None:
     """An incident runs from a bad checkpoint to the next verified one."""
     known = {(c.step, c.written_at) for c in before.checkpoints if _is_bad(c.verification)}
+    if not before.judgement.has_rows:  # the last snapshot may have been lost with the cache
+        told = [
+            e.incident for e in ledger.entries if e.incident.fault.rule == bad_checkpoint.RULE.name
+        ]
+        known |= {
+            (c.step, c.written_at)
+            for c in found.checkpoints
+            if any(each.step <= c.step <= (each.end_step or -1) for each in told)
+        }
     has_spare = False
     for checkpoint in found.checkpoints:
         verification, step = checkpoint.verification, checkpoint.step

@@ -1,15 +1,12 @@
 """Speed and memory measured from outside a run: by checkpoint times, and by probes."""
 
-import math
 from collections.abc import Sequence
-from contextlib import suppress
 
 from msgspec import Struct, field
 
 from watcher.engine.ledger import Ledger
 from watcher.history.curves import Curves
-from watcher.history.history import Findings, contained
-from watcher.model.codec import pack, unpack
+from watcher.history.history import contained
 from watcher.model.observation import Checkpoint
 from watcher.model.rows import Row
 from watcher.rules import memory_ceiling, throughput_drop
@@ -58,16 +55,3 @@ class Gauges(Struct):
         for verdict in contained(rule, rows, context, self.failures):
             ledger.report(verdict.key, verdict.fault, now, rows[verdict.index].step)
         self.curves.extend((), context.plotted, ())
-
-
-def unpack_gauges(packed: bytes) -> Gauges:
-    """No file could rebuild these, and a rule that forgot its incident would never resolve it."""
-    with suppress(ValueError):
-        return unpack(packed, Gauges)
-    with suppress(ValueError, LookupError, TypeError):
-        # The first release sampled speeds without their change from lap to lap, a bound on noise.
-        stored = unpack(packed, dict)
-        usual = stored["saves"]["launch"]["usual"]
-        usual["sample"] = [(*speed, math.inf) for speed in usual["sample"]]
-        return unpack(pack(stored), Gauges)
-    return Gauges(curves=unpack(packed, Findings).curves)

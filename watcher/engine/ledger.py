@@ -71,10 +71,30 @@ class Entry(Struct, kw_only=True):
         return self.incident.step <= _end(other) and other.step <= _end(self.incident)
 
 
+class KnownIncident(Struct, frozen=True, kw_only=True):
+    """An incident that was dealt with under another ledger, which is lost or of another folder."""
+
+    id: int
+    key: str
+    step: int | None  # None: unknown
+    ended: bool
+
+
 class Ledger(Struct):
     entries: list[Entry] = []
     next_id: int = 1
     forgotten_until: int = -1  # ended incidents up to this step were pruned, and are old news
+    finish_told: bool = False
+    known: list[KnownIncident] = []  # no news if they turn up
+
+    def successor(self) -> "Ledger":
+        """Return a ledger for the same run in another folder, which repeats nothing of this one."""
+        known = [
+            KnownIncident(id=e.id, key=e.incident.key, step=e.incident.step, ended=e.done)
+            for e in self.entries
+            if e.from_rows and not e.dropped
+        ]
+        return Ledger(next_id=self.next_id, known=known)
 
     def open_entries(self) -> list[Entry]:
         return [entry for entry in self.entries if entry.incident.is_open]

@@ -1,10 +1,25 @@
-"""Where the reading of a run stands. It is stored, so it holds no rows and no paths."""
+"""Where the reading of a run stands, and the rows that one stretch of reading gives."""
 
 from msgspec import Struct, field
 
 from watcher.files.run_files import Stamp
 from watcher.frameworks.trainer.saves import Known, Save
 from watcher.logs.cursor import LogCursor
+from watcher.model.observation import Revision
+from watcher.model.rows import Row
+
+
+class Batch(Struct):
+    """Rows that follow those given before.
+
+    A run's history is all its `rows`, then all its `live_rows`. Live rows come from a log that is
+    ahead of the newest checkpoint. When a checkpoint catches up they are taken back, and come
+    again as `rows` with the fields of both.
+    """
+
+    rows: list[Row] = []
+    live_rows: list[Row] = []
+    replaces_live_rows: bool = False
 
 
 class Following(Struct):
@@ -22,6 +37,9 @@ class Following(Struct):
 
 
 class Cursor(Struct, forbid_unknown_fields=True):
+    """It is stored, so it holds no rows and no paths."""
+
+    revision: Revision = Revision()
     save: Save | None = None
     known: list[Known] = []
     logs: list[Following] = []  # the first leads: it says how the run stands

@@ -28,7 +28,7 @@ else:
 
 
 class Findings(Struct):
-    row_incidents: RowIncidents = field(name="book", default_factory=RowIncidents)
+    row_incidents: RowIncidents = field(default_factory=RowIncidents)
     curves: Curves = field(default_factory=Curves)
 
 

@@ -11,14 +11,14 @@ from itertools import chain
 
 from watcher.files.run_files import File, Unfinished
 from watcher.frameworks.trainer.saves import CLOSE_SECONDS, Loaded, Save, key_of, same_loss
-from watcher.history.cursor import Cursor
+from watcher.history.cursor import Batch, Cursor
 from watcher.history.merge import Merged, kind
 from watcher.logs.cursor import LogCursor
 from watcher.logs.formats import CALLBACK, FORMATS
 from watcher.logs.grouping import has_loss
 from watcher.logs.parser import Parser
 from watcher.logs.tailer import Log
-from watcher.model.observation import Checkpoint, Ending, Observation
+from watcher.model.observation import Checkpoint, Ending
 
 # A log that agrees with a checkpoint and runs ahead of it, yet is this much older, is from an
 # earlier run with the same seed.
@@ -143,18 +143,18 @@ def saved_ending(save: Save, tail: LogCursor | None, saving: Unfinished | None) 
     return None if saves_again or resumed or (tail and tail.step > save.step) else save.ending
 
 
-def note_first_loss(cursor: Cursor, seen: Observation) -> bool:
+def note_first_loss(cursor: Cursor, batch: Batch) -> bool:
     """False if only now does it show whether this is another run, so that all must be read."""
-    if first := _first_loss(seen):
+    if first := _first_loss(batch):
         if cursor.first_loss and not cursor.has_losses:
             return False
         cursor.first_loss, cursor.has_losses = cursor.first_loss or first, True
     return True
 
 
-def is_new_run(cursor: Cursor, seen: Observation) -> bool:
+def is_new_run(cursor: Cursor, batch: Batch) -> bool:
     """Tell a rewritten history of the same run from another run."""
-    first, earlier = _first_loss(seen), cursor.first_loss
+    first, earlier = _first_loss(batch), cursor.first_loss
     cursor.has_losses = first is not None
     # A log that joins a run midway does not show how it began.
     midway = cursor.save is None and cursor.logs and cursor.logs[0].tail.resumed_from
@@ -163,10 +163,10 @@ def is_new_run(cursor: Cursor, seen: Observation) -> bool:
     cursor.first_loss = first
     return earlier is not None and not any(
         row.step == earlier[0] and row.loss is not None and same_loss(row.loss, earlier[1])
-        for row in chain(seen.rows, seen.live_rows)
+        for row in chain(batch.rows, batch.live_rows)
     )
 
 
-def _first_loss(seen: Observation) -> tuple[int, float] | None:
-    rows = chain(seen.rows, seen.live_rows)
+def _first_loss(batch: Batch) -> tuple[int, float] | None:
+    rows = chain(batch.rows, batch.live_rows)
     return next(((row.step, row.loss) for row in rows if row.loss is not None), None)

@@ -12,12 +12,11 @@ from watcher.files.errors import BadFile, reason_of
 from watcher.files.run_files import RunFiles
 from watcher.frameworks.trainer.saves import CLOSE_SECONDS
 from watcher.history import extras, relaunch
-from watcher.history.cursor import Cursor, Following
+from watcher.history.cursor import Batch, Cursor, Following
 from watcher.logs import grouping
 from watcher.logs.cursor import LogCursor, Record
 from watcher.logs.parser import Launch, Options, Parser
 from watcher.logs.tailer import Log, Rewritten, Tailer
-from watcher.model.observation import Observation
 from watcher.model.rows import Row
 
 
@@ -88,18 +87,17 @@ class RunLogs:
             return tailer.parser.records
         raise Rewritten
 
-    def survey(self) -> Iterator[None]:
-        """Find every log's launches, a portion at a time."""
+    def survey(self) -> None:
+        """Find every log's launches."""
         for name, log in self.by_name.items():
             for tailer in self.portions(Following(log.names)):
                 tailer.parser.records.clear()
                 self.launches[name] = tuple(tailer.parser.launches)
-                yield
 
-    def add_extras(self, seen: Observation, cursor: Cursor, saved_step: int | None) -> None:
+    def add_extras(self, batch: Batch, cursor: Cursor, saved_step: int | None) -> None:
         """With `saved_step`, the other logs are read anew from where they were last merged."""
         since, others = cursor.given_step, cursor.logs[1:]
-        for rows in (seen.rows, seen.live_rows):
+        for rows in (batch.rows, batch.live_rows):
             cursor.given_step = rows[-1].step if rows else cursor.given_step
         if not others:
             return
@@ -109,14 +107,14 @@ class RunLogs:
         live: list[Row] = []
         for other in others:
             for record in self._due(other, reached, is_anew=saved_step is not None):
-                if saved_step is not None and record.row.step <= saved_step and seen.rows:
+                if saved_step is not None and record.row.step <= saved_step and batch.rows:
                     other.merged_until = record.after
                     saved.append(record.row)
                 else:
                     live.append(record.row)
-        seen.rows = extras.with_extras(seen.rows, saved, cursor.given, since)
+        batch.rows = extras.with_extras(batch.rows, saved, cursor.given, since)
         since = max(since, saved_step or 0)
-        seen.live_rows = extras.with_extras(seen.live_rows, live, cursor.given, since)
+        batch.live_rows = extras.with_extras(batch.live_rows, live, cursor.given, since)
 
     def _due(self, other: Following, lead: LogCursor, *, is_anew: bool) -> Sequence[Record]:
         """Move another log on, as far as the leading one has come."""

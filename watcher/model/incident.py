@@ -3,7 +3,7 @@
 from enum import Enum
 from functools import total_ordering
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from watcher.model.curve import Point
 from watcher.model.job import Cause
@@ -70,7 +70,7 @@ class Verdict(Struct, frozen=True):
 
 
 class Incident(Struct):
-    key: str = field(name="cause")
+    key: str
     fault: Fault
     step: int
     end_step: int | None = None

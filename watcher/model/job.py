@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 Cause = Literal[
     "gpu_memory",
@@ -106,30 +106,3 @@ class JobState(Struct, frozen=True, kw_only=True):
     @property
     def waiting(self) -> bool:
         return self.state == "waiting"
-
-
-class JobStatus(Struct, frozen=True, kw_only=True):
-    """What one look found in a run's process, its output and its scheduler."""
-
-    as_of: float | None = None  # the run's `progress_at`; later progress makes this stale
-    over: bool = False  # the job has ended, and there is no more to learn by waiting
-    ending: bool = False  # it seems to have ended, and the cause may still come to light
-    failure: Failure | None = None  # unless `over`, only what would explain a stall
-    source: str | None = None  # the log that `failure` quotes
-    alive: bool = False  # the job is known to be there still
-    stuck_in: str | None = None
-    output_grew: bool = False
-    slurm: SlurmJob | None = None
-    waiting: bool = False  # Slurm has requeued or suspended it
-    restarted: bool = False  # by Slurm; what the run's files say is of the attempt before
-    exit_status: int | None = None
-    stuck: Stuck | None = None
-
-    @property
-    def state(self) -> State:
-        named = (("waiting", self.waiting), ("ending", self.ending), ("ended", self.over))
-        return next((n for n, on in named if on), "alive" if self.alive else "unknown")  # type: ignore[return-value]
-
-    def __post_init__(self) -> None:
-        if self.over and not self.failure:
-            structs.force_setattr(self, "failure", Failure("none"))

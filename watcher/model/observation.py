@@ -2,10 +2,11 @@
 
 from enum import Enum
 
-from msgspec import Struct
+from msgspec import Struct, field
 
+from watcher.model.curve import Point
+from watcher.model.incident import Incident
 from watcher.model.job import Failure
-from watcher.model.rows import Row
 from watcher.model.verification import Integrity, Verification
 
 STATE_FILE = "trainer_state.json"
@@ -63,34 +64,52 @@ class Schedule(Struct, frozen=True):
     save_steps: int | None = None  # Trainer gives a figure whatever the strategy
 
 
-class Rewind(Enum):
-    """How much of what was read before no longer holds."""
+class Revision(Struct, frozen=True, gc=False):
+    """Counts what the reads of a run have found, so that any two snapshots can be compared."""
 
-    NOTHING = "nothing"
-    LIVE_ROWS = "live rows"  # all rows ever given as `live_rows`
-    EVERYTHING = "everything"
+    cache: int = 0  # a random number for each fresh cache; counts of different ones do not compare
+    additions: int = 0  # reads that found rows
+    rewrites: int = 0  # reads that had to start again, since earlier rows no longer held
+    runs: int = 0  # reads that found another run in the folder
 
 
-class Observation(Struct, kw_only=True):
-    """Rows are those since the last look; every other field is the whole present truth.
+class Judgement(Struct, frozen=True, kw_only=True):
+    """What the rules make of all the rows so far."""
 
-    A run's history is all its `rows`, then all its `live_rows`. Live rows come from a log that is
-    ahead of the newest checkpoint. When a checkpoint catches up they are rewound and come again
-    as `rows`, with the fields of both. New `rows` therefore always rewind the live ones.
-    """
+    has_rows: bool = False
+    incidents: list[Incident] = []
+    blind: dict[str, str] = {}  # rule: why it cannot judge this run, and the cure
+    failures: dict[str, str] = {}  # rule: what it raised
+    first_loss: Point | None = None
+    loss_step: int = 0  # of the latest loss
+    doubted_after: int | None = None  # the rows since may be the start of a fault
+    clocked: bool = False  # rows tell the time or the speed
+    judges_gpu_memory: bool = False
+    longest_eval: float = 0.0
+    row_gaps: list[float] = []  # seconds between the rows that came last
+    seconds_trained: float | None = None  # in the latest launch
 
-    rewind: Rewind = Rewind.NOTHING
-    partial: bool = False  # a portion of a long read: only `rewind`, rows and `max_steps` count
-    after_portions: bool = False  # the last of them, whose rewind spares their rows
-    new_run: bool = False  # the folder now holds another run; rewinds everything
-    rows: list[Row] = []
-    live_rows: list[Row] = []
+
+class Cache(Struct, frozen=True, gc=False):
+    """What lets the next read go on from this one. It is packed, so an idle run costs little."""
+
+    judged_with: str = ""  # a fingerprint of the version and the settings
+    cursor: bytes = b""
+    history: bytes = b""
+    saved_history: bytes | None = None  # as of the newest checkpoint, if live rows follow that
+
+
+class Observation(Struct, kw_only=True, weakref=True):
+    """A snapshot: how a run stands, by its files. Each one is whole, and needs no earlier one."""
+
+    revision: Revision = Revision()
+    judgement: Judgement = field(default_factory=Judgement)
+    cache: Cache = Cache()
     step: int = 0
     max_steps: int | None = None
     ending: Ending | None = None
     end_unclear: str | None = None  # why these files would show no end even if there were one
     schedule: Schedule = Schedule()
-    trained_for: float | None = None  # unused, but a stored name
     checkpoints: list[Checkpoint] = []  # by step; without those of an abandoned attempt
     final_weights: Verification | None = None  # those in the run's own folder, once it has ended
     best_step: int | None = None  # of the Trainer's best checkpoint, even if that is gone

@@ -2,14 +2,13 @@
 
 import os
 import time
-from collections import deque
 
 from msgspec.structs import replace
 
 from watcher.config.watch_paths import watch_for
 from watcher.engine.run import Run
 from watcher.files.errors import Unreadable
-from watcher.history.run_reader import read_in_portions
+from watcher.history.read import read
 from watcher.jobs.evidence import in_files, on_this_host
 from watcher.jobs.output.logs import LogFinder
 from watcher.jobs.state import job_state
@@ -43,9 +42,9 @@ def run_at(path: str, settings: Settings | None) -> tuple[Run, Watch]:
         if not isinstance(error, SeveralRuns) and logs_in(path, settings):
             raise OnlyLogs(str(error)) from None
         raise
-    ((found, _),) = deque(read_in_portions(files, None, at_rest=True), maxlen=1)
+    found = read(files, watch_of(files, settings), at_rest=True)
     run = Run(path=files.run, name=os.path.basename(files.run), seen=found)
-    run.timer.learn_pace(Observation(), found, found.checkpoints, None, 0.0)
+    run.timer.learn_pace(Observation(), found, found.checkpoints, None, [])
     return run, watch_of(files, settings)
 
 

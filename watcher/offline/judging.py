@@ -3,17 +3,18 @@
 import os
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from watcher.checkpoints.weights.verifier import Verifier
 from watcher.config.watch_paths import name_of, watch_for
 from watcher.engine.ledger import Entry
 from watcher.engine.run import Run
+from watcher.engine.step import Evidence, step
 from watcher.files.errors import Unreadable
 from watcher.files.run_files import RunFiles
-from watcher.history.backlog import Backlog
-from watcher.history.run_reader import read_in_portions
+from watcher.history.read import read
 from watcher.offline.dismissals import dismissed_in
 from watcher.rules import bad_checkpoint
-from watcher.rules.base import Context
 from watcher.scan.discovery import find_targets
 from watcher.settings import Settings, Watch
 
@@ -26,18 +27,14 @@ def judge(
     files: RunFiles, under: str, settings: Settings | None = None, dismissed: Sequence[Entry] = ()
 ) -> Run:
     watch = watch_of(files, settings)
-    context = Context(rules=watch.rules, custom_rules=watch.custom_rules)
+    verifier = Verifier(waits=False)
     run = Run(path=files.run, name=name_of(files.found_as, under))
-    backlog = Backlog()
-    for found, _ in read_in_portions(files, None, at_rest=True):
-        if found.partial:
-            backlog.add(found, context)
-    verifier = Verifier(waits=False) if bad_checkpoint.RULE.of(watch.rules).enabled else None
-    if verifier:
-        verifier.verify(files.run, found)
-    run.observe(found, context, now=0.0, backlog=backlog)
+    snapshot = read(files, watch, None, verifier, at_rest=True)
+    only_judging = replace(watch, command=(), stop=(), keep_last_good=False)
+    step(run, Evidence(snapshot=snapshot), 0.0, only_judging)
     run.ledger.copy_dismissals(dismissed)
-    while verifier and (good := run.last_good()) and good.verification is None:
+    verifies = bad_checkpoint.RULE.of(watch.rules).enabled
+    while verifies and (good := run.last_good()) and good.verification is None:
         checked = verifier.checked(good)
         run.seen.checkpoints = [checked if each == good else each for each in run.checkpoints]
     return run

@@ -8,14 +8,12 @@ from watcher.engine.run import Run
 from watcher.history.curves import Curve, progress_metric
 from watcher.model.curve import STEP_RATE, Chart, Point, Span
 from watcher.model.incident import Incident, Severity
-from watcher.model.observation import Checkpoint, Ending
-from watcher.model.status import IncidentRecord, Phase, RunDetail, RunStatus
+from watcher.model.observation import Checkpoint
+from watcher.model.status import IncidentRecord, RunDetail, RunStatus
 from watcher.present.advice import way_back
 from watcher.rules.catalog import spec_of
-from watcher.rules.stall import DIED, QUIET
 
 _KIND_ORDER = ("reward", "loss", "eval", "speed", "memory", "other")
-_STOPPED: dict[str, Phase] = {DIED: "died", QUIET: "went quiet"}
 _SPARKLINE_POINTS = 48
 _RATES_AVERAGED = 5
 
@@ -38,6 +36,8 @@ def record(path: str, entry: Entry, checkpoint: Checkpoint | None = None) -> Inc
         actions=list(entry.actions.values()),
         cause=fault.cause,
         evidence=fault.evidence,
+        normal=fault.normal,
+        detail=fault.detail,
         acknowledged=entry.acknowledged,
         dismissed=entry.dismissed,
     )
@@ -70,7 +70,7 @@ class View:
         rewards = self._recent(self.progress, _SPARKLINE_POINTS) if self.progress != "loss" else []
         rates = sorted(self._recent(STEP_RATE, _RATES_AVERAGED))
         rate = rates[len(rates) // 2] if rates else None
-        phase = self._phase()
+        phase = run.state
         steps_left = (seen.max_steps or 0) - seen.step if phase == "running" else 0
         good = run.last_good()
         return RunStatus(
@@ -173,22 +173,6 @@ class View:
     def _recent(self, metric: str, count: int) -> list[float]:
         curve = self.curves.get(metric)
         return [value for _, value in curve.recent[-count:]] if curve else []
-
-    def _phase(self) -> Phase:
-        run = self.run
-        if run.ended:
-            return "finished" if run.seen.ending is Ending.FINISHED else "stopped early"
-        if run.dormant and run.seen.problem and not (run.saved_history or run.live_history):
-            return "unreadable"
-        if run.abandoned:
-            return "abandoned"
-        if run.job.waiting:
-            return "waiting"
-        if run.stalled:
-            return _STOPPED.get(run.stalled.incident.key, "stalled")
-        if run.seen.ending:
-            return "interrupted"
-        return "abandoned" if run.dormant else "running"
 
 
 def _span(incident: Incident) -> Span:

@@ -13,6 +13,12 @@ from watcher.rules.settings import CustomRule, RuleSet, RuleSettings
 
 S = TypeVar("S", bound=RuleSettings, covariant=True)
 
+_LOG_IT = "log it, and name it under `keys` if `watcher rows` shows that you already do"
+_LOG_THE_LOSS = (
+    "set logging_strategy='steps' and a logging_steps well below the run's length in"
+    " TrainingArguments"
+)
+
 
 class Context(Struct, kw_only=True):
     """What a rule may know besides the rows."""
@@ -21,6 +27,20 @@ class Context(Struct, kw_only=True):
     custom_rules: tuple[CustomRule, ...] = ()
     max_steps: int | None = None
     plotted: dict[str, tuple[CurveKind, list[Point]]] = {}
+    other_trainer: bool = False  # no setting of Hugging Face's Trainer applies to the run
+    no_loss: str | None = None  # what to set, if the log has keys but none known as a loss
+
+    def blindness(self, lack: str, cure_in_trainer: str, setting: str = "") -> str:
+        """Say what a rule lacks, with a cure that fits the run. A `setting` fits any run."""
+        if self.other_trainer:
+            return f"{lack}; {setting or _LOG_IT}"
+        return (
+            f"{lack}; {setting}, or {cure_in_trainer}" if setting else f"{lack}; {cure_in_trainer}"
+        )
+
+    def without_loss(self) -> str:
+        """Say why a rule that needs the training loss is blind."""
+        return self.no_loss or self.blindness("no training loss has been logged", _LOG_THE_LOSS)
 
     def curve(self, kind: CurveKind, name: str) -> list[Point]:
         """The list that takes this batch's points of a series. Loss and evals plot themselves."""

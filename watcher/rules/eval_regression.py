@@ -26,9 +26,8 @@ _ADVICE = (
     "If the training loss still falls, this is overfitting: stop, and keep the best checkpoint. "
     "If it rose too, the learning rate is probably too high."
 )
-_NO_EVALS = (
-    "no evaluation has been logged; pass an eval_dataset, and set eval_strategy='steps' "
-    "and eval_steps in TrainingArguments"
+_ADD_EVALS = (
+    "pass an eval_dataset, and set eval_strategy='steps' and eval_steps in TrainingArguments"
 )
 
 
@@ -77,7 +76,7 @@ class EvalRegression(Rule):
         if not settings.enabled:
             return {}
         if not self.evaluated:
-            return {NAME: _NO_EVALS}
+            return {NAME: context.blindness("no evaluation has been logged", _ADD_EVALS)}
         named = [name for name, goal in settings.metrics.items() if goal != "off"]
         if missing := [name for name in named if name not in self.metrics]:
             return {

@@ -20,7 +20,7 @@ from watcher.rules.loss_episode import (
 )
 from watcher.rules.loss_gradient import GradientGrowth
 from watcher.rules.loss_harmless import epoch_allowance, may_be_hard_batch, may_begin_tooth
-from watcher.rules.loss_kind import NO_LOSS, is_policy_row, near_zero, rounding_error
+from watcher.rules.loss_kind import is_policy_row, near_zero, rounding_error
 from watcher.rules.settings import RuleSet, SensitivitySettings
 
 RISE = "loss"  # the one incident key of both rules, so that the second is an escalation
@@ -92,7 +92,7 @@ class LossRise(Rule):
 
     def blind(self, context: Context) -> dict[str, str]:
         if self.first_loss is None:
-            reason = NO_LOSS
+            reason = context.without_loss()
         elif self.policy and not self.rewarded:
             reason = _POLICY_BLIND
         elif not (self.policy or self.baseline.count):

@@ -4,11 +4,6 @@ from math import inf
 
 from watcher.model.rows import Row
 
-NO_LOSS = (
-    "no training loss has been logged; set logging_strategy='steps' and a logging_steps "
-    "well below the run's length in TrainingArguments"
-)
-
 _NEAR_ZERO = 0.01
 
 

@@ -46,7 +46,7 @@ class Pool(Debounce, kw_only=True):
 
     accelerator: bool
     has_capacity: bool = False
-    is_open: bool = field(name="full", default=False)
+    is_open: bool = False
     leak_scale: int | None = None
     leak_growth: float = 0.0
     trend: Trend = field(default_factory=Trend)
@@ -141,10 +141,11 @@ class MemoryCeiling(Rule):
             return {} if settings.limit else {NAME: reason}
         if any(pool.has_capacity for pool in pools):
             return {}
-        return {
-            NAME: "the run logs no memory figure; add callbacks=[WatcherCallback()] to the Trainer,"
+        cure = (
+            "add callbacks=[WatcherCallback()] to the Trainer,"
             " or run watcher on the training host with the gpu extra"
-        }
+        )
+        return {NAME: context.blindness("the run logs no memory figure", cure)}
 
     def judges_gpu(self, context: Context) -> bool:
         limit = RULE.of(context.rules).limit

@@ -11,7 +11,6 @@ from watcher.model.text import number
 from watcher.rules.base import Context, Harm, Rule, RuleSpec
 from watcher.rules.dead_loss import CONFIRMING_ROWS, DeadLossDetector, death
 from watcher.rules.debounce import Debounce
-from watcher.rules.loss_kind import NO_LOSS
 from watcher.rules.settings import RuleSettings
 
 NAME = "non_finite"
@@ -56,7 +55,7 @@ class NonFinite(Rule):
 
     def blind(self, context: Context) -> dict[str, str]:
         seen = self.detector.converged_below or self.finite_evals or self.side_open
-        return {NAME: NO_LOSS} if RULE.of(context.rules).enabled and not seen else {}
+        return {NAME: context.without_loss()} if RULE.of(context.rules).enabled and not seen else {}
 
     def doubted_after(self) -> int | None:
         return self.detector.good_step if self.detector.in_doubt else None

@@ -10,6 +10,7 @@ from msgspec import Struct
 from watcher.model.job import JobState
 from watcher.model.observation import Checkpoint, Observation
 from watcher.model.text import duration
+from watcher.rules.base import Context
 from watcher.rules.settings import RuleSettings, Seconds, about
 
 FLOOR = 15 * 60.0
@@ -21,7 +22,6 @@ LONGEST_POSTPONEMENT = 6 * 3600.0
 LONG_DEAD = 3600.0  # overdue, for a run that stopped before watching began
 ABANDONED = 3 * 86400.0  # overdue
 _GAPS_KEPT = 9
-_LATEST_ROWS = 10
 _COPIED = 1.0  # checkpoints closer together than this were copied, not trained
 
 
@@ -61,13 +61,13 @@ class ProgressTimer(Struct):
         alive_at = min(self.alive_at, self.progress_at + LONGEST_POSTPONEMENT)
         return now - alive_at - self.limit(settings)
 
-    def blind(self, settings: StallSettings) -> str | None:
+    def blind(self, settings: StallSettings, context: Context) -> str | None:
         if not settings.enabled or settings.after is not None or self.least != UNKNOWN_PACE:
             return None
-        return (
-            f"one checkpoint gives no pace, so a stall counts only after {duration(UNKNOWN_PACE)};"
-            " set rules.stall.after, or add WatcherCallback"
+        lack = (
+            f"one checkpoint gives no pace, so a stall counts only after {duration(UNKNOWN_PACE)}"
         )
+        return context.blindness(lack, "add WatcherCallback", setting="set rules.stall.after")
 
     def learn_pace(
         self,
@@ -75,22 +75,21 @@ class ProgressTimer(Struct):
         found: Observation,
         saves: Sequence[Checkpoint],
         waited: float | None,
-        longest_eval: float,
+        row_gaps: Sequence[float],
     ) -> None:
         """`saves` are consecutive. `waited` is how long this progress took, if that was watched."""
-        if found.new_run or found.live_log != before.live_log:
+        if found.live_log != before.live_log:
             self.gaps = []
         watched = [] if waited is None else [waited]
         if found.process:  # the callback's signs of progress come far more often than its rows
             gaps = watched if found.process == before.process else []
         elif found.live_log:
-            latest = (found.live_rows or found.rows)[-_LATEST_ROWS:]
-            gaps = _gaps([row.seconds for row in latest if row.seconds is not None]) or watched
+            gaps = list(row_gaps) or watched
         else:
             gaps = _gaps([save.written_at for save in saves])
         self.gaps = (self.gaps + [gap for gap in gaps if gap >= _COPIED])[-_GAPS_KEPT:]
 
-        self.evaluation = 0.0 if found.process else longest_eval
+        self.evaluation = 0.0 if found.process else found.judgement.longest_eval
         self.least = FLOOR
         if not found.live_log and not self.gaps:
             self.least = UNKNOWN_PACE

@@ -118,10 +118,11 @@ class ThroughputDrop(Rule):
     def blind(self, context: Context) -> dict[str, str]:
         if self.measured or not RULE.of(context.rules).enabled:
             return {}
-        return {
-            NAME: "the run logs no time or speed; set include_num_input_tokens_seen=True in"
-            " TrainingArguments (transformers 4.52 or later), or add WatcherCallback"
-        }
+        cure = (
+            "set include_num_input_tokens_seen=True in TrainingArguments (transformers 4.52 or"
+            " later), or add WatcherCallback"
+        )
+        return {NAME: context.blindness("the run logs no time or speed", cure)}
 
     def _laps(self, rows: Sequence[Row]) -> Iterator[tuple[int, Launch, int, float, Speed]]:
         for index, row in enumerate(rows):

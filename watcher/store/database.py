@@ -10,13 +10,14 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from watcher.store.errors import StateError
+from watcher.store.migrations import migrate
 
 FILE_NAME = "state.db"
-VERSION = 2
+VERSION = 3
 
-# Format 2 added the last two tables, so running this on format 1 is the whole migration.
+# `statuses` and `snapshots` are a cache of the runs' files. No file could rebuild the rest.
 _SCHEMA = f"""
-BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS snapshots (path BLOB PRIMARY KEY, snapshot BLOB NOT NULL);
 CREATE TABLE IF NOT EXISTS meta (key TEXT PRIMARY KEY, value BLOB NOT NULL);
 CREATE TABLE IF NOT EXISTS statuses (path BLOB PRIMARY KEY, status BLOB NOT NULL);
 CREATE TABLE IF NOT EXISTS runs (path BLOB PRIMARY KEY, record BLOB NOT NULL);
@@ -42,7 +43,6 @@ CREATE TABLE IF NOT EXISTS acknowledgements (
     dismiss INTEGER NOT NULL, at REAL NOT NULL
 );
 PRAGMA user_version = {VERSION};
-COMMIT;
 """
 _WORTH_SALVAGING = ("outbox", "silences", "actions", "acknowledgements")
 _DAMAGED_KEPT = 4
@@ -60,7 +60,13 @@ class Database:
     """
 
     def __init__(
-        self, state_dir: str, *, resilient: bool, create: bool, is_ours: Callable[[], bool]
+        self,
+        state_dir: str,
+        *,
+        resilient: bool,
+        create: bool,
+        is_ours: Callable[[], bool],
+        may_migrate: Callable[[], bool],
     ) -> None:
         self.path = os.path.join(state_dir, FILE_NAME)
         self.unwritable: str | None = None  # why the state is in memory only
@@ -77,7 +83,11 @@ class Database:
         try:
             if size == 0:  # SQLite would take it for a new database
                 raise sqlite3.DatabaseError("the file is empty")
-            self._connection = _connect(self.path, verify=resilient, migrate=create)
+            if create:
+                _make_private(self.path)
+            self._connection = _open(
+                self.path, verify=resilient, create=create, may_migrate=may_migrate
+            )
         except sqlite3.Error as error:
             if not resilient or (size is not None and not _is_damage(error)):
                 raise StateError(f"cannot use {self.path}: {error}") from error
@@ -120,6 +130,7 @@ class Database:
             staged = self.path + ".new"
             try:
                 _remove(staged)
+                _make_private(staged)
                 with contextlib.closing(sqlite3.connect(staged)) as copy:
                     copy.execute("PRAGMA journal_mode = OFF")
                     self._connection.backup(copy)
@@ -155,7 +166,7 @@ class Database:
             if not damage:
                 self._connection.execute("SELECT count(*) FROM meta").fetchall()
                 self._connection.backup(memory)
-                memory.executescript(_SCHEMA)
+                _upgrade(memory)
         except sqlite3.Error as cause:
             memory.close()
             if getattr(cause, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
@@ -192,11 +203,16 @@ def put(table: str, *row: object) -> Statement:
     return f"REPLACE INTO {table} VALUES ({', '.join('?' * len(row))})", row
 
 
-def _connect(path: str, *, verify: bool = False, migrate: bool = True) -> sqlite3.Connection:
-    # The rollback journal, not WAL: home folders on clusters are network filesystems.
-    connection = sqlite3.connect(
-        path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
-    )
+def _connect(path: str) -> sqlite3.Connection:
+    """Open a database that is new or of today's format."""
+    return _open(path, verify=False, create=True, may_migrate=lambda: True)
+
+
+def _open(
+    path: str, *, verify: bool, create: bool, may_migrate: Callable[[], bool]
+) -> sqlite3.Connection:
+    """Open a database of any released format. Without `create`, a copy in memory is migrated."""
+    connection = _sqlite(path)
     try:
         (version,) = connection.execute("PRAGMA user_version").fetchone()
         if version > VERSION:
@@ -204,14 +220,50 @@ def _connect(path: str, *, verify: bool = False, migrate: bool = True) -> sqlite
                 f"{path} has format {version}, from a newer watcher; this one reads format"
                 f" {VERSION}. Upgrade watcher, or set another `state_dir`"
             )
-        if version < VERSION and (migrate or not version):  # an older daemon may still be at work
-            connection.executescript(_SCHEMA)
         if verify and connection.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
             raise sqlite3.DatabaseError("it failed its integrity check")
+        if version < VERSION:
+            if not create:
+                connection = _copy_in_memory(connection)
+            elif version and not may_migrate():
+                raise StateError(f"{path} is in use by an older watcher; restart the daemon")
+            _upgrade(connection)
     except (sqlite3.Error, StateError):
         connection.close()
         raise
     return connection
+
+
+def _sqlite(path: str) -> sqlite3.Connection:
+    # The rollback journal, not WAL: home folders on clusters are network filesystems.
+    return sqlite3.connect(
+        path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
+    )
+
+
+def _copy_in_memory(connection: sqlite3.Connection) -> sqlite3.Connection:
+    with contextlib.closing(connection):
+        connection.backup(copy := _sqlite(":memory:"))
+    return copy
+
+
+def _upgrade(connection: sqlite3.Connection) -> None:
+    """Make the tables that are missing and migrate older values, all or nothing."""
+    with connection:
+        connection.execute("BEGIN IMMEDIATE")
+        (version,) = connection.execute("PRAGMA user_version").fetchone()
+        for statement in _SCHEMA.split(";"):
+            connection.execute(statement)
+        if 0 < version < VERSION:
+            migrate(connection)
+
+
+def _make_private(path: str) -> None:
+    """Make the file if there is none, and let only its owner read it. It quotes private logs."""
+    with contextlib.suppress(OSError):  # opening the database says what is wrong
+        os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
+    with contextlib.suppress(OSError):
+        os.chmod(path, 0o600)
 
 
 def _is_damage(error: sqlite3.Error) -> bool:

@@ -35,9 +35,7 @@ class StoredFleet:
         stored, brief = self._statuses(in_brief_before)
         waiting, known_until = self._waiting(), self._known_until()
         for index, status in enumerate(stored):
-            # An earlier release stored neither the time of progress nor the last good checkpoint.
-            outdated = status.run in waiting or (status.incidents and status.progress_at is None)
-            run = self._run(status.run, waiting) if outdated else None
+            run = self._run(status.run, waiting) if status.run in waiting else None
             stored[index] = as_of(View(run).status() if run else status, known_until)
         return with_distinct_names(stored + brief)
 
@@ -92,10 +90,8 @@ class StoredFleet:
 
     def _waiting(self) -> dict[str, list[Acknowledgement]]:
         waiting: dict[str, list[Acknowledgement]] = {}
-        # A reader does not migrate, and format 1 has no such table.
-        if self.store.database.query("SELECT 1 FROM sqlite_master WHERE name = 'acknowledgements'"):
-            for request in self.store.acknowledgements():
-                waiting.setdefault(request.run, []).append(request)
+        for request in self.store.acknowledgements():
+            waiting.setdefault(request.run, []).append(request)
         return waiting
 
     def _known_until(self) -> float:

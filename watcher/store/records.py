@@ -2,55 +2,54 @@
 
 from typing import Any
 
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 
-from watcher.engine.actions import ActionState
 from watcher.engine.ledger import Ledger
 from watcher.engine.run import Run
 from watcher.model.action import Action
-from watcher.model.codec import unpack
+from watcher.model.codec import pack, unpack
 from watcher.model.message import Message
+from watcher.model.observation import Cache
 from watcher.model.status import Health, IncidentRecord, RunStatus
 
-
-class KnownIncident(Struct, frozen=True, kw_only=True):
-    """An incident that was dealt with before its run's record was lost."""
-
-    id: int
-    key: str
-    step: int | None  # None: unknown
-    ended: bool
+# The parts of a `Run` that its files, or the next scan, give again.
+_NOT_IN_A_RECORD = ("seen", "followed")
 
 
 class RunRecord(Struct, kw_only=True):
+    """A run, and where it was found."""
+
     run: Run
     watch: str  # the watched path that it was found under
     found_as: str
     inode: int = 0  # of the run's folder, to know it again after a rename
-    cursor: bytes = b""
-    judged_with: str = ""  # a fingerprint of the rules; under others the history is judged again
     missing_since: float | None = None
-    actions: ActionState = field(default_factory=ActionState)
-    known: list[KnownIncident] = []
-    unloaded: bool = False  # its history is on disk only; never so in a stored record
+    unloaded: bool = False  # its cache is on disk only; never so in a stored record
+
+    def packed(self) -> bytes:
+        """Return what no file could rebuild. The snapshot is stored apart, as a cache."""
+        run = {k: v for k, v in structs.asdict(self.run).items() if k not in _NOT_IN_A_RECORD}
+        return pack(structs.asdict(self) | {"run": run})
 
     def unload(self) -> None:
-        self.run.saved_history = self.run.live_history = self.run.packed_gauges = b""
-        self.unloaded = True
+        """Free the memory that a run needs only while it changes."""
+        run, self.unloaded = self.run, True
+        judgement = structs.replace(run.seen.judgement, incidents=[], blind={}, row_gaps=[])
+        run.seen = structs.replace(run.seen, cache=Cache(), judgement=judgement)
+        run.packed_gauges = b""
 
     def reload(self, stored: "RunRecord | None") -> None:
+        if stored:
+            self.run.seen, self.run.packed_gauges = stored.run.seen, stored.run.packed_gauges
         self.unloaded = False
-        if stored is None:
-            self.drop_history()
-        else:
-            run, old = self.run, stored.run
-            run.saved_history, run.live_history = old.saved_history, old.live_history
-            run.packed_gauges = old.packed_gauges
 
-    def drop_history(self) -> None:
-        """The run is then read again from its start."""
-        self.unload()
-        self.cursor, self.judged_with, self.unloaded = b"", "", False
+
+class PendingNotice(Struct):
+    """A one-off message about watcher itself, for the next daemon that starts to send."""
+
+    rule: str
+    headline: str
+    summary: str
 
 
 class HostSubject(Struct):
@@ -69,7 +68,8 @@ class DaemonState(Struct, kw_only=True):
     # By watched path: its `logs` setting, and since when those and event files have been read.
     reading_since: dict[str, tuple[tuple[str, ...], float]] = {}
     roots: dict[str, dict[str, int]] = {}  # by watched path: each root seen, and its device
-    host_subjects: dict[str, HostSubject] = field(name="concerns", default_factory=dict)
+    host_subjects: dict[str, HostSubject] = {}
+    notices: list[PendingNotice] = []
     unsure: list[str] = []  # watched paths that have not been swept since the state was lost
 
 

@@ -10,6 +10,7 @@ from typing import Literal, Self, TypeVar
 from msgspec import structs
 
 from watcher.model.codec import pack, unpack
+from watcher.model.observation import Observation
 from watcher.model.status import Health, IncidentRecord, RunDetail, RunStatus
 from watcher.model.text import printable
 from watcher.present.views import View
@@ -27,7 +28,7 @@ ORPHANED_MAIL_KEPT = 30 * 86400.0  # for a destination that has left the config
 
 
 class Store(Queues):
-    """Only the daemon locks the folder; a reader creates and migrates nothing."""
+    """Only the daemon locks the folder; a reader creates and changes nothing."""
 
     def __init__(
         self, state_dir: str, role: Literal["daemon", "writer", "reader"] = "daemon"
@@ -45,6 +46,7 @@ class Store(Queues):
                 resilient=role == "daemon",
                 create=role != "reader",
                 is_ours=self._holds_lock,
+                may_migrate=lambda: role == "daemon" or not lock.is_held(state_dir),
             )
         except StateError:
             self._unlock()
@@ -90,7 +92,17 @@ class Store(Queues):
 
     def record(self, path: str) -> RunRecord | None:
         rows = self.database.query("SELECT record FROM runs WHERE path = ?", os.fsencode(path))
-        return next(iter(_readable(rows, RunRecord)), None)
+        record = next(iter(_readable(rows, RunRecord)), None)
+        if record:
+            record.run.seen = self.snapshot(path) or record.run.high_water.as_snapshot()
+        return record
+
+    def snapshot(self, path: str) -> Observation | None:
+        """Return the run's latest snapshot. It is only a cache, so it may be gone."""
+        query = "SELECT snapshot FROM snapshots WHERE path = ?"
+        return next(
+            iter(_readable(self.database.query(query, os.fsencode(path)), Observation)), None
+        )
 
     def records(self, *, unload: bool = False) -> list[RunRecord]:
         """With `unload`, runs that are over come without their histories.
@@ -115,7 +127,7 @@ class Store(Queues):
         return [record for record in records.values() if record]
 
     def daemon_state(self) -> DaemonState:
-        rows = self.database.query("SELECT value FROM meta WHERE key = 'memo'")
+        rows = self.database.query("SELECT value FROM meta WHERE key = 'daemon'")
         if state := decode(rows[0][0], DaemonState) if rows else DaemonState():
             return state
         self.database.losses.append("The stored record of the watched paths could not be decoded.")
@@ -198,9 +210,11 @@ def _readable(rows: Rows, kind: type[T]) -> list[T]:
 
 def _statements(changes: Changes) -> Iterator[Statement]:
     for path in changes.forgotten:
-        yield "DELETE FROM runs WHERE path = ?", [os.fsencode(path)]
+        for table in ("runs", "snapshots"):
+            yield f"DELETE FROM {table} WHERE path = ?", [os.fsencode(path)]
     for record in changes.runs:
-        yield put("runs", os.fsencode(record.run.path), pack(record))
+        yield put("runs", os.fsencode(record.run.path), record.packed())
+        yield put("snapshots", os.fsencode(record.run.path), pack(record.run.seen))
     for path, status in changes.statuses.items():
         if status:
             yield put("statuses", os.fsencode(path), pack(status))
@@ -214,6 +228,6 @@ def _statements(changes: Changes) -> Iterator[Statement]:
             yield upsert, [os.fsencode(key), pack(incident)]
         else:
             yield "DELETE FROM incidents WHERE key = ?", [os.fsencode(key)]
-    for key, value in (("memo", changes.daemon_state), ("health", changes.health)):
+    for key, value in (("daemon", changes.daemon_state), ("health", changes.health)):
         if value is not None:
             yield put("meta", key, pack(value))

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import PurePath
@@ -23,7 +23,7 @@ from watcher.jobs.probes.host import Probes
 from watcher.jobs.tracker import Jobs
 from watcher.model.clock import Clock
 from watcher.model.disk import Disk
-from watcher.model.job import JobStatus, SlurmJob
+from watcher.model.job import JobState, SlurmJob
 from watcher.model.observation import Observation
 from watcher.model.paths import fixed_part
 from watcher.rules import disk_space
@@ -36,7 +36,7 @@ _REPORTS_AHEAD = 8  # bounds the rows in memory when the main loop is the slower
 _TURN = 0.05  # events are taken in batches this far apart, also during a sweep
 _SEARCH_SPACING = 3  # searching for new runs between sweeps takes at most a quarter of the time
 _READ_AT_ONCE = 16  # more new runs than these wait in line, so that known runs' alerts do not
-_LONG_READS = 16  # at a time; each holds a portion in memory
+_LONG_READS = 4  # at a time, each in a thread
 _LEAST_READING = 2.0  # seconds that a sweep spends on that line before it reports
 
 log = structlog.get_logger()
@@ -49,8 +49,8 @@ class ScanContext(Struct, kw_only=True):
     interval: float
     inbox: Inbox
     clock: Clock
+    snapshot_of: Callable[[str], Observation | None]  # the latest that the main loop has
     probes: Probes = field(default_factory=Probes)
-    cursors: dict[str, bytes] = {}
     claims: dict[str, str] = {}  # run: watched path; symlinks can lead several to one run
     active: dict[str, Observation]  # kept by the main loop: the runs in progress
     slurm_jobs: dict[str, SlurmJob] = {}  # by run, as stored
@@ -69,7 +69,9 @@ class Scanner(threading.Thread):
         self._finder = finder = Finder(watch.path, watch.layout, self._answered)
         self._poller = Poller(finder, shared.interval)
         self._claims = claims = Claims(watch, shared.watches, shared.claims)
-        self._reads = reads = Reads(watch, shared.cursors, shared.probes, self._report)
+        self._reads = reads = Reads(
+            watch, shared.snapshot_of, shared.probes, shared.clock, self._report
+        )
         self._pacer = Pacer(shared.budget)
         self._runs = ScannedRuns(finder, self._poller, claims, reads, self._pacer, self._wakes.put)
         self._jobs = Jobs(watch, shared.probes, shared.slurm_jobs)
@@ -226,7 +228,7 @@ class Scanner(threading.Thread):
         )
 
     def _is_near_alert(
-        self, run: str, seen: Observation | None, job: JobStatus | None, now: float
+        self, run: str, seen: Observation | None, job: JobState | None, now: float
     ) -> bool:
         """Then any file may be the sign of life, or of a clean end, that makes it needless."""
         if seen and seen.saving:

@@ -2,11 +2,9 @@
 
 import pytest
 
-from watcher.engine import clock
+from tests.support.stepping import advance, observe
 from watcher.engine.run import Run
-from watcher.model.observation import Checkpoint, Ending, Observation, Process
-from watcher.model.rows import Row
-from watcher.rules.base import Context
+from watcher.model.observation import Checkpoint, Ending, Judgement, Process
 from watcher.rules.stall_timer import StallSettings
 from watcher.settings import Rules
 
@@ -18,13 +16,12 @@ def saved_at(*minutes, **more):
     """A run, seen just after the last of its saves. Returns it with that time."""
     saves = [Checkpoint(f"c{n}", n * 100, START + at * MINUTE) for n, at in enumerate(minutes, 1)]
     run, now = Run(path="/runs/gpt", name="gpt"), saves[-1].written_at
-    found = Observation(step=saves[-1].step, checkpoints=saves, progress_at=now, **more)
-    run.observe(found, Context(), now)
+    observe(run, now, step=saves[-1].step, checkpoints=saves, progress_at=now, **more)
     return run, now
 
 
 def stalls(run, at, after=None, **options):
-    clock.tick(run, Rules(stall=StallSettings(after=after)), at, looked_at=at, **options)
+    advance(run, at, Rules(stall=StallSettings(after=after)), looked_at=at, **options)
     return run.stalled is not None
 
 
@@ -40,7 +37,7 @@ def stalls(run, at, after=None, **options):
         pytest.param((0,), {}, 12 * HOUR, id="no rhythm yet"),
         pytest.param(
             (0, 10),
-            {"rows": [Row(100, {}, eval_seconds=57 * MINUTE)]},
+            {"judgement": Judgement(longest_eval=57 * MINUTE)},
             144 * MINUTE,
             id="room for a long evaluation",
         ),
@@ -74,15 +71,14 @@ def test_other_files_postpone_a_stall_but_not_for_ever():
     run, start = saved_at(0, 1)
     for hours in range(1, 8):
         now = start + hours * HOUR
-        found = Observation(step=200, progress_at=start, activity_at=now)
-        run.observe(found, Context(), now, as_it_happened=True)
+        observe(run, now, followed=True, step=200, progress_at=start, activity_at=now)
         assert stalls(run, now) == (hours == 7)
 
 
 def test_a_file_server_with_a_slow_clock_causes_no_stall():
     run, start = saved_at(0, 1)
     now = start + DAY
-    run.observe(Observation(step=300, progress_at=start + 60), Context(), now, as_it_happened=True)
+    observe(run, now, followed=True, step=300, progress_at=start + 60)
     assert not stalls(run, now + MINUTE)
 
 
@@ -91,15 +87,22 @@ def test_a_death_is_reported_at_once_and_ends_only_with_progress():
     assert not stalls(run, now + 1, process_alive=True)
     assert stalls(run, now + 2, process_alive=False)
     assert stalls(run, now + 3, process_alive=None)
-    relaunch = Observation(step=100, progress_at=now + 9, process=Process("node", 43, "b"))
-    run.observe(relaunch, Context(), now + 9, as_it_happened=True)
+    observe(
+        run, now + 9, followed=True, step=100, progress_at=now + 9, process=Process("node", 43, "b")
+    )
     assert not stalls(run, now + 10, process_alive=True)
 
 
 @pytest.mark.parametrize(("alive", "dormant"), [(True, False), (None, True), (False, True)])
 def test_a_long_silent_run_is_old_news_unless_its_process_still_holds_the_gpus(alive, dormant):
-    run, now = saved_at(0, live_log=True, process=Process("node", 42, "a"))
-    clock.first_seen(run, Rules(), now + DAY, now + DAY, alive)
+    run, now = Run(path="/runs/gpt", name="gpt"), START + DAY
+    seen = {
+        "step": 100,
+        "progress_at": START,
+        "live_log": True,
+        "process": Process("node", 42, "a"),
+    }
+    observe(run, now, options={"since": now, "process_alive": alive}, **seen)
     assert run.dormant == dormant
 
 
