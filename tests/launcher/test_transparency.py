@@ -217,3 +217,36 @@ def test_a_state_folder_that_cannot_be_made_is_no_obstacle(tmp_path):
     with Launch(tmp_path, command, environment={"TMPDIR": str(tmp_path)}) as job:
         assert job.finish() == 0
     assert "run: finished" in job.output
+
+
+@pytest.mark.parametrize("keys_from", ["0", "os.open(os.ttyname(2), os.O_RDONLY)"])
+def test_curses_and_pagers_get_their_keys(tmp_path, keys_from):
+    """Both set their modes on the terminal that they print to, and a pager reads that one too."""
+    source = f"""
+import os, termios, tty
+keys, usual = {keys_from}, termios.tcgetattr(2)
+tty.setcbreak(2)
+print("press")
+print("got", os.read(keys, 1), os.read(keys, 1))
+termios.tcsetattr(2, termios.TCSANOW, usual)
+print("line:", input("type "))
+"""
+    with on_terminal(tmp_path, python(source)) as (job, keyboard, read_until):
+        usual = termios.tcgetattr(keyboard)
+        read_until(b"press")
+        os.write(keyboard, b"zq")
+        read_until(b"got b'z' b'q'\r\ntype ")
+        wait_for(lambda: termios.tcgetattr(keyboard) == usual)
+        os.write(keyboard, b"Ada\n")
+        read_until(b"line: Ada")
+        assert job.finish() == 0
+
+
+def test_a_request_to_save_goes_past_a_launcher_that_it_would_kill(tmp_path):
+    launcher = "import subprocess, sys; sys.exit(subprocess.call(sys.argv[1:]))"
+    with Launch(tmp_path, [*python(launcher), *python(COUNTS_SIGNALS)]) as job:
+        job.wait_for_output("ready")
+        job.process.send_signal(signal.SIGUSR1)
+        job.wait_for_output("got SIGUSR1")
+        job.process.send_signal(signal.SIGUSR2)
+        assert job.finish() == 0

@@ -7,8 +7,10 @@ import os
 import sys
 import syslog
 from collections.abc import Sequence
+from typing import NoReturn
 
 from watcher import __version__
+from watcher.cli import notify_urls
 from watcher.cli.stderr import refuse, say
 from watcher.config.errors import ConfigError
 from watcher.daemon.systemd import with_priority
@@ -27,6 +29,7 @@ _GROUPS = {
 _FOUND = "default: ./watcher.yaml, or that of the user unit"
 _ANY_WATCHER = f"{_FOUND}, and each `watcher watch` and `watcher run`"
 _NEED_LINUX = ("daemon", "run", "demo", "service")
+_OUT_OF_MEMORY = "error: watcher ran out of memory; raise its limit, as `ulimit -v` shows it"
 
 
 class _GroupedHelp(argparse.RawDescriptionHelpFormatter):
@@ -35,12 +38,17 @@ class _GroupedHelp(argparse.RawDescriptionHelpFormatter):
             super().add_argument(action)
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(printable(notify_urls.masked(message)))
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a sparkline under LANG=C
     parser = build_parser()
-    args = parser.parse_args(argv)
+    args = _parse(parser, sys.argv[1:] if argv is None else argv)
     if args.command is None and args.config is None:
         parser.print_help(sys.stderr)
         return BAD_USAGE
@@ -69,11 +77,29 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return PIPE_CLOSED
+    except MemoryError:
+        return refuse(_OUT_OF_MEMORY)
+    except Exception:  # Python would exit with 1, which says that a fault was found
+        sys.excepthook(*sys.exc_info())
+        return refuse("watcher has failed; this says nothing about your runs")
     return code
 
 
+def _parse(parser: argparse.ArgumentParser, argv: Sequence[str]) -> argparse.Namespace:
+    words = list(argv)
+    own = words.index("--") if "--" in words else len(words)
+    if "--resume-with" in words[: own - 1]:  # argparse would take `--resume` after it for a flag
+        at = words.index("--resume-with")
+        words[at : at + 2] = ["=".join(words[at : at + 2])]
+    args = parser.parse_args(words)
+    notify_urls.take(args)
+    if url := notify_urls.misplaced(args):
+        parser.error(f"a URL belongs after a --notify of its own, but one stands elsewhere: {url}")
+    return args
+
+
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="watcher",
         description="Watches Hugging Face Trainer runs and tells you when one breaks."
         "\nWith --config and no command, it runs the daemon.",
@@ -103,7 +129,11 @@ def build_parser() -> argparse.ArgumentParser:
 
     def add_notify(added: argparse.ArgumentParser) -> None:
         added.add_argument(
-            "--notify", action="append", default=[], metavar="URL", help="an Apprise or Slack URL"
+            "--notify",
+            action="append",
+            default=[],
+            metavar="URL",
+            help="an Apprise or Slack URL; or list them in $WATCHER_NOTIFY, split by spaces",
         )
 
     def add_folders(added: argparse.ArgumentParser) -> None:
@@ -119,6 +149,12 @@ def build_parser() -> argparse.ArgumentParser:
         "--lr-scale", type=float, metavar="X", help="multiply the rate by X after NaN or divergence"
     )
     run.add_argument("--resume", metavar="RUN", help="roll this run back, and resume it")
+    run.add_argument(
+        "--resume-with",
+        metavar="WORDS",
+        help="the arguments that make a script resume, where watcher cannot do that itself;"
+        " {checkpoint} stands for the path, and '' says that it resumes unasked",
+    )
     run.add_argument("job", nargs=argparse.REMAINDER, metavar="-- CMD...", help="the command")
 
     watch = command("watch", "watch folders with no config file; alerts show here too")
@@ -201,6 +237,9 @@ def build_parser() -> argparse.ArgumentParser:
     command("schema", "print the config's JSON Schema, for editors")
     completion = command("completion", "print a shell completion script")
     completion.add_argument("shell", choices=("bash", "zsh"))
+    courier = commands.add_parser("deliver-unsent")  # with no help, so that it is not listed
+    courier.set_defaults(module="deliver_unsent", needs_config=False)
+    courier.add_argument("folder")
     parser.epilog = "\n\n".join(
         "\n".join([f"{title}:", *(f"  {n:<13}{summaries[n]}" for n in names if n in summaries)])
         for title, names in _GROUPS.items()

@@ -8,11 +8,12 @@ import shutil
 import warnings
 
 from watcher.cli.stderr import refuse
-from watcher.launcher import nodes
+from watcher.launcher import nodes, relaunch
 from watcher.launcher.injected.link import Resume
 from watcher.launcher.launcher import Launcher, say
 from watcher.launcher.options import Options, load_settings
 from watcher.launcher.signals import exit_like
+from watcher.launcher.state_folders import remove_old_state
 from watcher.model.message import Message
 from watcher.model.text import number
 from watcher.present.lines import body
@@ -32,12 +33,15 @@ def run(args: argparse.Namespace) -> int:
         own_destinations=own_destinations,
         restarts=args.restarts,
         lr_scale=args.lr_scale,
+        resume_with=args.resume_with,
         obstacle=nodes.obstacle(command),
     )
     if options.restarts and options.obstacle:
         say(f"--restarts is refused: {options.obstacle}. The run is still watched.")
     if options.lr_scale and not (options.restarts or args.resume):
         say("--lr-scale does nothing without --restarts or --resume.")
+    if options.resume_with is not None and not (options.restarts or args.resume):
+        say("--resume-with does nothing without --restarts or --resume.")
     resumes: dict[str, Resume] = {}
     if args.resume:
         if not shutil.which(command[0]):
@@ -56,11 +60,15 @@ def run(args: argparse.Namespace) -> int:
 
 def _supervise(launcher: Launcher) -> None:
     from watcher.daemon import logs
+    from watcher.launcher import courier
     from watcher.launcher.supervision import Supervision
 
     logs.configure(logging.ERROR)
     warnings.simplefilter("ignore")  # they would pass for the job's
+    settings = launcher.options.settings
+    courier.take_over(settings.state_dir, settings.destinations)
     Supervision(launcher, _show).run()
+    remove_old_state(settings.state_dir)
 
 
 def _usage_problem(args: argparse.Namespace, command: list[str]) -> str | None:
@@ -70,6 +78,10 @@ def _usage_problem(args: argparse.Namespace, command: list[str]) -> str | None:
         return "--restarts needs a whole number from 0 up"
     if args.lr_scale is not None and not 0 < args.lr_scale <= 1:
         return "--lr-scale needs a number above 0 and at most 1, such as 0.1"
+    try:
+        relaunch.resumed_command(command, args.resume_with or "", None)
+    except relaunch.UnusableWords as error:
+        return f"cannot use --resume-with: {error}"
     return None
 
 

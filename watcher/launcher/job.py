@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 _MARK = "WATCHER_LAUNCH"  # in the environment, where it outlives a process's parent
 _GRACE = 10.0
+_NOTICES = (signal.SIGUSR1, signal.SIGUSR2)
+_TRACKER = "wandb"  # its service polls and handles signals whatever becomes of training
 _LONGEST_DEATH = 120.0  # a driver can take a while to free a GPU
 
 
@@ -38,13 +40,49 @@ class Job:
         self.started_at = time.monotonic()
 
     def deliver(self, number: int, at: float, to_group: bool) -> None:
+        """Pass on a signal that watcher got, unless the job has had it too.
+
+        A request to save goes to the processes that handle it, since it would kill a torchrun or
+        a shell that stands before them.
+        """
         with suppress(OSError):
             in_group = at > self.started_at and os.getpgid(self.process.pid) == os.getpgrp()
-            if not (to_group and in_group):
+            if to_group and in_group:
+                return
+            handlers = self._outermost_handlers(number) if number in _NOTICES else []
+            for pid in handlers:
+                with suppress(OSError):
+                    os.kill(pid, number)
+            if not handlers:
                 self.process.send_signal(number)
 
+    def processes(self) -> "list[psutil.Process]":
+        """Return the command's process and its descendants, without an experiment tracker's."""
+        import psutil
+
+        found: list[psutil.Process] = []
+        with suppress(psutil.Error):
+            if self.process.returncode is None:
+                command = psutil.Process(self.process.pid)
+                found = [command, *command.children(recursive=True)]
+        trackers: set[psutil.Process] = set()
+        for each in found[1:]:
+            with suppress(psutil.Error):
+                if each.name().startswith(_TRACKER) and "agent" not in each.cmdline():
+                    trackers.update([each, *each.children(recursive=True)])
+        return [each for each in found if each not in trackers]
+
+    def _outermost_handlers(self, number: int) -> list[int]:
+        """Data loader workers inherit a handler from their rank, and are not meant."""
+        import psutil
+
+        handlers = [each for each in self.processes() if _handles(each.pid, number)]
+        with suppress(psutil.Error):
+            return [each.pid for each in handlers if set(handlers).isdisjoint(each.parents())]
+        return []
+
     def note_descendants(self) -> None:
-        """For those that will lose both their parent and their environment."""
+        """Remember the job's processes, since one may lose both its parent and its environment."""
         import psutil
 
         self._known = set(filter(_is_alive, self._known))
@@ -57,11 +95,14 @@ class Job:
                     self._known.update(each.children(recursive=True))
 
     def end(self) -> bool:
-        """Returns whether all are gone. A process group would miss torchrun's workers."""
+        """End every process of the job, and return whether all are gone.
+
+        Signalling a process group would miss torchrun's workers.
+        """
         import psutil
 
         began, asked = time.monotonic(), set()
-        while alive := self._processes():
+        while alive := self._survivors():
             waited = time.monotonic() - began
             if waited > _LONGEST_DEATH:
                 return False
@@ -77,7 +118,7 @@ class Job:
         self.process.wait()
         return True
 
-    def _processes(self) -> "set[psutil.Process]":
+    def _survivors(self) -> "set[psutil.Process]":
         import psutil
 
         for each in psutil.process_iter():
@@ -86,6 +127,13 @@ class Job:
                     self._known.add(each)
         self.note_descendants()
         return set(filter(_is_alive, self._known))
+
+
+def _handles(pid: int, number: int) -> bool:
+    with suppress(OSError), open(f"/proc/{pid}/status", "rb") as status:
+        masks = [int(line.split()[1], 16) for line in status if line.startswith(b"SigCgt:")]
+        return any(mask >> (number - 1) & 1 for mask in masks)
+    return False
 
 
 def _is_alive(process: "psutil.Process") -> bool:

@@ -1,24 +1,29 @@
 """Starts the command and waits for it. This much must work whatever becomes of the rest."""
 
 import os
+import signal
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
+from watcher.launcher import ending
 from watcher.launcher.channel import Channel
 from watcher.launcher.injected.link import Resume
 from watcher.launcher.job import Job
-from watcher.launcher.options import Options, new_state_folder
-from watcher.launcher.output import Output
+from watcher.launcher.options import Options
+from watcher.launcher.output import PREFIX, Output
 from watcher.launcher.signals import Signals
+from watcher.launcher.state_folders import open_state
 from watcher.model.text import printable
 
-PREFIX = "watcher: "  # of each line of ours among the job's output
+if TYPE_CHECKING:
+    from watcher.launcher.liveness import Liveness
 
 
 def say(*lines: str, apart: bool = False) -> None:
-    """`apart`: the job may be in the middle of a line, as with a progress bar."""
+    """Print among the job's output. `apart` begins a new line first, as after a progress bar."""
     text = "\n" * apart + "".join(f"{PREFIX}{printable(line)}\n" for line in lines)
     with suppress(OSError, ValueError, AttributeError):  # the last: there is no stderr
         sys.stderr.write(text)
@@ -36,15 +41,16 @@ class Launcher:
         self.output: Output | None = None
         self.channel: Channel | None = None
         self.state_dir = ""
+        self._life: Liveness | None = None
+        self._exit: ending.Exit | None = None
         try:
             self.output = Output(self.signals.relay_pipe, self.signals.handled)
-            self.state_dir = new_state_folder(options.settings.state_dir)
-            self.channel = Channel(os.path.join(self.state_dir, "job"))
+            self.state_dir, self.channel = open_state(options.settings.state_dir)
         except OSError as error:
-            say(f"cannot watch this command: {error}")
+            say(f"cannot watch this command: {error.strerror}")
 
-    def launch(self, resumes: Mapping[str, Resume]) -> None:
-        """Raises OSError."""
+    def launch(self, resumes: Mapping[str, Resume], command: Sequence[str] | None = None) -> None:
+        """Start the user's command, or the given form of it. Raises OSError."""
         options, channel = self.options, self.channel
         if channel:
             channel.plan(resumes, keeps=options.heals)
@@ -52,7 +58,9 @@ class Launcher:
             raise OSError("it would not resume")
         self.resumes = resumes
         with self.signals.delivery_lock:
-            self.job = Job(options.command, str(channel.folder) if channel else None, self.output)
+            injected = str(channel.folder) if channel else None
+            self.job = Job(command or options.command, injected, self.output)
+            self._life, self._exit = None, None
             self.signals.deliver = self.job.deliver
 
     def wait(self, supervise: Callable[["Launcher"], None]) -> int:
@@ -76,5 +84,29 @@ class Launcher:
         return self.job.process.poll()
 
     def take_tail(self) -> bytes:
-        lines = self.output.take_tail().splitlines(keepends=True) if self.output else []
-        return b"".join(line for line in lines if not line.startswith(PREFIX.encode()))
+        return self.output.take_tail() if self.output else b""
+
+    @property
+    def life(self) -> "Liveness":
+        """The signs of life of the present launch."""
+        from watcher.launcher.liveness import Liveness  # not needed to start the job
+
+        if self._life is None:
+            self._life = Liveness(self.job, self.output.has_grown if self.output else bool)
+        return self._life
+
+    def exit(self) -> ending.Exit:
+        """Return how the present launch ended. Call it only once `poll` has given a status."""
+        if self._exit is None:
+            status, tail, received = self.job.process.wait(), self.take_tail(), self._received()
+            self._exit = ending.Exit(status=status, at=time.time(), tail=tail, received=received)
+        return self._exit
+
+    def is_asked_to_end(self, progressed_at: float | None) -> bool:
+        """Return whether a signal has told the job to stop. The time is that of its last step."""
+        return ending.is_asked_to_end(self._received(), progressed_at, time.time())
+
+    def _received(self) -> tuple[ending.Received, ...]:
+        self.poll()
+        closed = [(signal.SIGPIPE, time.time())] if self.output and self.output.is_closed else []
+        return (*self.signals.received, *closed)

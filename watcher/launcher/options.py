@@ -2,11 +2,7 @@
 
 import glob
 import os
-import shutil
-import tempfile
-import time
 from collections.abc import Sequence
-from contextlib import suppress
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -15,9 +11,6 @@ from watcher.config.load import read_config, settings_for_folders
 from watcher.config.watch_paths import watch_for
 from watcher.settings import Settings, Watch
 from watcher.store import lock
-from watcher.store.errors import StateError
-
-_STATE_KEPT = 7 * 86400.0
 
 
 class Options(Struct, frozen=True, kw_only=True):
@@ -26,6 +19,7 @@ class Options(Struct, frozen=True, kw_only=True):
     own_destinations: tuple[str, ...] = ()  # given by --notify alone, so no daemon knows them
     restarts: int = 0
     lr_scale: float | None = None
+    resume_with: str | None = None  # empty if the command resumes unasked
     obstacle: str | None = None  # why no restart would be safe
 
     @property
@@ -72,25 +66,3 @@ def _covering(folder: str, settings: Settings) -> Watch:
     """The job reports the real path, and the config may know it through a link."""
     real = [replace(each, path=os.path.realpath(each.path)) for each in settings.watch]
     return watch_for(folder, real) or settings.watch[-1]
-
-
-def new_state_folder(base: str) -> str:
-    """Under `base`, where `watcher status` looks, unless that cannot be used. Raises OSError."""
-    prefix = time.strftime("run-%Y%m%d-%H%M%S-")
-    with suppress(OSError, StateError):
-        os.makedirs(base, mode=0o700, exist_ok=True)
-        folder = tempfile.mkdtemp(prefix=prefix, dir=base)
-        os.close(lock.acquire(folder))
-        return folder
-    return tempfile.mkdtemp(prefix=f"watcher-{prefix}")
-
-
-def remove_old_state(base: str) -> None:
-    pattern = f"run-{'[0-9]' * 8}-{'[0-9]' * 6}-*"
-    for folder in glob.glob(os.path.join(glob.escape(base), pattern)):
-        with suppress(OSError, ValueError), os.scandir(folder) as entries:
-            written = {each.name: each.stat().st_mtime for each in entries}
-            is_old = time.time() - max(written.values()) > _STATE_KEPT
-            is_ours = os.path.isdir(os.path.join(folder, "job", "_watcher_job"))
-            if is_old and is_ours and not lock.is_held(folder):
-                shutil.rmtree(folder)

@@ -12,6 +12,7 @@ from contextlib import suppress
 
 from watcher.launcher import relay
 
+PREFIX = "watcher: "  # of each line of ours among the job's output
 _STDOUT, _STDERR = 1, 2
 _PATIENCE = 5.0  # a reader that takes nothing, such as a pager, holds the relay up
 
@@ -33,10 +34,25 @@ class Output:
             self._source, self.stderr = _terminal() if os.isatty(_STDERR) else os.pipe()
             with suppress(OSError):
                 self.stdout = self.stderr if os.path.sameopenfile(_STDOUT, _STDERR) else None
+        self._looked_at, self._activity = self._start, (0, 0)
         self._start_relay()
 
+    def has_grown(self) -> bool:
+        """Return whether the job has printed anything since the last call."""
+        import psutil
+
+        with suppress(OSError, psutil.Error):
+            passed = psutil.Process(self._relay.pid).io_counters().write_chars
+            apart = 0 if os.path.sameopenfile(_STDOUT, _STDERR) else os.fstat(_STDOUT).st_size
+            before, self._activity = self._activity, (passed, apart)
+            if self._file is None or before != self._activity:
+                return before != self._activity
+            start, self._looked_at = self._looked_at, os.fstat(self._file).st_size
+            return bool(self._read_back(start, self._looked_at).strip())
+        return False
+
     def maintain(self) -> None:
-        """This end of the pipe is held open, so a relay that was killed only needs replacing."""
+        """Replace a relay that was killed. The job never notices, as this end stays open."""
         if self.is_closed or (status := self._relay.poll()) is None:
             return
         self._requests.close()
@@ -47,16 +63,22 @@ class Output:
             self._start_relay()
 
     def take_tail(self) -> bytes:
-        """The end of what was written since the last call, once it has been passed on."""
+        """Return the end of what the job wrote since the last call, once it is passed on."""
         with suppress(OSError, ValueError):
             if self._file is not None:
                 start, self._start = self._start, os.fstat(self._file).st_size
-                start = max(start, self._start - relay.TAIL_BYTES)
-                return os.pread(self._file, max(0, self._start - start), start)
+                return self._read_back(start, self._start)
             self._requests.sendall(b"?")
             with self._requests.makefile("rb") as reply:
                 return reply.read(int(reply.read(8)))
         return b""
+
+    def _read_back(self, start: int, end: int) -> bytes:
+        """Return the end of this stretch of the file, without watcher's own lines."""
+        assert self._file is not None
+        start = max(start, end - relay.TAIL_BYTES)
+        lines = os.pread(self._file, max(0, end - start), start).splitlines(keepends=True)
+        return b"".join(line for line in lines if not line.startswith(PREFIX.encode()))
 
     def _start_relay(self) -> None:
         self._requests, theirs = socket.socketpair()
@@ -86,8 +108,7 @@ def _reopen_file() -> int | None:
 
 def _terminal() -> tuple[int, int]:
     ours, theirs = os.openpty()
-    modes = termios.tcgetattr(_STDERR)
-    modes[1] &= ~termios.OPOST  # the real terminal does that
+    modes = relay.without_output_processing(termios.tcgetattr(_STDERR))
     termios.tcsetattr(theirs, termios.TCSANOW, modes)
     relay.copy_size(ours)
     return ours, theirs

@@ -7,13 +7,21 @@ Arguments: the descriptors of the output (-1 for none), of requests for its tail
 numbers; then the signals.
 """
 
+import fcntl
 import os
 import select
 import signal
 import sys
+import termios
+import time
+from typing import Any
 
 TAIL_BYTES = 1024 * 1024
 _STDERR = 2
+_OUTPUT_FLAGS, _LOCAL_FLAGS = 1, 3  # in a terminal's modes
+_TIOCGPTPEER = 0x5441  # opens the other end of a pseudo-terminal
+_LOOK_AT_MODES_EVERY = 0.1
+_TIME_TO_TAKE_A_KEY = 0.05
 
 
 def main(source: int, requests: int, signal_pipe: int, *signals: int) -> None:
@@ -22,7 +30,8 @@ def main(source: int, requests: int, signal_pipe: int, *signals: int) -> None:
     for number in signals:
         signal.signal(number, lambda *_: None)
     signal.signal(signal.SIGWINCH, lambda *_: copy_size(source))
-    signal.signal(signal.SIGCONT, lambda *_: copy_size(source))
+    keyboard = Keyboard(source) if source >= 0 and os.isatty(source) else None
+    signal.signal(signal.SIGCONT, lambda *_: keyboard and keyboard.resume())
     signal.pthread_sigmask(signal.SIG_UNBLOCK, signals)
     sys.unraisablehook = lambda _: None
     sys.stderr = None  # a signal that the launcher is no longer there to hear is no error
@@ -30,7 +39,7 @@ def main(source: int, requests: int, signal_pipe: int, *signals: int) -> None:
     tail, inputs = bytearray(), [each for each in (source, requests) if each >= 0]
     passed_since_request = 0
     while inputs:
-        ready = select.select(inputs, [], [])[0]
+        ready = keyboard.serve_until(inputs) if keyboard else select.select(inputs, [], [])[0]
         # Output comes first, so that a tail is complete, unless a leftover process never pauses.
         if source in ready and passed_since_request < TAIL_BYTES:
             if not (chunk := _read(source)):
@@ -47,10 +56,90 @@ def main(source: int, requests: int, signal_pipe: int, *signals: int) -> None:
             passed_since_request = 0
 
 
+class Keyboard:
+    """Serves programs that take the terminal which they print to for the one with the keys.
+
+    The job prints to a pseudo-terminal, and reads the real one. curses sets its modes on the
+    first, so they are copied to the second. A pager also reads the first, so it is handed the keys
+    that nobody else takes.
+    """
+
+    def __init__(self, ours: int) -> None:
+        self._ours = ours
+        self._usual = termios.tcgetattr(_STDERR)
+        self._copied = self._first = without_output_processing(self._usual)
+        self._keys = -1  # the real terminal, while keys are being handed on
+
+    def serve_until(self, inputs: list[int]) -> list[int]:
+        """Return those of the inputs that can be read, once any can."""
+        while True:
+            keys = [self._keys] if self._keys >= 0 else []
+            ready = select.select([*inputs, *keys], [], [], _LOOK_AT_MODES_EVERY)[0]
+            try:
+                self._copy_modes()
+                if self._keys in ready:
+                    self._hand_on_keys()
+            except (OSError, termios.error):  # a terminal has gone
+                self._close_keys()
+            if ready := [each for each in ready if each in inputs]:
+                return ready
+
+    def resume(self) -> None:
+        """Catch up after Ctrl-Z, during which the shell had the terminal."""
+        copy_size(self._ours)
+        self._copied = self._first
+
+    def _copy_modes(self) -> None:
+        modes = termios.tcgetattr(self._ours)
+        if modes == self._copied or not _is_foreground():
+            return
+        self._copied, real = modes, list(modes)
+        real[_OUTPUT_FLAGS] |= self._usual[_OUTPUT_FLAGS] & termios.OPOST
+        termios.tcsetattr(_STDERR, termios.TCSANOW, real)
+        self._close_keys()
+        if not modes[_LOCAL_FLAGS] & termios.ICANON:
+            self._keys = os.open("/dev/tty", os.O_RDONLY | os.O_NONBLOCK)
+
+    def _hand_on_keys(self) -> None:
+        time.sleep(_TIME_TO_TAKE_A_KEY)
+        self._copy_modes()
+        if self._keys < 0 or not _is_foreground():
+            return
+        if not _is_readable(self._keys) or self._has_unread_keys():
+            self._close_keys()  # the program reads the real terminal
+        else:
+            os.write(self._ours, os.read(self._keys, 4096))
+
+    def _has_unread_keys(self) -> bool:
+        theirs = fcntl.ioctl(self._ours, _TIOCGPTPEER, os.O_RDONLY | os.O_NOCTTY)
+        try:
+            return _is_readable(theirs)
+        finally:
+            os.close(theirs)
+
+    def _close_keys(self) -> None:
+        keys, self._keys = self._keys, -1
+        if keys >= 0:
+            os.close(keys)
+
+
+def without_output_processing(modes: list[Any]) -> list[Any]:
+    """Return the modes for the job's terminal. The real one processes the output."""
+    changed = list(modes)
+    changed[_OUTPUT_FLAGS] &= ~termios.OPOST
+    return changed
+
+
+def _is_readable(descriptor: int) -> bool:
+    return bool(select.select([descriptor], [], [], 0)[0])
+
+
+def _is_foreground() -> bool:
+    return os.tcgetpgrp(_STDERR) == os.getpgrp()
+
+
 def copy_size(terminal: int) -> None:
     if terminal >= 0 and os.isatty(terminal) and os.isatty(_STDERR):
-        import termios
-
         termios.tcsetwinsize(terminal, termios.tcgetwinsize(_STDERR))
 
 

@@ -25,7 +25,7 @@ class Signals:
         every = [signal.Signals[name] for name in _PASSED_ON.split()]
         # One that is ignored, as under nohup, must be inherited so.
         self.handled = [each for each in every if signal.getsignal(each) is not signal.SIG_IGN]
-        self.received: list[tuple[signal.Signals, float]] = []  # with monotonic times
+        self.received: list[tuple[signal.Signals, float]] = []  # with wall-clock times
         # Is given the signal, when it came, and whether the whole group got it.
         self.deliver: Callable[[int, float, bool], None] | None = None
         # Nothing is passed on while this is held, as when one job gives way to the next.
@@ -49,7 +49,7 @@ class Signals:
                     if pipe == self._relays:
                         at_relay[number] = now
                     else:
-                        self.received.append((signal.Signals(number), now))
+                        self.received.append((signal.Signals(number), time.time()))
                         waiting.append((number, now))
             for number, at in list(waiting):
                 to_group = at_relay.get(number, -_SAME_SIGNAL) > at - _SAME_SIGNAL
@@ -60,7 +60,7 @@ class Signals:
 
 
 def exit_like(status: int) -> NoReturn:
-    """With a child's status. A shell tells death by a signal from an exit code, so die alike.
+    """Exit with a child's status, or die of the same signal, since a shell tells the two apart.
 
     Threads that are stuck on a mount or a server are not waited for.
     """

@@ -16,7 +16,7 @@ from watcher.launcher.follower import Follower
 from watcher.launcher.injected.link import Resume
 from watcher.launcher.launcher import Launcher, say
 from watcher.launcher.monitor import Monitor
-from watcher.launcher.options import has_daemon, remove_old_state
+from watcher.launcher.options import has_daemon
 from watcher.launcher.policy import Setback, Trouble
 from watcher.launcher.screen import Topic
 from watcher.model.errors import ActionError
@@ -54,7 +54,6 @@ class Supervision:
                 pass
         finally:
             self._send_the_rest()
-        remove_old_state(self._settings.state_dir)
 
     def _supervise_launch(self) -> bool:
         """Returns whether there is another."""

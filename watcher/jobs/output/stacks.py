@@ -54,6 +54,12 @@ def _read_stuck(run: str, ranks: int, written_at: float) -> Stuck | None:
     return Stuck(printable(where), written_at, slow_work=place[1] in _SLOW_WORK)
 
 
+def waits_for_others(run: str, rank: int) -> bool:
+    """Return whether this rank was last seen waiting for the other ranks."""
+    place = _place(run, rank)
+    return place is not None and place[1] == _WAITS_FOR_OTHERS
+
+
 def got_sigterm(run: str, ranks: int) -> bool:
     """Return whether every rank got it. A launcher sends it to those that outlive a dead one."""
     sizes = (_size(run, rank, "sigterm") for rank in range(min(ranks, _MOST_RANKS)))
