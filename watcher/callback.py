@@ -67,6 +67,8 @@ _SECRETS = [
 _FIRST_DUMP_SECONDS = 2.0  # without a step, or twice as long as the last one took
 _SLOWEST_DUMP_SECONDS = 60.0  # a fresh dump shows another host that the process lives
 _GIL_SECONDS = 4.0
+_RETRY_SECONDS = 10.0  # for a script that caught an error to call train() again
+_STANDARD_LIBRARY = re.compile(re.escape(os.path.dirname(os.__file__)) + "(?!.*-packages)|<frozen")
 # Folder under the cgroup mount, file with the limit, and the counters that are not page cache.
 _CGROUP_V1 = ("memory", "memory.limit_in_bytes", ("total_rss", "total_shmem"))
 _CGROUP_V2 = ("", "memory.max", ("anon", "shmem"))
@@ -75,7 +77,7 @@ _logger = logging.getLogger("watcher.callback")
 
 
 def _harmless(method: Callable[..., None]) -> Callable[..., None]:
-    """Nothing raises into training. Each kind of failure is logged once."""
+    """Keeps a method from raising into training, and logs each kind of failure once."""
     seen = set()
 
     @functools.wraps(method)
@@ -93,14 +95,23 @@ def _harmless(method: Callable[..., None]) -> Callable[..., None]:
 class WatcherCallback(TrainerCallback):  # type: ignore[misc]
     """Appends progress to `watcher_log.jsonl`, and ends the run when watcher asks."""
 
+    folder: str | None = None  # to write to, if not `output_dir`
     _launch: _Launch | None = None
+
+    @property
+    def was_stopped(self) -> bool:
+        """Whether the last training ended because watcher asked."""
+        return bool(self._launch and self._launch.stopping)
 
     @_harmless
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         earlier, self._launch = self._launch, None
-        if earlier:
-            earlier.close()  # train() raised, and the script tries again
-        self._launch = _Launch(args, state)
+        folder = os.path.abspath(self.folder or args.output_dir)
+        if earlier:  # train() may have raised
+            earlier.make_way(folder)
+        if _Launch.unfinished:
+            _Launch.unfinished.make_way(folder)
+        self._launch = _Launch(folder, args, state)
         self._launch.begin(state)
 
     @_harmless
@@ -136,16 +147,29 @@ class WatcherCallback(TrainerCallback):  # type: ignore[misc]
             self._launch.announce_save(state, control)
 
     @_harmless
-    def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+    def on_train_end(
+        self, args: Any, state: Any, control: Any, model: Any = None, **_: Any
+    ) -> None:
         if self._launch:
-            self._launch.end(state)
+            self._launch.end(state, model)
+
+    @_harmless
+    def on_train_error(self, error: BaseException, *, on_purpose: bool) -> None:
+        """Takes an exception that leaves `train()`. `watcher run` calls it; Trainer does not."""
+        launch = self._launch
+        if launch and not launch.ended and on_purpose:
+            launch.end(launch.state)
+        elif launch and not launch.ended:
+            launch.hold_error(error)
 
 
 class _Launch:
     """One call of `train()`, on one rank. Other ranks write only their failures and stacks."""
 
-    def __init__(self, args: Any, state: Any) -> None:
-        self.folder = os.path.abspath(args.output_dir)
+    unfinished: _Launch | None = None  # the last that raised, until another begins
+
+    def __init__(self, folder: str, args: Any, state: Any) -> None:
+        self.folder = folder
         self.is_main = state.is_world_process_zero
         self.rank, self.ranks, self.device = args.process_index, args.world_size, args.device
         self.name, self.started_at = _identify()
@@ -160,14 +184,19 @@ class _Launch:
         self.stacks = _Stacks(os.path.join(self.folder, STACKS_FOLDER, str(self.rank)))
         self.state = state
         self.earlier_hook = sys.excepthook
-        self.failed = False
+        self.failed, self.failure_lock = False, threading.Lock()
+        self.error: dict[str, Any] | None = None  # that left train(), and is not yet recorded
+        self.raised_at = 0.0
+        self.older_error = id(getattr(sys, "last_value", None))
 
     def begin(self, state: Any) -> None:
         namespace = None
         with suppress(OSError):
             namespace = os.readlink("/proc/self/ns/pid")
         restarts = os.environ.get("SLURM_RESTART_COUNT", "")
+        os.makedirs(self.folder, exist_ok=True)
         self.stacks.start()
+        threading.Thread(target=self.watch, name="watcher-stacks", daemon=True).start()
         self.write(
             state,
             "start",
@@ -184,23 +213,53 @@ class _Launch:
             _store().set(f"watcher/rank/{self.rank}", self.name)
             _raise_flag(f"watcher/has/{self.rank}")
 
+    @_harmless
+    def watch(self) -> None:
+        """Runs in a thread of its own, from the start of training to its end or failure."""
+        while not (self.ended or self.failed):
+            time.sleep(_LOOK_SECONDS)
+            self.stacks.look()
+            shown = getattr(sys, "last_value", None)  # by a notebook or a prompt, which lives on
+            if shown is not None and id(shown) != self.older_error and _left_training(shown):
+                self.record_failure(shown)
+            elif self.error and time.monotonic() > self.raised_at + _RETRY_SECONDS:
+                self.record_failure(None)
+            del shown  # its traceback holds the model
+
+    def hold_error(self, error: BaseException) -> None:
+        """Keeps the error back for a while, since the script may catch it and try again."""
+        self.raised_at, self.error = time.monotonic(), _describe(error)
+        _Launch.unfinished = self
+
+    def make_way(self, folder: str) -> None:
+        """Closes this training, since another begins in `folder`."""
+        if self.error and folder != self.folder:
+            self.record_failure(None)
+        _Launch.unfinished = None
+        self.close()
+
     def on_uncaught(self, kind: Any, error: Any, trace: Any) -> None:
         self.record_failure(error)
         self.earlier_hook(kind, error, trace)
 
     def on_exit(self) -> None:
-        """Hydra and click catch the exception and exit, and another hook may have replaced ours."""
+        """Records the failure where Hydra or click caught it, or another hook replaced ours."""
         self.record_failure(getattr(sys, "last_value", None))
         self.stacks.stop()
 
     @_harmless
     def record_failure(self, error: BaseException | None) -> None:
-        if not (self.ended or self.failed) and os.getpid() == self.origin["pid"]:
-            self.failed = True
-            errors, place = _error_texts(error), _place(error)
-            self.write(self.state, "failure", rank=self.rank, errors=errors, place=place)
+        if os.getpid() != self.origin["pid"]:
+            return
+        with self.failure_lock:
+            if not (self.ended or self.failed):
+                self.write(self.state, "failure", rank=self.rank, **self.error or _describe(error))
+                self.failed, _Launch.unfinished = True, self
+                self.stacks.stop()
 
     def close(self) -> None:
+        if self.ended:
+            return
         self.ended = True
         atexit.unregister(self.on_exit)
         if sys.excepthook == self.on_uncaught:
@@ -208,18 +267,21 @@ class _Launch:
         self.stacks.stop()
         self.stacks.remove()
 
-    def end(self, state: Any) -> None:
-        self.write(state, "end")
+    def end(self, state: Any, model: Any = None) -> None:
+        ruined = None
+        with suppress(Exception):  # a kind of tensor that cannot be read so
+            ruined = _weight_with_nan(model) if self.is_main and model is not None else None
+        self.write(state, "end", **{"nan_weight": ruined} if ruined else {})
         self.close()
         if self.stopping and self.is_main:
             with suppress(OSError):
                 os.unlink(os.path.join(self.folder, STOP_FILE))
 
     def beat(self, state: Any, phase: str) -> None:
-        """Every second at first, then less often, so that a long run's log stays small."""
+        """Logs progress every second at first, then less often, so that the log stays small."""
         now = time.monotonic()
         self.stacks.note_progress(now)
-        if (now >= self.next_beat or phase != self.phase) and not self.ended:
+        if (now >= self.next_beat or phase != self.phase) and not (self.ended or self.failed):
             self.next_beat = now + min(_SLOWEST_BEAT_SECONDS, max(1, (now - self.began_at) / 100))
             self.write(state, "alive", phase=phase)
         self.phase = phase
@@ -240,7 +302,7 @@ class _Launch:
 
     @_harmless
     def write(self, state: Any, event: str, **fields: Any) -> None:
-        """Opens the file for each line: closing it wakes watcher, and deleting it is harmless."""
+        """Appends one line. It opens the file each time: closing it wakes watcher."""
         if not self.is_main and event != "failure":
             return
         progress = {"step": int(state.global_step), "max_steps": int(state.max_steps)}
@@ -310,6 +372,8 @@ class _Launch:
 class _Stacks:
     """Writes every thread's stack to `RANK.stuck` while no step comes, `RANK.sigterm` on SIGTERM.
 
+    It touches `RANK.moving` whenever the training thread gets further without a step.
+
     faulthandler's timer reads frames without the GIL, which can crash a thread that is running
     Python. So a Python thread writes the stacks, and keeps putting that timer off: it fires only
     when a call holds the GIL, and then no frame moves.
@@ -318,12 +382,14 @@ class _Stacks:
     latest: _Stacks | None = None  # a process has one timer and one SIGTERM handler
 
     def __init__(self, stem: str) -> None:
-        self.paths = [f"{stem}.stuck", f"{stem}.sigterm"]
+        self.paths = [f"{stem}.stuck", f"{stem}.sigterm", f"{stem}.moving"]
         self.files: list[int] = []
         self.progress = (time.monotonic(), 0.0)  # when, and after how long a wait
         self.gil_patience = _GIL_SECONDS
         self.lock = threading.RLock()
-        self.stopped = threading.Event()
+        self.movement = _Movement()
+        self.looked_at, self.dump_after = time.monotonic(), 0.0
+        self.dumped_for: float | None = None  # the last progress, when the stacks were written
 
     def note_progress(self, now: float) -> None:
         self.progress = (now, now - self.progress[0])
@@ -341,33 +407,35 @@ class _Stacks:
         _Stacks.latest = self
         os.makedirs(os.path.dirname(self.paths[0]), exist_ok=True)
         flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND | os.O_NONBLOCK
-        self.files = [os.open(path, flags, 0o666) for path in self.paths]
+        self.files = [os.open(path, flags, 0o666) for path in self.paths[:2]]
         if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:  # the signal still kills at once
             faulthandler.register(signal.SIGTERM, self.files[1], all_threads=False, chain=True)
-        threading.Thread(target=self.watch, name="watcher-stacks", daemon=True).start()
 
     @_harmless
-    def watch(self) -> None:
-        dumped_for, dump_after, woke_at = None, 0.0, time.monotonic()
-        while not self.stopped.wait(_LOOK_SECONDS):
-            now, (moved_at, gap) = time.monotonic(), self.progress
-            held, woke_at = now - woke_at, now
-            if dumped_for is None:
-                dump_after = max(_FIRST_DUMP_SECONDS, 2 * gap)
-            with self.lock, suppress(OSError):
-                if not self.files:
-                    return
-                if held >= self.gil_patience or dumped_for not in (None, moved_at):
-                    self.gil_patience = max(self.gil_patience, 2 * held)  # that was no hang
-                    dumped_for, dump_after = None, _FIRST_DUMP_SECONDS
-                    os.ftruncate(self.files[0], 0)
-                elif now - moved_at >= dump_after:
-                    dumped_for, dump_after = moved_at, now - moved_at
-                    dump_after += min(dump_after, _SLOWEST_DUMP_SECONDS)
-                    os.ftruncate(self.files[0], 0)
-                    faulthandler.dump_traceback(self.files[0])
-                    os.fsync(self.files[0])  # for readers on other hosts
-            self.arm()
+    def look(self) -> None:
+        """Brings the files up to date. It is called every second, from another thread."""
+        now, (moved_at, gap) = time.monotonic(), self.progress
+        held, self.looked_at = now - self.looked_at, now
+        if self.dumped_for is None:
+            self.dump_after = max(_FIRST_DUMP_SECONDS, 2 * gap)
+        with self.lock, suppress(OSError):
+            if not self.files:
+                return
+            if held >= self.gil_patience or self.dumped_for not in (None, moved_at):
+                self.gil_patience = max(self.gil_patience, 2 * held)  # that was no hang
+                self.dumped_for = None
+                self.movement.forget()
+                os.ftruncate(self.files[0], 0)
+            elif now - moved_at >= self.dump_after:
+                self.dumped_for, waited = moved_at, now - moved_at
+                self.dump_after = waited + min(waited, _SLOWEST_DUMP_SECONDS)
+                os.ftruncate(self.files[0], 0)
+                faulthandler.dump_traceback(self.files[0])
+                os.fsync(self.files[0])  # for readers on other hosts
+            if now - moved_at >= _FIRST_DUMP_SECONDS and self.movement.has_moved():
+                with open(self.paths[2], "w", encoding="ascii") as file:
+                    file.write(f"{time.time()}\n")
+        self.arm()
 
     def arm(self) -> None:
         with self.lock:
@@ -376,7 +444,6 @@ class _Stacks:
 
     @_harmless
     def stop(self) -> None:
-        self.stopped.set()
         with self.lock:
             files, self.files = self.files, []
             if not files:
@@ -389,14 +456,58 @@ class _Stacks:
                 os.close(files[1])
 
     def remove(self) -> None:
-        with suppress(OSError):
-            for path in self.paths:
+        for path in self.paths:
+            with suppress(OSError):
                 os.unlink(path)
+        with suppress(OSError):
             os.rmdir(os.path.dirname(self.paths[0]))
 
 
+class _Movement:
+    """Tells whether the thread that made it is getting anywhere, by samples of its stack."""
+
+    def __init__(self) -> None:
+        self.thread = threading.get_ident()
+        self.forget()
+
+    def forget(self) -> None:
+        self.lines: list[tuple[Any, int]] = []
+        self.counters: list[Any] | None = None
+        self.objects: set[int] = set()
+
+    def has_moved(self) -> bool:
+        """Compares the lines with the last sample's, and then the variables of a slow loop.
+
+        The standard library is left out, since its waits go round in circles.
+        """
+        top = sys._current_frames().get(self.thread)
+        stack = traceback.walk_stack(top) if top else ()
+        frames = [each for each, _ in stack if not _STANDARD_LIBRARY.match(each.f_code.co_filename)]
+        lines = [(frame.f_code, frame.f_lineno) for frame in frames]
+        if lines != self.lines:
+            self.lines, self.counters = lines, None
+            return True
+        values = [
+            value for frame in filter(_may_read, frames) for value in [*frame.f_locals.values()]
+        ]
+        counters = [each for each in values if type(each) is int]
+        counters += [len(each) for each in values if type(each) in (list, dict, set)]
+        objects = {id(each) for each in values if type(each) is not float}  # floats are clocks
+        moved = self.counters is not None and (counters != self.counters or objects - self.objects)
+        self.counters = counters
+        self.objects |= objects
+        return bool(moved)
+
+
+def _may_read(frame: Any) -> bool:
+    """Before Python 3.13 a read keeps a frame's variables alive, so it avoids those of models."""
+    code = frame.f_code
+    in_model = code.co_name in ("forward", "compute_loss") or "/transformers/" in code.co_filename
+    return not in_model and code.co_name != "<module>"
+
+
 def _before_fork() -> None:
-    """A child that inherited the timer would wait for its thread at exit, for ever."""
+    """Cancels the timer: a child that inherited it would wait for its thread for ever."""
     if _Stacks.latest:
         _Stacks.latest.lock.acquire()
         if _Stacks.latest.files:
@@ -411,12 +522,32 @@ def _after_fork() -> None:
 
 def _in_child() -> None:
     if _Stacks.latest:
-        _Stacks.latest.lock, _Stacks.latest.stopped = threading.RLock(), threading.Event()
+        _Stacks.latest.lock = threading.RLock()
         _Stacks.latest.stop()
 
 
+def _weight_with_nan(model: Any) -> str | None:
+    """Returns the name of a trained weight that holds NaN. It reads only this rank's shards."""
+    for name, weight in model.named_parameters():
+        shard = getattr(weight, "ds_tensor", weight).detach()  # DeepSpeed's ZeRO-3
+        shard = shard.to_local() if hasattr(shard, "to_local") else shard  # FSDP
+        is_readable = shard.is_floating_point() and shard.element_size() > 1 and not shard.is_meta
+        if weight.requires_grad and is_readable and shard.numel() and shard.max().isnan():
+            return str(name)[:_LONGEST_TEXT]
+    return None
+
+
+def _left_training(error: BaseException) -> bool:
+    frames = traceback.walk_tb(error.__traceback__)
+    return any(frame.f_code.co_name in ("train", "fit") for frame, _ in frames)
+
+
+def _describe(error: BaseException | None) -> dict[str, Any]:
+    return {"errors": _error_texts(error), "place": _place(error)}
+
+
 def _error_texts(error: BaseException | None) -> list[str]:
-    """The exception, then those that it followed from."""
+    """Returns the exception's text, then that of each one that it followed from."""
     texts: list[str] = []
     while error is not None and len(texts) < _CHAINED_ERRORS:
         text = "".join(traceback.format_exception_only(type(error), error)).strip()
@@ -433,17 +564,20 @@ def _error_texts(error: BaseException | None) -> list[str]:
 
 
 def _place(error: BaseException | None) -> str | None:
-    """The innermost call in the user's own code."""
+    """Returns the innermost call in the user's own code."""
     place = None
     for frame, line in traceback.walk_tb(error.__traceback__) if error is not None else ():
         file, name = frame.f_code.co_filename, frame.f_code.co_name
-        if not re.search(r"(site|dist)-packages|/lib/python3|^<", file) and name != "<module>":
+        if (
+            not re.search(r"(site|dist)-packages|/lib/python3|/_watcher_job/|^<", file)
+            and name != "<module>"
+        ):
             place = f"{name} ({os.path.basename(file)}:{line})"
     return place
 
 
 def _output_file() -> str | None:
-    """Under srun the output is a pipe, but Slurm's default name can still be guessed."""
+    """Returns the file that the job prints to. Under srun, that is Slurm's default name."""
     name = f"slurm-{os.environ.get('SLURM_JOB_ID')}.out"
     for path in ("/proc/self/fd/2", os.path.join(os.environ.get("SLURM_SUBMIT_DIR", ""), name)):
         if os.path.isfile(path := os.path.realpath(path)):
@@ -456,17 +590,17 @@ def _raise_flag(key: str) -> None:
 
 
 def _is_raised(key: str) -> bool:
-    """`get` would wait for the key, and torch 2.1 has no `check`."""
+    """Reads a flag by adding 0: `get` would wait for the key, and torch 2.1 has no `check`."""
     return bool(_store().add(key, 0))
 
 
 def _store() -> Any:
-    """The key-value store through which the ranks found each other. It lives on the CPU."""
+    """Returns the key-value store through which the ranks found each other."""
     return torch.distributed.distributed_c10d._get_default_store()
 
 
 def _identify() -> tuple[str, float | None]:
-    """A launch's name, and when the process started.
+    """Returns a new launch's name, and when the process started.
 
     The name ends with the boot id and start ticks, which tell a reused pid whatever the clock does.
     """
@@ -479,7 +613,7 @@ def _identify() -> tuple[str, float | None]:
 
 
 def _plain(value: Any) -> Any:
-    """Strict JSON, or `None`. A tensor on a device is left unread: that would synchronise."""
+    """Returns strict JSON, or `None`. It leaves a device's tensor unread, not to synchronise."""
     if isinstance(value, torch.Tensor):
         value = value.item() if value.device.type == "cpu" and value.numel() == 1 else None
     if isinstance(value, str):
@@ -492,7 +626,7 @@ def _plain(value: Any) -> Any:
 
 
 def _read_memory(device: Any, ranks: int) -> list[dict[str, Any]]:
-    """The fullest reading of each pool."""
+    """Returns the fullest reading of each pool."""
     readers: dict[str, Callable[[], list[tuple[int, int]]]] = {
         "GPU memory": lambda: _accelerator_memory(device, ranks),
         "host RAM": _host_memory,
@@ -510,7 +644,7 @@ def _read_memory(device: Any, ranks: int) -> list[dict[str, Any]]:
 
 
 def _accelerator_memory(device: Any, ranks: int) -> list[tuple[int, int]]:
-    """The allocator's own counters. Its cache is left out, since it gives that up when pressed."""
+    """Reads the allocator's counters, without its cache, which it gives up when pressed."""
     backend = getattr(torch, device.type)
     if device.type == "cpu" or not backend.is_initialized():
         return []
@@ -528,7 +662,7 @@ def _host_memory() -> list[tuple[int, int]]:
 
 
 def _cgroup_memory(root: str = "/") -> list[tuple[int, int]]:
-    """Every limit on the way to the root: Slurm limits the job, not its tasks."""
+    """Reads every limit on the way to the root: Slurm limits the job, not its tasks."""
     readings = []
     for line in _read(os.path.join(root, "proc/self/cgroup")).splitlines():
         _, controllers, path = line.split(":", 2)

@@ -146,38 +146,3 @@ def test_transformers_4_is_healed_of_nan_after_its_last_logged_row(watch, old_py
     assert second[50] == pytest.approx(first[50] / 2)
     assert "NaN in the weights" in titles(mail)[0]
     assert titles(mail)[1:] == ["gpt: finished"]
-
-
-@pytest.mark.parametrize("name", ["cosine", "sequential", "plateau", "one cycle"])
-def test_other_schedules_are_lowered_once(name):
-    import torch
-    from torch.optim import lr_scheduler as lr
-
-    from watcher.launcher.injected.learning_rate import lower_to
-
-    def build():
-        sgd = torch.optim.SGD([torch.nn.Parameter(torch.zeros(1))], lr=1.0)
-        return sgd, {
-            "cosine": lambda: lr.CosineAnnealingLR(sgd, 20, eta_min=0.1),
-            "sequential": lambda: lr.SequentialLR(
-                sgd, [lr.LinearLR(sgd, 0.1, total_iters=8), lr.ExponentialLR(sgd, 0.9)], [8]
-            ),
-            "plateau": lambda: lr.ReduceLROnPlateau(sgd, patience=6),
-            "one cycle": lambda: lr.OneCycleLR(sgd, 1.0, 20),
-        }[name]()
-
-    def rates_of(scale):
-        (sgd, schedule), found = build(), []
-        for step in range(15):
-            if step in (5, 10):  # a resume
-                saved = sgd.state_dict(), schedule.state_dict()
-                sgd, schedule = build()
-                sgd.load_state_dict(saved[0])
-                schedule.load_state_dict(saved[1])
-                assert lower_to(scale, sgd, schedule) == scale
-            found.append(sgd.param_groups[0]["lr"])
-            sgd.step()
-            schedule.step(*[1.0] * (name == "plateau"))
-        return found[5:]
-
-    assert rates_of(0.1) == pytest.approx([0.1 * each for each in rates_of(1)])

@@ -14,13 +14,15 @@ from .records import Training
 
 # Scripts leave these to chance, so they tell trainings apart only where the folder cannot.
 _UNSTEADY = ("data", "seed", "data_seed")
-_STAMP = re.compile(
-    r"(?:\bv\d+-)?(?<!\d)(?:20)?\d\d[-_./]?[01]\d[-_./]?[0-3]\d"  # ms-swift counts launches too
-    r"(?:[-_./T ]{0,2}[0-2]\d(?:[-_.:hm]?[0-5]\d){1,2}(?:[-_.]\d{6})?)?(?!\d)"
-    r"|(?<!\d)1\d{9}(?:\.?\d+)?"  # seconds since 1970
-    r"|(?<![\d.])(?:[A-Z][a-z]{2}\d\d_|\d\d[-_]\d\d[-_])?[0-2]\d(?:[-_:][0-5]\d){2}(?!\d)"
-    r"|(?<![0-9a-z])(?=[0-9a-f]*[a-f])(?=[0-9a-f]*\d)[0-9a-f]{6,}(?:-[0-9a-f]{4,})*(?![0-9a-z])"
+_DAY, _TIME = r"[01]\d[-_./]?[0-3]\d", r"[0-2]\d(?:[-_.:hm]?[0-5]\d){1,2}(?:[-_.]\d{6})?"
+_STAMPS = (
+    r"1\d{9}(?:\.?\d+)?",  # seconds since 1970
+    rf"(?:v\d+-)?20\d\d[-_./]?{_DAY}(?:[-_./T ]{{0,2}}{_TIME})?",  # ms-swift also counts launches
+    rf"(?:(?:\d\d[-_]?)?{_DAY}|[A-Z][a-z][a-z]\d\d)[-_T ]{_TIME}",
+    r"(?![0-2]\d0000)[0-2]\d(?:[-_:]?[0-5]\d){2}",
+    r"(?<![a-z])(?=\d*[a-f])(?=[a-f]*\d)[0-9a-f]{6,}(?:-[0-9a-f]{4,})*(?![a-z])",  # a random id
 )
+_STAMP = re.compile(rf"(?<!\d)(?<!\d\.)(?:{'|'.join(_STAMPS)})(?!\d)")
 _SAMPLED_EXAMPLES = 4
 
 

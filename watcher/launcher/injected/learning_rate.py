@@ -53,6 +53,9 @@ class Rate:
 
     def set_scale(self, scale: float | None) -> None:
         """Makes the rate `scale` times the script's own. `None` keeps the checkpoint's scale."""
+        # DeepSpeed's schedule is built anew, while the optimizer's rates are restored.
+        if scale is not None and getattr(self._scheduler, "last_batch_iteration", -1) >= 0:
+            self._scheduler.step(self._scheduler.last_batch_iteration)
         scale = self.scale if scale is None else scale
         is_layered = self._parts[0][1] is not self._scheduler
         applied = getattr(self._parts[0][1], _APPLIED, 1.0) if is_layered else self.scale
@@ -66,9 +69,6 @@ class Rate:
                 for key in _GROUP_RATES:
                     if group.get(key) is not None:
                         group[key] = group[key] * scale / applied
-            # DeepSpeed's schedule is built anew, while the optimizer's rates are restored.
-            if getattr(scheduler, "last_batch_iteration", -1) >= 0:
-                scheduler.step(scheduler.last_batch_iteration)
         self._note(scale)
 
     def check_after_first_step(self) -> float:

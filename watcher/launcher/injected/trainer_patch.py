@@ -62,6 +62,7 @@ class _Call:
         else:
             self.callback = importlib.import_module(".callback", __package__).WatcherCallback()
             handler.callbacks.append(self.callback)
+        self.callback.folder = self.attempt.training.folder  # a trial has its own
 
     def set_rate(self, handler: Any, state: Any) -> float:
         """Returns the scale of the rate that is now in force."""
@@ -89,8 +90,9 @@ class _Call:
         # A script's own copy of the callback may be older than this code.
         if error and hasattr(self.callback, "on_train_error"):
             how = ending_of(error)
-            is_clean_exit = how == "sys_exit" and not getattr(error, "code", None)
-            self.callback.on_train_error(error, on_purpose=is_clean_exit or how == "pruned")
+            on_purpose = how == "pruned" or (how == "sys_exit" and not getattr(error, "code", None))
+            if how != "interrupted" or isinstance(error, KeyboardInterrupt):  # else a signal tells
+                self.callback.on_train_error(error, on_purpose=on_purpose)
         stopped = bool(getattr(self.callback, "was_stopped", False))
         self.attempt.ended(step, error, stopped=stopped)
 
