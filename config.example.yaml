@@ -93,7 +93,7 @@ stop: false                         # needs the callback; true means [non_finite
 # The status page, /metrics, /healthz and /api/v1/runs. Off unless set.
 #: http:
 #:   listen: "127.0.0.1:9477"       # the default
-#:   token: ${HTTP_TOKEN}           # or `token_file: PATH`; required off loopback
+#:   token: ${HTTP_TOKEN}           # or `token_file: PATH`; on loopback, one is made if unset
 #:   allowed_hosts: [watcher.example.org]  # names besides this machine's own, for a proxy
 #:   url: https://watcher.example.org      # for links in alerts; default: from `listen`
 

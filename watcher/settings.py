@@ -1,5 +1,7 @@
 """The frozen settings that a config comes to."""
 
+from urllib.parse import urlsplit
+
 from msgspec import Struct
 
 from watcher.model.incident import Severity
@@ -64,6 +66,14 @@ class Http(Struct, frozen=True, kw_only=True):
     token: Secret | None = None  # default: one that watcher makes in the state folder
     allowed_hosts: tuple[str, ...] = ()  # names besides this machine's own, for a proxy
     url: str | None = None  # where people reach the page, for links in alerts
+
+    def address(self, machine: str) -> str:
+        """Return where people reach the page, without any login or token that `url` holds."""
+        if self.url:
+            parts = urlsplit(self.url)
+            return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
+        name = machine if self.host in ("0.0.0.0", "::") else self.host
+        return f"http://{f'[{name}]' if ':' in name else name}:{self.port}"
 
 
 class Heartbeat(Struct, frozen=True, kw_only=True):

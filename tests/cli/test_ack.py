@@ -30,7 +30,9 @@ def incidents(daemon, name):
 
 def test_an_ack_ends_reminders_and_shows_on_the_row(tmp_path, command):
     port = spare_port()
-    with Daemon(tmp_path, remind_after="1s", http={"listen": f"127.0.0.1:{port}"}) as daemon:
+    with Daemon(
+        tmp_path, remind_after="1s", http={"listen": f"127.0.0.1:{port}", "token": "key"}
+    ) as daemon:
         for name in ("a[1]", "a1"):
             save(daemon.runs / name, 200, nan_at=180)
         wait_for(lambda: incidents(daemon, "a[1]") and incidents(daemon, "a1"))

@@ -32,7 +32,9 @@ def output(daemon, *arguments):
 @pytest.fixture(scope="module")
 def daemon(tmp_path_factory):
     port = spare_port()
-    daemon = Daemon(tmp_path_factory.mktemp("status"), http={"listen": f"127.0.0.1:{port}"})
+    daemon = Daemon(
+        tmp_path_factory.mktemp("status"), http={"listen": f"127.0.0.1:{port}", "token": "key"}
+    )
     daemon.port = port
     save(daemon.runs / "fine", 200, spike_at=100)
     save(daemon.runs / BROKEN, 150, at=time.time() - 60)

@@ -11,10 +11,12 @@ from watcher.model.curve import Chart, Span
 from watcher.model.incident import Severity
 from watcher.model.message import Fact, Role
 from watcher.model.observation import Checkpoint
+from watcher.model.secret import Secret
 from watcher.model.status import Health, IncidentRecord, RunDetail, RunStatus
 from watcher.model.text import resume_argument
 from watcher.settings import Http
 
+TOKEN = "key"
 ODD_NAMES = [
     "<img src=x onerror=alert(1)>",
     "[bold red]markup[/] :smile:",
@@ -97,10 +99,12 @@ class GivenFleet:
 
 
 @contextmanager
-def serving(fleet, port=0, **settings):
+def serving(fleet, port=0, state_dir="", token=TOKEN, **settings):
     from watcher.web.server import StatusServer
 
-    server = StatusServer(Http(port=port, **settings), fleet)
+    server = StatusServer(
+        Http(port=port, token=token and Secret(token), **settings), fleet, str(state_dir)
+    )
     server.start()
     try:
         yield server.port
@@ -113,7 +117,8 @@ def spare_port():
         return spare.getsockname()[1]
 
 
-def fetch(port, path, method="GET", **headers):
+def fetch(port, path, method="GET", token=TOKEN, **headers):
+    headers = ({"Authorization": f"Bearer {token}"} if token else {}) | headers
     connection = http.client.HTTPConnection("127.0.0.1", port, timeout=60)
     try:
         connection.request(method, path, headers=headers)

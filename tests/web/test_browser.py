@@ -5,7 +5,6 @@ import pytest
 from tests.support.browser import fits
 from tests.support.views import ODD_NAMES, GivenFleet, broken, healthy, incident, run_page, serving
 from watcher.model.incident import Severity
-from watcher.model.secret import Secret
 from watcher.model.status import Health, Silence
 from watcher.model.text import printable
 from watcher.web.report import render_report
@@ -17,7 +16,7 @@ def test_from_the_list_to_a_broken_run_behind_a_token(page):
     silence = Silence(id=1, run_glob="fine*", rule=None, until=2e9)
     long = "long" * 40
     fleet = GivenFleet([healthy("fine"), broken(long, blind={"stall": long})], muted=[silence])
-    with serving(fleet, token=Secret("key")) as port:
+    with serving(fleet) as port:
         page.goto(f"http://127.0.0.1:{port}/")
         expect(page.locator("a.row b")).to_have_text([long, "fine"])
         expect(page.locator("main")).to_contain_text("every rule in fine*")

@@ -23,7 +23,12 @@ OLD = 60
 def daemon(tmp_path_factory):
     folder, port = tmp_path_factory.mktemp("morning"), spare_port()
     watch = [str(folder / name) for name in ("runs", "other", "typo")]
-    daemon = Daemon(folder, watch=watch, scan_interval="1s", http={"listen": f"127.0.0.1:{port}"})
+    daemon = Daemon(
+        folder,
+        watch=watch,
+        scan_interval="1s",
+        http={"listen": f"127.0.0.1:{port}", "token": "key"},
+    )
     daemon.port = port
     morning.build(daemon.runs, OLD)
     long_ago = time.time() - morning.MONTH

@@ -6,7 +6,6 @@ import pytest
 
 from tests.support.browser import refresh
 from tests.support.views import GivenFleet, broken, healthy, incident, run_page, serving, spare_port
-from watcher.model.secret import Secret
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
@@ -22,7 +21,7 @@ def selected(page):
 
 def test_the_list_updates_around_a_selection_and_the_row_being_read(page):
     fleet = GivenFleet([healthy(f"run-{n:02}") for n in range(50)])
-    with serving(fleet, token=Secret("key")) as port:
+    with serving(fleet) as port:
         page.goto(f"http://127.0.0.1:{port}/")
         name = page.get_by_text("run-20")
         name.evaluate("row => row.scrollIntoView({ block: 'center' })")
@@ -70,13 +69,13 @@ def test_a_background_tab_keeps_its_count(page):
 def test_it_tells_a_daemon_that_is_down_from_a_refused_token_and_recovers(page):
     fleet, port = GivenFleet([healthy("a")]), spare_port()
     alert, header = page.get_by_role("alert"), page.locator("header .dot")
-    with serving(fleet, port=port, token=Secret("key")):
+    with serving(fleet, port=port):
         page.goto(f"http://127.0.0.1:{port}/")
     refresh(page)
     expect(alert).to_contain_text("Cannot reach watcher")
     expect(header).to_have_text("Not connected")
     expect(header).to_have_class("dot critical")
-    with serving(fleet, port=port, token=Secret("another")):
+    with serving(fleet, port=port, token="another"):
         refresh(page)
         expect(alert).to_contain_text("did not accept the token")
     with serving(fleet, port=port):

@@ -19,6 +19,7 @@ from watcher.config.load import load_config
 from watcher.daemon import logs
 from watcher.daemon.loop import Daemon
 from watcher.model.message import Message
+from watcher.web.token import new_token
 
 RUNS = ("healthy", "nan", "spike", "diverge", "overfit", "hang")
 _SAVE_SECONDS = 1.5
@@ -32,8 +33,8 @@ def run(args: argparse.Namespace) -> int:
     with tempfile.TemporaryDirectory(prefix="watcher-demo-") as folder:
         if code := _heal(Path(folder)):
             return code
-        config = Path(folder, "watcher.yaml")
-        config.write_text(json.dumps(_config(args.http)))  # JSON is YAML
+        config, token = Path(folder, "watcher.yaml"), new_token().reveal()
+        config.write_text(json.dumps(_config(args.http, token)))  # JSON is YAML
         runs = Path(folder, "runs")
         runs.mkdir()
         over, hang_seen = threading.Event(), threading.Event()
@@ -54,7 +55,7 @@ def run(args: argparse.Namespace) -> int:
         print(f"\n2. The daemon watches {len(RUNS)} recorded runs: {', '.join(RUNS)}.")
         if args.http:
             left = deadline - time.monotonic()
-            print(f"The status page is at http://{args.http}/ for {left:.0f} seconds.")
+            print(f"For {left:.0f} seconds, the page is at http://{args.http}/?token={token}")
         director = threading.Thread(target=direct)
         director.start()
         try:
@@ -83,7 +84,7 @@ def _heal(folder: Path) -> int:
     )
 
 
-def _config(listen: str | None) -> dict[str, object]:
+def _config(listen: str | None, token: str) -> dict[str, object]:
     # Two broken runs are cut short, so that they never finish; they must not seem to hang.
     return {
         "watch": [
@@ -92,7 +93,7 @@ def _config(listen: str | None) -> dict[str, object]:
         ],
         "state_dir": "state",
         "scan_interval": "0.5s",
-        **({"http": {"listen": listen}} if listen else {}),
+        **({"http": {"listen": listen, "token": token}} if listen else {}),
     }
 
 

@@ -20,6 +20,7 @@ class Watcher(NamedTuple):
     command: str  # `watcher watch` or `watcher run`; empty for the daemon of a config
     settings: Settings | None
     fleet: StoredFleet
+    state_dir: str
 
 
 @contextmanager
@@ -40,7 +41,7 @@ def open_watchers(
                     raise
                 say(f"note: {error}")
             else:
-                watchers.append(Watcher(command, settings, StoredFleet(store)))
+                watchers.append(Watcher(command, settings, StoredFleet(store), folder))
         if not watchers:
             raise StateError("no state folder could be read")
         yield sorted(watchers, key=lambda each: not each.fleet.health().running)

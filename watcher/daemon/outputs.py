@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from watcher.delivery.heartbeat import Pinger
 from watcher.delivery.senders import Senders
 from watcher.model.message import Message
-from watcher.settings import Http, Settings
+from watcher.settings import Settings
 from watcher.store.fleet import StoredFleet
 from watcher.store.store import Store
 
@@ -33,9 +33,9 @@ class Outputs:
         """Raises ListenError, and then changes nothing."""
         if settings.http != self._settings.http:
             try:
-                self._serve(settings.http, settings.config_file)
+                self._serve(settings)
             except ListenError:
-                self._serve(self._settings.http, self._settings.config_file)
+                self._serve(self._settings)
                 raise
         self.senders.stop(0)
         self.senders = Senders(settings.destinations, self._store, self._firing)
@@ -59,14 +59,16 @@ class Outputs:
         health = self._store.health()
         return health.ok and health.swept_at is not None
 
-    def _serve(self, http: Http | None, config: str | None) -> None:
+    def _serve(self, settings: Settings) -> None:
         if self._server:
             self._server.stop()
             self._server = None
-        if http:
+        if http := settings.http:
             from watcher.web.server import StatusServer
 
-            server = StatusServer(http, StoredFleet(self._store), config)
+            server = StatusServer(
+                http, StoredFleet(self._store), settings.state_dir, settings.config_file
+            )
             try:
                 server.start()
             except OSError as error:

@@ -139,9 +139,7 @@ def _unseen(run: Run) -> list[str]:
 
 
 def _page(run: Run, settings: Settings, host: str) -> list[Fact]:
-    http = settings.http
-    if http is None:
+    if settings.http is None:
         return []
-    name = host if http.host in ("0.0.0.0", "::") else http.host
-    base = http.url or f"http://{f'[{name}]' if ':' in name else name}:{http.port}"
-    return [Fact("Page", f"{base.rstrip('/')}/run?path={quote(os.fsencode(run.path))}", Role.LINK)]
+    link = f"{settings.http.address(host)}/run?path={quote(os.fsencode(run.path))}"
+    return [Fact("Page", link, Role.LINK)]

@@ -6,29 +6,38 @@ from urllib.parse import parse_qs
 
 from flask import Flask, Response, abort, request
 
+from watcher.model.secret import Secret
 from watcher.model.status import Fleet
 from watcher.model.text import printable
 from watcher.present import ranking, status_text
 from watcher.present.listing import Query, list_runs
 from watcher.present.runs_json import runs_json
 from watcher.settings import Http
-from watcher.web import access, metrics, pages
+from watcher.web import metrics, pages
+from watcher.web.access import Credential, Gate, is_own_host
 
 _WORTH_COMPRESSING = 4096  # bytes
 
 
-def create_app(http: Http, fleet: Fleet, config: str | None = None) -> Flask:
+def create_app(http: Http, token: Secret, fleet: Fleet, config: str | None = None) -> Flask:
     app = Flask(__name__, static_folder=None)
+    gate = Gate(token, http.port)
 
     @app.before_request
     def admit() -> Response | None:
-        if not access.is_own_host(request.headers.get("Host", ""), http):
+        if not is_own_host(request.headers.get("Host", ""), http):
             return _plain("Unknown host name. If it is yours, add it to http.allowed_hosts.", 403)
-        if not access.has_token(request.headers.get("Authorization", ""), http):
-            refusal = _plain("Give the token as the password, or as a Bearer token.", 401)
-            refusal.headers["WWW-Authenticate"] = 'Basic realm="watcher", charset="UTF-8"'
-            return refusal
-        return None
+        credential = gate.check(request)
+        if credential is Credential.RIGHT or request.endpoint == "health_page":
+            return None
+        return _ask_for_token(refused=credential is Credential.WRONG, prompts=bool(http.token))
+
+    @app.after_request
+    def sign_in(response: Response) -> Response:
+        if "token" in request.args and gate.check(request) is Credential.RIGHT:
+            is_behind_tls = (http.url or "").startswith(f"https://{request.host}")
+            gate.remember(response, secure=is_behind_tls)
+        return response
 
     def render(template: str, now: float, **data: object) -> str:
         health, silences = fleet.health(), fleet.silences(now)
@@ -56,6 +65,8 @@ def create_app(http: Http, fleet: Fleet, config: str | None = None) -> Flask:
         health = fleet.health()
         if health.ok:
             return _plain("ok", 200)
+        if gate.check(request) is not Credential.RIGHT:  # the reasons name paths
+            return _plain("not ok; `watcher status` says why", 503)
         return _plain("\n".join(map(printable, status_text.troubles(health, time.time()))), 503)
 
     @app.get("/api/v1/runs")
@@ -73,6 +84,21 @@ def create_app(http: Http, fleet: Fleet, config: str | None = None) -> Flask:
     app.after_request(_protect)
     app.after_request(_compress)
     return app
+
+
+def _ask_for_token(*, refused: bool, prompts: bool) -> Response:
+    """Answer with 401. With `prompts`, a browser that opens the page asks for a password."""
+    if "text/html" in request.accept_mimetypes.values():
+        kept = [(name, value) for name, value in request.args.items() if name != "token"]
+        response = Response(pages.render("sign_in.html", refused=refused, kept=kept), 401)
+    else:
+        problem = "The token was refused." if refused else "This needs a token."
+        response = _plain(f"{problem} `watcher page` shows it; send it as a Bearer token.", 401)
+    # The browser's prompt would hide how to get the token, or interrupt a page that is refreshing.
+    is_basic = prompts and "X-Requested-With" not in request.headers and "token" not in request.args
+    scheme = "Basic" if is_basic else "Bearer"
+    response.headers["WWW-Authenticate"] = f'{scheme} realm="watcher", charset="UTF-8"'
+    return response
 
 
 def _query() -> Query:

@@ -6,13 +6,23 @@ let freshAt = new Date();
 let latest = 0;
 let typing;
 
+// The cookie has taken over, so the token leaves the address bar, and any link copied from it.
+const given = location.search.slice(1).split("&");
+if (given.some(part => part.startsWith("token="))) {
+  const rest = given.filter(part => !part.startsWith("token=")).join("&");
+  history.replaceState(null, "", location.origin + location.pathname + (rest && `?${rest}`));
+}
+
 async function refresh() {
   const request = ++latest;
   let page, trouble = "Cannot reach watcher.";
   try {
     // Built from parts, because fetch() refuses an address with a password in it.
     const address = location.origin + location.pathname + location.search;
-    const reply = await fetch(address, { signal: AbortSignal.timeout(EVERY_MS - 1000) });
+    const reply = await fetch(address, {
+      headers: { "X-Requested-With": "fetch" },
+      signal: AbortSignal.timeout(EVERY_MS - 1000),
+    });
     page = new DOMParser().parseFromString(await reply.text(), "text/html");
     trouble = reply.status === 401
       ? "Watcher did not accept the token. Reload to sign in again."
