@@ -7,12 +7,14 @@ watched path: `runs` (the default) or `runs/*`.
 import sys
 import tempfile
 import time
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
 from tests.support.daemon import Daemon
 from tests.support.loopback import confine
 from tests.support.runs import history, save
+from tests.support.storage_calls import shared_storage
 from tests.support.waiting import wait_for
 
 RUNS, IN_PROGRESS = 1000, 100
@@ -57,10 +59,7 @@ def seconds_to_alert(daemon, run, step, max_steps):
 
 def measure(folder, watch):
     record, hurry = folder / "calls", folder / "hurry"
-    prelude = (
-        "from tests.support.storage_calls import shared_storage\n"
-        f"shared_storage({str(folder / 'runs')!r}, {DELAY}, {str(record)!r}, {str(hurry)!r})"
-    )
+    prelude = partial(shared_storage, folder / "runs", DELAY, record, hurry)
     rules = {"stall": {"after": STALL_AFTER}}
     daemon = Daemon(folder, watch=watch, scan_interval=INTERVAL, rules=rules, prelude=prelude)
     stalls_at = build(daemon.runs)

@@ -3,7 +3,7 @@
 import json
 import time
 
-from tests.support.daemon import Daemon, recorder, titles
+from tests.support.daemon import Daemon, Stepped, recorder, titles
 from tests.support.runs import save
 from tests.support.waiting import wait_for
 from watcher.store.records import Acknowledgement
@@ -28,7 +28,9 @@ def gated(folder, *more):
 def break_runs(daemon, count):
     for n in range(count):
         save(daemon.runs / f"trial-{n}", 200, nan_at=175)
-    wait_for(lambda: len(daemon.alerts()) == count and len(lines(daemon.folder / "begun")) == 8)
+    daemon.wait_for(
+        lambda: len(daemon.alerts()) == count and len(lines(daemon.folder / "begun")) == 8
+    )
 
 
 def test_a_clean_restart_loses_no_command_and_repeats_none(tmp_path):
@@ -59,12 +61,12 @@ def test_after_a_kill_what_waited_is_run_and_what_had_begun_is_reported(tmp_path
 
 
 def test_a_waiting_command_that_leaves_the_config_is_not_run(tmp_path):
-    with Daemon(tmp_path, command=gated(tmp_path)) as daemon:
+    with Stepped(tmp_path, command=gated(tmp_path)) as daemon:
         break_runs(daemon, 9)
         daemon.configure()
         daemon.reload()
         (tmp_path / "go").touch()
-        wait_for(lambda: len(daemon.logged("action")) == 9)
+        daemon.wait_for(lambda: len(daemon.logged("action")) == 9)
     assert len(lines(tmp_path / "begun")) == 8
     assert sum("left the config" in each["outcome"] for each in daemon.logged("action")) == 1
 
@@ -72,7 +74,7 @@ def test_a_waiting_command_that_leaves_the_config_is_not_run(tmp_path):
 def test_attempts_are_counted_across_restarts_and_end_at_the_limit(tmp_path, mail):
     calls = tmp_path / "calls"
     command = recorder(calls, "non_finite") | {"max_attempts": 2}
-    with Daemon(tmp_path, notify=mail.url, command=command) as daemon:
+    with Stepped(tmp_path, notify=mail.url, command=command) as daemon:
         for step in (200, 300, 400):
             for written, faults in ((step - 50, {}), (step, {"nan_at": step - 25})):
                 save(daemon.runs / "gpt", written, **faults)
@@ -88,13 +90,13 @@ def test_attempts_are_counted_across_restarts_and_end_at_the_limit(tmp_path, mai
 
 
 def test_the_daemon_takes_an_acknowledgement_from_another_process(tmp_path):
-    with Daemon(tmp_path) as daemon:
+    with Stepped(tmp_path) as daemon:
         save(daemon.runs / "gpt", 200, nan_at=175)
         daemon.wait_for_step("gpt", 200)
         with Store(daemon.state_dir, "writer") as store:
             for run in ("/no/such/run", str(daemon.runs / "gpt")):
                 request = Acknowledgement(run=run, incident=1, dismiss=False, at=time.time())
                 store.add_acknowledgement(request)
-            wait_for(lambda: not store.acknowledgements())
+            daemon.wait_for(lambda: not store.acknowledgements())
             (entry,) = store.record(request.run).run.ledger.entries
     assert entry.acknowledged

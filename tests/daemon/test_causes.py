@@ -5,7 +5,7 @@ import subprocess
 import sys
 import time
 
-from tests.support.daemon import Daemon, recorder
+from tests.support.daemon import Stepped, recorder
 from tests.support.job_logs import OOM, append, bar, raised
 from tests.support.runs import save
 from tests.support.waiting import wait_for
@@ -26,13 +26,13 @@ def test_a_death_is_told_at_once_and_an_error_that_was_survived_is_not(tmp_path)
         "ctrl-c": raised("KeyboardInterrupt"),
         "dead": bar(0, 60) + raised(OOM),
     }
-    with Daemon(tmp_path, watch=watch) as daemon:
+    with Stepped(tmp_path, watch=watch) as daemon:
         saved(daemon, *outputs)
         append(daemon.runs / "went-on/eval_50.log", raised("NameError: x"))
         append(daemon.runs / "caught/plots.log", raised("NameError: x").replace("train", "plot"))
         for name, text in outputs.items():
             append(tmp_path / f"logs/{name}.out", text)
-        wait_for(lambda: len(daemon.alerts()) >= 2 and (tmp_path / "ran").exists())
+        daemon.wait_for(lambda: len(daemon.alerts()) >= 2 and (tmp_path / "ran").exists())
         daemon.catch_up()
         assert sorted(daemon.alerts()) == [
             "[critical] dead: stall, out of GPU memory at step 50",
@@ -42,12 +42,12 @@ def test_a_death_is_told_at_once_and_an_error_that_was_survived_is_not(tmp_path)
         assert (incident["cause"], incident["evidence"]) == ("gpu_memory", OOM)
 
         save(daemon.runs / "dead", 100)
-        wait_for(lambda: len(daemon.alerts()) == 3)
+        daemon.wait_for(lambda: len(daemon.alerts()) == 3)
         assert daemon.alerts()[2].startswith("[resolved] dead: stall")
         daemon.catch_up()
         append(tmp_path / "logs/dead.out", "saved\n")  # the old error is not news again
         append(tmp_path / "logs/caught.out", raised("KeyError: 1"))
-        wait_for(lambda: len(daemon.alerts()) > 3)
+        daemon.wait_for(lambda: len(daemon.alerts()) > 3)
         daemon.catch_up()
         assert daemon.alerts()[3:] == ["[critical] caught: stall, uncaught KeyError at step 50"]
 
@@ -56,17 +56,19 @@ def test_a_caught_error_explains_a_stall_once_that_comes(tmp_path):
     run = tmp_path / "runs/gpt"
     save(run, 50, at=time.time() - 120)
     append(run / "train.log", raised(OOM, top="main"))
-    with Daemon(tmp_path, rules={"stall": {"after": "1s"}}) as daemon:
-        assert wait_for(daemon.alerts) == ["[critical] gpt: stall, out of GPU memory at step 50"]
+    with Stepped(tmp_path, rules={"stall": {"after": "1s"}}) as daemon:
+        assert daemon.wait_for(daemon.alerts) == [
+            "[critical] gpt: stall, out of GPU memory at step 50"
+        ]
 
 
 def test_a_stall_that_proves_to_be_a_death_is_one_incident_in_the_history(tmp_path):
     run = tmp_path / "runs/gpt"
     save(run, 50, at=time.time() - 120)
-    with Daemon(tmp_path, rules={"stall": {"after": "60s"}}) as daemon:
-        wait_for(daemon.alerts)
+    with Stepped(tmp_path, rules={"stall": {"after": "60s"}}) as daemon:
+        daemon.wait_for(daemon.alerts)
         append(run / "train.log", raised(OOM))
-        wait_for(lambda: daemon.status("gpt").state == "died")
+        daemon.wait_for(lambda: daemon.status("gpt").state == "died")
         save(run, 100)
         daemon.wait_for_step("gpt", 100)
         daemon.catch_up()
@@ -89,20 +91,21 @@ def test_the_output_of_a_process_on_this_host_is_found_wherever_it_goes(tmp_path
     ):
         wait_for((tmp_path / "anywhere").read_text)
         save(run, 50)
-        with Daemon(tmp_path) as daemon:
+        with Stepped(tmp_path) as daemon:
             daemon.catch_up()
             daemon.catch_up()
             process.communicate(b"\n")
-            assert wait_for(daemon.alerts) == [
+            assert daemon.wait_for(daemon.alerts) == [
                 "[critical] gpt: stall, uncaught KeyError at step 50"
             ]
 
 
-def test_a_controller_that_is_down_raises_nothing(tmp_path):
+def test_a_controller_that_is_down_raises_nothing(tmp_path, monkeypatch):
     append(tmp_path / "bin/squeue", "#!/bin/sh\necho Unable to contact controller >&2; exit 1\n")
     (tmp_path / "bin/squeue").chmod(0o755)
-    with Daemon(tmp_path, environment={"PATH": str(tmp_path / "bin")}) as daemon:
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    with Stepped(tmp_path) as daemon:
         saved(daemon, "gpt")
-        wait_for(lambda: [each for each in daemon.logged() if "Slurm" in each["event"]])
+        daemon.wait_for(lambda: [each for each in daemon.logged() if "Slurm" in each["event"]])
         daemon.catch_up()
         assert daemon.alerts() == []

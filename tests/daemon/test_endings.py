@@ -8,9 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.daemon import Daemon, titles
+from tests.support.daemon import Stepped, titles
 from tests.support.runs import save
-from tests.support.waiting import wait_for
 from tests.support.weights import save_with, weights
 from watcher.offline.judging import judge_folder
 
@@ -29,28 +28,28 @@ def best_only(run):
 
 def test_a_best_only_run_goes_quiet_once_and_pages_nobody(tmp_path, mail, slack):
     notify = {"team": mail.url, "oncall": {"url": slack.url, "min_severity": "critical"}}
-    with Daemon(tmp_path, notify=notify, rules=IMPATIENT, remind_after="1s") as daemon:
+    with Stepped(tmp_path, notify=notify, rules=IMPATIENT, remind_after="1s") as daemon:
         best_only(daemon.runs / "gpt")
-        wait_for(lambda: mail.messages)
+        daemon.wait_for(lambda: mail.messages)
         daemon.catch_up()
     (title,) = titles(mail)
     assert "went quiet" in title and not slack.messages
 
 
 def test_a_best_only_run_with_final_weights_has_finished(tmp_path, mail):
-    with Daemon(tmp_path, notify=mail.url) as daemon:
+    with Stepped(tmp_path, notify=mail.url) as daemon:
         best_only(daemon.runs / "gpt")
         daemon.wait_for_step("gpt", 120)
         (tmp_path / "weights").write_bytes(weights(1))
         os.utime(tmp_path / "weights", (time.time() + 60,) * 2)
         (tmp_path / "weights").rename(daemon.runs / "gpt/model.safetensors")
-        wait_for(lambda: mail.messages)
+        daemon.wait_for(lambda: mail.messages)
     assert titles(mail) == ["gpt: finished"]
     assert "anything after step 120" in mail.messages[0].text
 
 
 def test_merged_weights_at_each_save_mislead_only_once(tmp_path, mail):
-    with Daemon(tmp_path, notify=mail.url) as daemon:
+    with Stepped(tmp_path, notify=mail.url) as daemon:
         for step in (100, 150, 200, 300):
             run = save_with(daemon.runs / "gpt", step, max_steps=300).parent
             daemon.wait_for_step("gpt", step)
@@ -66,12 +65,12 @@ def test_a_trial_was_pruned_if_the_next_began_after_its_last_save(tmp_path, next
         with_header(file, is_hyper_param_search=True)
         for path in (file, file.parent):
             os.utime(path, (at, at))
-    with Daemon(tmp_path) as daemon:
-        assert wait_for(lambda: daemon.status("run-3")).state == state
+    with Stepped(tmp_path) as daemon:
+        assert daemon.wait_for(lambda: daemon.status("run-3")).state == state
 
 
 def test_weights_saved_on_the_way_out_of_a_crash_are_no_finish(tmp_path, mail):
-    with Daemon(tmp_path, notify=mail.url) as daemon:
+    with Stepped(tmp_path, notify=mail.url) as daemon:
         run = save_with(daemon.runs / "gpt", 100).parent
         (run / "train.log").write_text("{'loss': 1.2, 'epoch': 0.1}\n")
         daemon.catch_up()
@@ -81,7 +80,7 @@ def test_weights_saved_on_the_way_out_of_a_crash_are_no_finish(tmp_path, mail):
                 'Traceback (most recent call last):\n  File "train.py", line 9, in <module>\n'
             )
             log.write("    trainer.train()\ntorch.OutOfMemoryError: CUDA out of memory.\n")
-        wait_for(lambda: mail.messages)
+        daemon.wait_for(lambda: mail.messages)
         daemon.catch_up()
     (title,) = titles(mail)
     assert "GPU memory" in title
@@ -98,7 +97,7 @@ def test_a_late_copy_or_an_evaluation_is_no_end(tmp_path, name, content):
 
 
 def test_keeping_leaves_another_trainers_run_alone(tmp_path, mail):
-    with Daemon(tmp_path, notify=mail.url, keep_last_good=True) as daemon:
+    with Stepped(tmp_path, notify=mail.url, keep_last_good=True) as daemon:
         run = daemon.runs / "lightning_logs/version_0"
         (run / "checkpoints").mkdir(parents=True)
         (run / "checkpoints/epoch=0-step=100.ckpt").write_bytes(b"some weights")
@@ -110,11 +109,11 @@ def test_keeping_leaves_another_trainers_run_alone(tmp_path, mail):
 
 
 def test_a_table_of_scores_that_is_written_once_does_not_go_quiet(tmp_path, mail):
-    with Daemon(tmp_path, notify=mail.url, rules=IMPATIENT) as daemon:
+    with Stepped(tmp_path, notify=mail.url, rules=IMPATIENT) as daemon:
         (daemon.runs / "scores").mkdir()
         (daemon.runs / "scores/metrics.csv").write_text("epoch,step,accuracy\n1,10,0.9\n")
         daemon.wait_for_step("scores", 10)
         best_only(daemon.runs / "later")
-        wait_for(lambda: mail.messages)
+        daemon.wait_for(lambda: mail.messages)
         daemon.catch_up()
     assert all("later" in title for title in titles(mail))

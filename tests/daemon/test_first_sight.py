@@ -5,11 +5,10 @@ import time
 
 from tests.daemon.freeze_release import config
 from tests.daemon.test_upgrade import thaw
-from tests.support.daemon import Daemon
+from tests.support.daemon import Stepped
 from tests.support.events import opening, scalars, trainer_row
 from tests.support.run_folders import T0, put
 from tests.support.runs import history
-from tests.support.waiting import wait_for
 
 DAY = 86400
 EVENTS = "events.out.tfevents.1700000000.node.7.0"
@@ -19,8 +18,8 @@ LOSSES = {10: 2.0, 20: 1.9, 30: 1.8, 40: math.nan, 50: math.nan}
 def test_after_an_upgrade_only_the_event_files_of_live_runs_are_news(tmp_path, mail):
     frozen_at = thaw(tmp_path)
     now = frozen_at + 2 * DAY
-    prelude = f"import time; true = time.time; time.time = lambda: true() + {now - time.time()}"
-    daemon = Daemon(tmp_path, prelude=prelude, **config(mail.url))
+    daemon = Stepped(tmp_path, **config(mail.url))
+    daemon.clock.jump(now - time.time())
     dying = opening() + b"".join(scalars(step, {"loss": x}) for step, x in LOSSES.items())
     put(daemon.runs / "board-old" / EVENTS, dying, at=now - DAY - T0)
     put(daemon.runs / "board-live" / EVENTS, dying, at=now - T0)
@@ -38,16 +37,15 @@ def test_after_an_upgrade_only_the_event_files_of_live_runs_are_news(tmp_path, m
 def test_naming_a_log_in_the_config_brings_no_old_news(tmp_path):
     lines = "".join(f'{{"step": {step}, "loss": {x}}}\n' for step, x in LOSSES.items())
     lines = lines.replace("nan", "NaN")
-    with Daemon(tmp_path) as daemon:
+    with Stepped(tmp_path) as daemon:
         daemon.catch_up()
         put(daemon.runs / "old/rows.txt", lines)
         daemon.stop()
         put(daemon.runs / "new/rows.txt", lines, at=time.time() + DAY - T0)
-        prelude = f"import time; true = time.time; time.time = lambda: true() + {DAY}"
-    with Daemon(
-        tmp_path, prelude=prelude, watch=[{"path": "runs", "logs": ["rows.txt"]}]
-    ) as daemon:
+    daemon.configure(watch=[{"path": "runs", "logs": ["rows.txt"]}])
+    daemon.clock.advance(DAY)
+    with daemon:
         daemon.wait_for_step("old", 50)
-        wait_for(daemon.alerts)
+        daemon.wait_for(daemon.alerts)
         daemon.catch_up()
     assert daemon.alerts() == ["[critical] new: non_finite at step 40"]

@@ -5,9 +5,8 @@ import shutil
 import time
 
 from tests.support import run_folders as folders
-from tests.support.daemon import Daemon, recorder
+from tests.support.daemon import Stepped, recorder
 from tests.support.runs import history, save
-from tests.support.waiting import wait_for
 from watcher.model.observation import CALLBACK_LOG, STOP_REQUEST
 
 NAN = "[critical] gpt: non_finite at step 175"
@@ -15,7 +14,7 @@ ENDED = "gpt: finished with an open incident"
 
 
 def test_a_half_written_or_touched_file_does_not_wake_an_old_broken_run(tmp_path):
-    daemon = Daemon(tmp_path, command=recorder(tmp_path / "calls", "non_finite"))
+    daemon = Stepped(tmp_path, command=recorder(tmp_path / "calls", "non_finite"))
     run, long_ago = daemon.runs / "gpt", time.time() - 60 * 86400
     old = save(run, 250, nan_at=175, at=long_ago)
     with daemon:
@@ -33,7 +32,7 @@ def test_a_half_written_or_touched_file_does_not_wake_an_old_broken_run(tmp_path
 
 
 def test_a_reload_neither_tells_nor_acts_on_a_run_that_is_over(tmp_path, mail):
-    with Daemon(tmp_path) as daemon:
+    with Stepped(tmp_path) as daemon:
         save(daemon.runs / "gpt", 300, max_steps=300, nan_at=175)
         daemon.catch_up()
         daemon.configure(
@@ -48,7 +47,7 @@ def test_a_reload_neither_tells_nor_acts_on_a_run_that_is_over(tmp_path, mail):
 
 
 def test_a_change_of_rules_does_not_heal_a_fault_whose_files_were_deleted(tmp_path):
-    with Daemon(tmp_path) as daemon:
+    with Stepped(tmp_path) as daemon:
         for step in (150, 200):
             file = save(daemon.runs / "gpt", step, nan_at=175)
             daemon.wait_for_step("gpt", step)
@@ -60,9 +59,9 @@ def test_a_change_of_rules_does_not_heal_a_fault_whose_files_were_deleted(tmp_pa
 
 
 def test_turning_a_rule_off_ends_its_incident_and_says_why(tmp_path):
-    with Daemon(tmp_path, rules={"stall": {"after": "1s"}}) as daemon:
+    with Stepped(tmp_path, rules={"stall": {"after": "1s"}}) as daemon:
         save(daemon.runs / "gpt", 100)
-        wait_for(daemon.alerts)
+        daemon.wait_for(daemon.alerts)
         daemon.configure(rules={"stall": "off"})
         daemon.reload()
         daemon.catch_up()
@@ -70,7 +69,7 @@ def test_turning_a_rule_off_ends_its_incident_and_says_why(tmp_path):
 
 
 def test_a_renamed_run_is_the_same_run(tmp_path):
-    with Daemon(tmp_path) as daemon:
+    with Stepped(tmp_path) as daemon:
         save(daemon.runs / "gpt", 300, max_steps=300, nan_at=175)
         daemon.catch_up()
         (daemon.runs / "gpt").rename(daemon.runs / "gpt.bak")
@@ -82,15 +81,15 @@ def test_a_renamed_run_is_the_same_run(tmp_path):
 
 
 def test_killing_a_dead_run_is_not_a_second_alert(tmp_path):
-    with Daemon(tmp_path, rules={"stall": {"after": "1s"}}) as daemon:
+    with Stepped(tmp_path, rules={"stall": {"after": "1s"}}) as daemon:
         save(daemon.runs / "gpt", 200, nan_at=175)
-        wait_for(lambda: (status := daemon.status("gpt")) and status.state == "stalled")
+        daemon.wait_for(lambda: (status := daemon.status("gpt")) and status.state == "stalled")
         daemon.catch_up()
     assert daemon.alerts() == [NAN]
 
 
 def test_the_same_nan_after_a_rollback_is_told_again(tmp_path):
-    with Daemon(tmp_path) as daemon:
+    with Stepped(tmp_path) as daemon:
         save(daemon.runs / "gpt", 200, nan_at=175)
         daemon.catch_up()
         rows = history(200, nan_at=175)
@@ -101,12 +100,12 @@ def test_the_same_nan_after_a_rollback_is_told_again(tmp_path):
 
 
 def test_a_rerun_with_the_same_seed_is_told_again(tmp_path):
-    with Daemon(tmp_path) as daemon:
+    with Stepped(tmp_path) as daemon:
         for told in (2, 4):
             save(daemon.runs / "gpt", 300, max_steps=300, nan_at=175)
-            wait_for(lambda told=told: len(daemon.alerts()) >= told)
+            daemon.wait_for(lambda told=told: len(daemon.alerts()) >= told)
             shutil.rmtree(daemon.runs / "gpt")
-            wait_for(lambda: daemon.status("gpt") is None)
+            daemon.wait_for(lambda: daemon.status("gpt") is None)
     assert daemon.alerts() == [NAN, ENDED] * 2
 
 
@@ -118,9 +117,9 @@ def test_a_run_relaunched_from_dead_weights_is_asked_to_stop_again(tmp_path):
         with (run / CALLBACK_LOG).open("a") as log:
             log.writelines(json.dumps(line) + "\n" for line in lines)
         request = run / STOP_REQUEST
-        wait_for(lambda: request.exists() and f'"{name}"' in request.read_text())
+        daemon.wait_for(lambda: request.exists() and f'"{name}"' in request.read_text())
 
-    with Daemon(tmp_path, stop=True) as daemon:
+    with Stepped(tmp_path, stop=True) as daemon:
         run, rows = daemon.runs / "gpt", history(220, nan_at=175)
         run.mkdir()
         launch("first", 0, rows[:40])

@@ -4,14 +4,12 @@ import json
 import os
 import signal
 import socket
-import sqlite3
 import subprocess
 import time
 import urllib.request
-from contextlib import closing
 
 from tests.support.alertmanager import Alertmanager
-from tests.support.daemon import REPOSITORY, WATCHER, Daemon, titles, watcher
+from tests.support.daemon import REPOSITORY, WATCHER, Daemon, Stepped, titles, watcher
 from tests.support.loopback import reserve_port
 from tests.support.runs import save
 from tests.support.servers import HttpRecorder
@@ -81,15 +79,19 @@ def test_the_journal_gets_each_line_with_its_priority(tmp_path):
 
 def test_hangups_that_come_during_a_reload_are_one_more_reload(tmp_path):
     with Daemon(tmp_path) as daemon:
-        with closing(sqlite3.connect(daemon.state_dir / "state.db", isolation_level=None)) as other:
-            other.execute("BEGIN EXCLUSIVE")  # holds up the main loop
-            time.sleep(1.5)
+        text = daemon.config.read_text()
+        daemon.config.unlink()
+        os.mkfifo(daemon.config)
+        daemon.process.send_signal(signal.SIGHUP)
+        with daemon.config.open("w") as pipe:  # the reload has begun, and waits for its config
+            daemon.config.unlink()
+            daemon.config.write_text(text)
             for _ in range(20):
                 daemon.process.send_signal(signal.SIGHUP)
-                time.sleep(0.02)
-            time.sleep(6)
+                time.sleep(0.005)  # or the kernel would merge them
+            pipe.write(text)
         daemon.catch_up()
-    assert 1 <= len(daemon.logged("reloaded")) <= 2
+    assert len(daemon.logged("reloaded")) == 2
 
 
 def test_a_second_daemon_on_the_same_state_is_refused(tmp_path):
@@ -110,7 +112,7 @@ def test_a_port_in_use_is_a_clear_error(tmp_path):
 def test_the_page_shows_the_running_daemon(tmp_path):
     with reserve_port() as holder:
         address = f"127.0.0.1:{holder.getsockname()[1]}"
-    with Daemon(tmp_path, http={"listen": address}) as daemon:
+    with Stepped(tmp_path, http={"listen": address}) as daemon:
         save(daemon.runs / "gpt", 200, nan_at=175)
         daemon.wait_for_step("gpt", 200)
         with urllib.request.urlopen(f"http://{address}/api/v1/runs", timeout=60) as response:
@@ -131,7 +133,7 @@ def test_secrets_reach_neither_the_log_nor_the_state(tmp_path, slack):
     secret = slack.url.rsplit("/", 1)[-1]
     with Daemon(tmp_path, notify={"team": "${HOOK}"}, environment={"HOOK": slack.url}) as daemon:
         save(daemon.runs / "gpt", 200, nan_at=175)
-        wait_for(lambda: daemon.logged("delivery failed"))
+        daemon.wait_for(lambda: daemon.logged("delivery failed"))
     for file in (daemon.log_file, *daemon.state_dir.iterdir()):
         assert secret.encode() not in file.read_bytes()
 
@@ -143,30 +145,31 @@ def test_the_heartbeat_stops_while_a_root_is_lost(tmp_path):
 
     with HttpRecorder() as switch:
         heartbeat = {"url": switch.url, "every": "0.2s"}
-        with Daemon(tmp_path, heartbeat=heartbeat) as daemon:
-            wait_for(lambda: switch.requests)
+        with Stepped(tmp_path, heartbeat=heartbeat) as daemon:
+            daemon.wait_for(lambda: switch.requests)
             daemon.runs.rmdir()
-            wait_for(lambda: health().problems)
+            daemon.look()
+            daemon.advance(60)
+            daemon.wait_for(lambda: health().problems)
             pings = len(switch.requests)
-            swept_at = health().swept_at
-            wait_for(lambda: health().swept_at != swept_at)
+            time.sleep(1)  # five more would be due
             assert len(switch.requests) <= pings + 1  # one may have been on its way
             daemon.runs.mkdir()
-            wait_for(lambda: len(switch.requests) > pings + 1)
+            daemon.wait_for(lambda: len(switch.requests) > pings + 1)
 
 
 def test_two_daemons_on_one_folder_give_one_notification_and_one_recovery(tmp_path):
     with Alertmanager(tmp_path / "alertmanager") as manager:
         runs = tmp_path / "a/runs"
         config = {"alertmanager": [manager.url], "watch": str(runs)}
-        with Daemon(tmp_path / "a", **config) as one, Daemon(tmp_path / "b", **config) as two:
+        with Stepped(tmp_path / "a", **config) as one, Stepped(tmp_path / "b", **config) as two:
             save(runs / "gpt", 250, nan_at=175)
             for daemon in (one, two):
-                daemon.catch_up(runs)
+                daemon.catch_up()
             wait_for(lambda: manager.notifications)
             save(runs / "gpt", 200)
             for daemon in (one, two):
-                daemon.catch_up(runs)
+                daemon.catch_up()
             wait_for(lambda: len(manager.notifications) >= 2 and not manager.active())
         assert [each["status"] for each in manager.notifications] == ["firing", "resolved"]
         (alert,) = manager.notifications[1]["alerts"]

@@ -8,7 +8,8 @@ import time
 
 import pytest
 
-from tests.support.daemon import Daemon, recorder, titles, watcher
+from tests.support.daemon import Daemon, Stepped, recorder, titles, watcher
+from tests.support.preludes import sqlite_without_serialize
 from tests.support.run_folders import T0, append, logged
 from tests.support.runs import history, save
 from tests.support.waiting import wait_for
@@ -33,9 +34,9 @@ def write(run, step, how):
 @pytest.mark.parametrize("how", ["checkpoints", "callback"])
 def test_a_run_that_is_renamed_while_it_logs_repeats_nothing(tmp_path, how):
     calls = tmp_path / "calls"
-    with Daemon(tmp_path, command=recorder(calls, "non_finite")) as daemon:
+    with Stepped(tmp_path, command=recorder(calls, "non_finite")) as daemon:
         write(daemon.runs / "gpt", 200, how)
-        wait_for(lambda: daemon.logged("action"))
+        daemon.wait_for(lambda: daemon.logged("action"))
         (daemon.runs / "gpt").rename(tmp_path / "moving")
         write(tmp_path / "moving", 250, how)
         (tmp_path / "moving").rename(daemon.runs / "renamed")
@@ -49,9 +50,9 @@ def test_a_run_that_is_renamed_while_it_logs_repeats_nothing(tmp_path, how):
 
 
 def test_a_rerun_with_the_same_seed_in_the_old_folder_is_news(tmp_path):
-    with Daemon(tmp_path) as daemon:
+    with Stepped(tmp_path) as daemon:
         save(daemon.runs / "gpt", 200, nan_at=175)
-        wait_for(daemon.alerts)
+        daemon.wait_for(daemon.alerts)
         (daemon.runs / "gpt").rename(daemon.runs / "first-try")
         daemon.wait_for_step("first-try", 200)
         save(daemon.runs / "gpt", 200, nan_at=175)
@@ -111,19 +112,11 @@ def test_the_daemon_that_loses_the_race_for_a_new_state_folder_leaves_it_alone(t
                 assert [each.run_glob for each in reader.silences(0)] == ["second"]
 
 
-WITHOUT_SERIALIZE = """
-import functools, sqlite3
-class Connection(sqlite3.Connection):
-    serialize = deserialize = property()
-sqlite3.connect = functools.partial(sqlite3.connect, factory=Connection)
-"""
-
-
 def test_a_full_state_disk_loses_no_alert_and_is_recovered_from(tmp_path, mail):
     def limit_files(size):
         resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
 
-    with Daemon(tmp_path, notify=mail.url, prelude=WITHOUT_SERIALIZE) as daemon:
+    with Daemon(tmp_path, notify=mail.url, prelude=sqlite_without_serialize) as daemon:
         daemon.catch_up()
         limit_files(0)
         save(daemon.runs / "gpt", 200, nan_at=175)
@@ -150,7 +143,7 @@ def test_rows_that_were_not_stored_are_read_again_after_a_kill_and_told_once(tmp
         for first in range(200, 240, 5):
             for row in rows[first : first + 5]:
                 log(run, [row])
-                time.sleep(0.06)
+                daemon.look()
             daemon.wait_for_step("gpt", row["step"])
             wait_for(lambda row=row: row["step"] < 1150 or daemon.logged("action"))
             daemon.catch_up()
@@ -166,13 +159,13 @@ def test_rows_that_were_not_stored_are_read_again_after_a_kill_and_told_once(tmp
 
 
 def test_a_finished_run_keeps_its_history_through_restarts_and_can_go_on(tmp_path):
-    with Daemon(tmp_path) as daemon:
+    with Stepped(tmp_path) as daemon:
         save(daemon.runs / "gpt", 150, max_steps=150)
         daemon.catch_up()
         daemon.stop()
         daemon.start().catch_up()
         save(daemon.runs / "gpt", 175, spike_at=175)  # only the earlier rows make it a spike
-        wait_for(lambda: len(daemon.alerts()) == 2)
+        daemon.wait_for(lambda: len(daemon.alerts()) == 2)
         with daemon.store() as store:
             assert len(store.detail(str(daemon.runs / "gpt")).charts[0].points) == 35
     assert daemon.alerts()[1] == "[warning] gpt: loss_spike at step 175"

@@ -2,10 +2,10 @@ import re
 import time
 from datetime import datetime
 
-from tests.support.daemon import Daemon
+from tests.support.daemon import Daemon, Stepped
 from tests.support.runs import save
 from tests.support.waiting import wait_for
-from watcher.delivery.storms import WINDOWS
+from watcher.delivery.timing import USUAL
 
 
 def logged_at(entry):
@@ -27,7 +27,7 @@ def test_what_a_storm_holds_survives_a_kill(tmp_path, slack):
         daemon.kill()
         before_the_hold = logged_at(daemon.logged("sent")[1])
         for attempt in daemon.logged("delivery failed"):
-            assert logged_at(attempt) - before_the_hold >= WINDOWS[0]
+            assert logged_at(attempt) - before_the_hold >= USUAL.storm_windows[0]
         slack.up()
         daemon.start()
         daemon.catch_up()
@@ -37,11 +37,11 @@ def test_what_a_storm_holds_survives_a_kill(tmp_path, slack):
 
 
 def test_the_way_back_is_above_slacks_fold(tmp_path, slack):
-    with Daemon(tmp_path, notify={"slack": slack.url}) as daemon:
+    with Stepped(tmp_path, notify={"slack": slack.url}) as daemon:
         for step in (100, 150, 200):
             save(tmp_path / "llama", step, nan_at=175)
         (tmp_path / "llama").rename(daemon.runs / "llama")
-        (message,) = wait_for(lambda: slack.messages)
+        (message,) = daemon.wait_for(lambda: slack.messages)
     print(message.text)
     shown = "\n".join(message.text.splitlines()[:5])
     assert "watcher rollback " in shown

@@ -6,17 +6,30 @@ import resource
 import shutil
 import signal
 import sqlite3
+import sys
+import threading
 import time
 from contextlib import closing
 from pathlib import Path
 
 import pytest
+from watchdog.observers import inotify_c
 
-from tests.support.daemon import Daemon, recorder, titles, watcher
+from tests.support.daemon import Daemon, Stepped, recorder, titles
+from tests.support.preludes import SQLITE_GAVE_UP, impatient_sqlite
 from tests.support.runs import save
+from tests.support.storage_calls import intercepted_calls
 from tests.support.waiting import wait_for
 from watcher.daemon.health import FAILING_WARNING
+from watcher.engine.ledger import Ledger
+from watcher.history.history import History
+from watcher.jobs.probes.host import Probes, Readings
 from watcher.model.codec import pack
+from watcher.model.rows import Memory
+from watcher.present.views import View
+from watcher.rules.loss import LossRise
+from watcher.rules.memory_ceiling import MemoryCeiling
+from watcher.scan import inotify
 from watcher.store.records import Changes
 from watcher.store.store import Store
 
@@ -46,9 +59,9 @@ def test_thirty_failing_runs_are_all_reported_through_kills_and_an_outage(tmp_pa
 
 def test_a_hanging_destination_delays_no_other(tmp_path, mail, slack):
     slack.hang()
-    with Daemon(tmp_path, notify={"slack": slack.url, "mail": mail.url}) as daemon:
+    with Stepped(tmp_path, notify={"slack": slack.url, "mail": mail.url}) as daemon:
         save(daemon.runs / "gpt", 200, nan_at=175)
-        wait_for(lambda: mail.messages and slack.held)
+        daemon.wait_for(lambda: mail.messages and slack.held)
         assert not daemon.logged("delivery failed")  # so the hanging attempt has not ended
 
 
@@ -57,10 +70,10 @@ def test_a_destination_that_keeps_failing_is_reported_through_the_others(tmp_pat
     with Store(tmp_path / "state") as store:  # an outage that began before this start
         store.mark_failed("slack", "refused", time.time() - FAILING_WARNING)
     save(tmp_path / "runs/gpt", 200, nan_at=175)
-    with Daemon(tmp_path, notify={"slack": slack.url, "mail": mail.url}):
-        wait_for(lambda: len(mail.messages) == 2)
+    with Stepped(tmp_path, notify={"slack": slack.url, "mail": mail.url}) as daemon:
+        daemon.wait_for(lambda: len(mail.messages) == 2)
         slack.up()
-        wait_for(lambda: len(mail.messages) == 3)
+        daemon.wait_for(lambda: len(mail.messages) == 3)
     assert sorted(each.split()[0] for each in titles(mail)[:2]) == ["[critical]", "[warning]"]
     assert titles(mail)[2].startswith("[resolved]")
     assert any("Messages to slack have failed" in each.text for each in mail.messages)
@@ -68,17 +81,17 @@ def test_a_destination_that_keeps_failing_is_reported_through_the_others(tmp_pat
 
 
 def test_a_root_that_appears_later_or_is_a_symlink_is_watched(tmp_path, mail):
-    with Daemon(tmp_path, notify=mail.url, watch=["runs", "later"]) as daemon:
+    with Stepped(tmp_path, notify=mail.url, watch=["runs", "later"]) as daemon:
         daemon.catch_up()
         save(tmp_path / "elsewhere/gpt", 200, nan_at=175)
         (tmp_path / "later").symlink_to("elsewhere")
-        wait_for(lambda: mail.messages)
+        daemon.wait_for(lambda: mail.messages)
     assert titles(mail) == [NAN]
 
 
 def test_a_run_that_two_watched_paths_reach_is_judged_once(tmp_path, mail):
     (tmp_path / "alias").symlink_to("runs")
-    with Daemon(tmp_path, notify=mail.url, watch=["runs", "alias"]) as daemon:
+    with Stepped(tmp_path, notify=mail.url, watch=["runs", "alias"]) as daemon:
         for step in (150, 200, 250):
             save(daemon.runs / "gpt", step, nan_at=175)
             daemon.wait_for_step("gpt", step)
@@ -88,64 +101,62 @@ def test_a_run_that_two_watched_paths_reach_is_judged_once(tmp_path, mail):
 
 @pytest.mark.parametrize("loss", ["renamed", "deleted", "unreadable"])
 def test_a_lost_root_is_one_alert_not_a_stall_for_each_run(tmp_path, mail, loss):
-    rules = {"stall": {"after": "6s"}, "unreadable": {"after": "1s"}}
-    with Daemon(tmp_path, notify=mail.url, rules=rules) as daemon:
+    rules = {"stall": {"after": "1h"}}
+    with Stepped(tmp_path, notify=mail.url, rules=rules) as daemon:
         for name in "abc":
             save(daemon.runs / name, 100)
-        daemon.wait_for_step("c", 100)
+        daemon.look()
         if loss == "deleted":
             shutil.rmtree(daemon.runs)
         else:
             daemon.runs.rename(tmp_path / "away")
         if loss == "unreadable":  # permissions do not stop root, but a loop does
             daemon.runs.symlink_to(daemon.runs)
-        wait_for(lambda: mail.messages)
-        time.sleep(6)
+        daemon.advance(60)
+        daemon.advance(2 * 3600)
+        daemon.catch_up()
         assert titles(mail) == [f"[critical] {daemon.runs}: unreadable"]
         daemon.runs.unlink(missing_ok=True)
         if loss != "deleted":
             (tmp_path / "away").rename(daemon.runs)
-        save(daemon.runs / "gpt", 200, nan_at=175)
-        wait_for(lambda: len(mail.messages) >= 3)
+        save(daemon.runs / "gpt", 200, nan_at=175, at=daemon.clock.time())
+        daemon.wait_for(lambda: len(mail.messages) >= 3)
     assert set(titles(mail)[1:3]) == {f"[resolved] {daemon.runs}: unreadable", NAN}
 
 
 def test_under_a_glob_a_deleted_run_is_no_loss_but_losing_them_all_is_one(tmp_path):
-    rules = {"unreadable": {"after": "1s"}}
-    with Daemon(tmp_path, watch="runs/*", rules=rules) as daemon:
+    with Stepped(tmp_path, watch="runs/*") as daemon:
         for name in "abc":
             save(daemon.runs / name, 100)
             daemon.wait_for_step(name, 100)
         shutil.rmtree(daemon.runs / "a")
-        wait_for(lambda: daemon.status("a") is None)
+        daemon.wait_for(lambda: daemon.status("a") is None)
         daemon.runs.rename(tmp_path / "away")
-        wait_for(daemon.alerts)
+        daemon.advance(60)
+        daemon.wait_for(daemon.alerts)
         (tmp_path / "away").rename(daemon.runs)
-        wait_for(lambda: len(daemon.alerts()) == 2)
+        daemon.wait_for(lambda: len(daemon.alerts()) == 2)
     assert daemon.alerts() == [
         f"[critical] {daemon.runs}: unreadable",
         f"[resolved] {daemon.runs}: unreadable",
     ]
 
 
-DENY = """
-import os
-def denying(call):
-    def guarded(path, *args, **options):
-        if "private" in str(path):
-            raise PermissionError(13, "Permission denied")
-        return call(path, *args, **options)
-    return guarded
-os.scandir, os.lstat = denying(os.scandir), denying(os.lstat)
-"""
+def test_a_forbidden_root_and_a_new_forbidden_folder_are_reported(tmp_path, monkeypatch):
+    def denying(call):
+        def guarded(path, *args, **options):
+            if str(path).startswith(str(tmp_path)) and "private" in str(path):
+                raise PermissionError(13, "Permission denied")
+            return call(path, *args, **options)
 
+        return guarded
 
-def test_a_forbidden_root_and_a_new_forbidden_folder_are_reported(tmp_path):
     for folder in ("private", "runs/private-from-the-start"):
         (tmp_path / folder).mkdir(parents=True)
-    rules = {"unreadable": {"after": "2s"}}
-    with Daemon(tmp_path, watch=["runs", "private"], rules=rules, prelude=DENY) as daemon:
-        wait_for(daemon.alerts)
+    monkeypatch.setattr(os, "scandir", denying(os.scandir))
+    monkeypatch.setattr(os, "lstat", denying(os.lstat))
+    with Stepped(tmp_path, watch=["runs", "private"]) as daemon:
+        daemon.advance(60)
         (daemon.runs / "private-run").mkdir()
         daemon.catch_up()
     assert daemon.alerts() == [
@@ -154,32 +165,34 @@ def test_a_forbidden_root_and_a_new_forbidden_folder_are_reported(tmp_path):
     ]
 
 
-HANG = """
-import os, time
-stat = os.stat
-def hanging(path, *args, **options):
-    while str(path).startswith({mount!r}) and os.access({flag!r}, os.F_OK):
-        time.sleep(0.05)
-    return stat(path, *args, **options)
-os.stat = hanging
-"""
-
-
 def test_a_mount_that_hangs_holds_up_no_other_root(tmp_path, mail):
-    mount, flag = tmp_path / "nfs", tmp_path / "hang"
-    mount.mkdir()
-    watch = ["runs", {"path": "nfs", "rules": {"unreadable": {"after": "3s"}}}]
-    prelude = HANG.format(mount=str(mount), flag=str(flag))
-    with Daemon(tmp_path, notify=mail.url, watch=watch, prelude=prelude) as daemon:
-        save(mount / "remote", 100)
-        daemon.wait_for_step("remote", 100)
-        flag.touch()
-        wait_for(lambda: mail.messages)
-        save(daemon.runs / "gpt", 200, nan_at=175)
+    mount, answers, is_stuck = tmp_path / "nfs", threading.Event(), threading.Event()
+
+    def call(_):
+        if not answers.is_set():
+            is_stuck.set()
+            answers.wait()
+
+    def a_second_later():
+        daemon.clock.advance(1)  # more would look like a pause of the whole process
+        return daemon.alerts()
+
+    save(mount / "remote", 100)
+    answers.set()
+    watch = ["runs", {"path": "nfs", "rules": {"unreadable": {"after": "30s"}}}]
+    daemon = Stepped(tmp_path, notify=mail.url, watch=watch)
+    with intercepted_calls(mount, call), daemon:
         daemon.catch_up()
-        flag.unlink()
-        wait_for(lambda: len(mail.messages) == 3)
-        flag.touch()  # and it still stops when told to
+        answers.clear()
+        daemon.wait_for(a_second_later)
+        save(daemon.runs / "gpt", 200, nan_at=175)
+        daemon.wait_for(lambda: len(mail.messages) == 2)
+        answers.set()
+        daemon.wait_for(lambda: len(mail.messages) == 3)
+        is_stuck.clear()
+        answers.clear()
+        daemon.wait_for(is_stuck.is_set)  # and it still stops when told to
+    answers.set()
     assert titles(mail)[:3] == [
         f"[critical] {mount}: unreadable",
         NAN,
@@ -190,30 +203,56 @@ def test_a_mount_that_hangs_holds_up_no_other_root(tmp_path, mail):
 def test_events_wake_the_sweep_even_after_the_root_is_replaced(tmp_path, mail):
     root = tmp_path / "disk/runs"
     root.mkdir(parents=True)
-    with Daemon(tmp_path, notify=mail.url, watch=str(root), scan_interval="1h") as daemon:
-        daemon.catch_up(root)
+    with Stepped(tmp_path, notify=mail.url, watch=str(root), scan_interval="1h") as daemon:
+        daemon.catch_up()
         root.parent.rename(tmp_path / "old")
         save(root / "first", 100)
         (tmp_path / "old/runs/trainer_state.json").touch()  # wakes the sweep that must renew it
         daemon.wait_for_step("first", 100)
-        time.sleep(1)  # for the sweeps that are already due
-        daemon.catch_up(root)
+        daemon.catch_up()
         save(root / "gpt", 200, nan_at=175)
-        wait_for(lambda: mail.messages)
+        daemon.wait_for(lambda: mail.messages)
     assert titles(mail) == [NAN]
 
 
-def test_with_inotify_exhausted_the_sweep_still_finds_everything(tmp_path, mail):
-    prelude = """
-from watchdog.observers.inotify_c import InotifyFD
-def refuse(*args, **options): raise OSError(28, 'inotify watch limit reached')
-InotifyFD.add_callback = refuse
-"""
-    with Daemon(tmp_path, notify=mail.url, prelude=prelude) as daemon:
+def exhaust_inotify(monkeypatch):
+    def refuse(*args, **options):
+        raise OSError(28, "inotify watch limit reached")
+
+    monkeypatch.setattr(inotify_c.InotifyFD, "add_callback", refuse)
+
+
+def remove_watchdogs_module(monkeypatch):
+    monkeypatch.setitem(sys.modules, inotify_c.__name__, None)
+
+
+def rename_a_flag_in_watchdogs_module(monkeypatch):
+    monkeypatch.delattr(inotify_c.InotifyConstants, "IN_ONESHOT")
+
+
+def change_a_call_in_watchdogs_module(monkeypatch):
+    monkeypatch.setattr(inotify_c.InotifyFD, "add_callback", lambda self: None)
+
+
+@pytest.mark.parametrize(
+    "break_events",
+    [
+        exhaust_inotify,
+        remove_watchdogs_module,
+        rename_a_flag_in_watchdogs_module,
+        change_a_call_in_watchdogs_module,
+    ],
+)
+def test_without_file_events_scans_still_find_everything(tmp_path, mail, monkeypatch, break_events):
+    monkeypatch.delitem(sys.modules, inotify.__name__)
+    break_events(monkeypatch)
+    with Stepped(tmp_path, notify=mail.url) as daemon:
+        daemon.catch_up()
         save(daemon.runs / "gpt", 200, nan_at=175)
+        daemon.wait_for(lambda: mail.messages)
         daemon.catch_up()
     assert titles(mail) == [NAN]
-    assert len(daemon.logged("no file events; changes show at each sweep")) == 1
+    assert len(daemon.logged("no file events; changes show at each scan")) == 1
 
 
 def test_an_overflow_of_the_event_queue_loses_nothing(tmp_path, mail):
@@ -231,22 +270,19 @@ def test_an_overflow_of_the_event_queue_loses_nothing(tmp_path, mail):
 
 @pytest.mark.parametrize("hours", [12, -12])
 def test_a_clock_jump_or_a_suspend_neither_makes_nor_hides_a_stall(tmp_path, mail, hours):
-    flag = tmp_path / "jumped"
-    prelude = f"""
-import os, time
-true = time.time
-time.time = lambda: true() + ({hours} * 3600 if os.path.exists({str(flag)!r}) else 0)
-"""
     watch = [
-        {"path": "runs", "rules": {"stall": {"after": "1h"}}},
-        {"path": "runs/hung", "rules": {"stall": {"after": "5s"}}},
+        {"path": "runs", "rules": {"stall": {"after": "6h"}}},
+        {"path": "runs/hung", "rules": {"stall": {"after": "1h"}}},
     ]
-    with Daemon(tmp_path, notify=mail.url, watch=watch, prelude=prelude) as daemon:
+    with Stepped(tmp_path, notify=mail.url, watch=watch) as daemon:
         for name in ("fine", "hung"):
             save(daemon.runs / name, 100)
             daemon.wait_for_step(name, 100)
-        flag.touch()
-        wait_for(lambda: mail.messages)
+        daemon.clock.jump(hours * 3600)
+        daemon.catch_up()
+        assert not mail.messages
+        daemon.advance(2 * 3600)
+        daemon.wait_for(lambda: mail.messages)
         save(daemon.runs / "fine", 150)
         daemon.catch_up()
     assert titles(mail) == ["[critical] hung: stall at step 100"]
@@ -254,7 +290,7 @@ time.time = lambda: true() + ({hours} * 3600 if os.path.exists({str(flag)!r}) el
 
 @pytest.mark.parametrize("running", [False, True])
 def test_a_damaged_database_is_set_aside_and_watching_goes_on(tmp_path, mail, running):
-    with Daemon(tmp_path, notify=mail.url) as daemon:
+    with Stepped(tmp_path, notify=mail.url) as daemon:
         daemon.catch_up()
         if not running:
             daemon.stop()
@@ -262,7 +298,7 @@ def test_a_damaged_database_is_set_aside_and_watching_goes_on(tmp_path, mail, ru
             file.write(b"not a database" * 999)
         if not running:
             daemon.start()
-        wait_for(lambda: mail.messages)
+        daemon.wait_for(lambda: mail.messages)
         save(daemon.runs / "gpt", 200, nan_at=175)
         daemon.catch_up()
     assert "stored state was damaged" in titles(mail)[0]
@@ -272,23 +308,24 @@ def test_a_damaged_database_is_set_aside_and_watching_goes_on(tmp_path, mail, ru
 
 def test_a_locked_database_is_waited_out_and_never_replaced(tmp_path, mail):
     mail.down()
-    with Daemon(tmp_path, notify=mail.url) as daemon:
+    with Daemon(tmp_path, notify=mail.url, prelude=impatient_sqlite) as daemon:
         save(daemon.runs / "gpt", 200, nan_at=175)
         wait_for(daemon.alerts)
         with closing(sqlite3.connect(daemon.state_dir / "state.db", isolation_level=None)) as other:
             other.execute("BEGIN EXCLUSIVE")
-            time.sleep(12)  # SQLite gives up twice, after five seconds each time
+            wait_for(lambda: len(daemon.logged(SQLITE_GAVE_UP)) >= 2)
             assert daemon.process.poll() is None
             daemon.kill()
-            assert "database is locked" in watcher("--config", daemon.config).stderr
+            with pytest.raises(AssertionError, match="database is locked"):
+                daemon.start()
         mail.up()
         daemon.start().catch_up()
     assert titles(mail) == [NAN]
 
 
-def test_a_failure_to_draw_does_not_cost_the_message(tmp_path, mail):
-    prelude = "from watcher.present.views import View; View.close_up = lambda *_: 1 / 0"
-    with Daemon(tmp_path, notify=mail.url, prelude=prelude) as daemon:
+def test_a_failure_to_draw_does_not_cost_the_message(tmp_path, mail, monkeypatch):
+    monkeypatch.setattr(View, "close_up", lambda *_: 1 / 0)
+    with Stepped(tmp_path, notify=mail.url) as daemon:
         save(daemon.runs / "gpt", 200, nan_at=175)
         daemon.catch_up()
     assert titles(mail) == [NAN]
@@ -308,7 +345,7 @@ def test_a_command_that_cannot_be_recorded_is_not_run(tmp_path, mail):
 def test_a_stored_history_that_no_longer_opens_is_rebuilt_from_the_files(
     tmp_path, mail, other_damage
 ):
-    with Daemon(tmp_path, notify=mail.url) as daemon:
+    with Stepped(tmp_path, notify=mail.url) as daemon:
         save(daemon.runs / "gpt", 200, nan_at=175)
         daemon.catch_up()
         daemon.stop()
@@ -327,9 +364,9 @@ def test_a_stored_history_that_no_longer_opens_is_rebuilt_from_the_files(
     assert titles(mail) == [NAN, *notices]
 
 
-def test_a_rule_that_raises_is_reported_and_the_others_go_on(tmp_path, mail):
-    prelude = "from watcher.rules.loss import LossRise; LossRise.judge = lambda *_: 1 / 0"
-    with Daemon(tmp_path, notify=mail.url, prelude=prelude) as daemon:
+def test_a_rule_that_raises_is_reported_and_the_others_go_on(tmp_path, mail, monkeypatch):
+    monkeypatch.setattr(LossRise, "judge", lambda *_: 1 / 0)
+    with Stepped(tmp_path, notify=mail.url) as daemon:
         for step in (150, 200):
             save(daemon.runs / "gpt", step, nan_at=175)
             daemon.wait_for_step("gpt", step)
@@ -338,80 +375,61 @@ def test_a_rule_that_raises_is_reported_and_the_others_go_on(tmp_path, mail):
     assert "ZeroDivisionError" in mail.messages[0].text
 
 
-BROKEN_ROUTING = """
-import os, watcher.engine.ledger as ledger
-prune = ledger.Ledger.prune
-ledger.Ledger.prune = lambda self: 1 / 0 if os.path.exists({flag!r}) else prune(self)
-"""
-
-
-def test_a_run_that_cannot_be_published_is_reported_once_and_is_unhealthy(tmp_path, mail):
-    flag = tmp_path / "broken"
-    flag.touch()
-    with Daemon(tmp_path, notify=mail.url, prelude=BROKEN_ROUTING.format(flag=str(flag))) as daemon:
+def test_a_run_that_cannot_be_published_is_reported_once_and_is_unhealthy(
+    tmp_path, mail, monkeypatch
+):
+    prune = Ledger.prune
+    monkeypatch.setattr(Ledger, "prune", lambda _: 1 / 0)
+    with Stepped(tmp_path, notify=mail.url) as daemon:
         save(daemon.runs / "gpt", 100)
-        wait_for(lambda: mail.messages)
+        daemon.wait_for(lambda: mail.messages)
         with daemon.store() as store:
             assert "ZeroDivisionError" in store.health().problems[0]
-        assert daemon.log_file.read_text().count("Traceback") == 1
-        flag.unlink()
+        assert sum("exc_info" in each for each in daemon.logged()) == 1
+        monkeypatch.setattr(Ledger, "prune", prune)
         save(daemon.runs / "gpt", 200, nan_at=175)
-        wait_for(lambda: len(mail.messages) == 3)
+        daemon.advance(60)
+        daemon.wait_for(lambda: len(mail.messages) == 3)
     subject = f"{daemon.runs}/gpt: internal_error"
     assert sorted(titles(mail)) == [NAN, f"[resolved] {subject}", f"[warning] {subject}"]
 
 
-FAILS_DURING_THE_NEXT_READ = """
-import os, threading, time
-from watcher.history.history import History
-reading, failed, feed, open_ = threading.Event(), threading.Event(), History.feed, os.open
-def failing(self, rows, context):
-    if not failed.is_set() and any(row.step == 175 for row in rows):
-        open({flag!r}, "w").close()
-        reading.wait(60)
-        failed.set()
-        raise ZeroDivisionError
-    feed(self, rows, context)
-def slow(path, *args, **options):
-    if str(path).endswith("checkpoint-250/trainer_state.json") and not reading.is_set():
-        reading.set()
-        failed.wait(60)
-        time.sleep(1)
-    return open_(path, *args, **options)
-History.feed, os.open = failing, slow
-"""
+def test_rows_that_could_not_be_judged_are_read_again(tmp_path, monkeypatch):
+    feed, failures = History.feed, []
 
+    def fail_once(self, rows, *args):
+        if not failures and any(row.step == 175 for row in rows):
+            failures.append(save(daemon.runs / "gpt", 250, spike_at=175))
+            raise ZeroDivisionError
+        return feed(self, rows, *args)
 
-def test_rows_that_could_not_be_judged_are_read_again_despite_a_read_under_way(tmp_path):
-    flag = tmp_path / "judging"
-    with Daemon(tmp_path, prelude=FAILS_DURING_THE_NEXT_READ.format(flag=str(flag))) as daemon:
+    monkeypatch.setattr(History, "feed", fail_once)
+    with Stepped(tmp_path) as daemon:
         save(daemon.runs / "gpt", 150)
         daemon.wait_for_step("gpt", 150)
         save(daemon.runs / "gpt", 200, spike_at=175)
-        wait_for(flag.exists)
-        save(daemon.runs / "gpt", 250, spike_at=175)
-        wait_for(lambda: any("loss_spike" in title for title in daemon.alerts()))
+        daemon.wait_for(lambda: any("loss_spike" in title for title in daemon.alerts()))
+    assert failures
 
 
-def test_a_rule_that_raises_about_the_host_is_reported_and_watching_goes_on(tmp_path, mail):
-    prelude = """
-from watcher.rules.memory_ceiling import MemoryCeiling
-judge = MemoryCeiling.judge
-MemoryCeiling.judge = lambda self, rows, c: judge(self, rows, c) if rows[0].step else 1 / 0
-from watcher.jobs.probes.host import Probes, Readings
-from watcher.model.rows import Memory
-full = (Memory(pool="host RAM", used=9, capacity=10, accelerator=False),)
-Probes.read = lambda *_: Readings(host=full, by_run={}, blind=None)
-"""
-    with Daemon(tmp_path, notify=mail.url, prelude=prelude) as daemon:
-        wait_for(lambda: mail.messages)
+def test_a_rule_that_raises_about_the_host_is_reported_and_watching_goes_on(
+    tmp_path, mail, monkeypatch
+):
+    def judge(self, rows, context, true=MemoryCeiling.judge):
+        return true(self, rows, context) if rows[0].step else 1 / 0
+
+    full = (Memory(pool="host RAM", used=9, capacity=10, accelerator=False),)
+    monkeypatch.setattr(MemoryCeiling, "judge", judge)
+    monkeypatch.setattr(Probes, "read", lambda *_: Readings(host=full, by_run={}, blind=None))
+    with Stepped(tmp_path, notify=mail.url) as daemon:
+        daemon.wait_for(lambda: mail.messages)
         save(daemon.runs / "gpt", 200, nan_at=175)
         daemon.catch_up()
     assert titles(mail) == [f"[warning] memory on {os.uname().nodename}: internal_error", NAN]
 
 
 def test_a_fifo_and_a_symlink_loop_hang_nothing(tmp_path, mail):
-    with Daemon(tmp_path, notify=mail.url, rules={"unreadable": "off"}) as daemon:
+    with Stepped(tmp_path, notify=mail.url, rules={"unreadable": "off"}) as daemon:
         (daemon.runs / "pipe").mkdir()
         os.mkfifo(daemon.runs / "pipe/trainer_state.json")
         (daemon.runs / "loop").symlink_to(daemon.runs)

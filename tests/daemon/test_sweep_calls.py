@@ -5,7 +5,6 @@ from functools import partial
 from pathlib import Path
 
 import pytest
-from watchdog.observers.inotify_c import InotifyFD
 
 from tests.support.events import opening, trainer_row
 from tests.support.run_folders import append, put
@@ -21,6 +20,8 @@ from watcher.settings import Watch
 LATELY, LONG_AGO = time.time() - 3600, time.time() - 30 * 86400
 ROWS = {step: history(step) for step in range(10, 111, 10)}
 EVENTS = "runs/Dec25_11-58-00_node/events.out.tfevents.1700000000.node.7.0"
+
+pytestmark = pytest.mark.usefixtures("no_events")
 
 
 class Scanning:
@@ -82,11 +83,6 @@ class Scanning:
     def __exit__(self, *_):
         self.scanner.stop()
         self.scanner.join()
-
-
-@pytest.fixture(autouse=True)
-def no_events(monkeypatch):
-    monkeypatch.setattr(InotifyFD, "handle_event", lambda *_: None)
 
 
 def logged(after, until):

@@ -13,9 +13,8 @@ import msgspec
 import pytest
 
 from tests.daemon.freeze_release import FOLDER, config
-from tests.support.daemon import Daemon, titles
+from tests.support.daemon import Stepped, titles
 from tests.support.runs import save
-from tests.support.waiting import wait_for
 from watcher.store.records import Changes
 from watcher.store.store import Store
 
@@ -61,8 +60,9 @@ def thaw(folder, release=1):
 def upgraded(folder, mail, after=60, release=1):
     """Today's daemon, whose clock is so many seconds past the freeze. Returns it and that time."""
     now = thaw(folder, release) + after
-    prelude = f"import time; true = time.time; time.time = lambda: true() + {now - time.time()}"
-    return Daemon(folder, prelude=prelude, **config(mail.url)), now
+    daemon = Stepped(folder, **config(mail.url))
+    daemon.clock.jump(now - time.time())
+    return daemon, now
 
 
 def test_the_state_of_release_1_opens_whole(tmp_path):
@@ -79,7 +79,7 @@ def test_the_state_of_release_1_opens_whole(tmp_path):
             "spiking": (["loss_spike"], True),
         }
         assert "exited with status 0" in entries["told"].actions["command 0 for non_finite"]
-        assert runs["done"].finish_told
+        assert runs["done"].ledger.finish_told
         assert runs["live"].seen.process.pid == 7
         assert [message.title for _, message in store.waiting("team", 9)] == WAITING
         assert [each.run_glob for each in store.silences(0)] == ["muted"]
@@ -111,10 +111,10 @@ def test_an_upgrade_sends_what_was_waiting_and_repeats_nothing(tmp_path, mail, d
         assert not (tmp_path / "calls").exists()
         save(daemon.runs / "told", 250, nan_at=175, at=now)
         save(daemon.runs / "live", 200, nan_at=175, at=now)
-        wait_for((tmp_path / "calls").exists)
+        daemon.wait_for((tmp_path / "calls").exists)
         assert not any("[resolved]" in title for title in daemon.alerts())
         (tmp_path / "lost").mkdir()
-        wait_for(lambda: any("[resolved]" in title for title in titles(mail)))
+        daemon.wait_for(lambda: any("[resolved]" in title for title in titles(mail)))
         daemon.catch_up()
     host = os.uname().nodename
     expected = [
@@ -134,7 +134,7 @@ def test_an_upgrade_sends_what_was_waiting_and_repeats_nothing(tmp_path, mail, d
 def test_an_upgrade_from_release_2_runs_the_command_that_was_waiting_and_no_other(tmp_path, mail):
     daemon, _ = upgraded(tmp_path, mail, release=2)
     with daemon:
-        wait_for(lambda: daemon.logged("action"))
+        daemon.wait_for(lambda: daemon.logged("action"))
         daemon.catch_up()
         daemon.stop()
         daemon.start().catch_up()

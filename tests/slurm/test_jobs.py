@@ -9,6 +9,7 @@ import pytest
 
 from tests.support import slurm
 from tests.support.daemon import Daemon, watcher
+from tests.support.preludes import login_node
 from tests.support.training import PATIENCE
 from tests.support.waiting import wait_for
 
@@ -31,8 +32,6 @@ ENDINGS = {
     "timeout": (f"{HOLD} never", "[warning] timeout: stall, hit its time limit", "time_limit"),
 }
 REQUEUED = {"requeued": f"{HOLD} go", "callback": f"--callback {HOLD} go"}
-# The daemon is on a login node: it cannot see the jobs' processes.
-LOGIN_NODE = "from watcher.jobs.probes.procfs import ProcFs; ProcFs.pids = lambda self: []"
 
 
 def script(run, flags):
@@ -48,7 +47,7 @@ def seen(tmp_path_factory):
     with slurm.Cluster(folder / "cluster") as cluster:
         environment = cluster.environment | {"SQUEUE_STATES": "PENDING"}
         rules = {"throughput_drop": "off"}
-        with Daemon(folder, environment=environment, prelude=LOGIN_NODE, rules=rules) as daemon:
+        with Daemon(folder, environment=environment, prelude=login_node, rules=rules) as daemon:
             return play(cluster, daemon, os.environ | environment)
 
 

@@ -1,17 +1,26 @@
-"""The real daemon as a child process, confined to loopback."""
+"""The real daemon, confined to loopback.
+
+`Stepped` turns its loop in the test's own process, with a clock that the test can move. `Daemon`
+is a child process, for signals, kills, systemd, and work that goes on while the test waits.
+"""
 
 import json
 import os
+import pickle
 import signal
 import subprocess
 import sys
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 import yaml
+from structlog.testing import capture_logs
 
-from tests.support.runs import save
+from tests.support import daemon_process
 from tests.support.waiting import wait_for
+from watcher.config.load import load_config
+from watcher.daemon.loop import Loop
 from watcher.store.store import Store
 
 REPOSITORY = Path(__file__).parents[2]
@@ -37,36 +46,144 @@ def recorder(file, *rules):
     return {"run": [sys.executable, "-c", script, str(file)], "rules": list(rules)}
 
 
-class Daemon:
+class MovableClock:
+    """Runs like the real clock, and can be moved."""
+
+    def __init__(self):
+        self._passed = self._jumped = 0.0
+
+    def time(self):
+        return time.time() + self._passed + self._jumped
+
+    def monotonic(self):
+        return time.monotonic() + self._passed
+
+    def advance(self, seconds):
+        self._passed += seconds
+
+    def jump(self, seconds):
+        """Move the wall clock alone, as an administrator or a suspend does."""
+        self._jumped += seconds
+
+
+class _Watcher:
     """Watches `folder/runs`. Keyword arguments are config keys. Use it in a `with`."""
 
-    def __init__(self, folder, *, environment=None, prelude="", **config):
-        """`prelude` is Python that the process runs first, to break the world around it."""
+    def __init__(self, folder, **config):
         self.folder = Path(folder)
         self.runs = self.folder / "runs"
         self.runs.mkdir(parents=True, exist_ok=True)
         self.config = self.folder / "watcher.yaml"
         self.state_dir = self.folder / "state"
-        self.log_file = self.folder / "daemon.log"
-        self.process = None
-        self._environment = environment or {}
-        self._prelude = prelude
-        self._markers = 0
         self.configure(**config)
 
     def configure(self, **config):
         defaults = {"watch": [str(self.runs)], "state_dir": "state", "scan_interval": "0.2s"}
-        self._sweeps_often = "scan_interval" not in config
         self.config.write_text(yaml.safe_dump(defaults | config))
+
+    def logged(self, event=None):
+        return [each for each in self._log() if event in (None, each["event"])]
+
+    def alerts(self):
+        """The title of every message, as logged."""
+        return [each["event"] for each in self.logged() if "kind" in each]
+
+    def store(self):
+        return Store(str(self.state_dir), role="reader")
+
+    def status(self, name):
+        with self.store() as store:
+            return next((each for each in store.runs() if each.name == name), None)
+
+    def wait_for_step(self, name, step):
+        self.wait_for(lambda: (status := self.status(name)) and status.step == step)
+
+    def catch_up(self):
+        """Wait until all that is on disk is judged, acted on and delivered.
+
+        After that, silence means silence.
+        """
+        with self.store() as store:
+            for _ in range(2):  # the second look sees the jobs and the actions of the first
+                self.look()
+                self.wait_for(lambda: not store.actions(after=0))
+            self.wait_for(lambda: not any(each.waiting for each in store.health().destinations))
+
+    def __enter__(self):
+        return self.start()
+
+
+class Stepped(_Watcher):
+    """Nothing is judged unless the test calls `look`, `advance`, `catch_up` or a `wait_for`."""
+
+    def __init__(self, folder, **config):
+        super().__init__(folder, **config)
+        self.clock = MovableClock()
+        self.loop = None
+        self._logs = []
+        self._running = ExitStack()
+
+    def start(self):
+        with ExitStack() as stack:
+            self._logs.append(stack.enter_context(capture_logs()))
+            self.loop = stack.enter_context(Loop(load_config(str(self.config)), clock=self.clock))
+            self._running = stack.pop_all()
+        return self
+
+    def stop(self):
+        self._running.close()
+
+    def reload(self):
+        self.loop.apply(load_config(str(self.config)))
+
+    def wait_for(self, condition):
+        def turn():
+            self.loop.turn(0.01)
+            return condition()
+
+        return condition() or wait_for(turn, pause=0)
+
+    def look(self):
+        """Judge all that is on disk."""
+        self.loop.look_now()
+        self.wait_for(lambda: not self.loop.is_looking)
+
+    def advance(self, seconds):
+        """Judge what is on disk, let so much time pass, and judge again.
+
+        File times do not move, so write later files with `at=daemon.clock.time()`.
+        """
+        self.look()
+        self.look()
+        self.clock.advance(seconds)
+        self.look()
+
+    def _log(self):
+        return [entry for entries in self._logs for entry in entries]
+
+    def __exit__(self, failure, *_):
+        self.stop()
+        if failure:
+            print(*self.logged(), sep="\n")
+
+
+class Daemon(_Watcher):
+    wait_for = staticmethod(wait_for)
+
+    def __init__(self, folder, *, environment=None, prelude=None, **config):
+        """`prelude` is a function that the process calls first, to break the world around it."""
+        super().__init__(folder, **config)
+        self.log_file = self.folder / "daemon.log"
+        self.process = None
+        self._environment = environment or {}
+        self._prelude = pickle.dumps(prelude).hex()
 
     def start(self):
         started = len(self.logged("started"))
-        launch = (
-            f"{self._prelude}\nimport runpy; runpy.run_module({WATCHER[2]!r}, run_name='__main__')"
-        )
+        command = [sys.executable, "-m", daemon_process.__name__, "--config", self.config]
         with self.log_file.open("a") as log:
             self.process = subprocess.Popen(
-                [sys.executable, "-c", launch, "--config", str(self.config)],
+                [*command, self._prelude],
                 cwd=REPOSITORY,
                 env=os.environ | self._environment,
                 stderr=log,
@@ -84,49 +201,24 @@ class Daemon:
         self.process.wait()
 
     def reload(self):
-        def outcomes():
-            return [each for each in self.logged() if each["event"].startswith("reload")]
+        """Returns what the daemon logged of it."""
+        return self._answer_to(signal.SIGHUP, "reload")
 
-        before = len(outcomes())
-        self.process.send_signal(signal.SIGHUP)
-        wait_for(lambda: len(outcomes()) > before)
-        return outcomes()[-1]
+    def look(self):
+        """Judge all that is on disk."""
+        self._answer_to(signal.SIGUSR1, daemon_process.LOOKED)
 
-    def logged(self, event=None):
+    def _answer_to(self, number, event):
+        def answers():
+            return [each for each in self.logged() if each["event"].startswith(event)]
+
+        before = len(answers())
+        self.process.send_signal(number)
+        return wait_for(lambda: answers()[before:])[-1]
+
+    def _log(self):
         lines = self.log_file.read_text().split("\n")[:-1] if self.log_file.exists() else []
-        entries = [json.loads(line) for line in lines if line.startswith("{")]
-        return [each for each in entries if event in (None, each["event"])]
-
-    def alerts(self):
-        """The title of every message, as logged."""
-        return [each["event"] for each in self.logged() if "kind" in each]
-
-    def store(self):
-        return Store(str(self.state_dir), role="reader")
-
-    def status(self, name):
-        with self.store() as store:
-            return next((each for each in store.runs() if each.name == name), None)
-
-    def wait_for_step(self, name, step):
-        wait_for(lambda: (status := self.status(name)) and status.step == step)
-
-    def catch_up(self, root=None):
-        """Wait until all that is on disk is judged and delivered, so that silence means silence."""
-        for _ in range(2):  # the second sweep begins after all that the first one found
-            self._markers += 1
-            name = f"marker-{self.process.pid}-{self._markers}"
-            save(self.folder / name, 5, max_steps=5, at=time.time() - 86400)
-            marker = (self.folder / name).rename((root or self.runs) / name)
-            self.wait_for_step(name, 5)
-            if self._sweeps_often:  # only the end of a sweep shows that a run is gone
-                marker.rename(self.folder / name)
-                wait_for(lambda name=name: self.status(name) is None)
-        with self.store() as store:
-            wait_for(lambda: not any(each.waiting for each in store.health().destinations))
-
-    def __enter__(self):
-        return self.start()
+        return [json.loads(line) for line in lines if line.startswith("{")]
 
     def __exit__(self, failure, *_):
         if failure:

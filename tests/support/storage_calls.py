@@ -25,15 +25,21 @@ def intercept(under, before_call):
 
 
 @contextmanager
-def counted_calls(under):
-    """The path of each call."""
-    calls = []
-    originals = intercept(under, calls.append)
+def intercepted_calls(under, before_call):
+    originals = intercept(under, before_call)
     try:
-        yield calls
+        yield
     finally:
         for name, original in originals.items():
             setattr(os, name, original)
+
+
+@contextmanager
+def counted_calls(under):
+    """The path of each call."""
+    calls = []
+    with intercepted_calls(under, calls.append):
+        yield calls
 
 
 def shared_storage(under, delay=0.0, record=None, unless=None):

@@ -79,8 +79,12 @@ class Loop:
 
     def turn(self, wait: float = TICK) -> None:
         """Wait at most so many seconds for news, then judge and commit all that has come."""
+        was_looking = self.is_looking
         self._take_reports(min(wait, self._tick_at - self.clock.monotonic()))
-        if self.clock.monotonic() >= self._tick_at:
+        has_looked = was_looking and not self.is_looking
+        if has_looked:
+            self.supervisor._last.clear()
+        if has_looked or self.clock.monotonic() >= self._tick_at:
             self._tick_at = self.clock.monotonic() + TICK
             self.supervisor.tick(self.now())
         self.commit()

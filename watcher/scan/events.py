@@ -1,38 +1,21 @@
-"""File events, as hints to look sooner. They get lost, so nothing may depend on one.
+"""File events, which are hints to look sooner. They get lost, so nothing may depend on one."""
 
-watchdog's observers watch a whole tree or spend a thread on each folder, so this uses the inotify
-layer below them, and watches exactly the paths that it is given.
-"""
-
-import contextlib
-import os
-from collections.abc import Callable, Collection
-from enum import Enum
+from collections.abc import Collection
+from enum import Enum, auto
 
 import structlog
 from msgspec import Struct
-from watchdog.observers.inotify_c import (
-    CallbackId,
-    InotifyEvent,
-    InotifyFD,
-    Mask,
-    WatchDescriptor,
-)
-from watchdog.observers.inotify_c import InotifyConstants as Flag
-
-_GONE = Flag.IN_MOVE_SELF | Flag.IN_DELETE_SELF
-_ENTRIES = Flag.IN_CREATE | Flag.IN_MOVE | Flag.IN_DELETE | _GONE
 
 log = structlog.get_logger()
 
 
 class Interest(Enum):
-    """No folder reports mere writes, which keeps the kernel quiet while weights are saved."""
+    """What a path is watched for. No folder reports mere writes, as saving weights makes many."""
 
-    FOLDER = _ENTRIES | Flag.IN_CLOSE_WRITE
-    ENTRIES = _ENTRIES  # of a folder whose files are watched one by one
-    REWRITE = Flag.IN_CLOSE_WRITE | _GONE
-    NEXT_WRITE = Flag.IN_MODIFY | Flag.IN_ONESHOT | _GONE  # a log may never be closed
+    FOLDER = auto()  # entries that come and go, and files that are closed after a write
+    ENTRIES = auto()  # only the former, for a folder whose files are watched one by one
+    REWRITE = auto()  # the file is closed after a write
+    NEXT_WRITE = auto()  # one write, since a log may never be closed
 
 
 class Event(Struct, frozen=True, gc=False):
@@ -42,84 +25,23 @@ class Event(Struct, frozen=True, gc=False):
 
 
 class FileEvents:
-    def __init__(
-        self, matters: Callable[[str], bool], wake: Callable[[Event | None], None]
-    ) -> None:
-        """`wake` hears of folders and of the files that matter; `None` means that any may have."""
-        self.matters = matters
-        self.wake = wake
-        self.watches: dict[str, _Watch] = {}
-        self._warned = False
+    """Watches paths for events. This base hears none, which leaves everything to the scans."""
+
+    @property
+    def watched(self) -> Collection[str]:
+        """The paths that are watched. Another thread may remove one at any time."""
+        return ()
 
     def watch(self, path: str, interest: Interest, identity: int = 0) -> bool:
-        """Another `identity` means that the path was replaced. Returns whether this is new."""
-        before = self.watches.get(path)
-        if before and (before.interest, before.identity) == (interest, identity):
-            return False
-        # One that fails is kept too, or each look would try again.
-        watch = self.watches[path] = _Watch(self, path, interest, identity)
-        try:
-            # All scanners share one lock, so a mount that hangs must be met before it is taken.
-            handle = os.open(path, os.O_PATH)
-            try:
-                through = b"/proc/self/fd/%d" % handle
-                watch.descriptor = InotifyFD.get_instance().add_callback(
-                    through, Mask(interest.value), watch, CallbackId(id(watch))
-                )
-            finally:
-                os.close(handle)
-        except (FileNotFoundError, NotADirectoryError, PermissionError):
-            self.watches.pop(path, None)
-        except (OSError, RuntimeError) as error:  # out of watches, instances or threads
-            if not self._warned:
-                log.warning("no file events; changes show at each sweep", at=path, cause=str(error))
-            self._warned = True
-        if before:
-            before.remove()
-        return watch.descriptor is not None
+        """Watch a path, and return whether it was not watched like this before.
+
+        Another `identity` means that the path was replaced.
+        """
+        return False
 
     def unwatch(self, paths: Collection[str]) -> None:
-        for path in paths:
-            if watch := self.watches.pop(path, None):
-                watch.remove()
+        """Stop watching these paths."""
 
 
-class _Watch:
-    """watchdog calls it from a thread of its own."""
-
-    __slots__ = ("descriptor", "events", "identity", "interest", "path")
-
-    def __init__(self, events: FileEvents, path: str, interest: Interest, identity: int) -> None:
-        self.events, self.path, self.interest, self.identity = events, path, interest, identity
-        self.descriptor: WatchDescriptor | None = None
-
-    def remove(self) -> None:
-        descriptor, self.descriptor = self.descriptor, None
-        if descriptor is not None:
-            with contextlib.suppress(OSError):
-                InotifyFD.get_instance().remove_callbacks([(descriptor, CallbackId(id(self)))])
-
-    def on_event(self, event: InotifyEvent) -> None:
-        name, gone = os.fsdecode(event.name), bool(event.mask & _GONE)
-        if gone or self.interest is Interest.NEXT_WRITE:
-            self._forget()
-        if gone and self.interest is not Interest.NEXT_WRITE:
-            self.remove()
-        if not name or event.is_directory or self.events.matters(name):
-            removed = gone or bool(event.mask & (Flag.IN_DELETE | Flag.IN_MOVED_FROM))
-            self.events.wake(Event(self.path, name, removed))
-
-    def on_watch_deleted(self, wd: WatchDescriptor) -> None:
-        self._forget()
-
-    def on_queue_overflow(self) -> None:
-        if self.interest is Interest.NEXT_WRITE:  # its one event may be among those lost
-            self._forget()
-            self.remove()
-
-    def on_events_lost(self) -> None:
-        self.events.wake(None)
-
-    def _forget(self) -> None:
-        if self.events.watches.get(self.path) is self:
-            self.events.watches.pop(self.path, None)
+def warn_of_no_events(error: Exception, **details: str) -> None:
+    log.warning("no file events; changes show at each scan", cause=str(error), **details)

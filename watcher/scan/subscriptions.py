@@ -1,4 +1,4 @@
-"""Which paths are worth a file event: every folder that is searched, and the files of live runs."""
+"""Chooses the paths to watch for events: every searched folder, and the files of live runs."""
 
 import os
 from collections.abc import Callable, Container
@@ -6,7 +6,7 @@ from collections.abc import Callable, Container
 from watcher.files import names
 from watcher.files.run_files import RunFiles
 from watcher.model.observation import STATE_FILE
-from watcher.scan.events import Event, FileEvents, Interest
+from watcher.scan.events import Event, FileEvents, Interest, warn_of_no_events
 from watcher.scan.listing import Listing, Listings
 
 _MAX_FOLDERS = 30_000  # the latest to change; the user's other programs need watches too
@@ -20,26 +20,26 @@ class Subscriptions:
     def __init__(self, listings: Listings, wake: Callable[[Event | None], None]) -> None:
         self._listings = listings
         self._naming = listings.naming_at("/")  # one watched path has one layout
-        self._events = FileEvents(self._matters, wake)
+        self._events = _open_events(self._matters, wake)
         self._files: dict[str, dict[str, Interest]] = {}  # by live run
         self.logs: dict[str, str] = {}  # each watched log's run
 
     def follow_tree(self, pending: list[str], others: Container[str]) -> list[str]:
-        """Leave out the runs of `others`. Returns the paths that had no watch until now."""
+        """Watch the searched folders, but for `others`. Returns the paths that were unwatched."""
         known = self._listings.known.items()
         folders = {at: each for at, each in known if isinstance(each, Listing) and at not in others}
         if len(folders) > _MAX_FOLDERS:
             latest = sorted(folders, key=lambda folder: folders[folder].stamp)[-_MAX_FOLDERS:]
             folders = {folder: folders[folder] for folder in latest}
         of_runs = {path for files in self._files.values() for path in files}
-        self._events.unwatch(self._events.watches.copy().keys() - {*folders, *of_runs, *pending})
+        self._events.unwatch(set(self._events.watched) - {*folders, *of_runs, *pending})
         new = [path for path in pending if self._watch(path, Interest.NEXT_WRITE, path)]
         return new + [
             at for at in folders if at not in of_runs and self._watch(at, Interest.FOLDER, at)
         ]
 
     def follow_run(self, files: RunFiles) -> bool:
-        """Returns whether something may have changed unheard since the snapshot was taken."""
+        """Watch a run's files. Returns whether one may have changed unheard since `files`."""
         run = files.run
         saves = [(s.written_at, os.path.dirname(s.path)) for s in files.states if s.in_checkpoint]
         saves += [(save.written_at, save.path) for save in files.unfinished]
@@ -58,19 +58,19 @@ class Subscriptions:
         return sum(self._watch(path, interest, run) for path, interest in wanted.items()) > 0
 
     def renew(self, run: str) -> None:
-        """Call before a look at the run's logs: each tells only of its next write."""
+        """Watch the run's logs for one more write. Call it before each look at them."""
         for path, interest in self._files.get(run, {}).items():
-            if interest is Interest.NEXT_WRITE and path not in self._events.watches:
+            if interest is Interest.NEXT_WRITE and path not in self._events.watched:
                 self._watch(path, interest, run)
 
     def leave_run(self, run: str) -> None:
-        """From now on only its folder is watched."""
+        """Stop watching the run's files, and watch only its folder."""
         if files := self._files.pop(run, None):
             self._drop(files.keys() - {run})
             self._watch(run, Interest.FOLDER, run)
 
     def close(self) -> None:
-        self._events.unwatch(list(self._events.watches))
+        self._events.unwatch(list(self._events.watched))
 
     def _drop(self, paths: set[str]) -> None:
         self._events.unwatch(paths)
@@ -88,3 +88,15 @@ class Subscriptions:
         if name in _NAMES or name.endswith(".ckpt") or names.is_event_file(name):
             return True
         return self._naming.may_be_log(name) or self._naming.step_of(name) is not None
+
+
+def _open_events(
+    matters: Callable[[str], bool], wake: Callable[[Event | None], None]
+) -> FileEvents:
+    """Have `wake` told of folders and of the files that matter, or `None` if events were lost."""
+    try:
+        from watcher.scan.inotify import InotifyEvents
+    except Exception as error:  # another release of watchdog may lack any part of its module
+        warn_of_no_events(error)
+        return FileEvents()
+    return InotifyEvents(matters, wake)

@@ -1,0 +1,41 @@
+"""Functions that a `Daemon` calls first, to change the world around it."""
+
+import functools
+import sqlite3
+from unittest.mock import patch
+
+import structlog
+
+SQLITE_GAVE_UP = "SQLite gave up waiting for a lock"
+
+
+def impatient_sqlite():
+    """SQLite waits only a moment for a lock, and logs each time that it gives up."""
+
+    class Connection(sqlite3.Connection):
+        def __init__(self, *args, **options):
+            super().__init__(*args, **options | {"timeout": 0.05})
+
+        def execute(self, *args):
+            try:
+                return super().execute(*args)
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
+                    structlog.get_logger().info(SQLITE_GAVE_UP)
+                raise
+
+    sqlite3.connect = functools.partial(sqlite3.connect, factory=Connection)
+
+
+def sqlite_without_serialize():
+    class Connection(sqlite3.Connection):
+        serialize = deserialize = property()
+
+    sqlite3.connect = functools.partial(sqlite3.connect, factory=Connection)
+
+
+def login_node():
+    """The daemon cannot see the jobs' processes."""
+    from watcher.jobs.probes.procfs import ProcFs
+
+    patch.object(ProcFs, "pids", lambda self: []).start()
