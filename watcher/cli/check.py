@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from watcher.cli.stderr import refuse, say
 from watcher.config.locate import settings_from
+from watcher.engine.records import run_record
 from watcher.engine.run import Run
 from watcher.files.errors import Unreadable
 from watcher.files.run_files import RunFiles
@@ -20,7 +21,7 @@ from watcher.model.status import RunDetail
 from watcher.offline.judging import judge, targets_of, watch_of
 from watcher.present.advice import way_back
 from watcher.present.names import with_distinct_names
-from watcher.present.views import View, run_record
+from watcher.present.views import View
 from watcher.rules import stall
 from watcher.settings import Settings, Watch
 

@@ -7,12 +7,12 @@ import structlog
 from msgspec import structs
 
 from watcher.engine.ledger import Entry, Ledger
+from watcher.engine.records import run_record
 from watcher.engine.routing import LOG, Audience, Notice, Recipient, muted_rules, route
 from watcher.engine.run import Run
 from watcher.model.incident import Severity
 from watcher.model.message import Kind, Message
 from watcher.model.status import IncidentRecord, Silence
-from watcher.present.views import run_record
 from watcher.settings import Settings, Watch
 from watcher.store.records import Changes
 from watcher.store.store import Store

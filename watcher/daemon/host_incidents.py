@@ -6,10 +6,10 @@ from functools import partial
 from msgspec import structs
 
 from watcher.daemon.dispatcher import Dispatcher
+from watcher.engine.records import record
 from watcher.model.incident import Fault, Severity
 from watcher.model.status import IncidentRecord
 from watcher.present import alert_text
-from watcher.present.views import record
 from watcher.settings import Watch
 from watcher.store.records import Acknowledgement, DaemonState, HostSubject
 

@@ -1,4 +1,4 @@
-"""What the verifying of a run's checkpoints does to its incidents."""
+"""Turns what the verifying of a run's checkpoints found into incidents."""
 
 import os
 
@@ -10,7 +10,7 @@ from watcher.rules.catalog import is_fatal
 
 
 def report_flaws(ledger: Ledger, before: Observation, found: Observation, now: float) -> None:
-    """An incident runs from a bad checkpoint to the next verified one."""
+    """Open an incident at each new bad checkpoint, and end it at the next sound one."""
     known = {(c.step, c.written_at) for c in before.checkpoints if _is_bad(c.verification)}
     if not before.judgement.has_rows:  # the last snapshot may have been lost with the cache
         told = [
@@ -29,9 +29,12 @@ def report_flaws(ledger: Ledger, before: Observation, found: Observation, now: f
                 name = os.path.basename(checkpoint.path)
                 _report(ledger, verification, name, step, step - 1, now, has_spare=has_spare)
             known.add((step, checkpoint.written_at))
-        elif checkpoint.integrity == "verified":
+        elif verification and not verification.flaw:
             for entry in _open(ledger):
-                if step > (entry.incident.fault.good_step or 0):
+                # Only sampled values show that NaN is gone.
+                is_of_files = entry.incident.key == bad_checkpoint.RULE.name
+                is_sound = checkpoint.integrity == "verified" or is_of_files
+                if is_sound and step > (entry.incident.fault.good_step or 0):
                     ledger.report(entry.incident.key, None, now, step)
         has_spare = has_spare or checkpoint.integrity != "bad"
 
@@ -41,6 +44,16 @@ def report_flaws(ledger: Ledger, before: Observation, found: Observation, now: f
     if not (final and final.flaw) and not any(map(_has_flaw, found.checkpoints)):
         for entry in _open(ledger):
             ledger.drop(entry, "the bad files are no longer there", found.step, now)
+
+
+def blind(found: Observation) -> dict[str, str]:
+    """Say why `bad_checkpoint` cannot judge the run, if watcher may not read its newest weights."""
+    newest = [*(each.verification for each in found.checkpoints[-1:]), found.final_weights]
+    for verification in newest:
+        if verification and verification.forbidden:
+            cure = "run watcher as the user who trains, or under the shipped system unit"
+            return {bad_checkpoint.RULE.name: f"{verification.reason}; {cure}"}
+    return {}
 
 
 def _report(

@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
+from watcher.engine import checkpoints
 from watcher.engine.change import Change, Move
-from watcher.engine.checkpoints import report_flaws
 from watcher.engine.gauges import GAUGED, Gauges
 from watcher.engine.run import Run
 from watcher.model.codec import pack
@@ -31,7 +31,7 @@ def take_snapshot(run: Run, found: Observation, context: Context, now: float) ->
     gauges = _follow_pace(run, found, change, context, now)
     _note_problem(run, found, change, now)
     if bad_checkpoint.RULE.of(context.rules).enabled:
-        report_flaws(ledger, before, found, now)
+        checkpoints.report_flaws(ledger, before, found, now)
 
     run.seen, run.followed = found, True
     run.high_water.ending, run.high_water.process = found.ending, found.process
@@ -39,6 +39,7 @@ def take_snapshot(run: Run, found: Observation, context: Context, now: float) ->
     if change.starts_over or (found.step > before.step and not run.ended):
         ledger.finish_told = False
     run.blind = gauges.still_blind(judgement.blind, context, clocked=judgement.clocked)
+    run.blind = run.blind | checkpoints.blind(found)
     guessing = run.timer.blind(stall.RULE.of(context.rules), context)
     if guessing and found.checkpoints and not run.ended:
         run.blind[stall.RULE.name] = guessing

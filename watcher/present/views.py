@@ -2,13 +2,12 @@
 
 from msgspec import structs
 
-from watcher.checkpoints import last_good
 from watcher.engine.ledger import Entry
+from watcher.engine.records import good_before, run_record
 from watcher.engine.run import Run
 from watcher.history.curves import Curve, progress_metric
 from watcher.model.curve import STEP_RATE, Chart, Point, Span
 from watcher.model.incident import Incident, Severity
-from watcher.model.observation import Checkpoint
 from watcher.model.status import IncidentRecord, RunDetail, RunStatus
 from watcher.present.advice import way_back
 from watcher.rules.catalog import spec_of
@@ -16,39 +15,6 @@ from watcher.rules.catalog import spec_of
 _KIND_ORDER = ("reward", "loss", "eval", "speed", "memory", "other")
 _SPARKLINE_POINTS = 48
 _RATES_AVERAGED = 5
-
-
-def record(path: str, entry: Entry, checkpoint: Checkpoint | None = None) -> IncidentRecord:
-    incident, fault = entry.incident, entry.incident.fault
-    return IncidentRecord(
-        run=path,
-        rule=fault.rule,
-        severity=fault.severity,
-        step=incident.step,
-        end_step=incident.end_step,
-        metric=fault.metric,
-        value=fault.value,
-        message=fault.message,
-        last_good_checkpoint=checkpoint.path if checkpoint else None,
-        advice=fault.advice,
-        opened_at=entry.opened_at or None,
-        ended_at=entry.ended_at or None,
-        actions=list(entry.actions.values()),
-        cause=fault.cause,
-        evidence=fault.evidence,
-        normal=fault.normal,
-        detail=fault.detail,
-        acknowledged=entry.acknowledged,
-        dismissed=entry.dismissed,
-    )
-
-
-def run_record(run: Run, entry: Entry) -> IncidentRecord:
-    return record(run.path, entry, good_before(run, entry.incident))
-
-
-def good_before(run: Run, incident: Incident) -> Checkpoint | None:
-    return last_good.before(incident, run.resumable, run.incidents)
 
 
 class View:
