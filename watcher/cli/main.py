@@ -23,7 +23,7 @@ _GROUPS = {
     "Watch tonight's run": ("run", "watch", "demo"),
     "Look at runs, with no daemon": ("check", "why", "rows"),
     "Get a run back": ("last-good", "rollback"),
-    "The morning check": ("status", "incidents", "ack", "silence"),
+    "The morning check": ("status", "page", "incidents", "ack", "silence"),
     "Set up a service": ("init", "validate", "test-notify", "service", "schema", "completion"),
 }
 _FOUND = "default: ./watcher.yaml, or that of the user unit"
@@ -192,6 +192,8 @@ def build_parser() -> argparse.ArgumentParser:
     status = command("status", "show what needs attention, and what runs", config=_ANY_WATCHER)
     add_format(status)
     status.add_argument("--all", action="store_true", help="list every run, as JSON always does")
+
+    command("page", "print a link that signs you in to the status page", needs_config=True)
 
     incidents = command("incidents", "show past and open incidents", config=_ANY_WATCHER)
     add_format(incidents)
