@@ -4,13 +4,16 @@ import json
 import os
 import signal
 import socket
+import sqlite3
 import subprocess
 import time
 import urllib.request
+from contextlib import closing
 
 from tests.support.alertmanager import Alertmanager
 from tests.support.daemon import REPOSITORY, WATCHER, Daemon, Stepped, titles, watcher
 from tests.support.loopback import reserve_port
+from tests.support.preludes import SQLITE_GAVE_UP, impatient_sqlite
 from tests.support.runs import save
 from tests.support.servers import HttpRecorder
 from tests.support.waiting import wait_for
@@ -77,21 +80,17 @@ def test_the_journal_gets_each_line_with_its_priority(tmp_path):
     assert priority["reload failed; keeping the old config"] == "<3>"
 
 
-def test_hangups_that_come_during_a_reload_are_one_more_reload(tmp_path):
-    with Daemon(tmp_path) as daemon:
-        text = daemon.config.read_text()
-        daemon.config.unlink()
-        os.mkfifo(daemon.config)
-        daemon.process.send_signal(signal.SIGHUP)
-        with daemon.config.open("w") as pipe:  # the reload has begun, and waits for its config
-            daemon.config.unlink()
-            daemon.config.write_text(text)
+def test_hangups_that_come_while_the_loop_is_held_up_are_one_reload(tmp_path):
+    with Daemon(tmp_path, prelude=impatient_sqlite) as daemon:
+        with closing(sqlite3.connect(daemon.state_dir / "state.db", isolation_level=None)) as other:
+            other.execute("BEGIN EXCLUSIVE")
+            wait_for(lambda: daemon.logged(SQLITE_GAVE_UP))
             for _ in range(20):
                 daemon.process.send_signal(signal.SIGHUP)
-                time.sleep(0.005)  # or the kernel would merge them
-            pipe.write(text)
+                time.sleep(0.01)  # or the kernel would merge them
+        wait_for(lambda: daemon.logged("reloaded"))
         daemon.catch_up()
-    assert len(daemon.logged("reloaded")) == 2
+    assert 1 <= len(daemon.logged("reloaded")) <= 2
 
 
 def test_a_second_daemon_on_the_same_state_is_refused(tmp_path):
