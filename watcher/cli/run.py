@@ -3,19 +3,17 @@
 import argparse
 import gc
 import logging
-import os
 import shutil
 import warnings
 
 from watcher.cli.stderr import refuse
 from watcher.launcher import nodes, relaunch
-from watcher.launcher.injected.link import Resume
+from watcher.launcher.injected.records import Plan
 from watcher.launcher.launcher import Launcher, say
 from watcher.launcher.options import Options, load_settings
 from watcher.launcher.signals import exit_like
 from watcher.launcher.state_folders import remove_old_state
 from watcher.model.message import Message
-from watcher.model.text import number
 from watcher.present.lines import body
 
 _NOT_FOUND, _NOT_EXECUTABLE = 127, 126  # as a shell has them
@@ -42,15 +40,15 @@ def run(args: argparse.Namespace) -> int:
         say("--lr-scale does nothing without --restarts or --resume.")
     if options.resume_with is not None and not (options.restarts or args.resume):
         say("--resume-with does nothing without --restarts or --resume.")
-    resumes: dict[str, Resume] = {}
+    plans: list[Plan] = []
     if args.resume:
         if not shutil.which(command[0]):
             return refuse(f"cannot run {command[0]}: no such program", _NOT_FOUND)
-        if not (resumes := _roll_back(args.resume, options)):
+        if not (plans := _roll_back(args.resume, options)):
             return 2
     launcher = Launcher(options)
     try:
-        launcher.launch(resumes)
+        launcher.launch(plans, _first_command(options, plans))
     except OSError as error:
         code = _NOT_FOUND if isinstance(error, FileNotFoundError) else _NOT_EXECUTABLE
         return refuse(f"cannot run {command[0]}: {error.strerror or error}", code)
@@ -61,13 +59,13 @@ def run(args: argparse.Namespace) -> int:
 def _supervise(launcher: Launcher) -> None:
     from watcher.daemon import logs
     from watcher.launcher import courier
-    from watcher.launcher.supervision import Supervision
+    from watcher.launcher.supervision import supervise
 
     logs.configure(logging.ERROR)
     warnings.simplefilter("ignore")  # they would pass for the job's
     settings = launcher.options.settings
     courier.take_over(settings.state_dir, settings.destinations)
-    Supervision(launcher, _show).run()
+    supervise(launcher, _show)
     remove_old_state(settings.state_dir)
 
 
@@ -85,22 +83,23 @@ def _usage_problem(args: argparse.Namespace, command: list[str]) -> str | None:
     return None
 
 
-def _roll_back(path: str, options: Options) -> dict[str, Resume]:
-    """Empty if it cannot."""
+def _roll_back(path: str, options: Options) -> list[Plan]:
+    """Prepare the run for `--resume`, and return its plan, or none if it cannot be resumed."""
     from watcher.files.errors import Unreadable
-    from watcher.launcher.recovery import resume_by_hand
+    from watcher.launcher import resuming
     from watcher.model.errors import ActionError
 
     try:
-        rollback, resume = resume_by_hand(path, options.settings, options.lr_scale)
+        return [resuming.prepare(path, options.settings, options.lr_scale)]
     except (ActionError, Unreadable) as error:
         say(f"cannot resume: {error}")
-        return {}
-    if rollback.set_aside:
-        say(f"moved {', '.join(rollback.set_aside)} to {rollback.folder}")
-    rate = f", at {number(resume[1])} times the script's learning rate" if resume[1] < 1 else ""
-    say(f"resuming from {rollback.path}{rate}")
-    return {os.path.realpath(rollback.run): resume}
+        return []
+
+
+def _first_command(options: Options, plans: list[Plan]) -> list[str]:
+    words = options.resume_with if plans else None
+    checkpoint = plans[0].checkpoint if plans else None
+    return relaunch.resumed_command(options.command, words or "", checkpoint)
 
 
 def _show(message: Message) -> None:

@@ -15,6 +15,7 @@ from watcher.engine.step import Evidence, step
 from watcher.model.curve import Chart
 from watcher.model.incident import ACTION, Severity
 from watcher.model.message import Message
+from watcher.model.restart import JobAction
 from watcher.present import alert_text, messages
 from watcher.present.views import View
 from watcher.settings import Watch
@@ -28,21 +29,25 @@ class Publisher:
         self._dispatcher = dispatcher
         self._saver = saver
         self._state = state
+        self.job_action: JobAction | None = None  # until `watcher run` takes it
 
     def step(
         self, record: RunRecord, watch: Watch, evidence: Evidence, now: float, *, urgent: bool
     ) -> None:
         """Step the run. With `urgent`, it is stored with the next commit even if nothing is due."""
         run, dispatcher, state = record.run, self._dispatcher, self._state
-        if evidence.snapshot or evidence.memory:
+        if evidence.snapshot or evidence.memory or evidence.launch:
             self._saver.load(record)
-        coverage = Coverage(
-            state.watching_since[watch.path],
-            state.reading_since[watch.path][1],
-            state_lost=watch.path in state.unsure,
-        )
+        coverage = Coverage()  # all that a launch does is news, however late it is first read
+        if not evidence.launch:
+            since, (_, logs_since) = (
+                state.watching_since[watch.path],
+                state.reading_since[watch.path],
+            )
+            coverage = Coverage(since, logs_since, state_lost=watch.path in state.unsure)
         effects = step(run, evidence, now, watch, self._audience(record, watch, now), coverage)
-        urgent |= bool(effects.notices or effects.actions)
+        self.job_action = effects.job_action or self.job_action
+        urgent |= bool(effects.notices or effects.actions or effects.job_action)
         if not (effects.changed or urgent):
             return
         self._saver.load(record)

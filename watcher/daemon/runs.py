@@ -16,6 +16,7 @@ from watcher.engine.run import Run
 from watcher.engine.step import Evidence, shift
 from watcher.model.action import Outcome
 from watcher.model.observation import Cache, Observation
+from watcher.model.restart import JobAction, Launch
 from watcher.model.rows import Memory
 from watcher.settings import Watch
 from watcher.store.records import Acknowledgement, DaemonState, RunRecord
@@ -42,6 +43,7 @@ class Runs:
         self.renamed_to: dict[str, str] = {}
         self._resting_until: dict[str, float] = {}
         self._blind_logged: dict[str, list[str]] = {}
+        self._launches: dict[str, Launch] = {}  # of `watcher run`, by the path of the run
         for record in records:
             record.run.actions.keeping = None  # a restart may follow a fix, so try again
 
@@ -101,6 +103,28 @@ class Runs:
     def acknowledge(self, record: RunRecord, request: Acknowledgement, now: float) -> None:
         record.run.ledger.acknowledge(request.incident, request.at, dismiss=request.dismiss)
         self._step(record, Evidence(changed=True), now, urgent=True)
+
+    def follow(self, path: str, launch: Launch, now: float) -> None:
+        """Judge a run with what `watcher run` knows of its launch, from now on."""
+        if launch != self._launches.get(path):
+            self._launches[path] = launch
+            if record := self.watched(path):
+                self._step(record, Evidence(changed=True), now)
+
+    def unfollow(self, path: str, launch: Launch, now: float) -> None:
+        """Judge a run with its launch for the last time, since the command has left it behind."""
+        self.follow(path, launch, now)
+        del self._launches[path]
+
+    def follow_command(self, command: Run, watch: Watch, launch: Launch, now: float) -> None:
+        """Judge the launch of a command that has no folder."""
+        record = RunRecord(run=command, watch=watch.path, found_as=command.path)
+        self._publisher.step(record, watch, Evidence(launch=launch, changed=True), now, urgent=True)
+
+    def take_job_action(self) -> JobAction | None:
+        """Return what is to be done to the child process, once."""
+        action, self._publisher.job_action = self._publisher.job_action, None
+        return action
 
     def missing(self, record: RunRecord, now: float, *, root_lost: bool) -> bool:
         """A folder that is gone is not a stall. Returns whether the run is now forgotten."""
@@ -166,6 +190,7 @@ class Runs:
         self, record: RunRecord, evidence: Evidence, now: float, *, urgent: bool = False
     ) -> None:
         run = record.run
+        evidence = structs.replace(evidence, launch=self._launches.get(run.path))
         self._publisher.step(record, self.watches[record.watch], evidence, now, urgent=urgent)
         if run.active:
             self.active[run.path] = run.seen

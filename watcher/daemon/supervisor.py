@@ -20,7 +20,7 @@ from watcher.daemon.saving import Saver
 from watcher.daemon.scanner.thread import ScanContext, Scanner
 from watcher.engine.run import Run
 from watcher.jobs.probes.host import Readings
-from watcher.model.action import Outcome
+from watcher.model.action import Keep, Outcome, Release
 from watcher.model.clock import Clock
 from watcher.model.incident import ACTION, STATE
 from watcher.model.message import Message
@@ -56,7 +56,7 @@ class Supervisor:
             self._state.unsure = [watch.path for watch in settings.watch]
         self._runner = Runner(store, settings, inbox.put)
         self._saver = Saver(store, self.dispatcher, self._contained)
-        self._runs = Runs(store.records(unload=True), self.dispatcher, self._saver, self._state)
+        self.runs = Runs(store.records(unload=True), self.dispatcher, self._saver, self._state)
         store.drop_damaged_history()
         self._host_incidents = HostIncidents(self._state, self.dispatcher)
         self._errors = InternalErrors(self._host_incidents, clock)
@@ -74,7 +74,7 @@ class Supervisor:
         Scanners start from the runs' snapshots, so a reload is as safe as a restart.
         """
         self._stop_looking()
-        state, records, active = self._state, self._runs.records, self._runs.active
+        state, records, active = self._state, self.runs.records, self.runs.active
         self.dispatcher.settings = self._runner.settings = settings
         paths = {watch.path for watch in settings.watch}
         for table in (state.watching_since, state.reading_since, state.roots):
@@ -82,13 +82,13 @@ class Supervisor:
                 del table[path]
         self.dispatcher.changes.daemon_state = state
         drop_unwatched(paths, self._host_incidents, now)
-        self._runs.watches, self._roots, self._scanners, self._last = {}, {}, {}, {}
+        self.runs.watches, self._roots, self._scanners, self._last = {}, {}, {}, {}
         self._shared = ScanContext(
             watches=[],
             interval=settings.scan_interval,
             inbox=self._inbox,
             clock=self._clock,
-            snapshot_of=self._runs.snapshot_of,
+            snapshot_of=self.runs.snapshot_of,
             active=active,
             slurm_jobs={path: job for path in active if (job := records[path].run.job.slurm)},
         )
@@ -112,10 +112,10 @@ class Supervisor:
         state, shared, since = self._state, self._shared, now - _FILE_TIME_LAG
         shared.watches += watches
         added = {watch.path: watch for watch in watches}
-        self._runs.watches |= added
+        self.runs.watches |= added
         claims = {
             path: record.watch
-            for path, record in self._runs.records.items()
+            for path, record in self.runs.records.items()
             if record.watch in added
             # No file call here, where it could hang. A claim that this misses costs one more read.
             and (owner := watch_for(record.found_as, shared.watches, is_link=lambda _: False))
@@ -138,6 +138,13 @@ class Supervisor:
     @property
     def is_looking(self) -> bool:
         return any(scanner.is_looking for scanner in self._scanners.values())
+
+    @property
+    def is_keeping(self) -> bool:
+        """Whether a checkpoint is yet to be kept or released."""
+        queued = [action for _, action, _ in self._store.actions(0)]
+        actions = [*queued, *self.dispatcher.changes.actions]
+        return any(isinstance(each, Keep | Release) for each in actions)
 
     def stop(self) -> None:
         """Commit afterwards, so that the last outcomes are stored."""
@@ -165,13 +172,13 @@ class Supervisor:
                 self._sweep_done(report.report, now)
 
     def shift(self, seconds: float) -> None:
-        self._runs.shift(seconds, self._clock.time())
+        self.runs.shift(seconds, self._clock.time())
         self._host_incidents.shift(seconds)
         self._last = {}
 
     def run_at(self, path: str) -> Run | None:
         """As last observed. Its history may not be loaded."""
-        return record.run if (record := self._runs.watched(path)) else None
+        return record.run if (record := self.runs.watched(path)) else None
 
     def discount_pause(self) -> None:
         """The whole process was held up, so a scanner's silence says nothing of its mount."""
@@ -194,25 +201,25 @@ class Supervisor:
         for request in self._store.acknowledgements():
             self.dispatcher.changes.acknowledgements_done.append(request.id)
             self._host_incidents.acknowledge(request)
-            if record := self._runs.watched(request.run):
+            if record := self.runs.watched(request.run):
                 with self._contained(request.run, record.watch, now):
-                    self._runs.acknowledge(record, request, now)
+                    self.runs.acknowledge(record, request, now)
         if self._due("tidy", _TIDY_EVERY):
             self._store.tidy([each.name for each in settings.destinations], now)
-            for record in list(self._runs.records.values()):
-                if record.watch not in self._runs.watches:
-                    self._runs.missing(record, now, root_lost=False)
+            for record in list(self.runs.records.values()):
+                if record.watch not in self.runs.watches:
+                    self.runs.missing(record, now, root_lost=False)
         for root in self._roots.values():
-            root.judge(self._runs.records.values(), self._host_incidents, now)
+            root.judge(self.runs.records.values(), self._host_incidents, now)
         if all(root.swept_at for root in self._roots.values()):
             self._errors.resolve(3 * max(settings.scan_interval, 1), self._is_judged, now)
         write = self._due("health", WRITTEN_EVERY)
         self._health.update(self._roots.values(), now, write=write)
-        self._host_incidents.publish(self._runs.watches, now)
+        self._host_incidents.publish(self.runs.watches, now)
 
     def summary(self) -> str:
         """One line, as of the last tick."""
-        runs, problems = len(self._runs.active), self._health.problems
+        runs, problems = len(self.runs.active), self._health.problems
         return f"Watching {runs} {'run' if runs == 1 else 'runs'} in progress. {' '.join(problems)}"
 
     def commit(self) -> bool:
@@ -227,7 +234,7 @@ class Supervisor:
     def _store_everything(self, now: float) -> None:
         self._last.pop("health", None)
         self.dispatcher.changes.daemon_state = self._state
-        for path, record in self._runs.records.items():
+        for path, record in self.runs.records.items():
             if record.unloaded and self._store.record(path):
                 continue
             self._saver.save(record, now)
@@ -238,21 +245,21 @@ class Supervisor:
         self.dispatcher.changes.actions_done.append(outcome.id)
         if not outcome.text:
             return
-        path = self._runs.renamed_to.get(outcome.action.run, outcome.action.run)
+        path = self.runs.renamed_to.get(outcome.action.run, outcome.action.run)
         (log.warning if outcome.failed else log.info)("action", run=path, outcome=outcome.text)
-        if record := self._runs.watched(path):
+        if record := self.runs.watched(path):
             with self._contained(path, record.watch, now):
-                self._runs.acted(record, outcome, now)
+                self.runs.acted(record, outcome, now)
         elif outcome.failed and outcome.action.entry:
             self._host_incidents.notify(ACTION, "action failed", outcome.text, now, path)
 
     def _run_changed(self, report: RunChanged, now: float) -> None:
         with self._contained(report.path, report.watch, now):
-            self._runs.observe(report, now)
+            self.runs.observe(report, now)
 
     def _sweep_done(self, report: SweepDone, now: float) -> None:
         watch, root = report.watch, self._roots[report.watch]
-        records = [each for each in self._runs.records.values() if each.watch == watch]
+        records = [each for each in self.runs.records.values() if each.watch == watch]
         known = dict(root.known)
         root.swept(report, records, self._host_incidents, now)
         if root.known != known:
@@ -261,10 +268,10 @@ class Supervisor:
         for record in records:
             path = record.run.path
             if path in report.runs:
-                if not (self._runs.is_resting(path, now) or path in report.unread):
+                if not (self.runs.is_resting(path, now) or path in report.unread):
                     with self._contained(path, watch, now):
-                        self._runs.tick(record, report, began, now)
-            elif self._runs.missing(record, now, root_lost=root.hides(record)):
+                        self.runs.tick(record, report, began, now)
+            elif self.runs.missing(record, now, root_lost=root.hides(record)):
                 self._scanners[watch].read_again(path)
             if len(self.dispatcher.changes.runs) >= _RECORDS_PER_COMMIT:
                 self._new_messages = self.commit()
@@ -272,15 +279,15 @@ class Supervisor:
             self._state.unsure.remove(watch)
             self.dispatcher.changes.daemon_state = self._state
         # A run that cannot be measured just now still saves where it did.
-        root.disks = {p: d for p, d in root.disks.items() if self._runs.watched(p)} | report.disks
+        root.disks = {p: d for p, d in root.disks.items() if self.runs.watched(p)} | report.disks
         self._measure_disks(now)
 
     def _measure_disks(self, now: float) -> None:
         writers = [
-            (record.run, self._runs.watches[record.watch], disk)
+            (record.run, self.runs.watches[record.watch], disk)
             for root in self._roots.values()
             for path, disk in root.disks.items()
-            if (record := self._runs.watched(path)) and record.run.active
+            if (record := self.runs.watched(path)) and record.run.active
         ]
         complete = all(each.swept_at and not each.lost for each in self._roots.values())
         with self._errors.contained("disk space", now):
@@ -288,15 +295,15 @@ class Supervisor:
 
     def _observe_memory(self, readings: Readings, now: float) -> None:
         for path, memory in readings.by_run.items():
-            if record := self._runs.watched(path):
+            if record := self.runs.watched(path):
                 with self._contained(path, record.watch, now):
-                    self._runs.observe_memory(record, memory, now)
+                    self.runs.observe_memory(record, memory, now)
         if all(root.swept_at for root in self._roots.values()):
             with self._errors.contained(f"memory on {self.dispatcher.host}", now):
                 self._host.observe_memory(readings.host, self.dispatcher.settings.rules, now)
 
     def _is_judged(self, path: str) -> bool:
-        record = self._runs.watched(path)
+        record = self.runs.watched(path)
         return not record or record.unloaded or bool(record.run.seen.cache.judged_with)
 
     @contextmanager
@@ -304,7 +311,7 @@ class Supervisor:
         try:
             yield
         except Exception as error:
-            self._runs.drop_cache(path)  # which may be the cause
+            self.runs.drop_cache(path)  # which may be the cause
             if self._errors.failed(path, error, now, retry=True) and watch in self._scanners:
                 self._scanners[watch].read_again(path)
 

@@ -22,6 +22,8 @@ def decide(run: Run, watch: Watch, state: ActionState, now: float) -> list[Actio
     else:
         run.ledger.report(KEEP_LAST_GOOD, None, now, run.seen.step)
     for entry in [] if run.dormant else _actionable(run):
+        if entry.superseded and entry.incident.fault.rule == stall.RULE.name:
+            continue  # a command that resubmits would start a second job beside the restart
         rule, present = entry.incident.fault.rule, triggers(entry.incident.fault)
         if rule in watch.stop and "stop" not in entry.actions and not run.ended:
             actions += _stop(run, watch, entry)

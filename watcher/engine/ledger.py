@@ -12,6 +12,7 @@ from msgspec import Struct, structs
 
 from watcher.history.lifecycle import REMEMBERED, worse
 from watcher.model.incident import Fault, Incident, Severity
+from watcher.model.restart import Reason
 
 
 class Quote(Struct, frozen=True):
@@ -45,8 +46,10 @@ class Entry(Struct, kw_only=True):
     acted_as: list[str] = []  # the rules for which commands have been decided
     actions: dict[str, str] = {}  # each action that was started, and how it went
     ack: Ack | None = None
-    superseded: bool = False  # dropped for a worse one, so its end is no recovery
+    superseded: bool = False  # a worse one or a restart stands for it, so it is no news itself
     first_key: str = ""  # of its incident, if that has taken another since
+    not_restarted: Reason | None = None  # under `watcher run`
+    job_ended: bool = False  # by watcher, with no restart to follow
 
     @property
     def key(self) -> str:

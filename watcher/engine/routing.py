@@ -8,6 +8,7 @@ from msgspec import Struct
 from watcher.engine.ledger import Entry, Ledger, Quote
 from watcher.model.incident import ACTION, Severity
 from watcher.model.message import Kind
+from watcher.model.restart import Reason
 from watcher.model.status import Silence
 from watcher.rules import catalog, finished
 
@@ -134,7 +135,7 @@ def _by_what_they_know(entry: Entry, recipients: Sequence[Recipient]) -> dict[_K
 
 def _unexplained(entry: Entry, ledger: Ledger, audience: Audience) -> list[Recipient]:
     """Those for whom it would be news."""
-    if entry.dismissed:
+    if entry.dismissed or entry.superseded or entry.not_restarted is Reason.UNDECIDED:
         return []
     fault = entry.incident.fault
     informed = {name for other in ledger.entries if _explains(other, entry) for name in other.told}

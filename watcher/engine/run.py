@@ -13,6 +13,7 @@ from watcher.model.codec import unpack
 from watcher.model.incident import Incident, Severity
 from watcher.model.job import JobState
 from watcher.model.observation import Checkpoint, Observation
+from watcher.model.restart import Restart, RestartState
 from watcher.model.status import Phase
 from watcher.rules import stall
 from watcher.rules.base import Harm
@@ -45,6 +46,7 @@ class Run(Struct, kw_only=True):
     looked_at: float = 0.0  # when a scan last made sure that it had not moved
     followed: bool = False  # since its last snapshot, so a change is from now whatever files say
     dormant: bool = False  # over, and told or too old to tell: no news until it moves again
+    restarts: list[Restart] = []  # by `watcher run`, oldest first
 
     @property
     def ended(self) -> bool:
@@ -53,6 +55,21 @@ class Run(Struct, kw_only=True):
     @property
     def active(self) -> bool:
         return not (self.ended or self.dormant)
+
+    @property
+    def has_folder(self) -> bool:
+        """Whether it has been read from files, and does not only stand for a command."""
+        return bool(self.seen.revision.cache)
+
+    @property
+    def is_replaced(self) -> bool:
+        """Whether the snapshot shows a launch that watcher has restarted since."""
+        if not self.restarts:
+            return False
+        last, process = self.restarts[-1], self.seen.process
+        if last.state in (RestartState.TRAINING, RestartState.MOVED_ON):
+            return last.run == self.path and last.replaced == (process.launch if process else None)
+        return last.state in (RestartState.DECIDED, RestartState.LAUNCHED)
 
     @property
     def loss_step(self) -> int:

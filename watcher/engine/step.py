@@ -6,7 +6,7 @@ It is pure: it reads no file and no clock, and changes only the run that it is g
 from msgspec import Struct
 from msgspec.structs import replace
 
-from watcher.engine import actions, old_news, progress, stalls
+from watcher.engine import actions, healing, old_news, progress, stalls
 from watcher.engine.ledger import Entry
 from watcher.engine.old_news import Coverage
 from watcher.engine.routing import Audience, Notice, route
@@ -16,6 +16,7 @@ from watcher.jobs.state import job_state
 from watcher.model.action import Action
 from watcher.model.job import JobState
 from watcher.model.observation import Ending, Observation
+from watcher.model.restart import JobAction, Launch
 from watcher.model.rows import Memory
 from watcher.model.status import Phase
 from watcher.rules import finished, stall, unreadable
@@ -35,6 +36,7 @@ class Evidence(Struct, frozen=True, kw_only=True):
     # When a scan last made sure that the run had not moved. Only this lets silence be a stall.
     looked_at: float | None = None
     memory: tuple[Memory, ...] = ()
+    launch: Launch | None = None  # if `watcher run` has started the run's job
     changed: bool = False  # its ledger, by an acknowledgement or by the outcome of an action
 
 
@@ -52,6 +54,7 @@ class Effects(Struct):
     notices: list[Notice] = []
     finish: Finish | None = None
     actions: list[Action] = []
+    job_action: JobAction | None = None  # for the owner of the child process
     ended: list[Entry] = []  # the incidents that have ended since the last step
 
 
@@ -69,12 +72,16 @@ def step(
         evidence = _take_snapshot(run, evidence, now, watch, coverage)
     if evidence.memory:
         progress.take_memory(run, evidence.memory, _context(watch, run.seen), now)
-    if evidence.snapshot or evidence.job or evidence.looked_at:
+    if evidence.launch:
+        healing.take_restarts(run, evidence.launch.earlier, now)
+    if evidence.snapshot or evidence.job or evidence.looked_at or evidence.launch:
         changed |= _judge_job(run, evidence, now, watch)
         changed |= _judge_files(run, now, watch)
     state, run.state = run.state, _state_of(run, watch)
     effects = Effects(changed or run.state != state)
     if effects.changed or (run.active and run.ledger.open_entries()):  # a reminder may be due
+        if evidence.launch or run.restarts:
+            effects.job_action = healing.respond(run, evidence.launch, now)
         _decide(run, effects, now, watch, audience, coverage)
     return effects
 
@@ -136,7 +143,10 @@ def _judge_job(run: Run, evidence: Evidence, now: float, watch: Watch) -> bool:
     known = run.job
     job = _present_job(run, evidence.job, evidence.process_alive)
     changed = (job.slurm, job.waiting) != (known.slurm, known.waiting)
-    if not stall.RULE.of(watch.rules).enabled:
+    if launch := evidence.launch:
+        job = healing.job_of(run, launch, job, now)
+    # A death is restarted even where nobody is to be told of it.
+    if not (stall.RULE.of(watch.rules).enabled or (launch and launch.outcome)):
         return stalls.end_all(run, now) or changed
     return stalls.judge(run, job, now, overdue=overdue > 0) or changed
 
@@ -179,6 +189,8 @@ def _decide(
     ledger = run.ledger
     remind_after = audience.remind_after if run.active and run.state != "abandoned" else None
     audience = replace(audience, remind_after=remind_after, dormant=run.dormant)
+    if not stall.RULE.of(watch.rules).enabled:
+        audience = replace(audience, muted={*audience.muted, stall.RULE.name})
     if effects.changed:
         if ledger.known:
             old_news.mark_known_incidents(run, audience, now)
@@ -187,6 +199,8 @@ def _decide(
         effects.actions = actions.decide(run, watch, run.actions, now)
     effects.ended = [each for each in ledger.entries if not (each.done or each.incident.is_open)]
     effects.notices = route(ledger, audience, now)
+    if healing.is_undecided(run):
+        return
     if run.ended and not ledger.finish_told:
         ledger.finish_told = True
         if not run.dormant:

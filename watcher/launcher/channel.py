@@ -25,7 +25,6 @@ from watcher.launcher.injected.records import (
     Refused,
     Saved,
     Stepped,
-    Training,
 )
 
 Report = Imported | OtherWork | Began | Refused | Stepped | Saved | Dropped | Ended | Crashed
@@ -67,9 +66,6 @@ class Channel:
         except OSError:
             self.restore()
             raise
-
-    def plan(self, resumes: "dict[str, tuple[str | None, float]]", *, keeps: bool) -> None:
-        self.prepare([Plan(Training(key), *each) for key, each in resumes.items()], keeps=keeps)
 
     def restore(self) -> None:
         """Puts back the spares that no training has claimed. Call it when a launch has exited."""

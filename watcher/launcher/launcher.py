@@ -4,13 +4,13 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from watcher.launcher import ending
 from watcher.launcher.channel import Channel
-from watcher.launcher.injected.link import Resume
+from watcher.launcher.injected.records import Plan
 from watcher.launcher.job import Job
 from watcher.launcher.options import Options
 from watcher.launcher.output import PREFIX, Output
@@ -37,7 +37,7 @@ class Launcher:
             pass  # a closed stream's number must not go to a pipe of ours
         os.close(spare)
         self.signals = Signals()
-        self.resumes: Mapping[str, Resume] = {}
+        self.plans: Sequence[Plan] = ()  # of the present launch
         self.output: Output | None = None
         self.channel: Channel | None = None
         self.state_dir = ""
@@ -49,14 +49,15 @@ class Launcher:
         except OSError as error:
             say(f"cannot watch this command: {error.strerror}")
 
-    def launch(self, resumes: Mapping[str, Resume], command: Sequence[str] | None = None) -> None:
+    def launch(self, plans: Sequence[Plan], command: Sequence[str] | None = None) -> None:
         """Start the user's command, or the given form of it. Raises OSError."""
         options, channel = self.options, self.channel
         if channel:
-            channel.plan(resumes, keeps=options.heals)
-        elif resumes:
+            keeps = options.heals or any(each.keep_last_good for each in options.settings.watch)
+            channel.prepare(plans, keeps=keeps)
+        elif plans:
             raise OSError("it would not resume")
-        self.resumes = resumes
+        self.plans = plans
         with self.signals.delivery_lock:
             injected = str(channel.folder) if channel else None
             self.job = Job(command or options.command, injected, self.output)
@@ -75,6 +76,8 @@ class Launcher:
                 self.channel.answer_all()
             time.sleep(0.1)
         self.take_tail()
+        if self.channel:
+            self.channel.restore()
         return self.job.process.returncode
 
     def poll(self) -> int | None:

@@ -1,268 +1,322 @@
-"""Watches each launch, and tells, rolls back and launches again as the policy says."""
+"""Turns the daemon's loop beside the command, and gives it what only the launcher knows."""
 
 import os
-import signal
+import sys
 import time
 from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from watcher.checkpoints.rollback import Rollback
+from watcher.daemon.loop import Loop
+from watcher.daemon.outputs import ListenError
 from watcher.engine.run import Run
-from watcher.files.errors import Unreadable
-from watcher.launcher import diagnosis, nodes, policy, recovery, wording
-from watcher.launcher.channel import Report
-from watcher.launcher.follower import Follower
-from watcher.launcher.injected.link import Resume
+from watcher.jobs import exit_record
+from watcher.jobs.state import Child, Evidence, Signal, job_state
+from watcher.launcher import courier, relaunch, restarting, resuming
+from watcher.launcher.announcer import Announcer
+from watcher.launcher.channel import Channel, Report
+from watcher.launcher.injected.link import PATIENCE
+from watcher.launcher.injected.records import Began, Saved, Stepped
 from watcher.launcher.launcher import Launcher, say
-from watcher.launcher.monitor import Monitor
-from watcher.launcher.options import has_daemon
-from watcher.launcher.policy import Setback, Trouble
-from watcher.launcher.screen import Topic
+from watcher.launcher.options import Options, has_daemon, watch_of
+from watcher.launcher.trainings import Trainings
 from watcher.model.errors import ActionError
-from watcher.model.incident import Severity
-from watcher.model.job import Failure
+from watcher.model.job import Failure, JobState
 from watcher.model.message import Message
-from watcher.present.alert_text import Subject
+from watcher.model.restart import EndJob, JobAction, Launch, Life, Policy, Restart, RestartState
 from watcher.rules import stall
-from watcher.rules.stall_timer import FLOOR, MISSED_GAPS
+from watcher.settings import Watch
 
-_POLL, _QUICK_POLL = 0.1, 0.02
+_TURN, _QUICK_TURN = 0.1, 0.02
+_SLOWEST_SCAN = 5.0
+_PAUSE = 3.0  # a longer gap between two turns was Ctrl-Z or `scontrol suspend`
 _NOTE_DESCENDANTS_EVERY = 30.0
-_SIGNAL_COUNTS_FOR = 1800.0  # a job that lives on for longer than this has got over the signal
-_LONGEST_START = 3600.0
-_CATCH_UP = 10.0
-_LAST_MESSAGES, _LAST_MESSAGES_IF_ENDED = 30.0, 5.0
-_UNSEEN = (
-    "no Trainer was seen, so only the exit status is watched. The command must use transformers'"
-    " Trainer, and keep what is on PYTHONPATH. `watcher watch DIR` needs neither."
-)
+_LAST_LOOK = 20.0  # a mount may hang
+_LAST_WAIT_IF_ASKED = 5.0
+_SCRIPTS = (".py", ".sh", ".yaml", ".yml")
+_NEVER_BEGAN = Failure("hung", "The relaunch showed no sign of life before it began to train")
+
+
+def supervise(launcher: Launcher, show: Callable[[Message], None]) -> None:
+    """Watch the command, through all its restarts, until it has exited for good."""
+    assert launcher.channel
+    loop = _open_loop(launcher, show)
+    try:
+        Supervision(launcher, launcher.channel, loop).run()
+    finally:
+        _send_the_rest(launcher, loop)
 
 
 class Supervision:
-    def __init__(self, launcher: Launcher, show: Callable[[Message], None]) -> None:
-        self._launcher, self._options = launcher, launcher.options
-        self._settings = launcher.options.settings
-        self._healing = self._options.heals
-        self._monitor = Monitor(self._options, launcher.state_dir, show)
-        self._earlier: list[Setback] = []
-        self._start_took: float | None = None  # from the launch to the first step
+    """Hands the loop the facts of each launch, and carries out the restarts that it decides."""
+
+    def __init__(self, launcher: Launcher, channel: Channel, loop: Loop) -> None:
+        self._launcher, self._channel, self._loop = launcher, channel, loop
+        self._options = options = launcher.options
+        self._policy = Policy(
+            restarts=options.restarts,
+            lr_scale=options.lr_scale,
+            resume_with=options.resume_with is not None,
+            names_checkpoint=relaunch.needs_checkpoint(options.resume_with or ""),
+        )
+        self._announcer = Announcer(loop, options)
+        # It stands for the command while no folder is known.
+        self._command = Run(path=os.getcwd(), name=_name_of(options))
+        self._folder: str | None = None  # of the present run
+        self._restarts: list[Restart] = []
+        self._steps_at: dict[float, int] = {}  # the run's step when each signal came
+        self._action: JobAction | None = None  # decided, and not yet carried out
+        self._turned_at = self._noted_at = time.monotonic()
+        self._begin_launch()
 
     def run(self) -> None:
-        try:
-            while self._supervise_launch():
-                pass
-        finally:
-            self._send_the_rest()
-
-    def _supervise_launch(self) -> bool:
-        """Returns whether there is another."""
-        assert self._launcher.channel
-        self._follower = Follower(self._launcher.channel, self._monitor)
-        self._obstacle = self._options.obstacle
-        found = self._follow()
-        run = recovery.judged(self._follower.training, self._settings)
-        setback = self._diagnose(run, found)
-        if setback is None:
-            if not self._follower.starts:
-                say(_UNSEEN)
-            self._let_daemon_catch_up(run)
-            return False
-        if run:
-            topic = Topic.SETBACK if found or setback.harms_weights else Topic.DEATH
-            self._monitor.mute(run.path, topic)
-            if setback.trouble is Trouble.DIED and not run.ended:
-                recovery.note_death(run, setback.fault)
-        refused = self._refusal(setback)
-        if self._healing and not refused and not (refused := self._restart(run, setback)):
-            return True
-        self._tell_ending(run, setback, refused, ended=found is not None)
-        self._let_daemon_catch_up(run)
-        return False
-
-    def _follow(self) -> Setback | None:
-        """Until the command exits. Returns the setback if that is why it was ended."""
-        job, follower = self._launcher.job, self._follower
-        noted_at, warned = job.started_at, False
-        while self._launcher.poll() is None:
-            known = len(follower.starts)
-            follower.take_reports()
-            for start in follower.starts[known:]:
-                self._check_resumed(start)
-            now = time.monotonic()
-            if follower.starts:
-                self._start_took = self._start_took or now - job.started_at
-            elif not warned and now - job.started_at > _LONGEST_START:
-                warned = True
-                fault = wording.never_began(now - job.started_at, Severity.WARNING, _UNSEEN)
-                self._monitor.tell(wording.plain(self._subject(None), fault))
-            if self._healing and now - noted_at > _NOTE_DESCENDANTS_EVERY:
-                noted_at = now
-                job.note_descendants()
-            setback = self._healing and (follower.setback() or self._stuck_at_start())
-            if setback and not self._deliberate_signals() and self._end_job(setback):
-                return setback
-            time.sleep(_QUICK_POLL if follower.is_awaited else _POLL)
-        follower.take_reports()
-        return None
-
-    def _check_resumed(self, start: Report) -> None:
-        checkpoint, scale = self._launcher.resumes.get(start.folder, (None, 1.0))
-        here = [each for each in self._follower.starts if each.folder == start.folder]
-        if here == [start] and ((checkpoint and not start.step) or start.lr_scale > scale):
-            fault = wording.not_resumed(start.step, start.lr_scale, checkpoint, scale)
-            subject = Subject(start.folder, os.path.basename(start.folder), start.host)
-            self._monitor.tell(wording.plain(subject, fault), only_here=not start.is_main)
-
-    def _stuck_at_start(self) -> Setback | None:
-        """A first launch may take any time to load, but a later one has that to go by."""
-        waited = time.monotonic() - self._launcher.job.started_at
-        if self._follower.starts or self._start_took is None:
-            return None
-        if waited < max(FLOOR, MISSED_GAPS * self._start_took):
-            return None
-        return Setback(trouble=Trouble.HUNG, fault=wording.never_began(waited, Severity.CRITICAL))
-
-    def _end_job(self, setback: Setback) -> bool:
-        """Returns whether it did. If not, the job is left to itself from now on."""
-        setback, training = self._in_context(setback, None), self._follower.training
-        refused = self._refusal(setback)
-        if training:
-            self._monitor.mute(training.folder, Topic.SETBACK)
-        if policy.ends_job(setback, refused):
-            if not self._launcher.job.end():
-                self._obstacle = "some of its processes would not end"
-            return True
-        run = recovery.judged(training, self._settings)
-        self._tell_ending(run, setback, refused, ended=False)
-        self._healing = False
-        self._monitor.stop_healing(training.folder if training else None, setback.fault.rule)
-        return False
-
-    def _diagnose(self, run: Run | None, found: Setback | None) -> Setback | None:
-        tail, signals = self._launcher.take_tail(), self._deliberate_signals()
-        status = self._launcher.poll() or 0
-        death = None if found else diagnosis.death(status, tail, run, signals)
-        on_purpose = signals or (death and death.fault.cause in policy.ON_PURPOSE)
-        # The last steps may have been quicker than the daemon, or the job may have died of them.
-        harm = diagnosis.harm_to_weights(run) if run and self._healing and not on_purpose else None
-        if found and run and not harm:
-            found = diagnosis.as_of(found, run)
-        setback = harm or found or death
-        return self._in_context(setback, run) if setback else None
-
-    def _in_context(self, setback: Setback, run: Run | None) -> Setback:
-        starts, obstacle = self._follower.starts, self._obstacle
-        stages = {(each.folder, each.stage) for each in starts}
-        if any(each.several_nodes or not each.is_main for each in starts):
-            obstacle = nodes.SEVERAL_NODES
-        elif len(stages) > len({each.folder for each in starts}):
-            obstacle = "it trains more than once in one folder, so a resume could mix them up"
-        elif run and run.ended and setback.trouble is Trouble.DIED:
-            obstacle = "training itself had finished"
-        if not setback.good_step and (elsewhere := self._resumed_from_elsewhere()):
-            setback = replace(setback, good_step=int(elsewhere.rpartition("-")[2]))
-        return replace(setback, obstacle=obstacle)
-
-    def _resumed_from_elsewhere(self) -> str | None:
-        """The checkpoint that this launch was given, unless it is the present run's own."""
-        training, resumes = self._follower.training, self._launcher.resumes
-        if not resumes or (training and (training.folder in resumes or not training.step)):
-            return None
-        return list(resumes.values())[-1][0]
-
-    def _refusal(self, setback: Setback) -> str | None:
-        if self._deliberate_signals():
-            return policy.ENDED_ON_PURPOSE
-        return policy.refusal(
-            setback, self._earlier, self._options.restarts, self._options.lr_scale
-        )
-
-    def _restart(self, run: Run | None, setback: Setback) -> str | None:
-        """Returns why it could not."""
-        if not self._launcher.job.end():
-            return "some of its processes would not end"
-        if run:
-            self._monitor.mute(run.path, Topic.SETBACK)
-        try:
-            resumes, rollback = self._roll_back(run, setback)
-        except (ActionError, Unreadable) as error:
-            return str(error)
-        if self._deliberate_signals():
-            return policy.ENDED_ON_PURPOSE
-        self._earlier.append(setback)
-        attempt = f"{len(self._earlier)} of {self._options.restarts}"
-        scale = list(resumes.values())[-1][1] if resumes else 1.0
-        subject = self._subject(run)
-        self._monitor.tell(wording.restart(subject, run, setback, attempt, rollback, scale))
-        try:
-            self._launcher.launch(resumes)
-        except OSError as error:
-            return f"the command could not be started again: {error.strerror or error}"
-        return None
-
-    def _roll_back(
-        self, run: Run | None, setback: Setback
-    ) -> tuple[dict[str, Resume], Rollback | None]:
-        """The run that failed comes last."""
-        training = self._follower.training
-        if training is None:
-            return dict(self._launcher.resumes), None
-        if run is None:
-            raise ActionError(f"{training.folder} cannot be read")
-        resumes = {
-            each.folder: (recovery.last_checkpoint(each.folder, self._settings), each.lr_scale)
-            for each in self._follower.starts
-            if each.folder != training.folder
-        }
-        is_here = any(each.step == setback.good_step for each in run.checkpoints)
-        rollback = recovery.go_back(run, setback.good_step if is_here else 0, self._settings)
-        checkpoint = rollback.path if rollback.step else self._resumed_from_elsewhere()
-        scale = policy.next_scale(setback, training.lr_scale, self._options.lr_scale)
-        return resumes | {training.folder: (checkpoint, scale)}, rollback
-
-    def _tell_ending(
-        self, run: Run | None, setback: Setback, refused: str | None, *, ended: bool
-    ) -> None:
-        expected = self._options.restarts > 0 and setback.fault.severity > Severity.INFO
-        if run and self._launcher.poll() is not None:  # so that the advice is for a stopped run
-            run.ledger.report(stall.DIED, stall.failed(Failure("none")), time.time(), run.seen.step)
-        message = wording.ending(
-            self._subject(run), run, setback, refused if expected else None, ended
-        )
-        # Another node's watcher, or the daemon, is telling the same.
-        on_other_node = bool(self._follower.starts) and not self._follower.training
-        by_daemon = run and not run.ended and not expected and has_daemon(self._settings, run.path)
-        self._monitor.tell(message, only_here=on_other_node, by_daemon=bool(by_daemon))
-
-    def _subject(self, run: Run | None) -> Subject:
-        return wording.subject_of(run, self._options.command)
-
-    def _deliberate_signals(self) -> list[signal.Signals]:
-        launcher, since = self._launcher, time.monotonic() - _SIGNAL_COUNTS_FOR
-        closed = [signal.SIGPIPE] if launcher.output and launcher.output.is_closed else []
-        recent = [number for number, at in launcher.signals.received if at > since]
-        return closed + [each for each in recent if each in diagnosis.DELIBERATE]
-
-    def _let_daemon_catch_up(self, run: Run | None) -> None:
-        """So that the last incidents are told, stored and acted on."""
-        if run is None:
-            return
-        self._monitor.sweep()
-        keep_waiting = self._patience(_CATCH_UP)
-        while self._monitor.is_alive and keep_waiting():
-            status = self._monitor.status(run.path)
-            if status and status.has_caught_up_with(run):
+        while True:
+            if self._action:
+                self._act(self._action)
+            elif self._launcher.poll() is None:
+                self._follow()
+            elif not self._judge_exit():
                 return
-            time.sleep(_QUICK_POLL)
 
-    def _send_the_rest(self) -> None:
-        seconds = _LAST_MESSAGES_IF_ENDED if self._deliberate_signals() else _LAST_MESSAGES
-        for name, why in self._monitor.stop(self._patience(seconds)).items():
-            say(f"not every message reached {name}: {why}")
+    def _begin_launch(self) -> None:
+        self._trainings = Trainings(self._launcher.plans)
+        self._waiting: tuple[Report, float] | None = None  # the job does, until this deadline
+        self._outcome: JobState | None = None
+        self._ended_for: Failure | None = None
 
-    def _patience(self, seconds: float) -> Callable[[], bool]:
-        """Ends early at another signal."""
-        received, deadline = self._launcher.signals.received, time.monotonic() + seconds
-        count = len(received)
-        return lambda: time.monotonic() < deadline and len(received) == count
+    def _follow(self) -> None:
+        """Take one turn beside the running job."""
+        self._take_reports()
+        if self._options.heals:
+            self._look_for_life()
+        self._turn(_QUICK_TURN if self._waiting else _TURN)
+        if self._waiting and not self._action:
+            report, deadline = self._waiting
+            if time.monotonic() > deadline or self._is_settled():
+                self._channel.answer(report)
+                self._waiting = None
+
+    def _judge_exit(self) -> bool:
+        """Judge the run with the exit status as evidence. Returns whether a restart follows."""
+        self._take_reports()
+        self._channel.restore()
+        self._loop.look_now()
+        self._settle()
+        if self._action:  # its last rows were reason enough
+            return True
+        run, ending = self._run, self._launcher.exit()
+        signals = (Signal(n, at, self._steps_at.get(at)) for n, at in ending.received)
+        child = Child(ending.status, ending.tail, tuple(signals), self._ended_for)
+        self._outcome = job_state(Evidence(seen=run.seen, now=time.time(), child=child))
+        self._note_relaunch(RestartState.NEVER_BEGAN)
+        if self._folder and self._outcome.failure:
+            exit_record.write(run.path, run.seen, self._outcome)
+        self._announcer.tell_of_exit(self._trainings, self._outcome)
+        self._settle()
+        return self._action is not None
+
+    def _act(self, action: JobAction) -> None:
+        """End the job, and launch it again if that is the plan."""
+        keep_waiting = _patience(self._launcher, _LAST_LOOK)
+        while self._loop.supervisor.is_keeping and keep_waiting():  # a rollback would race it
+            self._turn(_QUICK_TURN)
+        run, trainings = self._run, self._trainings
+        seen = None if run is self._command else run.seen
+        self._ended_for = None
+        if self._launcher.poll() is None:
+            self._ended_for = restarting.ended_for(action.setback)
+        if isinstance(action, EndJob):
+            try:
+                restarting.end_job(self._launcher, run.path, seen, action.setback)
+            except ActionError as error:
+                say(f"cannot end the job: {error}")
+        else:
+            self._announcer.prepare(run, action)
+            taker = None if action.plan.by_words else trainings.latest or trainings.plan
+            training = taker.training if taker else None
+            self._restarts.append(restarting.restart_job(self._launcher, action, seen, training))
+            if self._restarts[-1].state is RestartState.LAUNCHED:
+                self._begin_launch()
+        self._action, self._turned_at = None, time.monotonic()
+
+    def _settle(self) -> None:
+        """Turn until all that is on disk is judged and kept, or an action on the job begins."""
+        keep_waiting = _patience(self._launcher, _LAST_LOOK)
+        self._turn(0)
+        while not (self._action or self._is_settled()) and keep_waiting():
+            self._turn(_QUICK_TURN)
+
+    def _is_settled(self) -> bool:
+        return not (self._loop.is_looking or self._loop.supervisor.is_keeping)
+
+    def _turn(self, wait: float) -> None:
+        """Give the loop the launch as it stands, let it judge, and note what it has decided."""
+        loop = self._loop
+        if (paused := time.monotonic() - self._turned_at) > _PAUSE:
+            loop.supervisor.shift(paused)  # the job was held up too
+        if not self._action:
+            self._announcer.tell_of_plan(self._restarts, self._trainings)
+            self._give_launch()
+        loop.turn(wait)
+        self._turned_at = time.monotonic()
+        self._action = self._action or loop.supervisor.runs.take_job_action()
+        self._announcer.tell_what_the_daemon_cannot(self._run)
+
+    def _give_launch(self) -> None:
+        runs = self._loop.supervisor.runs
+        launch, now = self._launch(), self._loop.now()
+        if self._folder:
+            runs.follow(self._folder, launch, now)
+        if self._outcome and self._run is self._command:
+            runs.follow_command(self._command, self._watch(None), launch, now)
+
+    @property
+    def _run(self) -> Run:
+        return (self._folder and self._loop.run_at(self._folder)) or self._command
+
+    def _launch(self) -> Launch:
+        trainings, launcher, run = self._trainings, self._launcher, self._run
+        began, refused = trainings.latest, trainings.refused
+        last = self._restarts[-1] if self._restarts else None
+        is_lost = run is self._command and self._outcome is not None
+        return Launch(
+            policy=self._policy,
+            earlier=tuple(self._restarts),
+            running=self._outcome is None or launcher.poll() is None,
+            outcome=self._outcome,
+            on_purpose=trainings.ended_on_purpose
+            or (self._outcome is None and launcher.is_asked_to_end(run.seen.progress_at)),
+            life=self._life(),
+            several_nodes=trainings.several_nodes or self._options.obstacle is not None,
+            began_at=began.step if began else None,
+            pid=began.pid if began else None,
+            resumable=(began.can_resume and not is_lost) if began else trainings.plan is not None,
+            only_loading=trainings.only_loading,
+            other_work=trainings.other_work,
+            earlier_trainings=max(0, len(trainings.began) - 1),
+            is_trial=began is not None and began.is_trial,
+            moved_on=last is not None and last.state is RestartState.MOVED_ON,
+            plan_refused=refused is not None and refused.exits,
+            lr_scale=trainings.lr_scale,
+        )
+
+    def _take_reports(self) -> None:
+        for report in self._channel.new_reports():
+            self._trainings.take(report)
+            match report:
+                case Began(is_main=True):
+                    self._begin_training(report)
+                case Stepped() if began := self._trainings.latest:
+                    resuming.note_scale(report.training.folder, began.pid, report.lr_scale)
+                    if began.plan:
+                        self._amend_restart(lr_scale=report.lr_scale)
+            if isinstance(report, Saved) or (isinstance(report, Began) and report.is_main):
+                self._loop.look_now()
+                self._waiting = report, time.monotonic() + PATIENCE
+        for _, at in self._launcher.signals.received:
+            self._steps_at.setdefault(at, self._run.seen.step)
+
+    def _begin_training(self, began: Began) -> None:
+        folder, runs = began.training.folder, self._loop.supervisor.runs
+        if began.plan or not self._trainings.plan:
+            is_elsewhere = self._folder not in (None, folder)
+            continued_in = folder if is_elsewhere or not self._folder else None
+            self._note_relaunch(
+                RestartState.TRAINING, began_at=began.step, continued_in=continued_in
+            )
+        else:
+            self._note_relaunch(RestartState.MOVED_ON)
+        if self._folder and self._folder != folder:
+            left = Launch(earlier=tuple(self._restarts), running=True)
+            runs.unfollow(self._folder, left, self._loop.now())
+        self._folder, self._outcome = folder, None
+        resuming.note_scale(folder, began.pid, began.lr_scale)
+        self._loop.add_watch(self._watch(folder))
+
+    def _note_relaunch(self, state: RestartState, **facts: object) -> None:
+        """Record the first thing that a relaunch did."""
+        if self._restarts and self._restarts[-1].state is RestartState.LAUNCHED:
+            self._amend_restart(state=state, **facts)
+
+    def _amend_restart(self, **facts: object) -> None:
+        if self._restarts:
+            self._restarts[-1] = replace(self._restarts[-1], **facts)
+
+    def _watch(self, folder: str | None) -> Watch:
+        """Return the settings for a run's folder, or for the command itself."""
+        options = self._options
+        watch = watch_of(folder or self._command.path, options.settings)
+        if folder is None:  # of several nodes, that of rank 0 tells
+            notify = () if self._trainings.is_other_node else watch.notify
+            return replace(watch, notify=notify, command=(), keep_last_good=False)
+        if has_daemon(options.settings, folder):  # which sends the alerts and runs the commands
+            watch = replace(watch, notify=options.own_destinations, command=())
+        return replace(watch, keep_last_good=watch.keep_last_good or options.heals)
+
+    def _look_for_life(self) -> None:
+        trainings, job = self._trainings, self._launcher.job
+        began = trainings.latest
+        self._launcher.life.look(
+            step=self._run.seen.step if began else None,
+            has_stepped=trainings.stepped is not None,
+            pids=[began.pid] if began and began.host == self._loop.dispatcher.host else [],
+            run=self._folder,
+        )
+        if trainings.plan and not began and self._restarts and self._life() == "none":
+            self._outcome = JobState(state="ended", failure=_NEVER_BEGAN)
+            self._note_relaunch(RestartState.NEVER_BEGAN)
+        if time.monotonic() - self._noted_at > _NOTE_DESCENDANTS_EVERY:
+            self._noted_at = time.monotonic()
+            job.note_descendants()
+
+    def _life(self) -> Life:
+        run, life = self._run, self._launcher.life
+        after = run.timer.limit(stall.RULE.of(watch_of(run.path, self._options.settings).rules))
+        return "none" if life.is_hung(after) else "fading" if life.is_hung(after / 2) else "alive"
+
+
+def _open_loop(launcher: Launcher, show: Callable[[Message], None]) -> Loop:
+    """Open the loop on this command's own state, with no folder watched yet."""
+    config = launcher.options.settings
+    interval = min(config.scan_interval, _SLOWEST_SCAN)
+    settings = replace(config, watch=(), state_dir=launcher.state_dir, scan_interval=interval)
+    if has_daemon(config):  # the port is its own, and a ping of ours would hide its death
+        settings = replace(settings, http=None, heartbeat=None)
+    try:
+        return Loop(settings, show=show)
+    except ListenError as error:
+        say(f"no status page: {error}")
+        return Loop(replace(settings, http=None), show=show)
+
+
+def _send_the_rest(launcher: Launcher, loop: Loop) -> None:
+    """Wait a little for the last messages, close the loop, and leave the rest to a courier."""
+    destinations, seconds = launcher.options.settings.destinations, courier.patience()
+    if launcher.is_asked_to_end(None):
+        seconds = min(seconds, _LAST_WAIT_IF_ASKED)
+    keep_waiting = _patience(launcher, seconds)
+
+    def unsent() -> dict[str, list[Message]]:
+        waiting = {each.name: loop.store.waiting(each.name, sys.maxsize) for each in destinations}
+        return {name: [message for _, message in rows] for name, rows in waiting.items() if rows}
+
+    with loop:
+        loop.commit()
+        loop.flush()
+        while unsent() and keep_waiting():
+            time.sleep(_QUICK_TURN)
+        left = unsent()
+    courier.hand_over(launcher.state_dir, destinations, left)
+
+
+def _patience(launcher: Launcher, seconds: float) -> Callable[[], bool]:
+    """Return a test that holds for so many seconds, or until the next signal."""
+    received, deadline = launcher.signals.received, time.monotonic() + seconds
+    count = len(received)
+    return lambda: time.monotonic() < deadline and len(received) == count
+
+
+def _name_of(options: Options) -> str:
+    """Name a command by its script. Its other arguments may hold secrets."""
+    scripts = [each for each in options.command if each.endswith(_SCRIPTS) and "=" not in each]
+    return os.path.basename((scripts or options.command)[0])

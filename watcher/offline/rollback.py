@@ -33,7 +33,7 @@ def roll_back(
     `force`: the run is known to have stopped.
     `newest`: lose as little as possible, even if an earlier checkpoint evaluated better.
     """
-    folder, step = _run_and_step(path)
+    folder, step = run_and_step(path)
     run = judge_folder(folder, settings)
     if not (force or dry_run):
         _require_stopped(run, settings)
@@ -43,7 +43,7 @@ def roll_back(
     return run, rollback
 
 
-def _run_and_step(path: str) -> tuple[str, int | None]:
+def run_and_step(path: str) -> tuple[str, int | None]:
     """The checkpoint itself may be gone, with only its kept copy left."""
     parent, name = os.path.split(os.path.abspath(path))
     if not (match := CHECKPOINT.fullmatch(name)):

@@ -39,10 +39,10 @@ def way_back(run: Run, incident: Incident | None = None, *, keeps: bool = False)
     is_trainers = name.startswith("checkpoint-") and not run.seen.other_trainer
     troubles = [incident] if incident else [each for each in run.incidents if each.is_open]
     if is_trainers and (at_risk or any(each.step > good.step for each in run.checkpoints)):
-        is_grave = (
-            run.ended or run.stalled or any(e.fault.severity is Severity.CRITICAL for e in troubles)
-        )
+        is_grave = run.stalled or any(e.fault.severity is Severity.CRITICAL for e in troubles)
         label = "Stop the job, then run" if is_grave else "If it does not recover, stop it and run"
+        is_over = run.state == "died" or any(each.job_ended for each in run.ledger.open_entries())
+        label = "First run" if is_over or run.ended else label
         facts.append(Fact(label, f"watcher rollback {target}", Role.RECOVERY))
     argument = resume_argument(good.path) if is_trainers else good.path
     facts.append(Fact("Resume with", argument, Role.RESUME))

@@ -15,8 +15,9 @@ from watcher.model.curve import Chart
 from watcher.model.incident import Severity
 from watcher.model.message import Fact, Kind, Message, Role, Score
 from watcher.model.observation import Ending
+from watcher.model.restart import Restart
 from watcher.model.text import duration, number, printable
-from watcher.present import advice, alert_text
+from watcher.present import advice, alert_text, restarts
 from watcher.present.views import View
 from watcher.rules import eval_regression
 from watcher.rules.base import Harm
@@ -28,6 +29,8 @@ from watcher.settings import Settings, Watch
 
 def subject_of(run: Run, host: str) -> alert_text.Subject:
     seen = run.seen
+    if not run.has_folder:
+        return alert_text.Subject(run.path, run.name, host)
     host = seen.process.host if seen.process else host
     return alert_text.Subject(run.path, run.name, host, seen.step, seen.max_steps)
 
@@ -43,15 +46,32 @@ def about_incident(
 ) -> Message:
     incident = notice.entry.incident
     way_back, more = [], _page(run, settings, host)
-    if notice.kind is not Kind.RESOLVED:
+    if run.has_folder and notice.kind is not Kind.RESOLVED:
         way_back = advice.way_back(run, incident, keeps=watch.keep_last_good)
-    if incident.is_open and incident.fault.severity > Severity.INFO:
+    if run.has_folder and incident.is_open and incident.fault.severity > Severity.INFO:
         config = ["--config", settings.config_file] if settings.config_file else []
         command = shlex.join(["watcher", "ack", run.path, *config])
         more.insert(
             0, Fact("Seen it (add --dismiss if it is a false alarm)", command, Role.COMMAND)
         )
-    return alert_text.incident_message(notice, subject_of(run, host), now, way_back, chart, more)
+    message = alert_text.incident_message(notice, subject_of(run, host), now, way_back, chart, more)
+    if incident.is_open and (why_not := restarts.why_not(run, notice.entry)):
+        title, summary = f"{message.title}; not restarted", f"{why_not} {message.summary}"
+        return structs.replace(message, title=title, summary=printable(summary))
+    return message
+
+
+def about_setback(run: Run, view: View, restart: Restart, host: str, now: float) -> Message:
+    """Word the fault behind a restart as a warning, with no advice, since watcher acts on it."""
+    fault = restart.setback.fault
+    entry = next(e for e in reversed(run.ledger.entries) if e.incident.fault.rule == fault.rule)
+    chart = view.close_up(entry.incident) if run.has_folder else None
+    fault = structs.replace(fault, severity=Severity.WARNING, advice="")
+    entry = structs.replace(
+        entry, incident=structs.replace(entry.incident, fault=fault), actions={}
+    )
+    notice = Notice(Kind.OPENED, entry, [])
+    return alert_text.incident_message(notice, subject_of(run, host), now, (), chart)
 
 
 def about_finish(
@@ -66,7 +86,7 @@ def about_finish(
     troubles, evals = run.troubles, eval_regression.RULE.of(watch.rules)
     is_harmed = any(map(worth_going_back, troubles))
     facts = advice.way_back(run, keeps=watch.keep_last_good) if is_harmed else []
-    facts += _results(view, evals)
+    facts += restarts.summary(run.restarts) + _results(view, evals)
     if took := _took(run):
         facts.append(Fact("Took", took))
     if unseen := _unseen(run):

@@ -7,15 +7,13 @@ import os
 import time
 from contextlib import suppress
 from dataclasses import asdict
-from typing import Any, Optional
+from typing import Any
 
 from .records import Plan, Training
 
 PLANS, REPORTS, ANSWERED = "plans.json", "reports.jsonl", "answered"
 USED = "used"  # a folder, with a file for each plan that a training has taken
 PATIENCE = 15.0  # the longest that training waits for a launcher, which may be dead
-
-Resume = tuple[Optional[str], float]  # noqa: UP045
 
 
 class Link:

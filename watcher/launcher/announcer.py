@@ -1,0 +1,127 @@
+"""Sends what only the launcher can tell: how a relaunch or a `--resume` really went."""
+
+import os
+import time
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from watcher.daemon.loop import Loop
+from watcher.engine.routing import LOG
+from watcher.engine.run import Run
+from watcher.launcher.injected.records import Refused
+from watcher.launcher.launcher import say
+from watcher.launcher.options import Options, has_daemon, watch_of
+from watcher.launcher.trainings import Trainings
+from watcher.model.incident import ACTION
+from watcher.model.job import JobState
+from watcher.model.message import Message
+from watcher.model.restart import Reason, Restart, RestartState
+from watcher.model.text import number
+from watcher.present import alert_text, messages, restarts
+from watcher.present.views import View
+
+_LONGEST_WAIT = 120.0  # for a relaunch's first step, before its restart is told anyway
+_UNSEEN = (
+    "no Trainer was seen, so only the exit status is watched. The command must use transformers'"
+    " Trainer, and keep what is on PYTHONPATH. `watcher watch DIR` needs neither."
+)
+_LONGEST_START = 3600.0
+_REFUSALS = {
+    "other_training": "The script now trains something else in this folder",
+    "ranks": "Some rank cannot see the checkpoint, or watcher's state folder (`state_dir`)",
+    "checkpoint_gone": "The checkpoint is no longer on disk",
+}
+
+
+class Announcer:
+    def __init__(self, loop: Loop, options: Options) -> None:
+        self._loop, self._options = loop, options
+        self._started_at = time.monotonic()
+        self._alert: Message | None = None  # for the fault behind the latest restart
+        self._said: set[object] = set()
+
+    def prepare(self, run: Run, restart: Restart) -> None:
+        """Word the fault now, since the rollback takes it out of the run's history."""
+        host, now = self._loop.dispatcher.host, self._loop.now()
+        self._alert = messages.about_setback(run, View(run), restart, host, now)
+
+    def tell_of_plan(self, made: Sequence[Restart], trainings: Trainings) -> None:
+        """Tell of the latest restart once its outcome is known, and of a plan that went amiss."""
+        if made and self._alert:
+            self._tell_of_restart(made[-1], self._alert)
+        elif trainings.plan:
+            self._tell_of_resume(trainings)
+        elif not trainings.began and time.monotonic() - self._started_at > _LONGEST_START:
+            self._notify(os.getcwd(), "training has not begun", f"After an hour, {_UNSEEN}")
+        if refused := trainings.refused:
+            self._notify(refused.training.folder, "did not resume", _why_refused(refused))
+
+    def tell_of_exit(self, trainings: Trainings, outcome: JobState) -> None:
+        if not (outcome.failure or trainings.began or trainings.is_other_node or self._alert):
+            say(_UNSEEN)
+
+    def tell_what_the_daemon_cannot(self, run: Run) -> None:
+        """Where a daemon sends the run's alerts, add why there is no restart."""
+        options = self._options
+        for entry in run.ledger.open_entries():
+            reason = entry.not_restarted
+            if reason and reason is not Reason.ON_PURPOSE and self._is_new((entry.id, reason)):
+                text = restarts.why_not(run, entry)
+                if text and run.has_folder and has_daemon(options.settings, run.path):
+                    self._notify(run.path, "not restarted", text, but=options.own_destinations)
+
+    def _tell_of_restart(self, restart: Restart, alert: Message) -> None:
+        if restart.state is RestartState.FAILED:
+            return  # the fault's own alert goes out
+        is_under_way = restart.state in (RestartState.LAUNCHED, RestartState.TRAINING)
+        is_known = not is_under_way or restart.lr_scale is not None or restart.plan.by_words
+        if not is_known and self._loop.now() - restart.at < _LONGEST_WAIT:
+            return
+        if self._is_new(restart.at):
+            self._send(restarts.message(restart, alert))
+            self._said |= {(restart.at, "outcome")} if is_known else set()
+        elif is_known and self._is_new((restart.at, "outcome")):
+            is_news = restart.state is not RestartState.NEVER_BEGAN  # which has its own alert
+            if is_news and not restarts.went_as_planned(restart):
+                self._send(restarts.message(restart, alert))
+
+    def _tell_of_resume(self, trainings: Trainings) -> None:
+        plan, began, stepped = trainings.plan, trainings.latest, trainings.stepped
+        if not (plan and began and stepped and not trainings.refused):
+            return
+        folder, wanted = plan.training.folder, plan.lr_scale
+        if began.plan and wanted and not restarts.is_same_scale(stepped.lr_scale, wanted):
+            text = (
+                f"It trains at {number(stepped.lr_scale)} times the script's rate, and not at"
+                f" {number(wanted)} times: watcher cannot change this schedule."
+            )
+            self._notify(folder, "learning rate not changed", text)
+        elif began.training.folder == folder and len(trainings.began) == 1 and not began.step:
+            text = f"Training began at step 0, and not from {plan.checkpoint}."
+            self._notify(folder, "did not resume", text)
+
+    def _notify(self, folder: str, headline: str, text: str, but: Sequence[str] = ()) -> None:
+        if self._is_new((folder, headline, text)):
+            host, now = self._loop.dispatcher.host, self._loop.now()
+            subject = alert_text.Subject(folder, os.path.basename(folder), host)
+            self._send(alert_text.notice_message(subject, ACTION, headline, text, now), but)
+
+    def _send(self, message: Message, but: Sequence[str] = ()) -> None:
+        dispatcher, watch = self._loop.dispatcher, watch_of(message.run, self._options.settings)
+        audience = dispatcher.audience(watch, [message.run], self._loop.now())
+        wanting = audience.wanting(message.rule, message.severity)
+        names = [r.name for r in wanting if r == LOG or not (r.tracks_alerts or r.name in but)]
+        dispatcher.send(names, replace(message, created_at=self._loop.now()))
+
+    def _is_new(self, key: object) -> bool:
+        is_new = key not in self._said
+        self._said.add(key)
+        return is_new
+
+
+def _why_refused(refused: Refused) -> str:
+    text = _REFUSALS[refused.reason]
+    text += f" ({', '.join(refused.differences)})." if refused.differences else "."
+    then = "stopped before it overwrote anything" if refused.exits else "went on without it"
+    return f"{text} The job did not take up {refused.plan.checkpoint or 'the run'}, and {then}."

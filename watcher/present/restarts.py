@@ -1,0 +1,140 @@
+"""The words for a restart, and for the reason why there is none."""
+
+import os
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from watcher.engine.ledger import Entry
+from watcher.engine.restart import FAILURES_WITHOUT_PROGRESS
+from watcher.engine.run import Run
+from watcher.model.incident import Severity
+from watcher.model.message import Fact, Kind, Message
+from watcher.model.restart import Reason, Restart, RestartState
+from watcher.model.text import number, printable
+
+_SAME_SCALE = 0.01  # a relative difference that is only rounding
+
+_WHY_NOT = {
+    Reason.SHOWS_LIFE: "the command still shows signs of life. It is restarted if they stop",
+    Reason.RECOVERING: "the loss is falling again. It is restarted if that changes",
+    Reason.ON_PURPOSE: "it was ended on purpose",
+    Reason.SEVERAL_NODES: "it runs on several nodes, and watcher can end only its own processes",
+    Reason.TRAINING_OVER: "training itself had finished",
+    Reason.TRIAL: "it is one trial of a search, and a relaunch would repeat or skip the others",
+    Reason.MOVED_ON: "the last relaunch went on to another training, and did not resume",
+    Reason.EARLIER_TRAINING: "a relaunch would train the script's earlier stages again",
+    Reason.CANNOT_RESUME: "watcher cannot make this command resume, and a fresh start could"
+    " overwrite its work. Give --resume-with the words that make it resume, or '' if it does so"
+    " unasked",
+    Reason.NO_CHECKPOINT_TO_NAME: "no checkpoint from before the fault is known",
+    Reason.WOULD_OVERWRITE: "it has no checkpoint to resume from, and a fresh start would"
+    " overwrite the weights that it saves by itself",
+    Reason.WOULD_DIVERGE_AGAIN: "there is no good checkpoint, and without --lr-scale it would all"
+    " happen again",
+    Reason.SAME_RISE: "the same rise came back at the same step, so it is left to run",
+    Reason.NO_PROGRESS: f"the same happened {FAILURES_WITHOUT_PROGRESS} times with no progress",
+    Reason.USED_UP: "the restarts that --restarts allows are used up",
+    Reason.PLAN_REFUSED: "the relaunch could not resume, and stopped before it overwrote anything",
+}
+
+
+def why_not(run: Run, entry: Entry) -> str:
+    """Say why an incident leads to no restart. It is empty if nobody expects one."""
+    reason = entry.not_restarted
+    if reason is Reason.FAILED and run.restarts:
+        text = run.restarts[-1].error
+    elif reason in _WHY_NOT and entry.incident.fault.severity > Severity.INFO:
+        text = _WHY_NOT[reason]
+    else:
+        return ""
+    return f"{'Watcher ended the job. ' * entry.job_ended}Not restarted: {text}."
+
+
+def message(restart: Restart, alert: Message) -> Message:
+    """Turn the alert for a fault into the one warning that tells of the fault and its restart."""
+    what = f"restart {restart.number} of {restart.allowed}"
+    what = "restarted at its old rate" if restart.plan.restores_rate else what
+    return replace(
+        alert,
+        kind=Kind.NOTICE,
+        title=f"{alert.title}; {what}",
+        summary=printable(f"{account(restart)} {alert.summary}"),
+        facts=[*(Fact(f.label, printable(f.text), f.role) for f in facts(restart)), *alert.facts],
+        incident=f"restart at {restart.at}",
+    )
+
+
+def account(restart: Restart) -> str:
+    """Say what a restart has really done so far."""
+    attempt = (
+        "" if restart.plan.restores_rate else f", attempt {restart.number} of {restart.allowed}"
+    )
+    meant = f"resume from {_start(restart)}" if restart.plan.checkpoint else "train"
+    if restart.plan.by_words and restart.began_at is None:
+        meant = meant if restart.plan.checkpoint else "resume"
+        return f"Launched the command again{attempt}, to {meant} as --resume-with says."
+    if restart.state is RestartState.NEVER_BEGAN:
+        return f"Launched the command again{attempt}, but it did not begin to {meant}."
+    if restart.state is RestartState.MOVED_ON:
+        return (
+            f"Launched the command again{attempt}, but it went on to another training."
+            " This one was not resumed."
+        )
+    if restart.began_at is None:
+        return f"Launched the command again{attempt}. It has not yet been seen to {meant}."
+    if restart.plan.checkpoint and restart.began_at != restart.plan.step:
+        return (
+            f"Launched the command again{attempt}, but it did not resume as planned:"
+            f" it began at step {restart.began_at}, and not at {restart.plan.step}."
+        )
+    text = f"Restarted from {_start(restart)}{attempt}."
+    if restart.plan.restores_rate:
+        text = f"The same rise came back at a lower rate, so it is in the data. {text}"
+    return text if restart.steps_lost is None else f"{text} Steps lost: {restart.steps_lost}."
+
+
+def facts(restart: Restart) -> list[Fact]:
+    """List what a restart has changed."""
+    found = []
+    measured, planned = restart.lr_scale, restart.plan.lr_scale
+    if measured is not None and (min(measured, planned) < 1 or restart.plan.restores_rate):
+        text = "the script's own" if measured == 1 else f"{number(measured)} times the script's own"
+        if not took_its_rate(restart):
+            text += f", since watcher could not set it to {number(planned)} times"
+        found.append(Fact("Learning rate", text))
+    if restart.set_aside:
+        found.append(
+            Fact("Set aside", f"{', '.join(restart.set_aside)}, in {restart.set_aside_in}")
+        )
+    if restart.continued_in:
+        found.append(Fact("Continued in", restart.continued_in))
+    return found
+
+
+def went_as_planned(restart: Restart) -> bool:
+    began_elsewhere = restart.plan.checkpoint and restart.began_at != restart.plan.step
+    return restart.state is RestartState.TRAINING and not began_elsewhere and took_its_rate(restart)
+
+
+def took_its_rate(restart: Restart) -> bool:
+    return restart.lr_scale is None or is_same_scale(restart.lr_scale, restart.plan.lr_scale)
+
+
+def is_same_scale(measured: float, planned: float) -> bool:
+    return abs(measured / planned - 1) < _SAME_SCALE
+
+
+def summary(restarts: Sequence[Restart]) -> list[Fact]:
+    """Sum up a run's restarts for the message of its finish."""
+    done = [each for each in restarts if each.state is not RestartState.FAILED]
+    if not done:
+        return []
+    rate = facts(replace(done[-1], set_aside=(), continued_in=None))
+    return [Fact("Restarts", str(len(done))), *rate]
+
+
+def _start(restart: Restart) -> str:
+    if restart.plan.checkpoint:
+        return os.path.basename(restart.plan.checkpoint.path)
+    return f"step {restart.began_at}" if restart.began_at else "the start"
