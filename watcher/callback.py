@@ -37,33 +37,6 @@ _SLOWEST_BEAT_SECONDS = 10.0
 _LONGEST_TEXT = 200
 _LONGEST_ERROR = 1000
 _CHAINED_ERRORS = 4
-# Trainer can push the log to the Hub, and an error can quote a key. These are the patterns that
-# watcher's alerts use, and a broader last one.
-_SECRET_NAME = (
-    r"(?:(?<![a-z])(?<!eos_)(?<!bos_)(?<!pad_)(?<!unk_)token|(?:auth|access|hub|api)token|secret"
-    r"|passw(?:or)?d|passphrase|(?<![a-z])(?<! )(?:pass|sig)|(?<![a-z])(?:pwd|auth)"
-    r"|credentials?|signature|cookie"
-    r"|authorization|(?:api|access|secret|private|account|wandb|license)[ _-]?key(?:[_-]?id)?"
-    r"|(?<=[_?&-])key)"
-)
-_VALUE = r"""(?:(?<=")[^"]+|(?<=')[^']+|[^\s'",&]+)"""
-# Each pattern's first group stays, and the rest of its match is masked.
-_SECRETS = [
-    re.compile(pattern, re.IGNORECASE)
-    for pattern in (
-        r"(://)[^\s/]+(?=@)",
-        r"(hooks\.slack\.com/|/webhooks?/)\S+",
-        r"(\b(?:bearer|basic) +)(?=\S*[\d=_.-]|\S{16})[\w.~+/=-]{6,}",
-        rf"""({_SECRET_NAME}['"]? *[=:] *['"]?)(?!bearer |basic |[ '"<]){_VALUE}""",
-        rf"""(--[\w-]{{0,30}}?{_SECRET_NAME}['",]* +['"]?){_VALUE}""",
-        rf"""({_SECRET_NAME} +(?:is +|provided: +)?['"]?)(?=[^\s'"]*\d)[^\s'",]{{6,}}""",
-        r"()\b(?:hf_(?=[a-z0-9]{16})|sk-|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|wandb_v\d_)[\w-]{12,}",
-        r"()\b(?-i:(?:AKIA|ASIA)[A-Z0-9]{16}|AIza[\w-]{30,}|eyJ[\w-]{8,}\.[\w.-]{8,})",
-        r"()(?<![a-z0-9])(?=[a-z]*\d)[a-z0-9]{32,}",
-        r"""((?:token|secret|password|[_-]key)['"]? ?[=:] ?['"]?|bearer """
-        r"""|\b(?=(?:hf_|sk-|ghp_|xox.-)[\w-]{20}|[a-z0-9]{32}))[^\s'"@]+""",
-    )
-]
 _FIRST_DUMP_SECONDS = 2.0  # without a step, or twice as long as the last one took
 _SLOWEST_DUMP_SECONDS = 60.0  # a fresh dump shows another host that the process lives
 _GIL_SECONDS = 4.0
@@ -553,9 +526,7 @@ def _error_texts(error: BaseException | None) -> list[str]:
         text = "".join(traceback.format_exception_only(type(error), error)).strip()
         # An error that is passed on from a worker ends with the worker's own traceback.
         text = text.rpartition("\n")[2] if "Original Traceback" in text else text
-        text = text[: 2 * _LONGEST_ERROR]
-        for secret in _SECRETS:
-            text = secret.sub(r"\1***", text)
+        text = "\n".join(map(mask, text[: 2 * _LONGEST_ERROR].splitlines()))
         texts.append(
             text if len(text) <= _LONGEST_ERROR else text[:_LONGEST_ERROR].rsplit(None, 1)[0]
         )
@@ -692,3 +663,125 @@ def _read(path: str) -> str:
         finally:
             os.close(handle)
     return ""
+
+
+# An error can quote a key, and people share their output folders. Since this file stands alone,
+# the rest of it is a copy of watcher/jobs/output/masking.py. A test keeps the two alike.
+_MASK = "***"
+
+# A value beside a name that says it is secret. The first group stays.
+_SECRET_NAME = (
+    r"(?:(?<![a-z])(?<!eos_)(?<!bos_)(?<!pad_)(?<!unk_)token|(?:auth|access|hub|api)token|secret"
+    r"|passw(?:or)?d|passphrase|(?<![a-z])(?<! )(?:pass|sig)|(?<![a-z])(?:pwd|auth)"
+    r"|credentials?|signature|cookie"
+    r"|authorization|(?:api|access|secret|private|account|wandb|license)[ _-]?key(?:[_-]?id)?"
+    r"|(?<=[_?&-])key)"
+)
+_VALUE = r"""(?:(?<=")[^"]+|(?<=')[^']+|[^\s'",&]+)"""
+_NAMED = [
+    re.compile(pattern, re.IGNORECASE)
+    for pattern in (
+        r"(://)[^\s/]+(?=@)",
+        r"(\b(?:bearer|basic) +)(?=\S*[\d=_.-]|\S{16})[\w.~+/=-]{6,}",
+        rf"""({_SECRET_NAME}['"]? *[=:] *['"]?)(?!bearer |basic |[ '"<]){_VALUE}""",
+        rf"""(--[\w-]{{0,30}}?{_SECRET_NAME}['",]* +['"]?){_VALUE}""",
+        rf"""({_SECRET_NAME} +(?:is +|provided: +)?['"]?)(?=[^\s'"]*\d)[^\s'",]{{6,}}""",
+    )
+]
+
+# `requests` gives a URL's path apart from its host.
+_URL = re.compile(
+    r"""(?:\b(?P<scheme>[a-z][a-z0-9+]{0,20})://[^\s/?#'"<>]*|\burl[:=] ?['"]?(?=/))"""
+    r"""(?P<rest>[^\s'"<>]*?)(?=[.,;:)\]]{0,4}(?:[\s'"<>]|$))""",
+    re.IGNORECASE,
+)
+# Under any other scheme, as in a notifier's URL, even the host can be a token.
+_WEB = ("", "http", "https", "ws", "wss")
+_PLACES = ("file", "s3", "s3a", "gs", "gcs", "az", "hdfs", "hf", "tcp", "env", "sqlite")
+_DOCUMENT = re.compile(r"(?:/[\w.-]+)+\.(?:html?|md|json|py|txt|csv|bin|pt|safetensors|zip|gz)")
+
+# How Python, launchers, shells and argparse quote a command. The group is its words.
+_COMMANDS = [
+    re.compile(pattern)
+    for pattern in (
+        r"""[Cc]ommand (['"`\[].+?)(?= returned non| died with| timed out| failed| exited|$)""",
+        r"(\['.*'\])(?= exits with)",
+        r"(?:Killed|Terminated|Hangup|Aborted|[Ff]ault|dumped\)|Bus error|instruction) {2,}(.+)",
+        r"(?:^zsh: [a-z ]+? {2}|dumped\) |cmdline: |\b(?:cmd|command) ?[=:] )(.+)",
+        r"unrecognized (arguments: .+)",
+    )
+]
+_COMMAND_WORD = re.compile(r"""[^\s'"`,\[\]()]+""")
+_HARMLESS_WORD = re.compile(r"--[a-z][\w-]*|-\w|\.{0,2}(?:/[\w.-]+)+/?|[\w./-]+\.(?:py|sh|ya?ml)")
+_OPTION = re.compile(r"--[a-z][\w-]*=|-\w|\w+=")
+
+_BASE64 = re.compile(r"(?<![\w+/-])[\w+/-]{30,}={0,2}(?![\w+/-])", re.ASCII)
+_LONG_NAME = re.compile(r"[\w+-]{16,}", re.ASCII)
+_UNBROKEN = re.compile(r"(?<![A-Za-z0-9])(?!0x|\d+(?![A-Za-z0-9]))[A-Za-z0-9]{16,}")
+_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
+_WORD = re.compile(r"[A-Z][a-z]{2,}|[a-z]{3,}")
+_UNSPEAKABLE = re.compile(r"^[^aeiouy]*$|[^aeiouy]{4}|q[^uw]|[jvxz][^aeiouypt]|(.)\1\1", re.I)
+
+
+def mask(line: str) -> str:
+    """Mask named secrets, a command's arguments, a URL's path, and long random strings."""
+    for command in _COMMANDS:
+        line = command.sub(_without_arguments, line)
+    line = " ".join(line.split())
+    for named in _NAMED:
+        line = named.sub(rf"\1{_MASK}", line)
+    line = _URL.sub(_without_path, line)
+    line = _BASE64.sub(lambda found: _MASK if _is_base64(found[0]) else found[0], line)
+    return _LONG_NAME.sub(lambda found: _MASK if _holds_random(found[0]) else found[0], line)
+
+
+def _without_arguments(found: re.Match[str]) -> str:
+    """Keep the program, its script, its options' names and paths."""
+    has_program = False
+
+    def masked(word: re.Match[str]) -> str:
+        nonlocal has_program
+        option = _OPTION.match(word[0])
+        is_program, has_program = not (has_program or option), has_program or not option
+        if is_program or _HARMLESS_WORD.fullmatch(word[0]):
+            return word[0]
+        return (option[0] if option else "") + _MASK
+
+    return found.string[found.start() : found.start(1)] + _COMMAND_WORD.sub(masked, found[1])
+
+
+def _without_path(found: re.Match[str]) -> str:
+    """Keep the host, and a path that names a document. A webhook's path is its password."""
+    scheme, rest = (found["scheme"] or "").lower(), found["rest"]
+    if scheme not in (*_WEB, *_PLACES):
+        return f"{scheme}://{_MASK}"
+    path, has_query, _ = rest.partition("?")
+    if scheme in _WEB and path.strip("/") and not _DOCUMENT.fullmatch(path.partition("#")[0]):
+        path, has_query = f"/{_MASK}", ""
+    return found[0].removesuffix(rest) + path + (f"?{_MASK}" if has_query else "")
+
+
+def _holds_random(name: str) -> bool:
+    return bool(_UUID.search(name)) or any(map(_is_random, _UNBROKEN.findall(name)))
+
+
+def _is_base64(text: str) -> bool:
+    """Tell a key that holds a few slashes or dashes from a path, or from a run's name."""
+    is_mixed = not (text.islower() or text.isupper())
+    has_few_breaks = sum(map(text.count, "/_-")) <= len(text) / 7
+    return is_mixed and has_few_breaks and _share_of_words(text) < 0.45
+
+
+def _is_random(text: str) -> bool:
+    """Tell a long run of letters and digits from a name in code, which is made of words."""
+    if text.endswith(("Error", "Exception")):
+        return False
+    if text.islower() or text.isupper():
+        letters = text.rstrip("0123456789")
+        return not letters.isalpha() or bool(_UNSPEAKABLE.search(letters))
+    return _share_of_words(text) < (0.6 if len(text) < 30 else 0.8)
+
+
+def _share_of_words(text: str) -> float:
+    words = [each for each in _WORD.findall(text) if not _UNSPEAKABLE.search(each)]
+    return sum(map(len, words)) / len(text)

@@ -8,12 +8,14 @@ import shutil
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
 
+from tests.support.daemon import watcher
 from tests.support.training import PATIENCE, checkpoints, launch_of, read_log
 from tests.support.waiting import wait_for
 from watcher.actions.stop import request_stop
@@ -238,11 +240,64 @@ def test_forked_children_exit_and_leave_no_word(tmp_path):
     assert (tmp_path / "0.sigterm").read_text() == ""
 
 
-def test_an_errors_secrets_stay_out_of_the_log():
-    from watcher.callback import _error_texts
+def test_nan_that_no_row_showed_is_found_in_the_final_weights(tmp_path):
+    def poison():
+        next(trainer.model.parameters()).data[0].fill_(math.nan)
 
-    error = OSError(f"401 for https://me:SECRET@host?token=SECRET with hf_SECRET{'a' * 28}")
-    assert _error_texts(error) == ["OSError: 401 for https://***@host?token=*** with ***"]
+    flags = "--steps 7 --eval-steps 99 --save-strategy no"
+    trainer = make_trainer(tmp_path, flags, {7: poison})
+    trainer.train()
+    checked = watcher("check", tmp_path, "--format", "json")
+    (incident,) = map(json.loads, checked.stdout.splitlines())
+    assert (incident["rule"], incident["severity"], incident["step"]) == ("non_finite", "critical", 7)
+
+
+def test_an_error_at_a_prompt_that_lives_on_is_recorded(tmp_path, monkeypatch):
+    """A notebook shows the error and keeps the process."""
+    monkeypatch.setattr(sys, "last_value", None, raising=False)
+    monkeypatch.setattr(sys, "excepthook", sys.__excepthook__)
+    trainer = make_trainer(tmp_path, after_step={3: lambda: {}["label"]})
+    try:
+        trainer.train()
+    except KeyError as error:
+        sys.last_value = error
+    (failure,) = wait_for(lambda: read_log(tmp_path, "failure"))
+    assert (failure["step"], failure["errors"]) == (3, ["KeyError: 'label'"])
+    assert json.loads(watcher("why", tmp_path, "--format", "json").stdout)["cause"] == "exception"
+
+
+def counts(gate):
+    for _number in range(1000, 2000):
+        gate()
+
+
+def walks(gate):
+    for _example in [{"text": "the same"} for _ in range(9)]:
+        gate()
+
+
+def polls(gate):
+    while True:
+        _waited = time.monotonic()
+        gate()
+
+
+@pytest.mark.parametrize(("loop", "moves"), [(counts, True), (walks, True), (polls, False)])
+def test_a_slow_loop_moves_and_a_wait_does_not(loop, moves):
+    from watcher.callback import _Movement
+
+    def sample_six_times():
+        for _ in range(6):
+            wait_for(lambda: turn.n_waiting)
+            found.append(movement.has_moved())
+            turn.wait()
+        turn.abort()
+
+    found, movement, turn = [], _Movement(), threading.Barrier(2)
+    threading.Thread(target=sample_six_times).start()
+    with pytest.raises(threading.BrokenBarrierError):
+        loop(turn.wait)
+    assert found[2:] == [moves] * 4
 
 
 def test_the_file_is_python_3_9():

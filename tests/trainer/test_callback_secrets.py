@@ -1,4 +1,7 @@
-"""The callback's log can be pushed to the Hub, so it masks all that an alert would."""
+"""People share their output folders, so the callback masks all that an alert would."""
+
+import ast
+import inspect
 
 import pytest
 
@@ -17,6 +20,8 @@ pytestmark = pytest.mark.trainer
         "Incorrect API key provided: SECRET123",
         "bad credentials for github_pat_SECRET_aaaaaaaaaaaa",
         "MYTOKEN=SECRET",
+        "Max retries exceeded with url: /bot123:SECRET/sendMessage (Caused by NewConnectionError)",
+        "Command '['mysql', '-pSECRET']' returned non-zero exit status 1.",
     ],
 )
 def test_an_errors_secret_is_masked(text):
@@ -26,7 +31,14 @@ def test_an_errors_secret_is_masked(text):
     assert "SECRET" not in logged
 
 
-def test_its_copy_of_the_patterns_is_complete():
+def test_its_copy_of_the_masking_is_exact():
     from watcher import callback
 
-    assert set(masking._SECRETS) <= set(callback._SECRETS)
+    def definitions(module):
+        body = ast.parse(inspect.getsource(module)).body
+        named = [each for each in body if isinstance(each, ast.Assign | ast.FunctionDef)]
+        return {getattr(each, "name", None) or each.targets[0].id: ast.dump(each) for each in named}
+
+    original, copy = definitions(masking), definitions(callback)
+    differing = {name for name in original if copy.get(name) != original[name]}
+    assert differing == {"quote", "_LONGEST", "_END_KEPT"}
