@@ -249,7 +249,11 @@ def test_nan_that_no_row_showed_is_found_in_the_final_weights(tmp_path):
     trainer.train()
     checked = watcher("check", tmp_path, "--format", "json")
     (incident,) = map(json.loads, checked.stdout.splitlines())
-    assert (incident["rule"], incident["severity"], incident["step"]) == ("non_finite", "critical", 7)
+    assert (incident["rule"], incident["severity"], incident["step"]) == (
+        "non_finite",
+        "critical",
+        7,
+    )
 
 
 def test_an_error_at_a_prompt_that_lives_on_is_recorded(tmp_path, monkeypatch):

@@ -49,3 +49,4 @@ class Row(Struct, gc=False):
     memory: tuple[Memory, ...] = ()
     learning_rate: float | None = None
     rl: RlKeys | None = None
+    nan_weight: str | None = None  # one that held NaN when training ended

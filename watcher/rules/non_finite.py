@@ -1,7 +1,7 @@
-"""NaN and Infinity in any loss: training, evaluation, or a component of either."""
+"""Finds NaN and Infinity in any loss or component of one, and NaN in the final weights."""
 
 from collections.abc import Iterator, Sequence
-from math import inf, isfinite
+from math import inf, isfinite, nan
 
 from msgspec import field
 
@@ -75,6 +75,10 @@ class NonFinite(Rule):
         if row.evals:
             eval_fault = self._take_evals(row.step, row.evals)
             fault = fault or eval_fault
+        if row.nan_weight:
+            self.dead_training.opens()
+            message = f"Training ended with NaN in the weights, first in {row.nan_weight}."
+            fault = death(message, nan, self.detector.good_step, "weights")
 
         if fault and not self.dead:
             self.dead = True
