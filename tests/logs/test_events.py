@@ -19,7 +19,7 @@ from tests.support.run_folders import (
     save,
     steps,
 )
-from watcher.logs.tensorboard import logged_output_dir
+from watcher.logs.tensorboard import EventFormat
 from watcher.model.observation import CALLBACK_LOG, Ending, Schedule
 from watcher.model.rows import GIB
 
@@ -196,9 +196,9 @@ def test_a_file_with_no_scalars_is_no_problem(tmp_path):
 
 def test_the_output_folder_is_read_from_the_arguments(tmp_path):
     path = events.write(tmp_path / "a", events.arguments(output_dir="../out"), 0)
-    assert logged_output_dir(str(path)) == "../out"
-    assert logged_output_dir(str(events.write(tmp_path / "b", b"", 0))) is None
-    assert logged_output_dir(str(tmp_path / "absent")) is None
+    assert EventFormat().read_head(str(path), path.stat().st_size).output_dir == "../out"
+    path = events.write(tmp_path / "b", b"", 0)
+    assert EventFormat().read_head(str(path), path.stat().st_size).may_become_log
 
 
 def test_protobuf_loads_only_for_an_event_file(tmp_path):

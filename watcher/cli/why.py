@@ -9,8 +9,8 @@ from msgspec import Struct
 from watcher.cli.run_settings import settings_for
 from watcher.cli.stderr import refuse, say
 from watcher.files.errors import BadFile, Unreadable, reason_of
-from watcher.files.names import LOGS
 from watcher.jobs.output.logs import look_at, read_failure
+from watcher.logs.formats import RUN_NAMES
 from watcher.model.incident import Fault
 from watcher.model.job import first_cause
 from watcher.model.observation import STATE_FILE, Ending
@@ -26,7 +26,7 @@ class _Answer(Struct):
 def run(args: argparse.Namespace) -> int:
     path = args.path
     try:
-        if os.path.isdir(path) or os.path.basename(path) in (STATE_FILE, *LOGS):
+        if os.path.isdir(path) or os.path.basename(path) in (STATE_FILE, *RUN_NAMES):
             answer = _of_run(path, args.config)
         else:
             os.stat(path)

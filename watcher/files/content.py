@@ -11,6 +11,7 @@ from typing import Any
 import jiter
 
 from watcher.files.errors import BadFile
+from watcher.files.values import number
 
 MAX_BYTES = 1024**3
 MAX_NESTING = 200  # jiter's own limit
@@ -18,6 +19,11 @@ TOO_DEEP = f"nested more than {MAX_NESTING} levels deep"
 LFS_POINTER = b"version https://git-lfs"  # how one begins
 _HEAD = 512
 _CONTROL = re.compile(r"[\x00-\x06]")
+_PRINTF_WORD = rb"[-+]?(?i:nan|inf(?:inity)?)(?=\s*[,}\]])"
+_HAS_PRINTF_WORD = re.compile(rb"[:,\[]\s*" + _PRINTF_WORD)
+_STRING_OR_PRINTF_WORD = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|(' + _PRINTF_WORD + rb")")
+_LARGE_JSON = 64 * 1024
+_PARSED_BYTES_PER_BYTE = 6  # of compact rows of numbers, as Python objects
 
 
 def status_of(path: str | PurePath) -> os.stat_result | None:
@@ -28,7 +34,7 @@ def status_of(path: str | PurePath) -> os.stat_result | None:
 
 
 def names_in(folder: str) -> list[str]:
-    """Empty if it cannot be listed."""
+    """Return the names in a folder, or none if it cannot be listed."""
     try:
         return os.listdir(folder)
     except OSError:
@@ -36,6 +42,7 @@ def names_in(folder: str) -> list[str]:
 
 
 def read_bytes(path: str, offset: int = 0, count: int | None = None) -> bytes:
+    """Return part of a regular file. Raises BadFile or OSError."""
     # Without O_NONBLOCK, opening a FIFO waits for a writer.
     descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
     try:
@@ -54,33 +61,50 @@ def read_bytes(path: str, offset: int = 0, count: int | None = None) -> bytes:
 
 
 def bytes_or_empty(path: str, offset: int = 0, *, count: int) -> bytes:
-    """For a file that the caller can do without."""
+    """Return part of a file, or nothing if it cannot be read."""
     try:
         return read_bytes(path, offset, count)
     except (BadFile, OSError):
         return b""
 
 
-def read_text(path: str, offset: int = 0, count: int | None = None) -> bytes:
-    """The file as UTF-8 without a byte order mark, from an offset into that form."""
+def decode(data: bytes) -> str:
+    """Return the text in UTF-8, UTF-16 or UTF-32 bytes, with undecodable ones replaced.
+
+    Half of a character at the end is left out, since its writer may not be done.
+    """
+    return codecs.getincrementaldecoder(json.detect_encoding(data))("replace").decode(data)
+
+
+def read_utf8(path: str, offset: int = 0, count: int | None = None) -> bytes:
+    """Return part of a text file as plain UTF-8. The offset counts in that form."""
     head = read_bytes(path, count=_HEAD)
-    encoding = json.detect_encoding(head)
-    # JSON is mostly ASCII, so in a wide encoding about half of its bytes are zero.
-    too_few_zeros = not encoding.startswith("utf-8") and head.count(0) < len(head) // 8
-    if too_few_zeros or _CONTROL.search(head.decode(encoding, "replace")):
-        raise BadFile("binary data, not JSON")
+    if _CONTROL.search(decode(head)):
+        raise BadFile("binary data, not text")
     if head.startswith(LFS_POINTER):
         raise BadFile("a Git LFS pointer, not the file itself; run `git lfs pull`")
-    if encoding == "utf-8":
-        return read_bytes(path, offset, count)
-    if encoding == "utf-8-sig":
-        return read_bytes(path, offset + len(codecs.BOM_UTF8), count)
-    return read_bytes(path).decode(encoding, "ignore").encode()[offset:][:count]
+    if json.detect_encoding(head).startswith("utf-8"):
+        mark = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
+        return read_bytes(path, offset + mark, count)
+    return decode(read_bytes(path)).encode()[offset:][:count]
 
 
 def parse(data: bytes) -> Any:
-    """JSON with the bare NaN and Infinity that Trainer writes. Raises ValueError."""
-    return jiter.from_json(data, cache_mode="keys")
+    """Parse JSON in which NaN and infinity may be bare words. Raises ValueError or MemoryError."""
+    if len(data) > _LARGE_JSON:
+        # jiter aborts the process when memory runs out. This asks first, and touches no page.
+        bytes(_PARSED_BYTES_PER_BYTE * len(data))
+    try:
+        return jiter.from_json(data, cache_mode="keys")
+    except ValueError:
+        if not _HAS_PRINTF_WORD.search(data):
+            raise
+    return jiter.from_json(_STRING_OR_PRINTF_WORD.sub(_respell, data), cache_mode="keys")
+
+
+def _respell(match: re.Match[bytes]) -> bytes:
+    """Return `nan` or `inf`, as `%f` writes them, in the spelling of Python's `json`."""
+    return json.dumps(number(match[1].decode())).encode() if match[1] else match[0]
 
 
 def parse_object(data: bytes) -> dict[str, Any] | None:

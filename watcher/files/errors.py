@@ -10,5 +10,6 @@ class BadFile(Exception):
 
 
 def reason_of(error: Exception) -> str:
+    """Return the cause of an error, worded to follow a path and a colon."""
     text = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
     return text[:1].lower() + text[1:]

@@ -5,15 +5,11 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from functools import cache
 
-from msgspec import Struct
-
 from watcher.model.checkpoint_names import CHECKPOINT, STEP
-from watcher.model.observation import CALLBACK_LOG, KEPT_FOLDER, SET_ASIDE_FOLDER
+from watcher.model.observation import KEPT_FOLDER, SET_ASIDE_FOLDER
 from watcher.model.paths import parts_of
 from watcher.settings import RunLayout
 
-LOGS = (CALLBACK_LOG, "trainer_log.jsonl", "logging.jsonl")
-LIGHTNING_CSV = "metrics.csv"
 RESULTS = ("train_results.json", "all_results.json")
 WEIGHTS = (
     "model.safetensors",
@@ -40,55 +36,11 @@ COMPLETE_MARKS = (
 )
 
 
-class Convention(Struct, frozen=True):
-    """How a trainer that writes no state file names its saves.
-
-    `step-1` might as well be a folder of runs, so a folder's name counts only with more evidence.
-    """
-
-    name: re.Pattern[str]
-    is_file: bool = False
-    inside: str | None = None  # the name of the folder that holds them
-    tracked: bool = False  # TRACKER lies beside them
-    mark: str | None = None  # the file that is written last
-
-
-CONVENTIONS = (
-    Convention(re.compile(rf"(.*[-_])?step={STEP}([-_].*)?\.ckpt"), is_file=True),  # Lightning
-    Convention(re.compile(f"iter_{STEP}"), tracked=True),  # Megatron
-    Convention(re.compile(f"global_step_{STEP}"), tracked=True),  # verl
-    Convention(re.compile(f"step-{STEP}"), inside="checkpoint", mark=".metadata"),  # torchtitan
-)
 CHECKPOINT_FOLDERS = ("checkpoints", "checkpoint", "ckpt", "ckpts")  # of a run, beside its logs
 # tensorboard_log/PROJECT/NAME saves to checkpoints/PROJECT/NAME: verl, and Megatron's examples.
 MIRRORED = re.compile(r"(.*)/tensorboard(?:_log)?/([^/]+(?:/[^/]+)?)")
 
-# What is left of the path of a folder of event files, without such an ending, is their run.
-TRAINER_LAUNCH = re.compile(r"/runs/[A-Z][^/]{1,8}\d\d_\d\d-\d\d-\d\d[^/]*$")
-LOG_FOLDER = re.compile(
-    r"/(train|validation)$"  # Keras
-    r"|/tb/\d{8}-\d{4}(/rank_0)?$"  # torchtitan
-    r"|/(tensorboard|tensorboard_logs?|tb|tb_logs|logs|runs)$"  # Megatron, SWIFT, by hand
-)
-# Event files here only repeat or annotate those of a run.
-SIDE_FOLDER = re.compile(
-    r"/tb/\d{8}-\d{4}/rank_[1-9]\d*$"  # torchtitan's other ranks
-    r"|/\d{10}\.\d+$"  # `add_hparams`
-)
 LIGHTNING_VERSION = re.compile(r"/version_\d+$")
-
-
-def convention_of(name: str) -> tuple[Convention, int] | None:
-    """With the step that the name holds."""
-    for convention in CONVENTIONS:
-        if match := convention.name.fullmatch(name):
-            return convention, int(match["step"])
-    return None
-
-
-def is_event_file(name: str) -> bool:
-    """Not rsync's temporary copy, nor the markers that profilers and uploaders leave."""
-    return "tfevents" in name and name[0] != "." and not name.endswith(("-empty", "-uploaded"))
 
 
 class Naming:
@@ -106,7 +58,7 @@ class Naming:
         return any(fnmatchcase(name, parts[-1]) for parts in self.log_globs)
 
     def step_of(self, name: str) -> int | None:
-        """Of a checkpoint, by Trainer's name or the user's."""
+        """Return the step in a checkpoint's name, by Trainer's pattern or the user's."""
         match = CHECKPOINT.fullmatch(name) or self._checkpoint.fullmatch(name)
         return int(match["step"]) if match and "step" in match.re.groupindex else None
 

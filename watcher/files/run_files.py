@@ -30,7 +30,7 @@ class Unfinished(Struct, frozen=True, gc=False):
 
 
 class RunFiles(Struct, frozen=True, gc=False):
-    """Equal snapshots mean that nothing changed."""
+    """The files of one run, with their stamps. If two of these are equal, nothing changed."""
 
     run: str
     found_as: str
@@ -49,7 +49,7 @@ class RunFiles(Struct, frozen=True, gc=False):
 
     @property
     def is_saving(self) -> bool:
-        """Whether an unfinished checkpoint is the newest."""
+        """Return whether an unfinished checkpoint is the newest."""
         times = [save.written_at for save in (*self.unfinished, *self.other_unfinished)]
         complete = (*self.states, *self.other_checkpoints)
         return bool(times) and all(file.written_at <= max(times) for file in complete)

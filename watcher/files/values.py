@@ -6,12 +6,15 @@ from typing import Any
 
 MAX_STEP = 2**62
 SMALL = 2**53
+# Patterns for NaN and infinity as Python's `json` and as `%f` write them.
+NON_FINITE = (rb"NaN", rb"Infinity", rb"nan\b", rb"inf\b")
 _CLOCK = re.compile(r"(?:(\d{1,6}) days?, *)?(\d{1,9}):(\d\d):(\d\d(?:\.\d+)?)")
 _UNITS = re.compile(r"(?:(\d{1,6})d *)?(?:(\d{1,9})h *)?(?:(\d{1,9})m *)?(?:(\d+(?:\.\d+)?)s)?")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 
 
 def number(value: Any) -> float | None:
+    """Return the number that a logged value stands for, which may be NaN or infinite."""
     kind = type(value)
     if kind is float or (kind is int and -SMALL < value < SMALL):
         return value  # type: ignore[no-any-return]
@@ -29,19 +32,19 @@ def number(value: Any) -> float | None:
 
 
 def whole(value: Any) -> int | None:
-    """A step or a count."""
+    """Return the value as a step or a count, if it can be one."""
     found = number(value)
     return round(found) if found is not None and 0 <= found < MAX_STEP else None
 
 
 def amount(value: Any) -> float | None:
-    """A time or a size."""
+    """Return the value as a time or a size, if it can be one."""
     found = number(value)
     return float(found) if found is not None and 0 <= found < 1e18 else None
 
 
 def duration(text: str) -> float | None:
-    """Seconds in `1 day, 2:03:04` or `1d 2h 3m 4s`."""
+    """Return the seconds in `1 day, 2:03:04` or `1d 2h 3m 4s`."""
     match = _CLOCK.fullmatch(text.strip()) or _UNITS.fullmatch(text.strip())
     if match is None or not any(match.groups()):
         return None

@@ -1,4 +1,4 @@
-"""What each trainer calls the figures that rules know. A new trainer is entries in these tables.
+"""What each trainer calls the figures that rules know.
 
 In each table the first match wins. The tables down to `PROGRESS` hold names as `plain` gives
 them, so `train_loss` also stands for `train/loss` and `Train Loss`.
@@ -8,6 +8,8 @@ import math
 import re
 from collections.abc import Callable
 from functools import lru_cache
+
+from watcher.frameworks.catalog import keys_for
 
 # Where a log has both, `step` may count within an epoch.
 STEPS = (
@@ -19,26 +21,15 @@ LAST_STEPS = ("max_steps", "total_steps")
 # A history keeps to the earliest of these that it has shown.
 LOSSES = (
     "loss",
-    *("train_loss_step", "loss_step"),  # Lightning
+    *keys_for("loss"),
     *("train_loss", "training_loss", "loss_train"),
-    "lm_loss",  # Megatron
-    "loss_metrics_global_avg_loss",  # torchtitan
-    "actor_pg_loss",  # verl
     *("train_total_loss", "train_loss_total", "total_loss", "train_batch_loss", "batch_loss"),
     *("train_loss_epoch", "loss_epoch", "train_epoch_loss", "epoch_loss"),  # Lightning, Keras
 )
-GRAD_NORMS = (
-    *("grad_norm", "train_grad_norm", "gradient_norm"),
-    "actor_grad_norm",  # verl
-    "grad_2_0_norm_total",  # Lightning
-)
+GRAD_NORMS = ("grad_norm", "train_grad_norm", "gradient_norm", *keys_for("grad_norm"))
 LEARNING_RATES = (
-    "learning_rate",
-    "lr",
-    "train_learning_rate",
-    "train_lr",
-    "actor_lr",
-    "ppo_learning_rate",
+    *("learning_rate", "lr", "train_learning_rate", "train_lr", "ppo_learning_rate"),
+    *keys_for("learning_rate"),
 )
 EPOCHS = ("epoch", "train_epoch", "training_epoch")
 DURATIONS = ("elapsed_time",)  # logged as text, such as `1:02:03`
@@ -145,4 +136,5 @@ REWARD_PARTS = re.compile(r"rewards/(?!(chosen|rejected|margins|accuracies)$)[^/
 
 @lru_cache(maxsize=4096)
 def plain(name: str) -> str:
+    """Return a logged name in lower case, with one underscore for each run of punctuation."""
     return re.sub(r"[\W_]+", "_", name.lower()).strip("_")

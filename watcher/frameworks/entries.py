@@ -1,4 +1,4 @@
-"""The numbers in one logged entry."""
+"""Picks out the numbers in one logged entry. Null and text mean absent."""
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -12,7 +12,7 @@ from watcher.model.text import printable
 
 
 def numbers_of(entry: dict[str, Any]) -> tuple[dict[str, float], dict[str, float]]:
-    """Of Trainer: its own numbers, and those one level down as `outer/inner`. Null means absent."""
+    """Return the numbers in a Trainer's entry, and those one level down as `outer/inner`."""
     own: dict[str, float] = {}
     nested: dict[str, float] = {}
     for key, value in entry.items():
@@ -38,7 +38,7 @@ def numbers_of(entry: dict[str, Any]) -> tuple[dict[str, float], dict[str, float
 
 
 def flat_numbers(entry: dict[str, Any], prefix: str = "") -> dict[str, float]:
-    """Of any other trainer. Nested ones are named `outer/inner`. Null and text mean absent."""
+    """Return the numbers in any other entry, with nested ones named `outer/inner`."""
     values: dict[str, float] = {}
     for key, value in entry.items():
         name = _name(prefix + key)

@@ -10,7 +10,7 @@ from watcher.model.rows import Row
 
 
 def is_summary(row: Row) -> bool:
-    """Whether this is the row that Trainer logs when `train()` returns."""
+    """Return whether this is the row that Trainer logs when `train()` returns."""
     return row.loss is None and "train_loss" in row.values and "learning_rate" not in row.values
 
 
@@ -62,7 +62,7 @@ class Trail(Struct):
 
 
 def guess_step(values: Mapping[str, float], trail: Trail, cadence: Cadence) -> int:
-    """The step that the logging cadence suggests, unless the row's epoch rules it out."""
+    """Return the step that the logging cadence suggests, unless the row's epoch rules it out."""
     epoch = values.get("epoch")
     if "loss" in values:
         gap = cadence.logging_steps or trail.gap or 1

@@ -65,7 +65,7 @@ class Translator:
         self._keys: set[str] = set()
 
     def rows(self, entries: Iterable[Any]) -> list[Row]:
-        """Of a Trainer's state file."""
+        """Return the rows of a Trainer's `log_history`."""
         rows: list[Row] = []
         followed = 0
         plans = {} if self._aliases or self._users_loss else self._plans
@@ -111,7 +111,7 @@ class Translator:
         return row
 
     def plan(self, values: dict[str, float]) -> Plan:
-        """Also gives each figure that `keys` names its second name."""
+        """Return the plan for these figures, and add to them the second names that `keys` gives."""
         for name, logged in self._aliases:
             if logged in values:
                 values[name] = values[logged]
@@ -248,5 +248,5 @@ def _positive(value: float) -> float | None:
 
 
 def _without_cache(used: tuple[str, ...]) -> tuple[str, ...]:
-    """Reserved memory counts torch's cache, so it serves only where nothing better is logged."""
+    """Leave out reserved memory, which counts torch's cache, unless nothing better is logged."""
     return tuple(name for name in used if "reserved" not in name) or used

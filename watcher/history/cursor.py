@@ -5,6 +5,7 @@ from msgspec import Struct, field
 from watcher.files.run_files import Stamp
 from watcher.frameworks.trainer.saves import Known, Save
 from watcher.logs.cursor import LogCursor
+from watcher.logs.formats import AnyCursor
 from watcher.model.observation import Revision
 from watcher.model.rows import Row
 
@@ -27,9 +28,9 @@ class Following(Struct):
 
     names: tuple[str, ...]  # of its files
     stamp: Stamp | None = None  # of the last file, once it has been read to its end
-    tail: LogCursor = field(default_factory=LogCursor)
+    tail: AnyCursor = field(default_factory=LogCursor)
     # Lines before this were given as `rows`; those after it as `live_rows`.
-    merged_until: LogCursor = field(default_factory=LogCursor)
+    merged_until: AnyCursor = field(default_factory=LogCursor)
 
     @property
     def name(self) -> str:

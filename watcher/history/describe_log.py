@@ -8,10 +8,9 @@ from watcher.files.run_files import RunFiles
 from watcher.history.cursor import Cursor
 from watcher.history.relaunch import is_abandoned
 from watcher.history.run_logs import RunLogs
-from watcher.logs.callback_log import CALLBACK_FORMAT
+from watcher.logs.base import Log
 from watcher.logs.cursor import LogCursor
-from watcher.logs.formats import is_written_at_once
-from watcher.logs.tailer import Log
+from watcher.logs.formats import RUN_NAMES
 from watcher.model.observation import Checkpoint, Observation, Schedule
 from watcher.model.text import printable
 
@@ -35,8 +34,8 @@ def add_progress(seen: Observation, tail: LogCursor, cursor: Cursor) -> None:
 
 
 def unclear_end(tail: LogCursor) -> str | None:
-    """A log that states its last step is clearly not finished while it is far from it."""
-    if tail.process or tail.is_sidecar or (tail.by_trainer and tail.loss_key):
+    """Return why the log would not show that its run has finished, if it might have."""
+    if tail.marks_end or (tail.by_trainer and tail.loss_key):
         return None
     if tail.max_steps and tail.step + tail.gap < tail.max_steps:
         return None
@@ -46,7 +45,7 @@ def unclear_end(tail: LogCursor) -> str | None:
 def saves_without_state(
     files: RunFiles, tail: LogCursor | None, logged_at: float
 ) -> list[Checkpoint]:
-    """Another trainer's checkpoints, less those of an abandoned attempt."""
+    """Return another trainer's checkpoints, less those of an abandoned attempt."""
     found = [
         Checkpoint(file.path, file.number, file.written_at) for file in files.other_checkpoints
     ]
@@ -65,7 +64,7 @@ def saves_without_state(
 
 
 def add_problems(seen: Observation, files: RunFiles, cursor: Cursor, logs: RunLogs) -> None:
-    """Only the leading log's fault is the run's problem."""
+    """Make the leading log's fault the run's problem, and the others' faults notes."""
     lead, faults = logs.lead, {name: why for name, why in logs.faults.items() if why}
     seen.notes += [f"skipped {name}: {why}" for name, why in faults.items() if name != lead.name]
     if why := faults.get(lead.name) or _why_useless(seen, files, cursor, logs):
@@ -73,17 +72,17 @@ def add_problems(seen: Observation, files: RunFiles, cursor: Cursor, logs: RunLo
 
 
 def _why_useless(seen: Observation, files: RunFiles, cursor: Cursor, logs: RunLogs) -> str | None:
-    """Why the log is of no use, if the run depends on it. Lesser oddities become notes."""
+    """Return why the log is of no use, if the run depends on it. Lesser oddities become notes."""
     log, tail, alone = logs.lead, cursor.logs[0].tail, not files.states and cursor.save is None
     for each in cursor.logs:
         if each.tail.damaged and each.tail.launch and not cursor.dismissed:
-            parts = "record(s)" if logs.by_name[each.name].format.binary else "line(s)"
+            parts = "line(s)" if logs.by_name[each.name].format.is_text else "record(s)"
             seen.notes.append(f"skipped {each.tail.damaged} damaged {parts} of {each.name}")
     if cursor.dismissed:
         why = "an earlier run left" if tail.by_trainer else "does not match the checkpoints"
         seen.notes.append(f"ignored {log.name}, which {why}")
-    elif tail.newer_format:
-        return f"written in a format newer than {CALLBACK_FORMAT}; upgrade watcher"
+    elif tail.refusal:
+        return tail.refusal
     elif alone and tail.keys and not tail.loss_key:
         seen.no_loss = _no_loss(log, tail)
         seen.notes.append(seen.no_loss)
@@ -93,7 +92,8 @@ def _why_useless(seen: Observation, files: RunFiles, cursor: Cursor, logs: RunLo
             seen.notes.append(f"{log.name} has no {printable(wanted)}, so {tail.loss_key} is used")
     elif tail.foreign and not files.as_of:
         seen.notes.append(f"ignored {log.name}, which is not a training log of a known kind")
-    elif alone and (files.as_of or tail.damaged or is_written_at_once(log.file.path)):
+    elif alone and (files.as_of or tail.damaged or os.path.basename(log.name) in RUN_NAMES):
+        # Logs of other names may stay empty for minutes, while their writer fills a buffer.
         size = log.file.stamp[1]
         return "holds no complete row of a training log" if size else "the file is empty"
     return None

@@ -44,7 +44,7 @@ def describe(
     is_trainers = bool(files.states) or tail is None or tail.by_trainer
     if cursor.logs and not cursor.dismissed:
         first = cursor.logs[0].tail
-        seen.general_log = not (first.process or first.is_sidecar)
+        seen.general_log = not first.marks_end
         seen.other_trainer = not (files.states or first.by_trainer)
     unfinished = _being_saved(files, saved_at, save) if is_trainers else None
     if unfinished and not seen.problem:

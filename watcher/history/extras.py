@@ -16,7 +16,7 @@ _ANY_ROW = frozenset({*TRAINER_STEPS, "epoch"})
 
 
 def due(records: Sequence[Record], lead: LogCursor, *, waits: bool) -> Sequence[Record]:
-    """The first records, up to one that the leading log may be about to show too."""
+    """Return the records before the first that the leading log may be about to show too."""
     if waits:
         for index, record in enumerate(records):
             row = record.row
@@ -30,9 +30,9 @@ def due(records: Sequence[Record], lead: LogCursor, *, waits: bool) -> Sequence[
 def with_extras(
     rows: list[Row], extras: Iterable[Row], given: dict[str, int], since: int
 ) -> list[Row]:
-    """`given` holds the last step of each key in earlier rows, which ended at `since`.
+    """Return the rows with whatever the extra ones add to them.
 
-    The keys of the rows returned are added to it.
+    `given` holds the last step of each key in earlier rows, which ended at `since`. It is updated.
     """
     rows, places = list(rows), defaultdict(list)
     for index, row in enumerate(rows):

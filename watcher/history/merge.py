@@ -14,6 +14,8 @@ from watcher.model.rows import Row
 
 
 class Merged(Struct):
+    """The rows up to a checkpoint, and the live ones after it."""
+
     rows: list[Row]
     live_rows: list[Row]
     merged_until: LogCursor | None  # after the last line that `rows` accounts for
@@ -33,7 +35,7 @@ def kind(row: Row) -> str:
 
 
 def merge(saved: Sequence[Row], records: Sequence[Record], step: int) -> Merged:
-    """`saved` are the rows of a checkpoint taken at `step`."""
+    """Join the rows of a checkpoint that was saved at `step` with those of a log."""
     agreeing, conflicting = _compare(saved, records, step)
     records = [record for record in records if record.after.launch not in conflicting]
     unmatched: dict[int, list[int]] = defaultdict(list)
@@ -105,7 +107,7 @@ def _take_twin(row: Row, candidates: list[int], records: Sequence[Record]) -> in
 
 
 def joined(saved: Row, logged: Row) -> Row:
-    """The checkpoint's figures are the more exact; the log has the clock and the memory."""
+    """Return one row with the checkpoint's more exact figures, and the log's clock and memory."""
     row = replace(saved, values=logged.values | saved.values)
     if logged.evals:
         row.evals = logged.evals | (row.evals or {})

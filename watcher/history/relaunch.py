@@ -13,17 +13,15 @@ from watcher.files.run_files import File, Unfinished
 from watcher.frameworks.trainer.saves import CLOSE_SECONDS, Loaded, Save, key_of, same_loss
 from watcher.history.cursor import Batch, Cursor
 from watcher.history.merge import Merged, kind
+from watcher.logs.base import Log
 from watcher.logs.cursor import LogCursor
-from watcher.logs.formats import CALLBACK, FORMATS
-from watcher.logs.grouping import has_loss
+from watcher.logs.grouping import LEFT_BEHIND_SECONDS
 from watcher.logs.parser import Parser
-from watcher.logs.tailer import Log
 from watcher.model.observation import Checkpoint, Ending
 
 # A log that agrees with a checkpoint and runs ahead of it, yet is this much older, is from an
 # earlier run with the same seed.
 _RERUN_SECONDS = 600.0
-_LEFT_BEHIND_SECONDS = 60.0  # a log that is newer than another by more is from a later launch
 
 
 class Outdated(Enum):
@@ -31,37 +29,24 @@ class Outdated(Enum):
     LOG = "the log is from an earlier run"
 
 
-def in_order(logs: Sequence[Log]) -> list[Log]:
-    """First the one that leads: the most telling log of the latest launch."""
-    if len(logs) < 2:
-        return list(logs)
-    training = [log for log in logs if log.format is CALLBACK or has_loss(log)] or logs
-    since = max(log.file.written_at for log in training) - _LEFT_BEHIND_SECONDS
-    lead = min(
-        (log for log in training if log.file.written_at >= since),
-        key=lambda log: (FORMATS.index(log.format), -log.file.written_at),
-    )
-    return sorted(logs, key=lambda log: (log is not lead, log.name))
-
-
 def takes_over(before: LogCursor, read: Parser, lead: LogCursor, ahead_by: float) -> bool:
-    """Whether the new lines of a log that does not lead may be of another launch."""
+    """Return whether the new lines of a log that does not lead may be of another launch."""
     if read.cut is not None and before.launch and read.cut < before.step:
         return True
     if read.cursor.loss_key and not before.loss_key:
         return True
-    return read.cursor.loss_step > lead.step and ahead_by > _LEFT_BEHIND_SECONDS
+    return read.cursor.loss_step > lead.step and ahead_by > LEFT_BEHIND_SECONDS
 
 
 def predates(lead: LogCursor, ahead_by: float) -> bool:
-    """Whether a file that is this much newer than the leading log is from before its launch."""
+    """Return whether a file this much newer than the leading log is from before its launch."""
     return lead.elapsed is not None and ahead_by < -lead.elapsed - CLOSE_SECONDS
 
 
 def returns(
     cursor: Cursor, read: Parser | None, logs: Mapping[str, Log], save: Save | None
 ) -> bool:
-    """Whether logs that were dismissed may now be of the present history."""
+    """Return whether logs that were dismissed may now be of the present history."""
     tail, before = cursor.logs[0].tail, cursor.save
     if read and (tail.by_trainer or read.cut is not None):
         return True
@@ -74,14 +59,14 @@ def extends(loaded: Loaded, before: Save) -> bool:
 
 
 def is_put_back(loaded: Loaded, before: Save, states: Sequence[File]) -> bool:
-    """Whether this is only an old checkpoint that has reappeared beside the present one."""
+    """Return whether this is only an old checkpoint that has reappeared beside the present one."""
     if extends(loaded, before) or loaded.save.written_at >= before.written_at:
         return False
     return any(key_of(file) == before.key for file in states)
 
 
 def is_abandoned(saved: Checkpoint, tail: LogCursor, logged_at: float) -> bool:
-    """Whether a checkpoint with no state file is of steps that a later launch does again."""
+    """Return whether a checkpoint with no state file is of steps that a later launch does again."""
     if saved.step > tail.step + max(1, tail.gap) and saved.written_at <= logged_at:
         return True
     is_redone = tail.launch > 1 and saved.step > tail.joined_at + 1
@@ -89,7 +74,7 @@ def is_abandoned(saved: Checkpoint, tail: LogCursor, logged_at: float) -> bool:
 
 
 def changes_the_past(read: Parser, cursor: Cursor) -> bool:
-    """Whether new lines go back before the checkpoint, or add to rows that it already gave."""
+    """Return whether new lines go back before the checkpoint, or add to rows that it gave."""
     save = cursor.save
     if save is None:
         return read.cut is not None and cursor.has_live_rows
@@ -105,7 +90,7 @@ def changes_the_past(read: Parser, cursor: Cursor) -> bool:
 def outdated(
     save: Save, tail: LogCursor, logged_at: float, merged: Merged, agreed: int = 0
 ) -> Outdated | None:
-    """Which of the two, if either, the other has left behind."""
+    """Return which of the checkpoint and the log, if either, the other has left behind."""
     agrees = tail.launch in (*merged.agreeing, agreed)
     log_is_newer = logged_at > save.written_at or (logged_at == save.written_at and tail.launch > 1)
     if tail.launch in merged.conflicting:
@@ -125,11 +110,11 @@ def outdated(
 
 
 def current_tail(cursor: Cursor) -> LogCursor | None:
-    """The leading log's word, unless the run has gone on without it."""
+    """Return the leading log's cursor, or `None` if the run has gone on without that log."""
     if not cursor.logs or cursor.dismissed:
         return None
     tail, save = cursor.logs[0].tail, cursor.save
-    if not tail.launch or tail.newer_format or (save and not (tail.by_trainer or tail.loss_key)):
+    if not tail.launch or tail.refusal or (save and not (tail.by_trainer or tail.loss_key)):
         return None
     if save and tail.step < (save.step if tail.ended else save.loss_step):
         return None
@@ -137,14 +122,14 @@ def current_tail(cursor: Cursor) -> LogCursor | None:
 
 
 def saved_ending(save: Save, tail: LogCursor | None, saving: Unfinished | None) -> Ending | None:
-    """The ending in the checkpoint, unless it is only that of an earlier launch."""
+    """Return the ending in the checkpoint, unless it is only that of an earlier launch."""
     saves_again = saving and saving.number != save.step
     resumed = tail and tail.resumed_from is not None and tail.resumed_from >= save.step
     return None if saves_again or resumed or (tail and tail.step > save.step) else save.ending
 
 
 def note_first_loss(cursor: Cursor, batch: Batch) -> bool:
-    """False if only now does it show whether this is another run, so that all must be read."""
+    """Remember the first loss. Return False if it may be another run's, so all must be read."""
     if first := _first_loss(batch):
         if cursor.first_loss and not cursor.has_losses:
             return False
@@ -153,7 +138,7 @@ def note_first_loss(cursor: Cursor, batch: Batch) -> bool:
 
 
 def is_new_run(cursor: Cursor, batch: Batch) -> bool:
-    """Tell a rewritten history of the same run from another run."""
+    """Return whether a history that was read anew is another run's, going by its first loss."""
     first, earlier = _first_loss(batch), cursor.first_loss
     cursor.has_losses = first is not None
     # A log that joins a run midway does not show how it began.

@@ -14,13 +14,16 @@ from watcher.frameworks.trainer.saves import CLOSE_SECONDS
 from watcher.history import extras, relaunch
 from watcher.history.cursor import Batch, Cursor, Following
 from watcher.logs import grouping
+from watcher.logs.base import Log
 from watcher.logs.cursor import LogCursor, Record
 from watcher.logs.parser import Launch, Options, Parser
-from watcher.logs.tailer import Log, Rewritten, Tailer
+from watcher.logs.tailer import Rewritten, Tailer
 from watcher.model.rows import Row
 
 
 class RunLogs:
+    """The logs of one run, during one read."""
+
     def __init__(self, files: RunFiles, *, at_rest: bool) -> None:
         self._files = grouping.named(files)
         self._options = Options(
@@ -50,19 +53,19 @@ class RunLogs:
     def choose(self) -> list[Following]:
         """Group the files anew, with the leading log first."""
         self.by_name = {}
-        for log in relaunch.in_order(grouping.group(self._files, self._options)):
+        for log in grouping.group(self._files, self._options):
             options = replace(log.options, launches=self.launches.get(log.name, ()))
             self.by_name[log.name] = replace(log, options=options)
         return [Following(log.names) for log in self.by_name.values()]
 
     def read_lead(self, lead: Following) -> Parser | None:
-        """One portion of what is new, if anything is."""
+        """Read one portion of what is new in the leading log, if anything is."""
         tailer = next(self.portions(lead), None)
         self.has_more = tailer is not None and tailer.has_more
         return tailer.parser if tailer else None
 
     def portions(self, following: Following) -> Iterator[Tailer]:
-        """The same tailer after each further portion, with `following` moved on."""
+        """Read on a portion at a time. After each, move `following` on and yield the tailer."""
         log = self.by_name[following.name]
         tailer = Tailer(log, following.tail) if log.file.stamp != following.stamp else None
         if tailer and _is_being_rewritten(log, following.tail):
@@ -79,7 +82,7 @@ class RunLogs:
             yield tailer
 
     def read_again(self, following: Following) -> list[Record]:
-        """All that was given as live rows."""
+        """Return again all the records that were given as live rows."""
         log = self.by_name[following.name]
         tailer = Tailer(log, following.merged_until)
         with self._noting_faults(log):
@@ -95,7 +98,10 @@ class RunLogs:
                 self.launches[name] = tuple(tailer.parser.launches)
 
     def add_extras(self, batch: Batch, cursor: Cursor, saved_step: int | None) -> None:
-        """With `saved_step`, the other logs are read anew from where they were last merged."""
+        """Add the other logs' figures to the batch.
+
+        With `saved_step`, those logs are read anew from where they were last merged.
+        """
         since, others = cursor.given_step, cursor.logs[1:]
         for rows in (batch.rows, batch.live_rows):
             cursor.given_step = rows[-1].step if rows else cursor.given_step
@@ -149,7 +155,7 @@ class RunLogs:
 
 
 def _is_being_rewritten(log: Log, tail: LogCursor) -> bool:
-    """Half of the file would look like a resume from an earlier step."""
-    status = status_of(log.file.path) if log.format.gets_rewritten else None
+    """Return whether the log is half written anew, which would look like a resume."""
+    status = status_of(log.file.path) if log.format.is_rewritten else None
     is_fresh = status is not None and abs(time.time() - status.st_mtime) < CLOSE_SECONDS
     return bool(status and is_fresh and status.st_size < tail.offset)

@@ -1,13 +1,15 @@
-"""Parses the log that `WatcherCallback` writes."""
+"""The log that `WatcherCallback` writes."""
 
 from typing import Any, get_args
 
 from watcher.files.values import amount, whole
+from watcher.frameworks.catalog import TRAINER
 from watcher.frameworks.entries import numbers_of
 from watcher.frameworks.steps import is_summary
-from watcher.logs.parser import LineParser
+from watcher.logs.base import Format
+from watcher.logs.parser import LineCursor, LineParser
 from watcher.model.job import Cause, Failure, first_cause
-from watcher.model.observation import Process
+from watcher.model.observation import CALLBACK_LOG, Process
 from watcher.model.rows import Memory, Row
 from watcher.model.text import printable
 
@@ -17,11 +19,19 @@ TICK_SECONDS = 30.0
 _LONGEST_PATH = 4096
 
 
+class CallbackCursor(LineCursor):
+    previous_launch: str = ""
+    row_elapsed: float = 0.0  # seconds from the launch to its last row
+
+
 class CallbackParser(LineParser):
+    cursor_class = CallbackCursor
+    cursor: CallbackCursor
+
     def row(self, entry: dict[str, Any]) -> Row | None:
         cursor, event = self.cursor, entry.get("event")
         if (whole(entry.get("v")) or 0) > CALLBACK_FORMAT:
-            cursor.newer_format = True
+            cursor.refusal = f"written in a format newer than {CALLBACK_FORMAT}; upgrade watcher"
             return None
         if event == "failure":  # from any rank, each of which has its own `launch`
             if cursor.process and not cursor.ended:
@@ -69,8 +79,16 @@ class CallbackParser(LineParser):
             slurm_job=_text(entry.get("slurm_job")) or None,
             slurm_restarts=whole(entry.get("slurm_restarts")) or 0,
         )
-        cursor.began_at, cursor.resumed_from = time, step
-        cursor.newer_format, cursor.by_trainer = False, True
+        cursor.began_at, cursor.resumed_from, cursor.row_elapsed = time, step, 0.0
+        cursor.refusal, cursor.framework, cursor.marks_end = None, TRAINER.name, True
+
+
+class CallbackFormat(Format):
+    parser = CallbackParser
+    run_names = (CALLBACK_LOG,)
+    start = rb'\s*\{"v": ?\d+, ?"event"'
+    is_always_training = True
+    urgent = (*Format.urgent, rb'"event": ?"(?!log")\w+"')
 
 
 def _failure(entry: dict[str, Any], process: Process) -> Failure:

@@ -1,15 +1,20 @@
-"""Parses a table with a header, as Lightning, Keras, pandas or a spreadsheet saves it."""
+"""Logs that are a table with a header, as Lightning, Keras, pandas or a spreadsheet saves it."""
 
 import csv
+import os
 import re
 import unicodedata
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+from watcher.files.content import decode
+from watcher.files.names import LIGHTNING_VERSION
 from watcher.files.values import number
 from watcher.frameworks.dialects import EPOCHS, LOSSES, STEPS, plain
 from watcher.frameworks.entries import flat_numbers
+from watcher.logs.base import HEAD_BYTES, Folders, Format, Head
 from watcher.logs.figures import place
-from watcher.logs.parser import LineParser
+from watcher.logs.parser import LineCursor, LineParser
 from watcher.model.rows import Row
 
 _DELIMITERS = ",;\t|"
@@ -19,13 +24,24 @@ _WRAPPED = re.compile(r"^(?:tensor\(|np\.float\d+\(|=\"|')([^,)\"]+).*|%$")
 _GROUP_SPACE = re.compile(r"(?<=\d)[\s'](?=\d{3}\b)")
 _DECIMAL_COMMA = re.compile(r"[-+\N{MINUS SIGN}]?[\d.]*\d,\d+([eE][-+]?\d+)?")
 _DOTTED_GROUPS = re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3})+")
+_STEP_COLUMN = re.compile(rb'(^|[,;\t])[" ]*(global_)?step[" ]*([,;\t\r]|$)', re.IGNORECASE)
+_HEADER_LINES = 6  # a title may come first
+
+
+class CsvCursor(LineCursor):
+    columns: tuple[str, ...] = ()
+    delimiter: str = ","
+    decimal_comma: bool = False
 
 
 class CsvParser(LineParser):
+    cursor_class = CsvCursor
+    cursor: CsvCursor
     shows_its_end = False
 
     def entry(self, line: bytes) -> dict[str, Any] | None:
-        cursor, text = self.cursor, _decoded(line).strip("\r\n\N{BYTE ORDER MARK}\x1a")
+        cursor = self.cursor
+        text = unicodedata.normalize("NFKC", decode(line)).strip("\r\n\x1a")
         if not text.strip(f"{_DELIMITERS} ") or text.startswith(("sep=", "```")):
             return {}
         if _COMMENT.match(text):  # numpy writes its header as one
@@ -47,7 +63,7 @@ class CsvParser(LineParser):
         return place(self, flat_numbers(entry)) if entry else None
 
     def _take_header(self, text: str) -> bool:
-        """A title may come before the header, and each resume may append another."""
+        """Take the line as the header if it can be one. A title may precede it, or a resume."""
         cursor = self.cursor
         delimiter = max(_DELIMITERS, key=lambda each: len(_cells(text, each)))
         names = _cells(text, delimiter)
@@ -59,7 +75,7 @@ class CsvParser(LineParser):
         return True
 
     def _has_decimal_comma(self, cell: str) -> bool:
-        """`1,234` alone proves it only between semicolons."""
+        """Return whether the cell proves it. `1,234` does so only between semicolons."""
         if not _DECIMAL_COMMA.fullmatch(cell):
             return False
         return self.cursor.delimiter == ";" or number(cell) is None
@@ -75,11 +91,25 @@ class CsvParser(LineParser):
         return cell if found is None else found
 
 
-def _decoded(line: bytes) -> str:
-    try:
-        return unicodedata.normalize("NFKC", line.decode())
-    except UnicodeDecodeError:
-        return line.decode("cp1252", "replace")
+class CsvFormat(Format):
+    parser = CsvParser
+    names = r"metrics\.csv"  # Lightning
+    suffixes = (".csv", ".tsv")
+    start = rb"(?is).{0,1000}?(loss|step)[^\r\n]*+[\r\n]++[^\r\n]*\d[,;\t]"
+    is_rewritten = True  # by Lightning, for each new column
+
+    def owners(
+        self, folder: str, names: Sequence[str], around: Folders
+    ) -> Iterator[tuple[str, str]]:
+        for path in (os.path.join(folder, name) for name in names):
+            if LIGHTNING_VERSION.search(folder) or around.head(path).is_log:
+                yield folder, path
+
+    def read_head(self, path: str, size: int) -> Head:
+        # Many a metrics.csv holds final scores, or is no part of training at all.
+        lines = self.read(path, 0, HEAD_BYTES).splitlines()[:_HEADER_LINES]
+        has_steps = any(map(_STEP_COLUMN.search, lines))
+        return Head(has_steps, may_become_log=not size, is_final=has_steps or size >= HEAD_BYTES)
 
 
 def _cells(text: str, delimiter: str) -> list[str]:

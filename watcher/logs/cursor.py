@@ -2,57 +2,64 @@
 
 from msgspec import Struct
 
+from watcher.frameworks.catalog import TRAINER
 from watcher.model.job import Failure
 from watcher.model.observation import Process, Schedule
 from watcher.model.rows import Row
 
 
-class LogCursor(Struct, gc=False):
-    """All that a log says up to an offset, apart from its rows. Every field is immutable."""
+class LogCursor(Struct, gc=False, tag=True, omit_defaults=True):
+    """A place in a log, with all that the log has said of its run up to there, but for its rows.
 
+    A format that must remember more keeps it in a subclass of its own. Every field is immutable,
+    so a shallow copy is a whole one.
+    """
+
+    # The place:
     file: int = 0  # which of the log's files
     offset: int = 0
-    last_read: tuple[int, int, bytes] = (0, 0, b"")  # start, length and digest: shows a rewrite
-    recent: bytes = b""  # digests of the latest lines, to drop repeats
-    clock: str = ""
+    last_read: tuple[int, int, bytes] = (0, 0, b"")  # start, length and digest, to notice a rewrite
+    in_new_file: bool = False  # this file has yet to show where its launch began
+    damaged: int = 0  # how many lines or records could not be parsed
+    foreign: int = 0  # how many could be, and were not of training
+    refusal: str | None = None  # why the rest of the log cannot be understood
+
+    # The rows so far:
+    clock: str = ""  # the key that tells the time
     loss_key: str = ""
     keys: tuple[str, ...] = ()  # those seen while no loss is known
     step: int = 0
     step_base: int = 0  # added to a step that starts again with each epoch
     epoch: float | None = None  # of the last training row
     loss_step: int = -1
-    gap: int = 0  # between the last two training rows
-    figures: bytes = b""  # digest of the last line's step and losses
-    max_steps: int | None = None
-    reached: int = 0  # the furthest step of any earlier launch
+    gap: int = 0  # in steps, between the last two training rows
+
+    # The present launch:
     launch: int = 0  # counts from 1; 0 until a line is understood
+    reached: int = 0  # the furthest step of any earlier launch
     joined_at: int = -1  # the last step that this launch kept of the ones before
-    elapsed: float | None = None  # since this launch began
-    row_elapsed: float = 0.0
+    resumed_from: int | None = None  # where the log states it
     began_at: float = 0.0
+    elapsed: float | None = None  # seconds since it began
     ended: bool = False
-    failure: Failure | None = None  # of this launch
-    by_trainer: bool = False  # it repeats the rows of Trainer's checkpoints
-    is_sidecar: bool = False
-    # Known only from event files:
-    in_new_file: bool = False  # which has yet to show where its launch began
-    schedule: Schedule | None = None
-    epochs: float | None = None  # that the run is to take
-    # Known only from a table's header:
-    columns: tuple[str, ...] = ()
-    delimiter: str = ","
-    decimal_comma: bool = False
-    # Known only from the callback:
+    failure: Failure | None = None
     process: Process | None = None
-    previous_launch: str = ""
-    resumed_from: int | None = None
-    newer_format: bool = False
-    # Lines or records that gave nothing:
-    damaged: int = 0
-    in_damage: bool = False
-    foreign: int = 0
+
+    # The run:
+    max_steps: int | None = None
+    epochs: float | None = None  # how many it is to take
+    schedule: Schedule | None = None
+    framework: str | None = None  # the name of the one that the log shows, if any
+    marks_end: bool = False  # its writer logs the end of training
+
+    @property
+    def by_trainer(self) -> bool:
+        """Return whether the log repeats the rows of Trainer's checkpoints."""
+        return self.framework == TRAINER.name
 
 
 class Record(Struct, gc=False):
+    """A row, with the cursor from which to read on after it."""
+
     row: Row
     after: LogCursor

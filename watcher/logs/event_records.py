@@ -40,6 +40,8 @@ _MESSAGES = {
 
 
 class Framing:
+    """Splits bytes into records, and checks their checksums."""
+
     def __init__(self) -> None:
         from google_crc32c import value
 
@@ -47,7 +49,7 @@ class Framing:
         self._lengths: dict[bytes, int] = {}  # of the headers that have proved sound
 
     def sound_records(self, data: bytes, at: int) -> tuple[list[int], list[bytes], int]:
-        """Starts and events up to the first record that is cut, large or damaged, and its start."""
+        """Return the starts and events before the first cut, large or bad record, and its start."""
         starts: list[int] = []
         events: list[bytes] = []
         known, crc32c, checksum_at = (
@@ -71,7 +73,7 @@ class Framing:
         return starts, events, at
 
     def length(self, header: bytes) -> int:
-        """0 if the header is cut or damaged."""
+        """Return the length that a header states, or 0 if it is cut or damaged."""
         if len(header) < HEADER_BYTES:
             return 0
         length, checksum = struct.unpack("<QI", header)
@@ -84,7 +86,7 @@ class Framing:
 
 
 def next_head(data: bytes, after: int) -> int:
-    """Where to try again after damage."""
+    """Return the offset at which to try again after damage."""
     found = re.compile(HEAD).search(data, after + 1)
     return found.start() if found else max(after + 1, len(data) - HEADER_BYTES)
 

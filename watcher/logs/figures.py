@@ -1,4 +1,4 @@
-"""Makes a history of the figures of any trainer: which step each is of, and where it restarts."""
+"""Turns any trainer's figures into rows: finds each one's step, and notices a restart."""
 
 from watcher.files.values import MAX_STEP, whole
 from watcher.frameworks.entries import step_of
@@ -16,11 +16,15 @@ _DATES = (1e9, 1e10)  # in seconds since 1970; outside them, `time` is no date
 def place(
     parser: Parser, values: dict[str, float], step: int | None = None, time: float | None = None
 ) -> Row | None:
-    """The row of these figures. Without a `step` or a `time`, they are looked for in `values`."""
+    """Return the row of these figures, if they make one, and move the parser's cursor to it.
+
+    Without a `step`, both the step and the time are looked for among the figures.
+    """
     cursor = parser.cursor
     plan = parser.translator.plan(values)
     if step is None:
         step = step_of(values, plan.steps)
+        parser.counted_step = step is None
         time = values[plan.wall_clock] if plan.wall_clock else None
         if time is not None and not _DATES[0] < time < _DATES[1]:
             time = None
@@ -101,7 +105,7 @@ def _restart(parser: Parser, step: int) -> None:
 
 
 def _note_total(parser: Parser, total: int) -> None:
-    """Some scripts mean by `total_steps` those done so far, which must not end the run."""
+    """Note the last step. Some scripts mean by `total_steps` those so far, which ends nothing."""
     cursor = parser.cursor
     if total == cursor.max_steps:
         cursor.ended = cursor.step >= total

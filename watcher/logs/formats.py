@@ -1,83 +1,81 @@
-"""The formats of log. A new one is a parser and a line in `FORMATS`."""
+"""The table of log formats. A new format is one module with a `Format`, and a line in `FORMATS`."""
 
 import re
 from contextlib import suppress
+from typing import TYPE_CHECKING, TypeAlias, Union
 
-from msgspec import Struct
-
-from watcher.files.content import parse_object, read_bytes, read_text
 from watcher.files.errors import BadFile
-from watcher.frameworks.dialects import LOSSES, STEPS, plain
-from watcher.logs import event_records
-from watcher.logs.callback_log import CallbackParser
-from watcher.logs.csv_log import CsvParser
-from watcher.logs.json_lines import JsonLinesParser
-from watcher.logs.parser import Parser
-from watcher.logs.tensorboard import EventParser
+from watcher.files.run_files import Stamp
+from watcher.logs.base import Format
+from watcher.logs.callback_log import CallbackFormat
+from watcher.logs.csv_log import CsvFormat
+from watcher.logs.cursor import LogCursor
+from watcher.logs.json_lines import JsonLinesFormat, is_json_document
+from watcher.logs.tensorboard import EventFormat
 
-_HEAD_BYTES = 65536
-_SNIFFED_LINES = 20
-
-
-class Format(Struct, frozen=True):
-    parser: type[Parser]
-    name: str  # a regular expression for a file's name
-    head: bytes  # and for the start of a file with another name
-    binary: bool = False
-    file_per_launch: bool = False
-    gets_rewritten: bool = False  # in place, with the rows that it had
-
-    def read(self, path: str, offset: int, count: int) -> bytes:
-        return (read_bytes if self.binary else read_text)(path, offset, count)
-
-
-CALLBACK = Format(CallbackParser, r"watcher_log\.jsonl", rb'\s*\{"v": ?\d+, ?"event"')
-JSON_LINES = Format(JsonLinesParser, r"(trainer_log|logging)\.jsonl", rb'(?sm).*?^[ \t]*\{\s*"')
 # Of a run's logs, the first in this order leads and the others add to its rows.
-FORMATS = (
-    CALLBACK,
-    JSON_LINES,
-    Format(EventParser, r".*tfevents.*", event_records.HEAD, binary=True, file_per_launch=True),
-    Format(
-        CsvParser,
-        r"(?i).*\.[ct]sv",
-        rb"(?is).{0,1000}?(loss|step)[^\r\n]*+[\r\n]++[^\r\n]*\d[,;\t]",
-        gets_rewritten=True,
-    ),
+FORMATS: tuple[Format, ...] = (
+    CallbackFormat(),
+    _USUAL := JsonLinesFormat(),
+    EventFormat(),
+    CsvFormat(),
 )
+
+if TYPE_CHECKING:
+    AnyCursor: TypeAlias = LogCursor
+else:  # a cached cursor comes back as the class that its format gave it
+    AnyCursor = Union[LogCursor, *(each.parser.cursor_class for each in FORMATS)]
+
+RUN_NAMES = {name: each for each in FORMATS for name in each.run_names}
+_NAMES = re.compile("|".join(f"(?P<f{n}>{f.names})" for n, f in enumerate(FORMATS) if f.names))
+# Separate patterns that begin with plain letters are several times faster than one of them all.
+_URGENT = {each: [re.compile(pattern) for pattern in each.urgent] for each in FORMATS}
+
+
+def format_named(name: str) -> Format | None:
+    """Return the format that looks for files of this name, if any does."""
+    match = _NAMES.fullmatch(name)
+    return FORMATS[int(match.lastgroup[1:])] if match and match.lastgroup else RUN_NAMES.get(name)
+
+
+def is_log_name(name: str) -> bool:
+    return format_named(name) is not None
 
 
 def format_of(path: str) -> Format:
+    """Return the format of a log, going by its name and then by its first bytes."""
     if named := _by_name(path):
         return named
     for each in FORMATS:
-        with suppress(BadFile, OSError):  # the tailer reports it
-            if re.match(each.head, each.read(path, 0, 4096)):
+        with suppress(BadFile, OSError):  # reading the log reports it
+            if each.recognizes(path):
                 return each
-    return JSON_LINES
+    return _USUAL
+
+
+def is_log(path: str) -> bool:
+    """Return whether a file that the user names is a log, rather than a Trainer's state."""
+    found = format_of(path)
+    try:
+        is_document = is_json_document(path) if found.is_text else False
+    except (BadFile, OSError):
+        return False
+    if is_document is None:
+        return found is not _USUAL or path.endswith((".jsonl", ".ndjson"))
+    return not is_document
+
+
+def log_stamp(path: str) -> Stamp | None:
+    """Return a stamp that changes whenever the log does, or `None` if the log is gone."""
+    return (_by_name(path) or _USUAL).stamp(path)
+
+
+def may_be_urgent(path: str, added: bytes) -> bool:
+    """Return whether the bytes that a log has gained are worth reading before their turn."""
+    return any(pattern.search(added) for pattern in _URGENT[_by_name(path) or _USUAL])
 
 
 def _by_name(path: str) -> Format | None:
     name = path.rpartition("/")[2]
-    return next((each for each in FORMATS if re.fullmatch(each.name, name)), None)
-
-
-def is_written_at_once(path: str) -> bool:
-    """Other logs may stay empty for minutes, while their writer fills a buffer."""
-    return _by_name(path) in (CALLBACK, JSON_LINES)
-
-
-def is_log(path: str) -> bool:
-    """Whether a file of any name is a log, rather than a Trainer's state."""
-    try:
-        found = format_of(path)
-        head = b"" if found.binary else read_text(path, count=_HEAD_BYTES)
-    except (BadFile, OSError):
-        return False
-    for line in head.splitlines()[:_SNIFFED_LINES]:
-        if line.strip() in (b"[", b"{") or b'"log_history"' in line:
-            return False
-        names = set(map(plain, parse_object(line) or ()))
-        if any("step" in name for name in names) or not names.isdisjoint((*STEPS, *LOSSES)):
-            return True
-    return found is not JSON_LINES or path.endswith((".jsonl", ".ndjson"))
+    lowered = name.lower()
+    return format_named(name) or next((f for f in FORMATS if lowered.endswith(f.suffixes)), None)

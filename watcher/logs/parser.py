@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, ClassVar
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -24,6 +24,8 @@ Launch = tuple[int, int]  # its number, and the last step that it kept of the on
 
 
 class Options(Struct, frozen=True):
+    """What a parser is told beyond the bytes of its log."""
+
     keys: Keys = ()
     evaluates: bool = False  # all that this log holds is of the validation set
     beside_trainer: bool = False  # the run has Trainer's state files
@@ -35,8 +37,13 @@ class Options(Struct, frozen=True):
 class Parser(ABC):
     """Moves a copy of a cursor on, and gathers the rows that it passes."""
 
+    cursor_class: ClassVar[type[LogCursor]] = LogCursor
+
     def __init__(self, cursor: LogCursor, options: Options) -> None:
-        self.cursor, self.options = replace(cursor), options
+        """A plain `LogCursor()` stands for the start of a log of any format."""
+        is_own = type(cursor) is self.cursor_class
+        self.cursor, self.options = replace(cursor) if is_own else self.cursor_class(), options
+        self.counted_step = False  # the last entry had no step, so it was given the next
         self.records: list[Record] = []  # without those that a later launch did again
         self.cut: int | None = None  # rows past this step, read earlier, no longer hold
         self.launches: list[Launch] = []
@@ -62,12 +69,12 @@ class Parser(ABC):
             self.records.append(Record(row, replace(cursor) if self.options.marks_rows else cursor))
 
     def relaunch(self, keep_until: int) -> None:
-        """Training starts again, and redoes the steps after this one."""
+        """Note that training starts again, and drop the rows after the step that it keeps."""
         cursor = self.cursor
         cursor.launch += 1
         cursor.reached, cursor.joined_at = max(cursor.reached, cursor.step), keep_until
         cursor.step, cursor.loss_step = max(0, keep_until), min(cursor.loss_step, keep_until)
-        cursor.ended, cursor.failure, cursor.elapsed, cursor.row_elapsed = False, None, None, 0.0
+        cursor.ended, cursor.failure, cursor.elapsed = False, None, None
         self.launches.append((cursor.launch, keep_until))
         self._redone_after = self._next_cut()
         if self.launches[-1] not in self.options.launches:
@@ -80,17 +87,27 @@ class Parser(ABC):
         return min(later, default=math.inf)
 
 
-class LineParser(Parser):
-    """One entry a line. A half-written line waits, and a repeated or damaged one is skipped."""
+class LineCursor(LogCursor):
+    recent: bytes = b""  # digests of the latest lines that had a step
 
+
+class LineParser(Parser):
+    """Parses one entry a line. A half-written line waits, and a damaged one is skipped.
+
+    Several ranks may each write the same line, so a repeat is skipped too. That is known only of
+    a line with a step: without one, a loss that is stuck gives the same line again and again.
+    """
+
+    cursor_class: ClassVar[type[LogCursor]] = LineCursor
+    cursor: LineCursor
     shows_its_end = True  # half of a line never passes for a whole one
 
     @abstractmethod
     def row(self, entry: dict[str, Any]) -> Row | None:
-        """The entry's row, if it has one. Whatever else it says goes into the cursor."""
+        """Return the entry's row, if it has one. Whatever else it says goes into the cursor."""
 
     def entry(self, line: bytes) -> dict[str, Any] | None:
-        """`None` if the line is damaged or incomplete."""
+        """Return the line's fields, or `None` if it is damaged or incomplete."""
         return parse_object(line)
 
     def feed(self, data: bytes, *, is_last: bool) -> None:
@@ -107,16 +124,19 @@ class LineParser(Parser):
             digest = xxh3_64_digest(text)
             if not text or digest in cursor.recent:
                 continue
-            cursor.recent = cursor.recent[-_DIGEST_BYTES * (_REMEMBERED_LINES - 1) :] + digest
             if entry is None:
                 cursor.damaged += 1
                 entry = _after_torn_line(text)
-            if entry is not None and (row := self.row(entry)) is not None:
+            self.counted_step = False
+            row = None if entry is None else self.row(entry)
+            if not self.counted_step:
+                cursor.recent = cursor.recent[-_DIGEST_BYTES * (_REMEMBERED_LINES - 1) :] + digest
+            if row is not None:
                 self.add(row)
 
 
 def _after_torn_line(text: bytes) -> dict[str, Any] | None:
-    """The line that a new launch appended to half of one."""
+    """Return the entry that a new launch appended to half of a line."""
     at = 0
     for _ in range(_MAX_RESYNCS):
         at = text.find(b'{"', at + 1)

@@ -2,13 +2,10 @@
 
 from collections.abc import Callable
 
-from msgspec import Struct
 from xxhash import xxh3_64_digest
 
-from watcher.files.run_files import File
+from watcher.logs.base import Log
 from watcher.logs.cursor import LogCursor
-from watcher.logs.formats import Format
-from watcher.logs.parser import Options
 
 # A portion ends with the chunk that passes either limit. Most logs fit in one.
 PORTION_BYTES = 4 * 1024**2
@@ -20,35 +17,19 @@ class Rewritten(Exception):
     """What was read before no longer holds."""
 
 
-class Log(Struct, frozen=True):
-    """Files that follow one another. Only the last still grows."""
-
-    names: tuple[str, ...]
-    files: tuple[File, ...]
-    format: Format
-    options: Options
-
-    @property
-    def name(self) -> str:
-        return self.names[-1]
-
-    @property
-    def file(self) -> File:
-        return self.files[-1]
-
-
 class Tailer:
-    """Its reads raise Rewritten, BadFile or OSError."""
+    """Reads on in one log from a cursor. Its reads raise Rewritten, BadFile or OSError."""
 
     def __init__(self, log: Log, cursor: LogCursor) -> None:
         self.parser = log.format.parser(cursor, log.options)
         self.has_more = True
+        self._was_another_format = type(cursor) not in (LogCursor, type(self.parser.cursor))
         self._files = log.files
         self._read = log.format.read
         self._size = _CHUNK_BYTES
 
     def read_portion(self, stop: Callable[[LogCursor], bool] | None = None) -> None:
-        """`stop` is asked after each chunk."""
+        """Read one portion, or less if `stop` says so after a chunk."""
         self._verify()
         parser, count, rows = self.parser, 0, len(self.parser.records) + PORTION_ROWS
         while self.has_more and count < PORTION_BYTES and len(parser.records) < rows:
@@ -57,19 +38,23 @@ class Tailer:
                 break
 
     def read_until(self, end: LogCursor) -> None:
+        """Read as far as an earlier read came."""
         self._verify()
         while self.has_more:
             self._read_chunk(end)
 
     def _verify(self) -> None:
+        """Raise Rewritten unless the bytes that were read last are still there."""
         cursor = self.parser.cursor
+        if self._was_another_format:
+            raise Rewritten
         start, length, digest = cursor.last_read
         path = self._files[cursor.file].path
         if length and xxh3_64_digest(self._read(path, start, length)) != digest:
             raise Rewritten
 
     def _read_chunk(self, end: LogCursor | None) -> int:
-        """Returns the bytes that count towards a portion, so that none ends inside a line."""
+        """Feed the parser one chunk. Return its size, or 0 if no line in it was complete."""
         cursor, size = self.parser.cursor, self._size
         offset, is_final_file = cursor.offset, cursor.file == len(self._files) - 1
         count = size

@@ -1,16 +1,21 @@
-"""Gathers the scalars of TensorBoard's event files into rows, and reads Trainer's arguments."""
+"""TensorBoard's event files: which run they belong to, and how their scalars make rows."""
 
-from collections.abc import Iterable
-from contextlib import suppress
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
+from msgspec.structs import replace
 from xxhash import xxh3_64_digest
 
 from watcher.files.content import parse_object, read_bytes
-from watcher.files.errors import BadFile
+from watcher.files.names import LIGHTNING_VERSION
 from watcher.files.values import MAX_STEP, amount, whole
+from watcher.frameworks.catalog import TRAINER
 from watcher.frameworks.dialects import EVALS, IGNORED
 from watcher.frameworks.trainer.arguments import schedule_of
 from watcher.logs import event_records
+from watcher.logs.base import HEAD_BYTES, Folders, Format, Head
 from watcher.logs.cursor import LogCursor
 from watcher.logs.event_records import FRAME_BYTES, HEADER_BYTES, MAX_EVENT_BYTES, Scalar
 from watcher.logs.figures import place
@@ -27,8 +32,36 @@ _TRAINERS_PREFIXES = {"train": "", "eval": "eval_", "test": "test_"}
 _EPOCH, _TOKENS = "train/epoch", "train/num_input_tokens_seen"
 _AFTER_TOKENS = ("train/train_runtime", "train/train_tokens_per_second")
 
+# The path of a folder of event files, less such an ending, is the path of their run.
+_TRAINER_LAUNCH = re.compile(r"/runs/[A-Z][^/]{1,8}\d\d_\d\d-\d\d-\d\d[^/]*$")
+_LOG_FOLDER = re.compile(
+    r"/(train|validation)$"  # Keras
+    r"|/tb/\d{8}-\d{4}(/rank_0)?$"  # torchtitan
+    r"|/(tensorboard|tensorboard_logs?|tb|tb_logs|logs|runs)$"  # Megatron, SWIFT, by hand
+)
+# Event files here only repeat or annotate those of a run.
+_SIDE_FOLDER = re.compile(
+    r"/tb/\d{8}-\d{4}/rank_[1-9]\d*$"  # torchtitan's other ranks
+    r"|/\d{10}\.\d+$"  # `add_hparams`
+)
+# Keras, and `add_scalars`, give training and validation the same tags in two folders.
+_VALIDATION = re.compile(r"(?<![a-z])(validation|valid|val|eval|test)$", re.IGNORECASE)
+_TRAINING = re.compile(r"(?<![a-z])(train|training)$", re.IGNORECASE)
+_CREATED = re.compile(r"tfevents\.(\d+)")
+_WRITER = re.compile(r"tfevents\.\d+\.(.+\.\d+)\.\d+$")  # host and pid
+_SHORT_BYTES = 256
+
+
+class EventCursor(LogCursor):
+    in_damage: bool = False  # so a stretch of damage is counted once
+
 
 class EventParser(Parser):
+    """Gathers the scalars of one step into a row, and reads Trainer's arguments."""
+
+    cursor_class = EventCursor
+    cursor: EventCursor
+
     def __init__(self, cursor: LogCursor, options: Options) -> None:
         super().__init__(cursor, options)
         self.output_dir: str | None = None
@@ -103,7 +136,7 @@ class EventParser(Parser):
 
     def _set_by_trainer(self) -> None:
         if not self.cursor.by_trainer:
-            self.cursor.by_trainer = True
+            self.cursor.framework = TRAINER.name
             self._keys.clear()
 
     def _move_to(self, end: int) -> None:
@@ -154,18 +187,100 @@ class EventParser(Parser):
             cursor.schedule = schedule_of(fields)
 
 
-def logged_output_dir(path: str) -> str | None:
-    """The `output_dir` among Trainer's arguments, as it was given, if this file has them."""
-    with suppress(BadFile, OSError):
+class EventFormat(Format):
+    parser = EventParser
+    # Not rsync's temporary copy, nor the markers that profilers and uploaders leave.
+    names = r"(?!\.).*tfevents.*(?<!-empty)(?<!-uploaded)"
+    start = event_records.HEAD
+    is_text = False
+    unreadable_head = Head(is_log=True, is_final=False)  # so that reading it reports the cause
+    urgent = (rb"\x15\x00\x00[\x80\xc0][\x7f\xff]",)  # a 32-bit NaN or infinity
+
+    def read(self, path: str, offset: int, count: int) -> bytes:
+        return read_bytes(path, offset, count)
+
+    def owners(
+        self, folder: str, names: Sequence[str], around: Folders
+    ) -> Iterator[tuple[str, str]]:
+        output_dir = None
+        for name in names:  # by time, so a file with no arguments follows its launch
+            if _is_aside(folder, name, around):
+                continue
+            path = os.path.join(folder, name)
+            if not (run := _run_by_place(folder, around)) and around.head(path).is_log:
+                output_dir = around.head(path).output_dir or output_dir
+                run = _run_by_content(folder, output_dir, around)
+            if run:
+                yield run, path
+
+    def read_head(self, path: str, size: int) -> Head:
         head = read_bytes(path, count=MAX_EVENT_BYTES // 4)
-        if _ARGUMENTS.encode() in head:
+        # The first record only names the format.
+        if size < _SHORT_BYTES and size <= FRAME_BYTES + int.from_bytes(head[:8], "little"):
+            return Head(is_log=False, may_become_log=True, is_final=False)
+        output_dir = None
+        if _ARGUMENTS.encode() in head:  # Trainer's come first, and take about 5 kB
             parser = EventParser(LogCursor(), Options())
             parser.feed(head, is_last=True)
-            return parser.output_dir
-    return None
+            output_dir = parser.output_dir
+        return Head(True, is_final=bool(output_dir) or size >= HEAD_BYTES, output_dir=output_dir)
+
+    def series(self, names: Sequence[str], has_loss: Callable[[str], bool]) -> list[list[str]]:
+        """Each launch starts a file. Those with a loss make one log; the rest, one a folder."""
+        series = defaultdict(list)
+        for name in sorted(names, key=_launch_order):
+            is_main = len(names) == 1 or has_loss(name)
+            series[None if is_main else os.path.dirname(name)].append(name)
+        return list(series.values())
+
+    def options(self, name: str, others: Collection[str], options: Options) -> Options:
+        evaluates = _VALIDATION.search(os.path.dirname(name)) and any(
+            _TRAINING.search(os.path.dirname(other)) for other in others
+        )
+        return replace(options, evaluates=True) if evaluates else options
+
+
+def _is_aside(folder: str, name: str, around: Folders) -> bool:
+    """Return whether the file only annotates a main one, as those of `add_scalars` do."""
+    if _SIDE_FOLDER.search(folder):
+        return True
+    writer = _WRITER.search(name)
+    if not writer or around.is_run(folder):
+        return False
+    return any(f".{writer[1]}." in other for other in around.logs_in(os.path.dirname(folder)))
+
+
+def _run_by_place(folder: str, around: Folders) -> str | None:
+    """Return the run in the usual cases, which need no file opened."""
+    if around.is_run(folder) or LIGHTNING_VERSION.search(folder):
+        return folder
+    ending = _TRAINER_LAUNCH.search(folder) or _LOG_FOLDER.search(folder)
+    run = folder[: ending.start()] if ending else None
+    return run if run and around.is_run(run) else None
+
+
+def _run_by_content(folder: str, output_dir: str | None, around: Folders) -> str | None:
+    """Return the run of a folder of scalars. Only Trainer's have an `output_dir`."""
+    # A bare SummaryWriter names its folders as Trainer does, but each is another experiment.
+    launch = _TRAINER_LAUNCH.search(folder) if output_dir is not None else None
+    # Trainer's default place tells more than its arguments, which a copy or a rename outdates.
+    if output_dir and not launch and (run := around.output_folder(output_dir, folder)):
+        return run
+    ending = launch or _LOG_FOLDER.search(folder)
+    if ending and around.is_searched(run := folder[: ending.start()]):
+        return run
+    beside_checkpoints = around.has_checkpoints(os.path.dirname(folder))
+    return None if beside_checkpoints and output_dir is None else folder
+
+
+def _launch_order(name: str) -> tuple[int, list[int], str]:
+    """Return a key to sort by: a name holds the second of creation, and ends in a count."""
+    created = _CREATED.search(os.path.basename(name))
+    numbers = re.findall(r"\.([0-9]{1,18})(?![^.])", os.path.basename(name))
+    return int(created[1][:18]) if created else 0, list(map(int, numbers)), name
 
 
 def _trainers_name(tag: str) -> str:
-    """As it is in a checkpoint, before Trainer filed it under `train/` or `eval/`."""
+    """Return the name that a checkpoint has for what Trainer filed under `train/` or `eval/`."""
     section, slash, name = tag.partition("/")
     return _TRAINERS_PREFIXES[section] + name if slash and section in _TRAINERS_PREFIXES else tag

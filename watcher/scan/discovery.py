@@ -37,7 +37,7 @@ class Finder:
         layout: RunLayout | LayoutAt = _USUAL,
         answered: Callable[[], None] = lambda: None,
     ) -> None:
-        """`answered` is called whenever the storage has, however slowly."""
+        """`answered` is called after each answer of the storage, to show that it is not hung."""
         self._pattern = pattern
         if isinstance(layout, RunLayout):
             naming = naming_of(layout)
@@ -46,7 +46,7 @@ class Finder:
             self.listings = Listings(lambda folder: naming_of(layout(folder)), answered)
         self.ownership = Ownership(self.listings)
         self.tree = Tree(self.listings)
-        self.runs: dict[str, tuple[str, ...]] = {}  # with their logs, other than the usual three
+        self.runs: dict[str, tuple[str, ...]] = {}  # with their logs, but for those of RUN_NAMES
 
     def locate(self) -> None:
         """Bring `tree` and `runs` in line with the listings."""
@@ -72,16 +72,16 @@ class Finder:
         return Sweep(runs, list(self.tree.roots), self.tree.lost)
 
     def look(self, run: str, before: RunFiles | None = None) -> RunFiles | None:
-        """Every file of one of the `runs`."""
+        """Return the files of one of the `runs`, or `None` if it is gone."""
         listing = self.listings.refresh(run) if run in self.runs else None
         if not (isinstance(listing, Listing) and (listing.is_run or self.runs[run])):
             return None
         inspection = Inspection(run, listing, self.listings)
-        return inspection.snapshot(self.tree.folders[run], self.runs[run], before)
+        return inspection.files(self.tree.folders[run], self.runs[run], before)
 
 
 def find_targets(path: str, layout: RunLayout | LayoutAt = _USUAL) -> list[RunFiles]:
-    """The runs that a file, a checkpoint, a run or a tree stands for."""
+    """Return the runs that a file, a checkpoint, a run or a tree stands for."""
     given = os.path.abspath(path)
     try:
         real = os.path.realpath(given)
@@ -125,7 +125,7 @@ def find_targets(path: str, layout: RunLayout | LayoutAt = _USUAL) -> list[RunFi
 
 
 def _also_as_given(layout: RunLayout | LayoutAt, given: str, real: str) -> LayoutAt:
-    """The config may name a folder by its real path, or through the same link as the user."""
+    """Return a lookup that finds a folder's layout by its real path or by the user's link."""
 
     def layout_at(folder: str) -> RunLayout:
         if isinstance(layout, RunLayout):
@@ -145,7 +145,7 @@ def _run_in(folder: str, layout: LayoutAt) -> RunFiles | None:
 
 
 def _as_of(folder: str, layout: LayoutAt) -> RunFiles | None:
-    """The run as it stood when it saved this folder, if the folder is a checkpoint."""
+    """Return the run as it stood when it saved this folder, if the folder is a checkpoint."""
     for path in (folder, os.path.realpath(folder)):
         parent, name = os.path.split(path)
         if name == HUB_CHECKPOINT or naming_of(layout(parent)).step_of(name) is not None:

@@ -1,4 +1,4 @@
-"""Takes the snapshot of one run, by looking at every file that bears on it."""
+"""Stamps every file that bears on one run."""
 
 import os
 import stat
@@ -15,6 +15,8 @@ from watcher.files.run_files import (
     stamp_from,
     stamp_of,
 )
+from watcher.frameworks.catalog import convention_of
+from watcher.logs.formats import RUN_NAMES, log_stamp
 from watcher.model.checkpoint_names import CHECKPOINT
 from watcher.model.observation import KEPT_FOLDER, STATE_FILE
 from watcher.scan.listing import Listing, Listings, join
@@ -24,6 +26,8 @@ _MAX_SUBFOLDERS = 32  # of a run that holds more, only the latest are searched f
 
 
 class Inspection:
+    """One look at the files of one run."""
+
     def __init__(self, run: str, listing: Listing, listings: Listings) -> None:
         self._folders = {run: listing}
         self._run = run
@@ -35,8 +39,8 @@ class Inspection:
         self._stateless: list[tuple[str, int]] = []
         self._incomplete: list[tuple[str, int]] = []  # of trainers that write no state file
 
-    def snapshot(self, found_as: str, logs: tuple[str, ...], before: RunFiles | None) -> RunFiles:
-        """What `before` showed to be complete is not asked again while it stays the same."""
+    def files(self, found_as: str, logs: tuple[str, ...], before: RunFiles | None) -> RunFiles:
+        """Return the run's files. A save that was complete `before` is trusted while unchanged."""
         run, listing = self._run, self._folders[self._run]
         self._known = set(before.states if before else ())
         self._states += self._files(STATE_FILE)
@@ -59,7 +63,7 @@ class Inspection:
             found_as,
             tuple(self._states),
             unfinished,
-            (*self._files(*names.LOGS), *filter(None, map(self._file, logs))),
+            (*self._files(*RUN_NAMES), *filter(None, map(self._log, logs))),
             results,
             activity_at or None,
             self._kept() if KEPT_FOLDER in listing.named else (),
@@ -76,6 +80,11 @@ class Inspection:
 
     def _file(self, path: str) -> File | None:
         return File(path, stamp) if (stamp := self._stamp(path) or _broken(path)) else None
+
+    def _log(self, path: str) -> File | None:
+        stamp = log_stamp(path) or _broken(path)
+        self._listings.answered()
+        return File(path, stamp) if stamp else None
 
     def _files(self, *wanted: str) -> tuple[File, ...]:
         there = [name for name in wanted if name in self._folders[self._run].named]
@@ -120,7 +129,7 @@ class Inspection:
         return stamp is not None
 
     def _count_users_checkpoints(self) -> None:
-        """If none of them has a state file, none will get one, and nothing marks their end."""
+        """Count saves named by `checkpoints` as complete, if none of them has a state file."""
         if not self._naming.layout.checkpoints or any(f.in_checkpoint for f in self._states):
             return
         newest = max((number for _, number in self._stateless), default=0)
@@ -139,7 +148,7 @@ class Inspection:
     def _add_saves(self, folder: str, listing: Listing) -> None:
         tracked = _tracked_step(folder) if listing.saves and names.TRACKER in listing.named else -1
         for name in listing.saves:
-            path, found = join(folder, name), names.convention_of(name)
+            path, found = join(folder, name), convention_of(name)
             if found is None:
                 continue
             convention, step = found
@@ -169,7 +178,7 @@ class Inspection:
         return max((stamp[0] for stamp in inside if stamp), default=None)
 
     def _signs(self, folder: str, listing: Listing, logs: set[str], depth: int) -> float:
-        """When a file last changed that is read by nobody, but shows that the run is alive."""
+        """Return the newest time of the files that are not read, but show that the run lives."""
         files = {join(folder, name) for name in (*listing.signs, *listing.logs)} - logs
         times = [stamp[0] / 1e9 for stamp in map(self._stamp, files) if stamp]
         if folder != self._run and folder.endswith("/completions"):  # trl adds a file at every log
@@ -194,9 +203,9 @@ class Inspection:
 
 
 def _is_trainers(listing: Listing) -> bool:
-    """Such a folder is a run of its own, whatever it is called."""
+    """Return whether the folder is a Trainer's run of its own, whatever it is called."""
     numbered = any(map(CHECKPOINT.fullmatch, listing.checkpoints))
-    return numbered or any(name in listing.named for name in (STATE_FILE, *names.LOGS))
+    return numbered or any(name in listing.named for name in (STATE_FILE, *RUN_NAMES))
 
 
 def _is_marked_incomplete(checkpoint: str) -> bool:
@@ -211,7 +220,7 @@ def _tracked_step(folder: str) -> int:
 
 
 def _broken(path: str) -> Stamp | None:
-    """A stamp for a file that is there but cannot be reached, so that its reader says why."""
+    """Return a stamp for a file that is there but out of reach, so that its reader says why."""
     try:
         return stamp_from(os.lstat(path))
     except PermissionError:

@@ -11,23 +11,20 @@ from msgspec import Struct
 from watcher.files.content import status_of
 from watcher.files.errors import reason_of
 from watcher.files.names import (
-    CONVENTIONS,
     HUB_CHECKPOINT,
-    LIGHTNING_CSV,
-    LOGS,
     RESULTS,
     SKIPPED,
     TRACKER,
     WEIGHTS,
     Naming,
-    convention_of,
-    is_event_file,
 )
 from watcher.files.run_files import Stamp, stamp_from
+from watcher.frameworks.catalog import CONVENTIONS, convention_of
+from watcher.logs.formats import RUN_NAMES, is_log_name
 from watcher.model.checkpoint_names import CHECKPOINT
 from watcher.model.observation import KEPT_FOLDER, STATE_FILE
 
-_NAMED = frozenset({STATE_FILE, KEPT_FOLDER, TRACKER, *LOGS, *RESULTS, *WEIGHTS})
+_NAMED = frozenset({STATE_FILE, KEPT_FOLDER, TRACKER, *RUN_NAMES, *RESULTS, *WEIGHTS})
 # Written once, so no sign of life.
 _STATIC = re.compile(
     r"\.|_watcher|tokenizer|vocab|merges|special_tokens|added_tokens|chat_template|README"
@@ -40,6 +37,8 @@ _SURELY_OLD_SECONDS = 3600.0
 
 
 class Listing(Struct, gc=False):
+    """The names in one folder, sorted by what they may be."""
+
     stamp: Stamp
     device: int
     inode: int
@@ -58,19 +57,21 @@ class Listing(Struct, gc=False):
 
     @property
     def outline(self) -> tuple[object, ...]:
-        """All that bears on which runs there are."""
+        """Return all that bears on which runs there are."""
         place = self.device, self.inode, self.folders, self.links
         return *place, self.logs, self.is_run, bool(self.checkpoints)
 
 
 class Unlisted(Struct, frozen=True, gc=False):
+    """Why a path could not be listed."""
+
     reason: str
     absent: bool
     is_folder: bool  # for certain, although it cannot be listed
 
 
 class Listings:
-    """Only `refresh` and the first question about a path touch the storage."""
+    """Remembers listings. Only `refresh` and the first question about a path touch the storage."""
 
     def __init__(self, naming_at: Callable[[str], Naming], answered: Callable[[], None]) -> None:
         self.naming_at = naming_at
@@ -106,7 +107,7 @@ class Listings:
         return after
 
     def target(self, path: str) -> str:
-        """The real path, given one whose parent is real."""
+        """Return the real path, given one whose parent is real."""
         if path not in self.targets:
             self.targets[path] = os.path.realpath(path) if os.path.islink(path) else path
             self.answered()
@@ -117,7 +118,7 @@ class Listings:
             self.outdated |= self.target(path) != before
 
     def doubtful(self) -> list[str]:
-        """Folders listed so soon after a change that they need listing once more, and can be."""
+        """Return the folders that were listed too soon after a change, and may now be again."""
         now = time.monotonic()
         return [path for path, at in self._unstable.items() if now - at > _STABLE_AFTER_SECONDS]
 
@@ -191,10 +192,10 @@ def _list(folder: str, status: os.stat_result, naming: Naming) -> Listing:
     saves = [name for name in files if name.endswith(".ckpt") and convention_of(name)]
     if TRACKER in named or any(folder.endswith(f"/{each.inside}") for each in CONVENTIONS):
         saves += [name for name in folders if _is_save(folder, name, tracked=TRACKER in named)]
-    logs = [name for name in files if is_event_file(name) or name == LIGHTNING_CSV]
+    logs = list(filter(is_log_name, files))
     if naming.log_globs:
         logs = [*{*logs, *filter(naming.may_be_log, files)}]
-    is_run = bool(checkpoints) or any(name in named for name in (STATE_FILE, *LOGS))
+    is_run = bool(checkpoints) or any(name in named for name in (STATE_FILE, *RUN_NAMES))
     taken = {*logs, *saves, *checkpoints}
     signs = [
         name
@@ -219,7 +220,7 @@ def _list(folder: str, status: os.stat_result, naming: Naming) -> Listing:
 
 
 def _names(names: Iterable[str]) -> tuple[str, ...]:
-    """Thousands of runs use the same few."""
+    """Return the names sorted and interned, since thousands of runs use the same few."""
     return tuple(sorted(map(intern, names)))
 
 
@@ -239,7 +240,7 @@ def _time(path: str) -> float:
 
 
 def _names_a_checkpoint(link: str, naming: Naming) -> bool:
-    """Whether this link is only another name for one, like `last`."""
+    """Return whether this link is only another name for a checkpoint, like `last`."""
     try:
         target = os.readlink(link)
     except OSError:

@@ -5,6 +5,8 @@ from collections.abc import Callable, Container
 
 from watcher.files import names
 from watcher.files.run_files import RunFiles
+from watcher.frameworks.catalog import CONVENTIONS
+from watcher.logs.formats import is_log_name
 from watcher.model.observation import STATE_FILE
 from watcher.scan.events import Event, FileEvents, Interest, warn_of_no_events
 from watcher.scan.listing import Listing, Listings
@@ -12,8 +14,8 @@ from watcher.scan.listing import Listing, Listings
 _MAX_FOLDERS = 30_000  # the latest to change; the user's other programs need watches too
 _MAX_CHECKPOINTS = 64  # of one run; a rerun writes over them in place
 _MAX_LOGS = 16
-_MARKS = {each.mark for each in names.CONVENTIONS} | {names.INCOMPLETE_MARK, *names.COMPLETE_MARKS}
-_NAMES = {STATE_FILE, names.LIGHTNING_CSV, *names.LOGS, *_MARKS}
+_MARKS = {each.mark for each in CONVENTIONS} | {names.INCOMPLETE_MARK, *names.COMPLETE_MARKS}
+_NAMES = {STATE_FILE, *_MARKS}
 
 
 class Subscriptions:
@@ -85,7 +87,7 @@ class Subscriptions:
         return is_new
 
     def _matters(self, name: str) -> bool:
-        if name in _NAMES or name.endswith(".ckpt") or names.is_event_file(name):
+        if name in _NAMES or name.endswith(".ckpt") or is_log_name(name):
             return True
         return self._naming.may_be_log(name) or self._naming.step_of(name) is not None
 

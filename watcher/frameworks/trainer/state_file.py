@@ -3,17 +3,21 @@
 import json
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from msgspec import Struct
 from xxhash import xxh3_64_intdigest
 
-from watcher.files.content import TOO_DEEP, parse, parse_object, read_text
+from watcher.files.content import TOO_DEEP, parse, parse_object, read_utf8
 from watcher.files.errors import BadFile
 from watcher.frameworks.trainer.outline import is_cut_short
 
 _HISTORY = re.compile(rb'"log_history"\s*:\s*\[')
 _HISTORY_END = re.compile(rb"\}\s*\]")
+_BETWEEN_ROWS = re.compile(rb"\}\s*,(?=\s*\{)")
+_PIECE_BYTES = 1024**2
 _TRAILER_BYTES = 16384
 _MAX_ATTEMPTS = 32
 SKIPPED_TEXT = "skipped the text around the JSON"
@@ -21,13 +25,15 @@ _CUT_SHORT = "the JSON is cut short (still being written, or truncated)"
 
 
 class Fingerprint(Struct, frozen=True, array_like=True):
-    """Of the text of a history, up to the end of its last row."""
+    """The length and digest of the text of a history, up to the end of its last row."""
 
     length: int = 0
     digest: int = xxh3_64_intdigest(b"")
 
 
 class StateFile:
+    """A state file's header, and the text of its history."""
+
     def __init__(
         self, header: dict[str, Any], history: memoryview, note: str | None = None, line: int = 1
     ) -> None:
@@ -44,7 +50,7 @@ class StateFile:
         return xxh3_64_intdigest(self._history[: earlier.length]) == earlier.digest
 
     def repeats(self, earlier: "StateFile") -> bool:
-        """Whether this history starts with that one, however each is laid out."""
+        """Return whether this history starts with that one, however each is laid out."""
         if self.continues(earlier.fingerprint):
             return True
         if self._history[:16] == earlier._history[:16]:
@@ -56,12 +62,12 @@ class StateFile:
             return False
 
     def last_entry(self) -> dict[str, Any]:
-        """Empty unless it is flat."""
+        """Return the last row, or an empty one if it has nested fields."""
         end = bytes(self._history[-_TRAILER_BYTES:])
         return parse_object(end[end.rfind(b"{") :]) or {}
 
     def entries(self, after: int = 0) -> list[Any]:
-        """The history past the length of a fingerprint that it continues."""
+        """Return the rows, or those past the length of a fingerprint that the history continues."""
         if after:
             try:  # the zero stands for the rows before
                 return _parse_list(b"".join((b"[0", self._history[after:], b"]")), 1)[1:]
@@ -69,16 +75,38 @@ class StateFile:
                 self.entries()  # raises with the true line
                 raise
         if self._entries is None:
-            self._entries = _parse_list(b"".join((b"[", self._history, b"]")), self._line)
+            with _within_memory():
+                self._entries = self._parse_in_pieces()
         return self._entries
+
+    def _parse_in_pieces(self) -> list[Any]:
+        """Parse the history a piece at a time, so that its text is never held twice."""
+        history, start, line = self._history, 0, self._line
+        entries: list[Any] = []
+        with suppress(ValueError):  # it is damaged, or that was no place between two rows
+            while gap := _BETWEEN_ROWS.search(history, start + _PIECE_BYTES):
+                piece = b"".join((b"[", history[start : gap.end() - 1], b"]"))
+                entries += parse(piece)
+                start, line = gap.end(), line + piece.count(b"\n")
+        entries += _parse_list(b"".join((b"[", history[start:], b"]")), line)
+        return entries
 
 
 def open_state(path: str) -> StateFile:
-    """Raises BadFile or OSError. Damage inside the history shows only in `entries`."""
+    """Open a state file. Raises BadFile or OSError; damage to its rows shows only in `entries`."""
     if is_cut_short(path, os.stat(path).st_size):
         raise BadFile(_CUT_SHORT)
-    data = read_text(path)
-    return _split(data) or _salvage(data)
+    with _within_memory():
+        data = read_utf8(path)
+        return _split(data) or _salvage(data)
+
+
+@contextmanager
+def _within_memory() -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise BadFile("too large for the memory that watcher may use; raise the limit") from None
 
 
 def _split(data: bytes) -> StateFile | None:
@@ -123,7 +151,7 @@ def _salvage(data: bytes) -> StateFile:
 
 
 def _embedded(data: bytes, error: ValueError) -> tuple[Any, str | None]:
-    """The state inside other text, or inside JSON that only a lenient parser takes."""
+    """Return the state inside other text, or inside JSON that only a lenient parser takes."""
     if "recursion limit" in str(error):
         raise BadFile(TOO_DEEP)
     if str(error).startswith("EOF"):
