@@ -36,9 +36,12 @@ def optimizer():
     return torch.optim.SGD([torch.nn.Parameter(torch.zeros(1))], lr=1.0)
 
 
-@pytest.mark.parametrize("name", ["cosine", "sequential", "plateau", "one cycle", "configured"])
+@pytest.mark.parametrize(
+    "name", ["cosine", "sequential", "plateau", "one cycle", "greedy", "configured"]
+)
 def test_a_schedule_is_scaled_once_and_can_be_scaled_back(name):
     from torch.optim import lr_scheduler as lr
+    from transformers import get_scheduler
 
     def build():
         sgd = optimizer()
@@ -49,6 +52,7 @@ def test_a_schedule_is_scaled_once_and_can_be_scaled_back(name):
             ),
             "plateau": lambda: lr.ReduceLROnPlateau(sgd, patience=6),
             "one cycle": lambda: lr.OneCycleLR(sgd, 1.0, 25),
+            "greedy": lambda: get_scheduler("greedy", sgd, 0, 25),
             "configured": lambda: ConfiguredWarmup(sgd),
         }[name]()
 
@@ -63,14 +67,14 @@ def test_a_schedule_is_scaled_once_and_can_be_scaled_back(name):
                 rate = Rate(sgd, schedule)
                 rate.set_scale(scales[step])
             found.append(sgd.param_groups[0]["lr"])
-            schedule.step(*[1.0] * (name == "plateau"))
+            schedule.step(*[1.0] * (name in ("plateau", "greedy")))
             if step in scales:
-                assert rate.check_after_first_step() == scales[step]
+                assert rate.check_after_first_step() == (scales[step] or 0.1)
         return found
 
     own = rates_of({})
     expected = own[:5] + [0.1 * each for each in own[5:15]] + own[15:]
-    assert rates_of({5: 0.1, 10: 0.1, 15: 1.0}) == pytest.approx(expected)
+    assert rates_of({5: 0.1, 8: None, 10: 0.1, 15: 1.0}) == pytest.approx(expected)
 
 
 def test_an_optimizer_for_each_layer_is_scaled_and_goes_on_from_the_checkpoints_step():

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-# A scheduler saves its attributes, so this travels in the same checkpoints as the scaled rates.
+# The scale is noted under this name in the scheduler and in the optimizer's groups, so that it
+# travels in the same checkpoints as the scaled rates.
 _APPLIED = "watcher_lr_scale"
 _GROUP_RATES = ("lr", "initial_lr", "max_lr", "min_lr")
 _SCHEDULER_RATES = (
@@ -22,11 +23,10 @@ class Rate:
 
     def __init__(self, optimizer: Any, scheduler: Any) -> None:
         self._scheduler = getattr(scheduler, "scheduler", scheduler)  # accelerate wraps it
-        self._optimizer = getattr(optimizer, "optimizer", optimizer)
-        self._parts = _layer_schedules(self._optimizer) or [(optimizer, self._scheduler)]
-        # With auto_find_batch_size, each try builds a new schedule on the rates of the last.
-        is_new = getattr(self._scheduler, "last_epoch", 1) <= 0
-        self.scale = float(getattr(self._optimizer if is_new else self._scheduler, _APPLIED, 1.0))
+        inner = getattr(optimizer, "optimizer", optimizer)
+        self._parts = _layer_schedules(inner) or [(optimizer, self._scheduler)]
+        noted = self._parts[0][0].param_groups[0].get(_APPLIED, 1.0)
+        self.scale = float(getattr(self._scheduler, _APPLIED, noted))
         self._own_next_rate: float | None = None
         self._next_position: int | None = None
 
@@ -53,12 +53,13 @@ class Rate:
 
     def set_scale(self, scale: float | None) -> None:
         """Makes the rate `scale` times the script's own. `None` keeps the checkpoint's scale."""
-        # DeepSpeed's schedule is built anew, while the optimizer's rates are restored.
-        if scale is not None and getattr(self._scheduler, "last_batch_iteration", -1) >= 0:
-            self._scheduler.step(self._scheduler.last_batch_iteration)
-        scale = self.scale if scale is None else scale
-        is_layered = self._parts[0][1] is not self._scheduler
-        applied = getattr(self._parts[0][1], _APPLIED, 1.0) if is_layered else self.scale
+        scale, applied = self.scale if scale is None else scale, self.scale
+        if self._parts[0][1] is not self._scheduler:  # no checkpoint holds the layers' rates
+            applied = self._parts[0][0].param_groups[0].get(_APPLIED, 1.0)
+        elif applied != 1 and hasattr(self._scheduler, "last_batch_iteration"):
+            self._scheduler.step(self._scheduler.last_batch_iteration)  # DeepSpeed builds it anew
+            applied = 1.0
+            self._note(applied)
         if scale == applied:
             return
         if next_rate := self._next_rate():
@@ -82,9 +83,11 @@ class Rate:
 
     def _note(self, scale: float) -> None:
         self.scale = scale
-        for each in (self._scheduler, self._optimizer, *(part for _, part in self._parts)):
-            if each is not None:
-                setattr(each, _APPLIED, scale)
+        if self._scheduler is not None:
+            setattr(self._scheduler, _APPLIED, scale)
+        for optimizer, _ in self._parts:
+            for group in optimizer.param_groups:
+                group[_APPLIED] = scale
 
     def _next_rate(self) -> float | None:
         """Returns the rate after one more step, and leaves the schedule as it was."""
