@@ -201,8 +201,6 @@ def test_a_bad_url_on_the_command_line_is_not_repeated():
     assert "hunter2" not in str(caught.value)
 
 
-def test_a_custom_rule_keeps_a_name_that_has_since_become_built_in(tmp_path):
-    settings = load(tmp_path, "watch: /a\ncustom_rules: [{name: not_learning, when: loss > 9}]")
-    for each in (settings, *settings.watch):
-        assert not each.rules.not_learning.enabled and each.rules.rl_collapse.enabled
-        assert [rule.name for rule in each.custom_rules] == ["not_learning"]
+def test_a_custom_rule_cannot_take_any_built_in_name(tmp_path):
+    (error,) = errors(tmp_path, "watch: /a\ncustom_rules: [{name: not_learning, when: loss > 9}]")
+    assert "is built in; choose another name" in error

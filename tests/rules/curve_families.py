@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from tests.support import scenario
 from tests.support.scenario import loss_rows
-from watcher.settings import Rules
+from watcher.rules.catalog import Rules
 
 NOISE_KINDS = ("independent", "correlated", "skewed")
 

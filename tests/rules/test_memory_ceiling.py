@@ -11,7 +11,7 @@ from watcher.engine.ledger import Ledger
 from watcher.model.rows import GIB, Memory, Row
 from watcher.rules.base import Context
 from watcher.rules.memory_ceiling import MemorySettings
-from watcher.settings import Rules
+from watcher.rules.catalog import Rules
 
 
 def gpu(gibs, capacity=80):

@@ -6,7 +6,7 @@ from tests.support.scenario import incidents, judge, noisy
 from watcher.model.rows import RlKeys, Row
 from watcher.rules.base import Context
 from watcher.rules.settings import RuleSettings
-from watcher.settings import Rules
+from watcher.rules.catalog import Rules
 
 HEALTHY = [(loss, 1.0) for loss in noisy(1.2, 30)]
 

@@ -12,7 +12,7 @@ from watcher.rules.base import Context
 from watcher.rules.memory_ceiling import MemorySettings
 from watcher.rules.throughput_drop import ThroughputDrop
 from watcher.scan.discovery import find_targets
-from watcher.settings import Rules
+from watcher.rules.catalog import Rules
 
 SHARED = Path(__file__).parents[3] / "shared"
 pytestmark = pytest.mark.skipif(not SHARED.is_dir(), reason="needs ../shared")

@@ -11,7 +11,7 @@ from watcher.model.rows import Row
 from watcher.rules.base import Context
 from watcher.rules.settings import SensitivitySettings
 from watcher.rules.throughput_drop import ThroughputDrop
-from watcher.settings import Rules
+from watcher.rules.catalog import Rules
 
 
 def timed(gaps, first_step=10, clock=float):

@@ -6,7 +6,8 @@ from watcher.engine.old_news import Coverage
 from watcher.engine.routing import Audience
 from watcher.engine.step import Evidence, step
 from watcher.model.observation import Observation, Revision
-from watcher.settings import Rules, Watch
+from watcher.rules.catalog import Rules
+from watcher.settings import Watch
 
 
 def advance(run, now, rules=None, since=0.0, audience=None, **evidence):

@@ -9,6 +9,10 @@ def say(text: str) -> None:
     print(printable(text), file=sys.stderr)
 
 
+def note(text: str) -> None:
+    say(f"note: {text}")
+
+
 def refuse(reason: str, code: int = 2) -> int:
     say(reason)
     return code

@@ -22,7 +22,8 @@ MAX_VALUES = 50_000  # with every alias expanded
 _UNCLOSED = "look for a missing colon, quote or closing bracket"
 _CHARACTERS_PER_VALUE = 100  # so that a long text, aliased many times, counts too
 
-_PASTED = {  # what comes along from web pages and chats
+_PASTED = {  # what comes along from web pages, chats and old editors
+    r"^(?:[^#\n]|(?<=\S)#)*\ufffd": "is not UTF-8 text; save the file as UTF-8",
     r"^(?: *|[^#\"'\n]*[:-])\xa0": "a no-break space is not a space in YAML; replace them all",
     r"^```": "a Markdown fence is not YAML; remove the ``` lines",
 }
@@ -59,7 +60,7 @@ class _Unusable(Exception):
 
 
 def read_document(path: str) -> tuple[Node, list[Problem]]:
-    """The tree and the problems that did not stop the reading. Others raise `ConfigError`."""
+    """Return the tree, and the problems that did not stop the reading. Others raise."""
     builder = _Builder()
     try:
         text = _read_text(path)
@@ -88,12 +89,7 @@ def _read_text(path: str) -> str:
         raise _Unusable(None, f"cannot be read: {error.strerror}") from None
     if len(data) > MAX_BYTES:
         raise _Unusable(1, f"is larger than {MAX_BYTES // 1024} KiB; use globs to shorten it")
-    try:
-        text = data.decode(json.detect_encoding(data))  # YAML detects encodings as JSON does
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise _Unusable(line, "is not UTF-8 text; save the file as UTF-8") from None
-    text = re.sub(r"\r\n?", "\n", text)
+    text = re.sub(r"\r\n?", "\n", data.decode(json.detect_encoding(data), "replace"))
     for pattern, problem in _PASTED.items():
         if found := re.search(pattern, text, re.MULTILINE):
             raise _Unusable(text.count("\n", 0, found.start()) + 1, problem)

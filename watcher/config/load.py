@@ -14,7 +14,6 @@ from watcher.config.paths import absolute, default_state_dir, watch_pattern
 from watcher.config.shape import ConfigFile
 from watcher.config.watches import Watches
 from watcher.model.secret import Secret
-from watcher.rules.catalog import without_replaced
 from watcher.settings import Destination, Settings, Watch
 
 
@@ -27,7 +26,7 @@ class Config(NamedTuple):
 
 
 def load_config(path: str, *, secrets: bool = True) -> Settings:
-    """Raises `ConfigError` with every problem.
+    """Return a config file's settings. Raises `ConfigError` with every problem.
 
     With `secrets=False`, a secret that is not at hand is blank instead of an error, and Apprise
     URLs go unchecked: enough for commands that send nothing.
@@ -36,13 +35,18 @@ def load_config(path: str, *, secrets: bool = True) -> Settings:
 
 
 def read_config(path: str, *, secrets: bool, everywhere: bool = False) -> Config:
-    """`everywhere`: `watch` is optional and gains `/`, so that any folder has settings."""
+    """Load a config as `load_config` does, and note the variables that it uses.
+
+    With `everywhere`, `watch` is optional and includes `/`, so that any folder has settings.
+    """
     root, problems = read_document(path)
     if everywhere and isinstance(root, document.Mapping):
         listed = root.values.get("watch", document.Sequence(root.line, []))
         entries = listed.items if isinstance(listed, document.Sequence) else [listed]
-        everything = document.Scalar(root.line, os.sep, False)
-        root.values["watch"] = document.Sequence(listed.line, [*entries, everything])
+        paths = [e.values.get("path") if isinstance(e, document.Mapping) else e for e in entries]
+        if not any(isinstance(each, document.Scalar) and each.text == os.sep for each in paths):
+            entries = [*entries, document.Scalar(root.line, os.sep, False)]
+        root.values["watch"] = document.Sequence(listed.line, entries)
     base = os.path.dirname(os.path.abspath(path))
     converter = Converter(path, problems, secrets=secrets)
     file = converter.convert(root, ConfigFile)
@@ -55,7 +59,7 @@ def read_config(path: str, *, secrets: bool, everywhere: bool = False) -> Config
         scan_interval=file.scan_interval,
         remind_after=file.remind_after,
         destinations=destinations,
-        rules=without_replaced(file.rules, file.custom_rules),
+        rules=file.rules,
         custom_rules=file.custom_rules,
         http=endpoints.http(file.http) if file.http else None,
         heartbeat=endpoints.heartbeat(file.heartbeat) if file.heartbeat else None,
@@ -66,7 +70,7 @@ def read_config(path: str, *, secrets: bool, everywhere: bool = False) -> Config
 
 
 def settings_for_folders(folders: Sequence[str], urls: Sequence[str]) -> Settings:
-    """Default settings, with a state folder that only this set of folders uses."""
+    """Return default settings, with a state folder that only this set of folders uses."""
     paths = list(dict.fromkeys(watch_pattern(folder, os.getcwd()) for folder in folders))
     key = hashlib.sha256(b"\0".join(sorted(map(os.fsencode, paths)))).hexdigest()[:16]
     destinations: dict[str, Destination] = {}

@@ -1,4 +1,4 @@
-"""Finds the config and the state folders, for a command that was not told where they are."""
+"""Answers which config applies, and where watchers keep their state. Every command asks here."""
 
 import contextlib
 import glob
@@ -6,19 +6,93 @@ import os
 import re
 import shlex
 import time
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import platformdirs
+from msgspec.structs import replace
 
+from watcher.config.errors import ConfigError
 from watcher.config.paths import default_state_dir
-from watcher.settings import Settings
+from watcher.config.watch_paths import watch_for
+from watcher.model.paths import fixed_part, is_under
+from watcher.rules.catalog import Rules
+from watcher.settings import Settings, Watch
 
 DEFAULT_NAME = "watcher.yaml"
 NO_CONFIG = "there is no ./watcher.yaml and no user unit; give --config FILE"
+_DATABASE = "state.db"
 _RECENT = 3 * 86400.0
 
 
+class StateFolder(NamedTuple):
+    path: str
+    command: str  # `watcher watch` or `watcher run`; empty for the daemon of a config
+    is_recent: bool = True
+
+
+def look_up(
+    named: str | None, note: Callable[[str], None], *, about: Sequence[str] = ()
+) -> Settings:
+    """Return the settings of the named config, or of one that is found, or the defaults.
+
+    A named config applies to every path. One that is found applies only to the paths that it
+    watches, so that a command agrees with the daemon's alerts. `about` are the paths that the
+    command was given: it can do without a found config, so that one's errors are only noted.
+    Secrets are left blank. Raises ConfigError.
+    """
+    path = named or find_config()
+    defaults = Settings(watch=(), state_dir=default_state_dir())
+    if path is None:
+        return defaults
+    from watcher.config.load import read_config  # YAML is loaded only when needed
+
+    try:
+        settings = read_config(path, secrets=False, everywhere=True).settings
+    except ConfigError:
+        if named or not about:
+            raise
+        note(f"ignoring {path}, which has errors")
+        return defaults
+    if named:
+        return settings
+    listed = tuple(each for each in settings.watch if each.path != os.sep) or settings.watch
+    if not about or any(_bears_on(each, listed) for each in about):
+        note(f"using {path}")
+    return replace(settings, watch=listed, rules=Rules(), custom_rules=())
+
+
+def state_folders(settings: Settings, *, unconfigured: bool = True) -> list[StateFolder]:
+    """Return the folders that hold a state: the daemon's, and then the others, newest first.
+
+    `unconfigured` adds those that `watcher watch` and `watcher run` use when they have no config.
+    """
+    patterns = [f"{glob.escape(settings.state_dir)}/run-*"]
+    if unconfigured:
+        patterns += [f"{glob.escape(default_state_dir())}/{name}-*" for name in ("watch", "run")]
+    written = {}
+    for pattern in patterns:
+        for file in glob.glob(f"{pattern}/{_DATABASE}"):
+            with contextlib.suppress(OSError):
+                written[os.path.dirname(file)] = os.path.getmtime(file)
+    has_daemon = os.path.exists(os.path.join(settings.state_dir, _DATABASE))
+    folders = [StateFolder(settings.state_dir, "")] if has_daemon else []
+    for folder in sorted(written, key=written.__getitem__, reverse=True):
+        command = f"watcher {os.path.basename(folder).partition('-')[0]}"
+        folders.append(StateFolder(folder, command, time.time() - written[folder] < _RECENT))
+    return folders
+
+
+def _bears_on(path: str, watches: Sequence[Watch]) -> bool:
+    """Return whether the path lies in a watched one, or holds one."""
+    return any(
+        watch_for(each, watches) or any(is_under(fixed_part(w.path), each) for w in watches)
+        for each in (os.path.abspath(path), os.path.realpath(path))
+    )
+
+
 def find_config() -> str | None:
-    """`./watcher.yaml`, else the config of the user's systemd unit."""
+    """Return the path of `./watcher.yaml`, or else of the config of the user's systemd unit."""
     if os.path.isfile(DEFAULT_NAME):
         return os.path.join(os.curdir, DEFAULT_NAME)
     home = platformdirs.user_config_dir()
@@ -30,15 +104,6 @@ def find_config() -> str | None:
                 named = _config_in(line, home) or named
     candidates = (named, os.path.join(home, "watcher", DEFAULT_NAME))  # that of the shipped unit
     return next((each for each in candidates if each and os.path.isfile(each)), None)
-
-
-def settings_from(config: str | None, *, everywhere: bool = False) -> Settings | None:
-    """For a command that sends nothing, and so needs no secrets. Raises ConfigError."""
-    if not config:
-        return None
-    from watcher.config.load import read_config  # YAML is loaded only when needed
-
-    return read_config(config, secrets=False, everywhere=everywhere).settings
 
 
 def _config_in(line: str, config_home: str) -> str | None:
@@ -57,19 +122,5 @@ def _without_equals(word: str) -> list[str]:
     return word.split("=", 1) if word.startswith("--config=") else [word]
 
 
-def side_state_dirs(state_dir: str | None, *, unconfigured: bool) -> list[tuple[str, bool]]:
-    """The folders that `watcher run` keeps within a config's `state_dir`.
-
-    With `unconfigured`, also those of `watch` and `run` where they had no config. The newest come
-    first, each with whether it is recent.
-    """
-    patterns = [f"{glob.escape(state_dir)}/run-*"] if state_dir else []
-    if unconfigured:
-        patterns += [f"{glob.escape(default_state_dir())}/{name}-*" for name in ("watch", "run")]
-    written = {}
-    for pattern in patterns:
-        for file in glob.glob(f"{pattern}/state.db"):
-            with contextlib.suppress(OSError):
-                written[os.path.dirname(file)] = os.path.getmtime(file)
-    folders = sorted(written, key=written.__getitem__, reverse=True)
-    return [(folder, time.time() - written[folder] < _RECENT) for folder in folders]
+def settings_from(config: str | None) -> Settings:
+    return look_up(config, lambda _: None, about=[os.sep])

@@ -14,14 +14,14 @@ from watcher.config.shape import CommandEntry, ConfigFile, Policy, WatchEntry
 from watcher.config.wording import quoted, suggestion
 from watcher.model.incident import OWN_RULE_NAMES
 from watcher.rules import finished, non_finite
-from watcher.rules.catalog import BY_NAME, CATALOG, without_replaced
+from watcher.rules.catalog import BY_NAME, CATALOG
 from watcher.settings import Command, Destination, RunLayout, Watch
 
 S = TypeVar("S", bound=Struct)
 
 _RESERVED = (
     *OWN_RULE_NAMES,
-    *(name for s in CATALOG if not s.replaceable for name in (s.name, *s.keys, *s.minor_keys)),
+    *(name for s in CATALOG for name in (s.name, *s.keys, *s.minor_keys)),
 )
 _RULE_NAME = re.compile(r"\w[\w.-]{0,63}")
 
@@ -67,7 +67,7 @@ class Watches:
         return Watch(
             path=watch_pattern(entry.path, self._base),
             notify=None if entry.notify is None else self._route(entry.notify, (*where, "notify")),
-            rules=without_replaced(rules, custom_rules),
+            rules=rules,
             custom_rules=custom_rules,
             keep_last_good=giver("keep_last_good").keep_last_good,
             stop=(non_finite.RULE.name,) if stop is True else stop or (),
@@ -119,7 +119,7 @@ class Watches:
     def _check_custom_rules(
         self, policy: Policy, where: Where, inherited: dict[str, int]
     ) -> dict[str, int]:
-        """The line of every custom rule that applies here, by name."""
+        """Check the rules, and return the line of every one that applies here, by name."""
         lines = dict(inherited)
         for index, rule in enumerate(policy.custom_rules):
             at = (*where, "custom_rules", index)

@@ -15,7 +15,8 @@ from watcher.model.rows import Memory, Row
 from watcher.rules import disk_space, memory_ceiling
 from watcher.rules.base import Context
 from watcher.rules.memory_ceiling import MemoryCeiling
-from watcher.settings import Rules, Watch
+from watcher.rules.catalog import Rules
+from watcher.settings import Watch
 
 _FASTEST_PROBE = 1.0
 _MEMORY, _DISK = "memory", "disk "

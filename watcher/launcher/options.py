@@ -7,15 +7,16 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
+from watcher.config import watch_paths
 from watcher.config.load import read_config, settings_for_folders
-from watcher.config.watch_paths import watch_for
+from watcher.config.locate import look_up
 from watcher.settings import Settings, Watch
 from watcher.store import lock
 
 
 class Options(Struct, frozen=True, kw_only=True):
     command: Sequence[str]
-    settings: Settings  # the last of its watches covers every folder
+    settings: Settings  # one of its watches covers every folder
     own_destinations: tuple[str, ...] = ()  # given by --notify alone, so no daemon knows them
     restarts: int = 0
     lr_scale: float | None = None
@@ -28,10 +29,20 @@ class Options(Struct, frozen=True, kw_only=True):
 
 
 def load_settings(config: str | None, urls: Sequence[str]) -> tuple[Settings, tuple[str, ...]]:
-    """With the names of the destinations that these URLs add to a config. Raises ConfigError."""
+    """Return the settings, and the names of the destinations that the URLs add to a config.
+
+    A config that is only found says how to judge the folders that it watches. Its destinations
+    and actions are its daemon's. Raises ConfigError.
+    """
     plain = settings_for_folders([os.sep], urls)
     if config is None:
-        return replace(plain, state_dir=os.path.dirname(plain.state_dir)), ()
+        found = look_up(None, lambda _: None, about=[os.sep]).watch
+        judging = [
+            Watch(path=each.path, rules=each.rules, custom_rules=each.custom_rules, layout=each.layout)
+            for each in found
+        ]
+        state_dir = os.path.dirname(plain.state_dir)
+        return replace(plain, watch=(*judging, *plain.watch), state_dir=state_dir), ()
     settings = read_config(config, secrets=True, everywhere=True).settings
     taken = {each.name for each in settings.destinations}
     configured = {each.url for each in settings.destinations}
@@ -52,17 +63,11 @@ def load_settings(config: str | None, urls: Sequence[str]) -> tuple[Settings, tu
 
 
 def watch_of(folder: str, settings: Settings) -> Watch:
-    """The config's settings for this folder alone."""
-    return replace(_covering(folder, settings), path=glob.escape(folder))
+    """Return the config's settings for this folder alone."""
+    return replace(watch_paths.watch_of(settings, folder), path=glob.escape(folder))
 
 
 def has_daemon(settings: Settings, folder: str | None = None) -> bool:
-    """Whether a daemon runs on the same config; with `folder`, one that watches it."""
-    covers = folder is None or _covering(folder, settings).path != os.sep
+    """Return whether a daemon runs on the same config; with `folder`, one that watches it."""
+    covers = folder is None or watch_paths.watch_of(settings, folder).path != os.sep
     return bool(settings.config_file) and covers and lock.is_held(settings.state_dir)
-
-
-def _covering(folder: str, settings: Settings) -> Watch:
-    """The job reports the real path, and the config may know it through a link."""
-    real = [replace(each, path=os.path.realpath(each.path)) for each in settings.watch]
-    return watch_for(folder, real) or settings.watch[-1]

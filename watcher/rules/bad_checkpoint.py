@@ -48,5 +48,4 @@ RULE = RuleSpec(
     defaults=CheckpointSettings(),
     harm=Harm.RUINED,
     always_news=True,  # the final weights are written after the run has ended
-    replaceable=True,
 )

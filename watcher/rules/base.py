@@ -95,7 +95,6 @@ class RuleSpec(Struct, Generic[S], frozen=True, kw_only=True):
     keys: tuple[str, ...] = ()  # of its incidents, besides its name
     minor_keys: tuple[str, ...] = ()  # of incidents that explain nothing and start no action
     always_news: bool = False  # it happens now, however old the run
-    replaceable: bool = False  # older configs may have a custom rule of this name, which wins
 
     def of(self, rules: RuleSet) -> S:
         return getattr(rules, self.name, self.defaults)

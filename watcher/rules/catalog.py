@@ -1,10 +1,8 @@
 """Every built-in rule. No other list of rule names exists."""
 
-from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated
 
 from msgspec import defstruct
-from msgspec.structs import replace
 
 from watcher.model.incident import Fault, Incident, Severity
 from watcher.rules import (
@@ -22,7 +20,7 @@ from watcher.rules import (
 from watcher.rules.base import Harm, RuleSpec
 from watcher.rules.not_learning import rule as not_learning
 from watcher.rules.rl_collapse import rule as rl_collapse
-from watcher.rules.settings import CustomRule, RuleSet, RuleSettings, about
+from watcher.rules.settings import RuleSet, RuleSettings, about
 
 # In order of precedence, where several speak at once.
 CATALOG: tuple[RuleSpec[RuleSettings], ...] = (
@@ -58,12 +56,6 @@ else:
 
 def spec_of(rule: str) -> RuleSpec[RuleSettings]:
     return BY_NAME.get(rule, _OTHER)
-
-
-def without_replaced(rules: RuleSet, custom_rules: Iterable[CustomRule]) -> RuleSet:
-    """A config that was valid stays so when a later release takes a custom rule's name."""
-    taken = [BY_NAME[each.name] for each in custom_rules if spec_of(each.name).replaceable]
-    return replace(rules, **{spec.name: replace(spec.of(rules), enabled=False) for spec in taken})
 
 
 def harm(fault: Fault) -> Harm:

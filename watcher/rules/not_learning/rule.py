@@ -247,5 +247,4 @@ RULE = RuleSpec(
     # The loss and the evals of a model that stands still only wobble.
     explains=("loss_spike", "loss_divergence", "eval_regression"),
     explained_by=("non_finite", "loss_divergence", "eval_regression"),
-    replaceable=True,
 )

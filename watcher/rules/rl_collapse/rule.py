@@ -154,5 +154,4 @@ RULE = RuleSpec(
     harm=Harm.RUINED,
     explains=("not_learning", "loss_spike", "loss_divergence", "eval_regression"),
     explained_by=("non_finite", "loss_divergence", "not_learning"),
-    replaceable=True,
 )
