@@ -5,9 +5,9 @@ import pytest
 from tests.support.scenario import eval_rows, incidents, judge, loss_rows, noisy
 from watcher.model.rows import RlKeys
 from watcher.rules.base import Context
+from watcher.rules.catalog import Rules
 from watcher.rules.eval_names import direction
 from watcher.rules.eval_regression import EvalSettings
-from watcher.rules.catalog import Rules
 
 OVERFIT = [2.0, 1.3, 1.0, 1.12, 1.18, 1.3, 1.4, 1.5]
 

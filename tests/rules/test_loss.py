@@ -7,8 +7,8 @@ from tests.rules.curve_families import incidents, judge
 from tests.support.scenario import loss_rows, noisy
 from watcher.model.rows import RlKeys
 from watcher.rules.base import Context
-from watcher.rules.settings import SensitivitySettings
 from watcher.rules.catalog import Rules
+from watcher.rules.settings import SensitivitySettings
 
 FLAT = noisy(1.2, 40)
 OFF = SensitivitySettings(enabled=False)

@@ -10,8 +10,8 @@ from watcher.engine.gauges import Gauges
 from watcher.engine.ledger import Ledger
 from watcher.model.rows import GIB, Memory, Row
 from watcher.rules.base import Context
-from watcher.rules.memory_ceiling import MemorySettings
 from watcher.rules.catalog import Rules
+from watcher.rules.memory_ceiling import MemorySettings
 
 
 def gpu(gibs, capacity=80):

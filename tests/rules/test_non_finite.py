@@ -5,8 +5,8 @@ import pytest
 from tests.support.scenario import incidents, judge, noisy
 from watcher.model.rows import RlKeys, Row
 from watcher.rules.base import Context
-from watcher.rules.settings import RuleSettings
 from watcher.rules.catalog import Rules
+from watcher.rules.settings import RuleSettings
 
 HEALTHY = [(loss, 1.0) for loss in noisy(1.2, 30)]
 

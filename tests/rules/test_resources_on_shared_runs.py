@@ -9,10 +9,10 @@ from tests.support.run_folders import read_run
 from tests.support.scenario import incidents, judge
 from watcher.model.rows import GIB, Row
 from watcher.rules.base import Context
+from watcher.rules.catalog import Rules
 from watcher.rules.memory_ceiling import MemorySettings
 from watcher.rules.throughput_drop import ThroughputDrop
 from watcher.scan.discovery import find_targets
-from watcher.rules.catalog import Rules
 
 SHARED = Path(__file__).parents[3] / "shared"
 pytestmark = pytest.mark.skipif(not SHARED.is_dir(), reason="needs ../shared")

@@ -9,9 +9,9 @@ from tests.support.scenario import incidents, judge
 from watcher.model.curve import STEP_RATE
 from watcher.model.rows import Row
 from watcher.rules.base import Context
+from watcher.rules.catalog import Rules
 from watcher.rules.settings import SensitivitySettings
 from watcher.rules.throughput_drop import ThroughputDrop
-from watcher.rules.catalog import Rules
 
 
 def timed(gaps, first_step=10, clock=float):

@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import shlex
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -11,7 +10,7 @@ import yaml
 from watcher.cli.stderr import refuse
 from watcher.config.load import settings_for_folders
 from watcher.config.paths import absolute
-from watcher.model.text import printable
+from watcher.model.text import command_line, printable
 from watcher.settings import Destination
 
 _HEAD = """\
@@ -40,7 +39,7 @@ def run(args: argparse.Namespace) -> int:
         if isinstance(error, FileExistsError):
             problem = f"{error.filename} already exists; move it away, or choose another --config"
         return refuse(problem)
-    option = f"--config {shlex.quote(str(config))}"
+    option = f"--config {command_line(str(config))}"
     kept = f", and the addresses to {secrets}/ (only you can read them)" if destinations else ""
     for line in (
         f"Wrote {config}{kept}.",

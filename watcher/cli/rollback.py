@@ -2,13 +2,13 @@
 
 import argparse
 import os
-import shlex
 import sys
 
 from watcher.checkpoints.rollback import Rollback
 from watcher.cli.run_settings import settings_for
 from watcher.cli.stderr import refuse, say
 from watcher.model.errors import ActionError
+from watcher.model.text import command_line
 from watcher.offline.rollback import roll_back
 from watcher.present.advice import caveats
 
@@ -40,6 +40,6 @@ def _account(rollback: Rollback, *, dry_run: bool) -> list[str]:
     lines = lines or [f"{name} is already the newest; nothing was changed."]
     lines.append(f"resume_from_checkpoint=True now resumes from step {rollback.step}.")
     if rollback.set_aside:
-        undo = f"mv -n {shlex.quote(rollback.folder)}/* {shlex.quote(rollback.run)}/"
+        undo = f"mv -n {command_line(rollback.folder)}/* {command_line(rollback.run)}/"
         lines.append(f"To undo this, before you resume: {undo}")
     return lines

@@ -3,7 +3,6 @@
 import argparse
 import os
 import pwd
-import shlex
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,7 +17,7 @@ from watcher.config.systemd_unit import (
     generated_unit,
     managed_state_directory,
 )
-from watcher.model.text import printable
+from watcher.model.text import command_line, printable
 
 SYSTEM_UNITS = Path("/etc/systemd/system")
 
@@ -43,7 +42,7 @@ def run(args: argparse.Namespace) -> int:
     state_dir = config.settings.state_dir
     needs_state_dir = not (managed_state_directory(state_dir) or os.path.isdir(state_dir))
     if account and needs_state_dir and not (args.install and _make_as(account, state_dir)):
-        steps.append(shlex.join(["sudo", "install", "-d", "-o", account.pw_name, state_dir]))
+        steps.append(command_line("sudo", "install", "-d", "-o", account.pw_name, state_dir))
     for note in _notes(args.config, config, account):
         say(f"note: {note}")
     say("Next:")

@@ -14,8 +14,8 @@ from watcher.model.observation import Observation
 from watcher.model.rows import Memory, Row
 from watcher.rules import disk_space, memory_ceiling
 from watcher.rules.base import Context
-from watcher.rules.memory_ceiling import MemoryCeiling
 from watcher.rules.catalog import Rules
+from watcher.rules.memory_ceiling import MemoryCeiling
 from watcher.settings import Watch
 
 _FASTEST_PROBE = 1.0

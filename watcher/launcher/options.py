@@ -38,7 +38,9 @@ def load_settings(config: str | None, urls: Sequence[str]) -> tuple[Settings, tu
     if config is None:
         found = look_up(None, lambda _: None, about=[os.sep]).watch
         judging = [
-            Watch(path=each.path, rules=each.rules, custom_rules=each.custom_rules, layout=each.layout)
+            Watch(
+                path=each.path, rules=each.rules, custom_rules=each.custom_rules, layout=each.layout
+            )
             for each in found
         ]
         state_dir = os.path.dirname(plain.state_dir)

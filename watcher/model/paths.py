@@ -39,7 +39,10 @@ def prefixes_matching(
         yield at, 0
         return
     if globs[0] == "**":
-        ends = [at, *(each + 1 for each in takewhile(lambda i: not stops(i), range(at, len(parts))))]
+        ends = [
+            at,
+            *(each + 1 for each in takewhile(lambda i: not stops(i), range(at, len(parts)))),
+        ]
     else:
         fits = at < len(parts) and (parts[at] == globs[0] or fnmatchcase(parts[at], globs[0]))
         ends = [at + 1] if fits else []

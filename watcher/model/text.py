@@ -1,6 +1,8 @@
 """Numbers, times and names as people read them."""
 
 import math
+import os
+import shlex
 from collections.abc import Sequence
 
 from watcher.model.rows import GIB
@@ -57,6 +59,23 @@ def _escape(char: str) -> str:
     if "\udc80" <= char <= "\udcff":  # how Python carries an undecodable byte of a file name
         return f"\\x{ord(char) - 0xDC00:02x}"
     return char.encode("unicode_escape").decode()
+
+
+def command_line(*words: str) -> str:
+    """Return a printable line from which any POSIX shell gets exactly these words."""
+    return " ".join(map(_shell_word, words))
+
+
+def _shell_word(word: str) -> str:
+    if printable(word) == word:
+        return shlex.quote(word)
+    spelled = "".join(
+        char
+        if char.isprintable() and char not in "%\\'" and (index or char != "-")
+        else "".join(f"\\{byte:03o}" for byte in os.fsencode(char))
+        for index, char in enumerate(word)
+    )
+    return f"\"$(printf '{spelled}')\""
 
 
 def resume_argument(path: str) -> str:

@@ -2,7 +2,6 @@
 
 import math
 import os
-import shlex
 from urllib.parse import quote
 
 from msgspec import structs
@@ -16,7 +15,7 @@ from watcher.model.incident import Severity
 from watcher.model.message import Fact, Kind, Message, Role, Score
 from watcher.model.observation import Ending
 from watcher.model.restart import Restart
-from watcher.model.text import duration, number, printable
+from watcher.model.text import command_line, duration, number, printable
 from watcher.present import advice, alert_text, restarts
 from watcher.present.views import View
 from watcher.rules import eval_regression
@@ -50,7 +49,7 @@ def about_incident(
         way_back = advice.way_back(run, incident, keeps=watch.keep_last_good)
     if run.has_folder and incident.is_open and incident.fault.severity > Severity.INFO:
         config = ["--config", settings.config_file] if settings.config_file else []
-        command = shlex.join(["watcher", "ack", run.path, *config])
+        command = command_line("watcher", "ack", run.path, *config)
         more.insert(
             0, Fact("Seen it (add --dismiss if it is a false alarm)", command, Role.COMMAND)
         )
