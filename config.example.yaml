@@ -15,7 +15,7 @@ watch:
   #:     throughput_drop: off
   #:   custom_rules:                # added to the top-level ones
   #:     - {name: exploding, when: "grad_norm > 100"}
-  #:   keep_last_good: true         # these three replace the top-level values
+  #:   keep_last_good: false        # these three replace the top-level values
   #:   stop: [non_finite, exploding]
   #:   command: off
   #:   logs: ["metrics.jsonl"]      # for other trainers: more logs, as globs inside a run
@@ -81,7 +81,7 @@ rules:
 #:     message: "KL is {kl} at step {step}"
 
 # Actions; see docs/actions.md.
-keep_last_good: false               # hard links keep a healthy checkpoint from rotation
+keep_last_good: true                # hard links keep a healthy checkpoint from rotation
 stop: false                         # needs the callback; true means [non_finite], or list rules
 #: command:                         # one, or a list
 #:   run: [/usr/local/bin/requeue, --hold]  # the program and its arguments; no shell

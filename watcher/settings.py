@@ -36,7 +36,7 @@ class Watch(Struct, frozen=True, kw_only=True):
     notify: tuple[str, ...] | None = None  # default: every destination
     rules: Rules = Rules()
     custom_rules: tuple[CustomRule, ...] = ()
-    keep_last_good: bool = False
+    keep_last_good: bool = True
     stop: tuple[str, ...] = ()  # the rules on which to ask the callback to end the run
     command: tuple[Command, ...] = ()
     layout: RunLayout = RunLayout()

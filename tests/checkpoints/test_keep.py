@@ -9,9 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from watcher.checkpoints.keep import KEPT_PER_RUN, keep, release
+from watcher.checkpoints import rollback
+from watcher.checkpoints.keep import hold, keep, let_go, release
 from watcher.files.kept import MANIFEST, kept_checkpoints
-from watcher.model.errors import ActionError, CheckpointGoneError
+from watcher.model.action import Keep
+from watcher.model.errors import ActionError, CheckpointGoneError, NoRoomError
 from watcher.model.observation import KEPT_FOLDER, STATE_FILE, Checkpoint
 
 FILES = ("model.safetensors", "global_step/shard \udcff.pt", STATE_FILE)
@@ -63,25 +65,61 @@ def test_keeping_again_changes_nothing(run):
     assert os.stat(f"{copy}/{MANIFEST}").st_ctime_ns == made.st_ctime_ns
 
 
-def test_only_the_newest_few_are_held(run):
-    for step in range(1, 6):
-        keep(str(run), save(run, step))
-    assert kept_steps(run) == [4, 5]
-    assert len(os.listdir(run / KEPT_FOLDER)) == KEPT_PER_RUN
-    assert len(list(run.glob("checkpoint-*/model.safetensors"))) == 5
+def held(run, *checkpoints, **options):
+    options = {"judged_until": time.time(), **options}
+    action = Keep(run=str(run), watch="", name="", checkpoints=list(checkpoints), **options)
+    hold(action)
+    return action
 
 
-def test_after_a_rollback_the_higher_steps_go_first(run):
-    for order, step in enumerate((300, 400, 100, 200)):
-        keep(str(run), save(run, step, at=LONG_AGO + order))
-    assert kept_steps(run) == [100, 200]
+def test_only_the_named_are_held_and_those_of_saves_that_were_not_judged(run):
+    saves = [save(run, step) for step in range(1, 5)]
+    held(run, *saves)
+    held(run, saves[1], judged_until=saves[2].written_at)
+    assert kept_steps(run) == [2, 4]
+    assert len(list(run.glob("checkpoint-*/model.safetensors"))) == 4
 
 
-@pytest.mark.parametrize("named", ["checkpoint-1", f"{KEPT_FOLDER}/checkpoint-1"])
-def test_what_an_incident_names_is_never_dropped(run, named):
-    for step in range(1, 6):
-        keep(str(run), save(run, step), protect=[str(run / named)])
-    assert kept_steps(run) == [1, 4, 5]
+def test_a_watcher_that_stops_leaves_only_what_a_fault_may_need(run):
+    saves = [save(run, step) for step in range(1, 4)]
+    action = held(run, *saves, protect=[saves[0].path])
+    shutil.rmtree(saves[1].path)
+    let_go(action)
+    assert kept_steps(run) == [1, 2]
+
+
+def test_a_copy_is_given_up_only_if_it_takes_the_room_of_the_next_save(run):
+    checkpoint = save(run, 50)
+    with open(run / "checkpoint-50/optimizer.pt", "wb") as sparse:
+        sparse.truncate(shutil.disk_usage(run).free)
+    options = {"protect": [checkpoint.path], "saves_again": True}
+    held(run, checkpoint, **options)
+    shutil.rmtree(checkpoint.path)
+    held(run, checkpoint, protect=[checkpoint.path])
+    assert kept_steps(run) == [50]
+    with pytest.raises(NoRoomError, match=r"gave up .* step 50"):
+        held(run, checkpoint, **options)
+    assert tree(run) == []
+
+
+def test_relative_symlinks_lead_to_the_same_files_in_a_copy_and_after_a_rollback(run):
+    checkpoint = save(run, 50)
+    (run / "vocab").write_text("shared")
+    links = {"vocab": "../vocab", "global_step/vocab": "../../vocab", "own": "model.safetensors"}
+    for name, target in links.items():
+        Path(checkpoint.path, name).symlink_to(target)
+    copy = Path(keep(str(run), checkpoint))
+    shutil.rmtree(checkpoint.path)
+    assert [(copy / name).read_text() for name in links] == ["shared", "shared", "healthy"]
+    rollback.carry_out(rollback.plan(str(run), kept_checkpoints(str(run))[0]))
+    assert {name: os.readlink(Path(checkpoint.path, name)) for name in links} == links
+
+
+def test_a_copy_of_the_earlier_releases_is_found(run):
+    manifest = Path(keep(str(run), save(run, 50)), MANIFEST)
+    stored = json.loads(manifest.read_text())
+    manifest.write_text(json.dumps({key: stored[key] for key in ("step", "written_at", "files")}))
+    assert kept_steps(run) == [50]
 
 
 def test_a_copy_that_a_resume_rewrote_is_withdrawn_then_replaced(run):
@@ -90,7 +128,7 @@ def test_a_copy_that_a_resume_rewrote_is_withdrawn_then_replaced(run):
     (run / "checkpoint-50/model.safetensors").write_text("rewrite")  # of the same size
     assert kept_steps(run) == []
     second = save(run, 50, at=LONG_AGO + 999, text="second attempt")
-    with pytest.raises(CheckpointGoneError, match="checkpoint-50 was deleted or rewritten"):
+    with pytest.raises(CheckpointGoneError, match="deleted or rewritten"):
         keep(str(run), first)
     copy = keep(str(run), second)
     assert kept_checkpoints(str(run)) == [Checkpoint(copy, 50, second.written_at, True)]
@@ -135,7 +173,7 @@ def test_where_links_are_impossible_it_says_why_and_leaves_nothing(run, monkeypa
     checkpoint = save(run, 50)
     before = tree(run)
     monkeypatch.setattr(os, "link", refuse)
-    with pytest.raises(ActionError, match=f"cannot keep checkpoint-50: .*{reason}"):
+    with pytest.raises(ActionError, match=reason):
         keep(str(run), checkpoint)
     assert tree(run) == before
 
@@ -196,7 +234,7 @@ def test_what_a_killed_watcher_left_half_made_is_cleared(run):
     os.rename(keep(str(run), save(run, 1)), staging)
     assert kept_steps(run) == []
     os.utime(staging, (LONG_AGO, LONG_AGO))
-    keep(str(run), save(run, 2))
+    held(run, save(run, 2))
     assert os.listdir(run / KEPT_FOLDER) == ["checkpoint-2"]
 
 

@@ -25,10 +25,10 @@ def notes(run, steps, *, limit=None, keeps=False, rows=None):
 @pytest.mark.parametrize(
     ("steps", "limit", "expected"),
     [
-        ((150, 200), 2, "at the next save: copy it now, or set keep_last_good"),
+        ((150, 200), 2, "at the next save: copy it now, unless"),
         ((100, 150, 200), 3, "in 2 saves"),
         ((150, 200), None, "at the next save"),
-        ((200, 250), 2, "of step 150, has already been deleted; keep_last_good prevents this"),
+        ((200, 250), 2, "of step 150, has already been deleted"),
     ],
 )
 def test_rotation_is_foretold(tmp_path, steps, limit, expected):
@@ -40,7 +40,7 @@ def test_nothing_is_noted_where_nothing_rotates(tmp_path):
 
 
 def test_a_checkpoint_that_keeping_missed_is_owned_up_to(tmp_path):
-    assert "keep_last_good missed it" in notes(tmp_path, (100, 200), limit=1, keeps=True)
+    assert "has already been deleted" in notes(tmp_path, (100, 200), limit=1, keeps=True)
 
 
 def test_the_best_checkpoint_is_gone(tmp_path):

@@ -2,23 +2,27 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from queue import SimpleQueue
 
 from watcher.actions.command import outlive_watcher, run_command
 from watcher.actions.stop import request_stop
-from watcher.checkpoints.keep import keep, release
+from watcher.checkpoints.keep import hold, let_go, release
 from watcher.engine.actions import fingerprint
 from watcher.model.action import Action, ActionQueue, Keep, Outcome, Release, RunCommand, Stop
-from watcher.model.errors import ActionError, CheckpointGoneError
+from watcher.model.errors import ActionError, NoRoomError
 from watcher.settings import Settings
 
-_COMMANDS_AT_ONCE = 8  # a full disk can break a thousand runs in one sweep
+_COMMANDS_AT_ONCE = 8  # a full disk can break a thousand runs in one scan
 
 _Job = tuple[int, Action, bool]
 
 
 class Runner:
-    """File work is safe to do twice, so a crash repeats it. A command is never started twice."""
+    """Carries out queued actions.
+
+    File work is safe to do twice, so a crash repeats it. A command is never started twice.
+    """
 
     def __init__(
         self, queue: ActionQueue, settings: Settings, report: Callable[[Outcome], None]
@@ -31,9 +35,10 @@ class Runner:
         self._changed = threading.Condition()
         self._running: dict[int, Action] = {}
         self._stopping = False
+        self._kept: dict[str, Keep] = {}  # the latest of each run
 
     def wake(self) -> None:
-        """There are new actions. File work goes in order, and a hung mount holds up no other."""
+        """Start the new actions. File work goes in order, and a hung mount holds up no other."""
         for job in self._queue.actions(after=self._last_id):
             self._last_id, action, _ = job
             key = None if isinstance(action, RunCommand) else action.watch
@@ -55,6 +60,14 @@ class Runner:
                     text = "The command was still running when watcher stopped."
                     self._report(Outcome(id_, action, text))
         outlive_watcher()
+        letting_go = threading.Thread(target=self._let_go, name="action", daemon=True)
+        letting_go.start()
+        letting_go.join(timeout)  # a mount may hang
+
+    def _let_go(self) -> None:
+        for action in list(self._kept.values()):
+            with suppress(OSError):
+                let_go(action)
 
     def _work(self, jobs: SimpleQueue[_Job]) -> None:
         while True:
@@ -64,23 +77,25 @@ class Runner:
                     return
                 self._running[id_] = action
             try:
-                text, failed = self._carry_out(id_, action, started), False
-            except CheckpointGoneError:
-                text, failed = "", False  # rotated away, so a newer one is on its way
+                outcome = Outcome(id_, action, self._carry_out(id_, action, started))
             except ActionError as error:
-                text, failed = str(error), True
+                outcome = Outcome(id_, action, str(error), True, isinstance(error, NoRoomError))
             except Exception as error:
-                text, failed = f"The action raised {type(error).__name__}: {error}", True
+                text = f"The action raised {type(error).__name__}: {error}"
+                outcome = Outcome(id_, action, text, failed=True)
             with self._changed:
-                self._report(Outcome(id_, action, text, failed))
+                self._report(outcome)
                 del self._running[id_]
                 self._changed.notify()
 
     def _carry_out(self, id_: int, action: Action, started: bool) -> str:
         match action:
             case Keep():
-                return f"Kept {keep(action.run, action.checkpoint, action.protect)}."
+                self._kept[action.run] = action
+                hold(action)
+                return ""
             case Release():
+                self._kept.pop(action.run, None)
                 release(action.run)
                 return "Released the kept checkpoints."
             case Stop():

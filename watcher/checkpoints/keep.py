@@ -2,15 +2,18 @@
 
 import errno
 import json
+import math
 import os
 import secrets
+import stat
 import time
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 
 import msgspec
 
 from watcher.checkpoints.ownership import make_shared_folder
+from watcher.files.content import names_in
 from watcher.files.kept import (
     MANIFEST,
     FileStamps,
@@ -20,16 +23,17 @@ from watcher.files.kept import (
     opened,
     read_manifest,
 )
-from watcher.model.checkpoint_names import checkpoint_name
-from watcher.model.errors import ActionError, CheckpointGoneError
+from watcher.model.action import Keep
+from watcher.model.checkpoint_names import checkpoint_name, step_in
+from watcher.model.errors import ActionError, CheckpointGoneError, NoRoomError
 from watcher.model.observation import KEPT_FOLDER, STATE_FILE, Checkpoint
-from watcher.model.text import printable
 
-KEPT_PER_RUN = 2  # trouble can begin before the newest checkpoint and be noticed after it
 _STAGING = ".staging-"
 _ABANDONED_SECONDS = 600  # a younger staging folder may belong to a second watcher
 _LATE_FILE_SECONDS = 0.3  # other ranks and callbacks can add files just after the state file
 _ATTEMPTS = 5
+_HEADROOM = 1.1  # checkpoints and logs grow a little
+_ROTATION_SECONDS = 0.5  # just after a save, the checkpoint that it replaces is still on disk
 _NO_LINKS = "this filesystem has no hard links"
 _REASONS = {
     errno.EPERM: "hard links are not permitted: the filesystem has none, or "
@@ -44,51 +48,123 @@ _REASONS = {
 }
 
 
-def keep(run: str, checkpoint: Checkpoint, protect: Collection[str] = ()) -> str:
-    """Links the checkpoint and returns the copy's path. Older copies go, unless in `protect`.
+def hold(action: Keep) -> None:
+    """Make a run's copies those that the action names. Raises ActionError, with the reason."""
+    run = action.run
+    release(run, but={each.step for each in action.checkpoints}, until=action.judged_until)
+    for checkpoint in action.checkpoints:
+        with suppress(CheckpointGoneError):  # rotated away, so a newer one is on its way
+            keep(run, checkpoint)
+    if action.saves_again:
+        _make_room(run, [each.step for each in action.checkpoints if each.path in action.protect])
 
-    `protect` may name a copy by its own path or by the path of its original.
-    """
+
+def let_go(action: Keep) -> None:
+    """Remove the links that were only a precaution, since nobody will be left to remove them."""
+    spares = {each.step for each in action.checkpoints if each.path not in action.protect}
+    with _kept_folder(action.run) as kept:
+        for name in map(checkpoint_name, spares):
+            if not _bytes_held(kept, name):  # else a save that nobody has judged replaced it
+                _discard(kept, name)
+
+
+def keep(run: str, checkpoint: Checkpoint) -> str:
+    """Link a checkpoint, and return the copy's path. Raises ActionError."""
     name = checkpoint_name(checkpoint.step)
     folder = os.path.join(run, KEPT_FOLDER)
-    label = printable(os.path.basename(checkpoint.path))
     try:
         make_shared_folder(folder, os.stat(run))
-        with opened(folder) as kept:
+        with _kept_folder(run) as kept:
             if not checkpoint.kept:
                 with suppress(FileNotFoundError):  # an earlier copy outlives its original
                     _mirror(checkpoint, kept)
             manifest = intact_manifest(kept, name)
             if manifest is None or not _same_time(manifest.written_at, checkpoint.written_at):
                 raise FileNotFoundError
-            _prune(kept, name, {os.path.basename(os.path.normpath(path)) for path in protect})
     except FileNotFoundError:
-        raise CheckpointGoneError(f"{label} was deleted or rewritten before it was kept") from None
+        raise CheckpointGoneError("it was deleted or rewritten before it was kept") from None
     except OSError as error:
-        raise ActionError(f"cannot keep {label}: {_reason(error)}") from error
-    finally:
-        with suppress(OSError):
-            os.rmdir(folder)  # only if empty
+        raise ActionError(_reason(error)) from error
     return os.path.join(folder, name)
 
 
-def release(run: str) -> None:
-    """Removes every link that `keep` made in this run."""
-    folder = os.path.join(run, KEPT_FOLDER)
+def release(run: str, *, but: Collection[int] = (), until: float = math.inf) -> None:
+    """Remove the run's copies, `but` for these steps. Raises ActionError.
+
+    Copies of saves after `until` stay: a second watcher has judged those, and this one has not.
+    """
+    spared = set(map(checkpoint_name, but))
     try:
-        with opened(folder) as kept:
-            for name in os.listdir(kept):
-                _discard(kept, name)
+        with _kept_folder(run) as kept:
+            for name in set(os.listdir(kept)) - spared:
+                with suppress(FileNotFoundError):
+                    if _is_outdated(kept, name, until):
+                        _discard(kept, name)
     except (FileNotFoundError, NotADirectoryError):
         return
     except OSError as error:
-        raise ActionError(f"cannot release kept checkpoints: {_reason(error)}") from error
-    with suppress(OSError):
-        os.rmdir(folder)
+        raise ActionError(_reason(error)) from error
+
+
+@contextmanager
+def _kept_folder(run: str) -> Iterator[int]:
+    """Open the run's folder of copies, and remove it afterwards if it is empty."""
+    folder = os.path.join(run, KEPT_FOLDER)
+    try:
+        with opened(folder) as kept:
+            yield kept
+    finally:
+        with suppress(OSError):
+            os.rmdir(folder)
+
+
+def _is_outdated(kept: int, name: str, until: float) -> bool:
+    if name.startswith(_STAGING):
+        return time.time() - os.lstat(name, dir_fd=kept).st_mtime > _ABANDONED_SECONDS
+    manifest = intact_manifest(kept, name)
+    return manifest is None or manifest.written_at <= until
+
+
+def _make_room(run: str, steps: list[int]) -> None:
+    """Give up copies, oldest first, until the next save fits. Raises NoRoomError if any went."""
+    given_up = []
+    with suppress(OSError), _kept_folder(run) as kept:
+        for step in sorted(steps):
+            size = _bytes_held(kept, checkpoint_name(step))
+            if size and _room(run) < _HEADROOM * size:
+                time.sleep(_ROTATION_SECONDS)
+                if _room(run) < _HEADROOM * size:
+                    _discard(kept, checkpoint_name(step))
+                    given_up.append(step)
+    if given_up:
+        raise NoRoomError(
+            f"keep_last_good gave up its copy of the last good checkpoint, of step {given_up[-1]},"
+            " since the disk had no room for both it and the next save."
+        )
+
+
+def _bytes_held(kept: int, name: str) -> int:
+    """Return the size of a copy's files that have no other link, and so take up space."""
+    with suppress(FileNotFoundError), opened(name, kept) as copy:
+        found = (os.lstat(path, dir_fd=copy) for path in list_files(copy))
+        return sum(s.st_size for s in found if s.st_nlink == 1 and stat.S_ISREG(s.st_mode))
+    return 0
+
+
+def _room(run: str) -> float:
+    """Return the bytes that a save can use, with those that one in progress already has."""
+    disk = os.statvfs(run)
+    room = disk.f_bavail * disk.f_frsize if disk.f_blocks else math.inf
+    saves = [name for name in names_in(run) if step_in(name) is not None]
+    newest = max(saves, key=lambda name: step_in(name) or 0, default=None)
+    with suppress(OSError), opened(f"{run}/{newest}") as folder:
+        if STATE_FILE not in (files := list_files(folder)):
+            room += sum(size for size, _ in files.values())
+    return room
 
 
 def _mirror(checkpoint: Checkpoint, kept: int) -> None:
-    """Links at once, since rotation may be near, and again if the original was still growing."""
+    """Link at once, since rotation may be near, and again if the original was still growing."""
     name = checkpoint_name(checkpoint.step)
     with opened(checkpoint.path) as source:
         for _ in range(_ATTEMPTS):
@@ -98,7 +174,10 @@ def _mirror(checkpoint: Checkpoint, kept: int) -> None:
             manifest = intact_manifest(kept, name)
             if manifest and files.items() <= manifest.files.items():
                 return
-            _publish(source, kept, Manifest(checkpoint.step, checkpoint.written_at, files))
+            symlinks = _leading_out(source, files)
+            _publish(
+                source, kept, Manifest(checkpoint.step, checkpoint.written_at, files, symlinks)
+            )
             age = time.time() - max(written for _, written in files.values()) / 1e9
             time.sleep(min(_LATE_FILE_SECONDS, max(0.0, _LATE_FILE_SECONDS - age)))
 
@@ -116,7 +195,23 @@ def _same_time(one: float, other: float) -> bool:
     return abs(one - other) < 1e-3
 
 
+def _leading_out(source: int, paths: Collection[str]) -> dict[str, str]:
+    """Find the relative symlinks that lead out of a checkpoint, with their targets."""
+    found = {}
+    for path in paths:
+        with suppress(OSError):  # it is no symlink
+            target = os.readlink(path, dir_fd=source)
+            if _resolved(path, target).partition("/")[0] == "..":
+                found[path] = target
+    return found
+
+
+def _resolved(path: str, target: str) -> str:
+    return os.path.normpath(os.path.join(os.path.dirname(path), target))
+
+
 def _publish(source: int, kept: int, manifest: Manifest) -> None:
+    """Build a copy under another name, and then put it in its place."""
     name = checkpoint_name(manifest.step)
     staging = _STAGING + secrets.token_hex(6)
     try:
@@ -124,6 +219,10 @@ def _publish(source: int, kept: int, manifest: Manifest) -> None:
         with opened(staging, kept) as copy:
             _write_manifest(copy, manifest)  # first, so that a crash leaves links known to be ours
             _link(source, copy, manifest.files)
+            for path, target in manifest.symlinks.items():  # the copy lies one folder deeper
+                os.unlink(path, dir_fd=copy)
+                up = "../" * (path.count("/") + 1)
+                os.symlink(up + _resolved(path, target), path, dir_fd=copy)
         if name in os.listdir(kept) and intact_manifest(kept, name) != manifest:
             _discard(kept, name)
         os.rename(staging, name, src_dir_fd=kept, dst_dir_fd=kept)
@@ -181,25 +280,13 @@ def _by_first_part(paths: Collection[str]) -> dict[str, list[str]]:
 
 
 def _discard(kept: int, name: str) -> None:
-    """Removes what the manifest lists. Anything else in the folder stays."""
+    """Remove what the manifest lists. Anything else in the folder stays."""
     with suppress(FileNotFoundError, NotADirectoryError), opened(name, kept) as copy:
         if manifest := read_manifest(copy):
             _unlink(copy, manifest.files)
             os.unlink(MANIFEST, dir_fd=copy)
             with suppress(OSError):
                 os.rmdir(name, dir_fd=kept)
-
-
-def _prune(kept: int, newest: str, protected: set[str]) -> None:
-    manifests = {name: intact_manifest(kept, name) for name in os.listdir(kept) if name != newest}
-    # By time, not step: after a rollback the higher steps are the older ones.
-    ages = {name: manifest.written_at for name, manifest in manifests.items() if manifest}
-    spared = protected.union(sorted(ages, key=ages.__getitem__, reverse=True)[: KEPT_PER_RUN - 1])
-    for name in manifests.keys() - spared:
-        with suppress(FileNotFoundError):
-            age = time.time() - os.lstat(name, dir_fd=kept).st_mtime
-            if not name.startswith(_STAGING) or age > _ABANDONED_SECONDS:
-                _discard(kept, name)
 
 
 def _reason(error: OSError) -> str:

@@ -7,8 +7,10 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from watcher.files.kept import MANIFEST
-from watcher.model.checkpoint_names import CHECKPOINT
+from watcher.files.content import status_of
+from watcher.files.kept import MANIFEST, opened, read_manifest
+from watcher.frameworks.base import Framework
+from watcher.frameworks.catalog import TRAINER
 from watcher.model.errors import ActionError
 from watcher.model.observation import SET_ASIDE_FOLDER, Checkpoint
 
@@ -16,48 +18,60 @@ from watcher.model.observation import SET_ASIDE_FOLDER, Checkpoint
 class Rollback(Struct, frozen=True, kw_only=True):
     run: str
     step: int
-    path: str  # where the checkpoint is afterwards
+    path: str  # where the checkpoint is afterwards; the run's folder for a rollback to the start
     restored_from: str | None  # a kept copy
-    set_aside: list[str]  # names in the run's folder
+    set_aside: list[str]  # paths within the run's folder
     folder: str  # that they go to
 
 
-def plan(run: str, checkpoint: Checkpoint) -> Rollback:
-    """Trainer takes the highest number, so those of abandoned attempts go too."""
-    name = os.path.basename(checkpoint.path)
-    if not CHECKPOINT.fullmatch(name):
-        raise ActionError(
-            f"only Trainer's checkpoints can be rolled back; resume from {checkpoint.path}"
-        )
+def plan(
+    run: str,
+    checkpoint: Checkpoint | None,
+    framework: Framework = TRAINER,
+    *,
+    results_since: float | None = None,
+) -> Rollback:
+    """Plan a rollback to a checkpoint, or to the start for `None`. Raises ActionError.
+
+    Final weights and results that were written after `results_since` are set aside too.
+    """
+    if not framework.resumes or (checkpoint and not framework.can_resume_from(checkpoint.path)):
+        instead = f"; resume from {checkpoint.path}" if checkpoint else ""
+        raise ActionError(f"watcher cannot roll back this trainer's checkpoints{instead}")
+    step = checkpoint.step if checkpoint else 0
+    path = os.path.join(run, os.path.basename(checkpoint.path)) if checkpoint else run
+    restored_from = checkpoint.path if checkpoint and checkpoint.kept else None
     try:
-        numbers = {m[0]: int(m["step"]) for m in map(CHECKPOINT.fullmatch, os.listdir(run)) if m}
+        set_aside = framework.set_aside(run, step)
+        if results_since is not None:
+            results = {name: status_of(f"{run}/{name}") for name in framework.results(run)}
+            set_aside += [name for name, s in results.items() if s and s.st_mtime >= results_since]
     except OSError as error:
         raise ActionError(f"cannot list {run}: {error.strerror}") from error
-    later = [each for each, number in numbers.items() if number > checkpoint.step]
-    later += [name] if checkpoint.kept and name in numbers else []
+    if restored_from and os.path.lexists(path):
+        set_aside.insert(0, os.path.relpath(path, run))
     folder = os.path.join(run, SET_ASIDE_FOLDER, time.strftime("%Y%m%d-%H%M%S"))
     while os.path.lexists(folder):
         folder += "+"
     return Rollback(
         run=run,
-        step=checkpoint.step,
-        path=os.path.join(run, name),
-        restored_from=checkpoint.path if checkpoint.kept else None,
-        set_aside=sorted(later, key=numbers.__getitem__),
+        step=step,
+        path=path,
+        restored_from=restored_from,
+        set_aside=set_aside,
         folder=folder,
     )
 
 
 def carry_out(rollback: Rollback) -> None:
-    """All or nothing. Raises ActionError."""
+    """Do all of a rollback, or none of it. Raises ActionError."""
     run, folder, moved = rollback.run, rollback.folder, []
     staged = os.path.join(folder, ".restoring")
     try:
         if rollback.set_aside or rollback.restored_from:
             os.makedirs(folder)
         if rollback.restored_from:
-            ignore = shutil.ignore_patterns(MANIFEST)
-            shutil.copytree(rollback.restored_from, staged, True, ignore, _link_or_copy)
+            _restore(rollback.restored_from, staged)
         for name in rollback.set_aside:
             os.rename(f"{run}/{name}", f"{folder}/{name}")
             moved.append(name)
@@ -73,6 +87,18 @@ def carry_out(rollback: Rollback) -> None:
         for empty in (folder, os.path.dirname(folder)):
             with suppress(OSError):
                 os.rmdir(empty)
+
+
+def _restore(copy: str, target: str) -> None:
+    """Make a kept copy into a checkpoint again, with its symlinks as they first were."""
+    with opened(copy) as folder:
+        manifest = read_manifest(folder)
+    shutil.copytree(copy, target, True, shutil.ignore_patterns(MANIFEST), _link_or_copy)
+    for inner, folders, files in os.walk(target):
+        for path in (os.path.join(inner, name) for name in folders + files):
+            if manifest and (first := manifest.symlinks.get(os.path.relpath(path, target))):
+                os.unlink(path)
+                os.symlink(first, path)
 
 
 def _link_or_copy(source: str, target: str) -> None:

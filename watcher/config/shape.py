@@ -65,8 +65,8 @@ class Policy(Struct, frozen=True, kw_only=True):
     rules: Annotated[Rules, about("Built-in rules; all are on by default")] = Rules()
     custom_rules: Annotated[tuple[CustomRule, ...], about("Conditions over logged keys")] = ()
     keep_last_good: Annotated[
-        bool, about("Keep the newest healthy checkpoint from rotation, by hard links")
-    ] = False
+        bool, about("Keep the last good checkpoint from rotation, by hard links")
+    ] = True
     stop: Annotated[
         bool | tuple[str, ...],
         about("Ask the callback to end the run on these rules; true means non_finite"),

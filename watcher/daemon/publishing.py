@@ -13,7 +13,7 @@ from watcher.engine.routing import Audience, Notice
 from watcher.engine.run import Run
 from watcher.engine.step import Evidence, step
 from watcher.model.curve import Chart
-from watcher.model.incident import ACTION, Severity
+from watcher.model.incident import Fault
 from watcher.model.message import Message
 from watcher.model.restart import JobAction
 from watcher.present import alert_text, messages
@@ -67,11 +67,11 @@ class Publisher:
         dispatcher.keep_firing(run.path, firing, word)
         self._saver.changed(record, now, urgent=urgent)
 
-    def action_failed(self, record: RunRecord, watch: Watch, text: str, now: float) -> None:
+    def action_failed(self, record: RunRecord, watch: Watch, fault: Fault, now: float) -> None:
         audience = structs.replace(self._audience(record, watch, now), dormant=record.run.dormant)
-        wanting = audience.wanting(ACTION, Severity.WARNING)
+        wanting = audience.wanting(fault.rule, fault.severity)
         subject = messages.subject_of(record.run, self._dispatcher.host)
-        message = alert_text.notice_message(subject, ACTION, "action failed", text, now)
+        message = alert_text.notice_message(subject, fault.rule, fault.headline, fault.message, now)
         self._dispatcher.send([each.name for each in wanting], message)
 
     def _audience(self, record: RunRecord, watch: Watch, now: float) -> Audience:

@@ -12,7 +12,7 @@ from watcher.daemon.reports import RunChanged, SweepDone
 from watcher.daemon.saving import Saver
 from watcher.engine import actions
 from watcher.engine.change import is_same_run
-from watcher.engine.run import Run
+from watcher.engine.run import Copies, Run
 from watcher.engine.step import Evidence, shift
 from watcher.model.action import Outcome
 from watcher.model.observation import Cache, Observation
@@ -45,7 +45,7 @@ class Runs:
         self._blind_logged: dict[str, list[str]] = {}
         self._launches: dict[str, Launch] = {}  # of `watcher run`, by the path of the run
         for record in records:
-            record.run.actions.keeping = None  # a restart may follow a fix, so try again
+            record.run.actions.copies = Copies()  # a restart may follow a fix, so try again
 
     def watched(self, path: str) -> RunRecord | None:
         """`None` if its folder is gone, or its watched path has left the config."""
@@ -96,8 +96,8 @@ class Runs:
         self._step(record, Evidence(memory=memory), now)
 
     def acted(self, record: RunRecord, outcome: Outcome, now: float) -> None:
-        if actions.note(record.run, outcome, now):
-            self._publisher.action_failed(record, self.watches[record.watch], outcome.text, now)
+        if fault := actions.note(record.run, outcome):
+            self._publisher.action_failed(record, self.watches[record.watch], fault, now)
         self._step(record, Evidence(changed=True), now, urgent=True)
 
     def acknowledge(self, record: RunRecord, request: Acknowledgement, now: float) -> None:

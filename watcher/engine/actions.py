@@ -1,26 +1,24 @@
-"""Which of the opt-in actions a run calls for. A decision is noted, and so is made only once."""
+"""Decides which actions a run calls for. A decision is noted, and so is made only once."""
 
 import hashlib
 import os
+from functools import partial
 
-from watcher.checkpoints import last_good
+from watcher.engine import keeping
 from watcher.engine.ledger import Entry
+from watcher.engine.records import run_record
 from watcher.engine.run import ActionState, Run
 from watcher.model.action import Action, Keep, Outcome, Release, RunCommand, Stop
-from watcher.model.incident import KEEP_LAST_GOOD, Fault, Severity
+from watcher.model.incident import ACTION, KEEP_LAST_GOOD, Fault, Severity
 from watcher.model.status import IncidentRecord
 from watcher.model.text import printable
-from watcher.present.views import good_before, run_record
 from watcher.rules import catalog, finished, stall
 from watcher.settings import Command, Watch
 
 
 def decide(run: Run, watch: Watch, state: ActionState, now: float) -> list[Action]:
-    actions: list[Action] = []
-    if watch.keep_last_good:
-        actions += _keep(run, watch, state)
-    else:
-        run.ledger.report(KEEP_LAST_GOOD, None, now, run.seen.step)
+    """Return the actions that are due, and note in each incident what is done about it."""
+    actions = keeping.decide(run, watch, _actionable(run), now)
     for entry in [] if run.dormant else _actionable(run):
         if entry.superseded and entry.incident.fault.rule == stall.RULE.name:
             continue  # a command that resubmits would start a second job beside the restart
@@ -38,7 +36,7 @@ def decide(run: Run, watch: Watch, state: ActionState, now: float) -> list[Actio
 
 
 def on_finish(run: Run, watch: Watch, state: ActionState) -> tuple[list[str], list[Action]]:
-    """Returns what the notice should say, and the actions."""
+    """Return what the notice of a finish should say of its commands, and the commands."""
     good = run.last_good()
     finish = IncidentRecord(
         run=run.path,
@@ -59,25 +57,22 @@ def on_finish(run: Run, watch: Watch, state: ActionState) -> tuple[list[str], li
     return [text for text, _ in decided], [action for _, due in decided for action in due]
 
 
-def note(run: Run, outcome: Outcome, now: float) -> bool:
-    """Record how an action went. Returns whether its failure needs a message of its own."""
+def note(run: Run, outcome: Outcome) -> Fault | None:
+    """Record how an action went, and return its failure if that needs a message of its own."""
+    warning = partial(Fault, severity=Severity.WARNING)
     if isinstance(outcome.action, Keep | Release):
-        fault = Fault(
-            rule=KEEP_LAST_GOOD,
-            severity=Severity.WARNING,
-            message=outcome.text,
-            advice="Rotation can delete the last good checkpoint; raise `save_total_limit`.",
-        )
-        run.ledger.report(KEEP_LAST_GOOD, fault if outcome.failed else None, now, run.seen.step)
-        return False
+        text = keeping.note(run, outcome)
+        headline = f"{KEEP_LAST_GOOD}, the last good checkpoint is not kept"
+        return warning(rule=KEEP_LAST_GOOD, headline=headline, message=text) if text else None
     for entry in run.ledger.entries:
         if entry.id == outcome.action.entry:
             entry.actions[outcome.action.name] = outcome.text
-    return outcome.failed
+    failed = warning(rule=ACTION, headline="action failed", message=outcome.text)
+    return failed if outcome.failed else None
 
 
 def triggers(fault: Fault) -> list[str]:
-    """The cause counts apart, because it can come to light after the incident has opened."""
+    """List what a command can be set to run on. A cause counts apart, since it may show later."""
     if fault.rule == stall.RULE.name:
         return [fault.rule, f"{fault.rule} {fault.cause or 'none'}"]
     return [fault.rule]
@@ -146,38 +141,4 @@ def _stop(run: Run, watch: Watch, entry: Entry) -> list[Action]:
             process=process,
             reason=rule,
         )
-    ]
-
-
-def _keep(run: Run, watch: Watch, state: ActionState) -> list[Action]:
-    if run.seen.other_trainer:  # a copy is told from a changed one by its state file
-        return []
-    checkpoints, final = run.seen.checkpoints, run.seen.final_weights
-    troubles = [each for each in _actionable(run) if last_good.worth_going_back(each.incident)]
-    if run.ended and not (troubles or (final and final.arriving)):
-        holding = state.keeping
-        if holding is None:
-            holding = [each for each in checkpoints if each.kept]
-        if not holding:
-            return []
-        state.keeping = []
-        return [Release(run=run.path, watch=watch.path, name=KEEP_LAST_GOOD)]
-    named = [(entry, good_before(run, entry.incident)) for entry in troubles]
-    for entry, good in named:
-        if good and good.kept:
-            entry.actions[KEEP_LAST_GOOD] = (
-                f"Kept the checkpoint of step {good.step} from rotation."
-            )
-    newest = last_good.newest_sound(checkpoints, run.incidents)
-    proven = last_good.newest_sound(run.resumable, run.incidents, run.loss_step)
-    wanted = {each for each in (*(good for _, good in named), proven, newest) if each}
-    loose = sorted((each for each in wanted if not each.kept), key=lambda each: each.step)
-    if not loose or run.dormant:
-        return []
-    asked, state.keeping = state.keeping or [], loose
-    protect = [each.path for each in wanted if each.kept]
-    return [
-        Keep(run=run.path, watch=watch.path, name=KEEP_LAST_GOOD, checkpoint=each, protect=protect)
-        for each in loose
-        if each not in asked
     ]

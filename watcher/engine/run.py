@@ -22,11 +22,20 @@ from watcher.rules.settings import RuleSet
 from watcher.rules.stall_timer import ProgressTimer
 
 
+class Copies(Struct):
+    """What `keep_last_good` has asked for since watcher started, and how that went."""
+
+    asked: int | None = None  # a hash of the last decision
+    protected: list[int] = []  # the steps that a fault may need
+    holds: bool = False
+    failure: str | None = None  # why the last copy could not be made
+
+
 class ActionState(Struct):
     """What must be remembered of a run's actions besides what its incidents hold."""
 
     attempts: dict[str, int] = {}  # by command
-    keeping: list[Checkpoint] | None = None  # those last asked for; empty once released
+    copies: Copies = field(default_factory=Copies)
 
 
 class Run(Struct, kw_only=True):

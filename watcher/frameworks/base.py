@@ -41,6 +41,14 @@ class Framework:
     def add_ending(self, seen: Observation, files: RunFiles, last_epoch: float | None) -> None:
         """Set `seen.ending` if the files around the log show an end that the log does not."""
 
+    def results(self, run: str) -> list[str]:
+        """List the files in the run's folder that a training writes when it ends."""
+        return []
+
+    def can_resume_from(self, checkpoint: str) -> bool:
+        """Return whether the framework itself made and named the checkpoint at this path."""
+        return False
+
     def resume_argument(self, checkpoint: str) -> str:
         """Return what the user gives the script to resume from the checkpoint at this path."""
         return checkpoint

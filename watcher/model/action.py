@@ -29,12 +29,16 @@ class Stop(_Action, frozen=True, kw_only=True, tag="stop"):
 
 
 class Keep(_Action, frozen=True, kw_only=True, tag="keep"):
-    checkpoint: Checkpoint
-    protect: list[str]
+    """Make the run's kept copies those of these checkpoints, and remove the others."""
+
+    checkpoints: list[Checkpoint] = []
+    protect: list[str] = []  # the paths of those that a fault may need; the rest are a precaution
+    judged_until: float = 0.0  # the file time of the newest save that the decision knew of
+    saves_again: bool = False  # so a copy must leave room for that
 
 
 class Release(_Action, frozen=True, kw_only=True, tag="release"):
-    pass
+    """Remove all of the run's kept copies."""
 
 
 Action = RunCommand | Stop | Keep | Release
@@ -45,6 +49,7 @@ class Outcome(Struct, frozen=True):
     action: Action
     text: str  # empty: there was nothing left to do
     failed: bool = False
+    no_room: bool = False  # a kept copy was given up, so that the disk would not fill
 
 
 class ActionQueue(Protocol):

@@ -7,3 +7,7 @@ class ActionError(Exception):
 
 class CheckpointGoneError(ActionError):
     """Rotation or a resume got there first. Nothing is wrong with the set-up."""
+
+
+class NoRoomError(ActionError):
+    """A kept copy was given up, so that the next save fits on the disk."""

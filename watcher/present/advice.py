@@ -6,10 +6,10 @@ from itertools import pairwise
 
 from watcher.checkpoints import last_good
 from watcher.engine.run import Run
+from watcher.frameworks.catalog import framework_of
 from watcher.model.incident import Fault, Incident, Severity
 from watcher.model.message import Fact, Role
 from watcher.model.observation import Checkpoint
-from watcher.model.text import resume_argument
 from watcher.rules.base import Harm
 from watcher.rules.catalog import harm
 
@@ -24,9 +24,9 @@ def way_back(run: Run, incident: Incident | None = None, *, keeps: bool = False)
     if incident and not incident.is_open:
         earlier = last_good.before(incident, run.resumable, run.incidents)
         return [Fact(_LAST_GOOD, earlier.path if earlier else "none on disk", Role.CHECKPOINT)]
-    good = run.last_good()
+    good, framework = run.last_good(), framework_of(run.seen)
     at_risk = not (run.ended or run.stalled) and bool(_harmful(run))
-    notes = caveats(run, good, training=at_risk and not run.seen.other_trainer, keeps=keeps)
+    notes = caveats(run, good, training=at_risk and framework.resumes, keeps=keeps)
     if good is None:
         return [Fact(_LAST_GOOD, "none on disk", Role.CHECKPOINT), *notes]
     traits = [f"step {good.step}"]
@@ -36,17 +36,17 @@ def way_back(run: Run, incident: Incident | None = None, *, keeps: bool = False)
     name = os.path.basename(good.path)
     # Naming the checkpoint gives the same answer with or without the daemon's config.
     target = shlex.quote(os.path.join(run.path, name))
-    is_trainers = name.startswith("checkpoint-") and not run.seen.other_trainer
+    resumes = framework.can_resume_from(good.path)
     troubles = [incident] if incident else [each for each in run.incidents if each.is_open]
-    if is_trainers and (at_risk or any(each.step > good.step for each in run.checkpoints)):
+    if resumes and (at_risk or any(each.step > good.step for each in run.checkpoints)):
         is_grave = run.stalled or any(e.fault.severity is Severity.CRITICAL for e in troubles)
         label = "Stop the job, then run" if is_grave else "If it does not recover, stop it and run"
         is_over = run.state == "died" or any(each.job_ended for each in run.ledger.open_entries())
         label = "First run" if is_over or run.ended else label
         facts.append(Fact(label, f"watcher rollback {target}", Role.RECOVERY))
-    argument = resume_argument(good.path) if is_trainers else good.path
+    argument = framework.resume_argument(good.path) if resumes else good.path
     facts.append(Fact("Resume with", argument, Role.RESUME))
-    if is_trainers and any(each.fault.lower_rate for each in troubles):
+    if resumes and any(each.fault.lower_rate for each in troubles):
         # A plain resume restores the old rate, whatever the command line says.
         command = f"watcher run --resume {target} --lr-scale 0.1 -- YOUR_COMMAND"
         facts.append(Fact("Or, at a lower learning rate", command, Role.RECOVERY))
@@ -58,11 +58,13 @@ def caveats(
 ) -> list[Fact]:
     """Return what someone who is about to rely on this checkpoint should know."""
     notes = []
-    if good and good.integrity == "unverified" and _some_verified(run):
+    if good and good.verification and good.verification.stripped:
+        notes.append(f"A resume from it may fail: {good.verification.reason}.")
+    elif good and good.integrity == "unverified" and _some_verified(run):
         reason = good.verification.reason if good.verification else "it has not been opened"
         notes.append(f"Unlike others of this run, it is not verified: {reason}.")
     lacks_optimizer = good and good.verification and good.verification.has_optimizer is False
-    if lacks_optimizer and not run.seen.other_trainer:  # known only by Trainer's file names
+    if lacks_optimizer and framework_of(run.seen).writes_state:  # known by its file names
         notes.append(
             "It has no optimizer state: a resume starts a fresh optimizer and schedule,"
             " and fails under DeepSpeed."
@@ -70,8 +72,8 @@ def caveats(
     saves = _saves_until_rotated(run, good) if good and training and not keeps else None
     if saves is not None:
         when = "at the next save" if saves == 1 else f"in {saves} saves"
-        notes.append(f"Rotation will delete it {when}: copy it now, or set keep_last_good.")
-    notes += _already_gone(run, good, keeps=keeps)
+        notes.append(f"Rotation will delete it {when}: copy it now, unless watcher is keeping it.")
+    notes += _already_gone(run, good)
     return [Fact("Note", note, Role.CAVEAT) for note in notes]
 
 
@@ -95,7 +97,7 @@ def _saves_until_rotated(run: Run, good: Checkpoint) -> int | None:
     return max(1, limit - spared)
 
 
-def _already_gone(run: Run, good: Checkpoint | None, *, keeps: bool) -> list[str]:
+def _already_gone(run: Run, good: Checkpoint | None) -> list[str]:
     faults = _harmful(run)
     if not faults:
         return []
@@ -108,8 +110,7 @@ def _already_gone(run: Run, good: Checkpoint | None, *, keeps: bool) -> list[str
     saved = good_step // every * every if every and regular and on_disk else 0
     if saved > have and saved not in on_disk:
         what = "best" if harm(first) is Harm.WORSE else "last good"
-        cure = "keep_last_good missed it" if keeps else "keep_last_good prevents this"
-        return [f"The {what} checkpoint, of step {saved}, has already been deleted; {cure}."]
+        return [f"The {what} checkpoint, of step {saved}, has already been deleted."]
     if harm(first) is Harm.WORSE and good_step not in on_disk:
         return [f"The best evaluation was at step {good_step}, which has no checkpoint on disk."]
     return []

@@ -1,6 +1,7 @@
 """Hugging Face's Trainer, and all that is built on it."""
 
 import os
+import re
 
 from watcher.files.run_files import RunFiles
 from watcher.frameworks.base import Framework
@@ -8,6 +9,11 @@ from watcher.frameworks.trainer.endings import add_hinted_ending
 from watcher.model.checkpoint_names import step_in
 from watcher.model.observation import Observation
 from watcher.model.text import resume_argument
+
+_RESULTS = re.compile(
+    r"(pytorch_|adapter_)?model(-\d+-of-\d+)?\.(safetensors|bin)(\.index\.json)?"
+    r"|(train|eval|all)_results\.json|trainer_state\.json"
+)
 
 
 class Trainer(Framework):
@@ -17,6 +23,12 @@ class Trainer(Framework):
 
     def add_ending(self, seen: Observation, files: RunFiles, last_epoch: float | None) -> None:
         add_hinted_ending(seen, files, last_epoch)
+
+    def results(self, run: str) -> list[str]:
+        return sorted(filter(_RESULTS.fullmatch, os.listdir(run)))
+
+    def can_resume_from(self, checkpoint: str) -> bool:
+        return step_in(checkpoint) is not None
 
     def resume_argument(self, checkpoint: str) -> str:
         return resume_argument(checkpoint)

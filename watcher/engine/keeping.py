@@ -1,0 +1,148 @@
+"""Decides which checkpoints `keep_last_good` holds.
+
+A copy is made of hard links, so it takes no space until rotation deletes the original. A healthy
+run has copies only of checkpoints that are still there, since its quota cannot be seen. A copy
+outlives its original only while a fault may need it.
+"""
+
+from collections.abc import Sequence
+
+from watcher.checkpoints import last_good
+from watcher.engine.ledger import Entry
+from watcher.engine.records import good_before
+from watcher.engine.run import Run
+from watcher.frameworks.catalog import framework_of
+from watcher.model.action import Action, Keep, Outcome, Release
+from watcher.model.incident import KEEP_LAST_GOOD
+from watcher.model.observation import Checkpoint
+from watcher.settings import Watch
+
+_SPARES = 2  # trouble can begin before the newest checkpoint and be noticed after it
+_SAVE_IS_NEAR = 0.75  # of the steps from one save to the next
+_ROOM_SECONDS = 30.0  # others fill the disk too
+
+_Version = tuple[int, float]  # the step and time, which a checkpoint shares with its copy
+
+
+def decide(run: Run, watch: Watch, entries: Sequence[Entry], now: float) -> list[Action]:
+    """Ask for the copies that the run needs now. `entries` are its incidents that count."""
+    state = run.actions.copies
+    troubles = [each for each in entries if last_good.worth_going_back(each.incident)]
+    copies = [each for each in run.checkpoints if each.kept]
+    final = run.seen.final_weights
+    ended_well = run.ended and not (troubles or (final and final.arriving))
+    if ended_well or not (watch.keep_last_good and framework_of(run.seen).resumes):
+        # With keeping off, the copies may be those of another watcher.
+        holds = state.holds or (state.asked is None and watch.keep_last_good and copies)
+        state.asked, state.holds = 0, False
+        return [Release(run=run.path, watch=watch.path, name=KEEP_LAST_GOOD)] if holds else []
+    if run.dormant and not state.holds:
+        return []
+
+    named = [(e, good_before(run, e.incident)) for e in troubles]
+    for entry, good in named:
+        if good and (text := _account(run, good, state.failure)):
+            entry.actions[KEEP_LAST_GOOD] = text
+    needed = {_version(each) for each in (*(good for _, good in named), _in_doubt(run)) if each}
+    wanted = needed | set(map(_version, _spares(run)))
+    # An original is named where there is one, so that files that came late are linked too.
+    chosen = {
+        _version(each): each
+        for each in sorted(run.checkpoints, key=lambda each: (each.step, not each.kept))
+        if _version(each) in wanted and each.integrity != "bad"
+    }
+    linked = {_version(each) for each in copies if each.integrity != "bad"}
+    missing = tuple(each for version, each in chosen.items() if version not in linked)
+    surplus = tuple(each.step for each in copies if _version(each) not in wanted)
+    saves_again = any(each.kept for each in chosen.values()) and _saves_again(run)
+    room_check = (run.checkpoints[-1].step, now // _ROOM_SECONDS) if saves_again else None
+    protected = sorted(step for step, _ in needed)
+
+    asked = hash((missing, surplus, room_check, *protected))
+    # The runner must learn of copies from before a restart too, to remove them when it stops.
+    is_new = protected != state.protected or (chosen and not state.holds)
+    is_due = asked != state.asked and (missing or surplus or room_check or is_new)
+    state.asked, state.protected = asked, protected
+    if not is_due:
+        return []
+    state.holds = True
+    return [
+        Keep(
+            run=run.path,
+            watch=watch.path,
+            name=KEEP_LAST_GOOD,
+            checkpoints=list(chosen.values()),
+            protect=[each.path for version, each in chosen.items() if version in needed],
+            judged_until=max([run.seen.last_write, *(c.written_at for c in run.checkpoints)]),
+            saves_again=saves_again,
+        )
+    ]
+
+
+def note(run: Run, outcome: Outcome) -> str | None:
+    """Record how keeping went, and return what must be said in a message of its own.
+
+    A healthy run needs no message, and an alert has told of a failure that was known before it.
+    """
+    troubles = [e for e in run.ledger.open_entries() if last_good.worth_going_back(e.incident)]
+    if outcome.no_room:
+        for entry in troubles:
+            entry.actions[KEEP_LAST_GOOD] = outcome.text
+        return outcome.text if troubles else None
+    state = run.actions.copies
+    earlier, state.failure = state.failure, outcome.text if outcome.failed else None
+    good = run.last_good()
+    if troubles and good and not good.kept and state.failure and not earlier:
+        return _account(run, good, state.failure)
+    return None
+
+
+def _account(run: Run, good: Checkpoint, failure: str | None) -> str | None:
+    if good.kept:
+        return f"Kept the checkpoint of step {good.step} from rotation."
+    schedule = run.seen.schedule
+    never_rotates = schedule.save_strategy and not schedule.save_total_limit
+    if failure is None or never_rotates or run.ended:
+        return None
+    return (
+        f"keep_last_good cannot keep the checkpoint of step {good.step} from rotation: {failure}."
+        " Copy it now."
+    )
+
+
+def _spares(run: Run) -> list[Checkpoint]:
+    """Return the newest sound originals, but none that the latest save is about to rotate away."""
+    if run.dormant:
+        return []
+    count = min(run.seen.schedule.save_total_limit or _SPARES, _SPARES)
+    newest = [each for each in run.checkpoints if not each.kept][-count:]
+    return [each for each in newest if last_good.newest_sound([each], run.incidents)]
+
+
+def _in_doubt(run: Run) -> Checkpoint | None:
+    """Return the last good checkpoint, if a later one may yet turn out to be harmed.
+
+    A doubt is no fault, so it holds nothing once the next save is near.
+    """
+    seen, newest = run.seen, run.checkpoints[-1:]
+    is_unread = seen.problem is not None and not seen.saving
+    is_flawed = any(each.flaw for each in newest)
+    if not (newest and (run.doubted_after is not None or is_unread or is_flawed)):
+        return None
+    every = seen.schedule.save_steps if seen.schedule.save_strategy in (None, "steps") else None
+    is_near = seen.saving or (every and seen.step - newest[0].step >= _SAVE_IS_NEAR * every)
+    return None if is_near and not run.stalled else run.last_good()
+
+
+def _saves_again(run: Run) -> bool:
+    """Return whether the job has more to write that is worth more than a copy."""
+    if run.dormant or run.stalled:
+        return False
+    if not run.ended:
+        return True
+    newest_is_sound = last_good.newest_sound(run.checkpoints[-1:], run.incidents) is not None
+    return newest_is_sound and run.seen.final_weights is None
+
+
+def _version(checkpoint: Checkpoint) -> _Version:
+    return checkpoint.step, checkpoint.written_at
