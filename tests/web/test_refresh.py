@@ -66,19 +66,54 @@ def test_a_background_tab_keeps_its_count(page):
         expect(page).to_have_title(re.compile(r"^\(1\)"))
 
 
-def test_it_tells_a_daemon_that_is_down_from_a_refused_token_and_recovers(page):
+def test_a_link_signs_in_and_the_page_outlives_a_restart(page, tmp_path):
     fleet, port = GivenFleet([healthy("a")]), spare_port()
     alert, header = page.get_by_role("alert"), page.locator("header .dot")
-    with serving(fleet, port=port):
-        page.goto(f"http://127.0.0.1:{port}/")
+    with serving(fleet, port, tmp_path, token=None):
+        token = (tmp_path / "page_token").read_text().strip()
+        page.goto(f"http://127.0.0.1:{port}/?token={token}")
+        expect(page).to_have_url(f"http://127.0.0.1:{port}/")
+        page.locator("a.row").click()
+        expect(page.locator("h1")).to_have_text("a")
     refresh(page)
     expect(alert).to_contain_text("Cannot reach watcher")
     expect(header).to_have_text("Not connected")
     expect(header).to_have_class("dot critical")
-    with serving(fleet, port=port, token="another"):
-        refresh(page)
-        expect(alert).to_contain_text("did not accept the token")
-    with serving(fleet, port=port):
+    with serving(fleet, port, tmp_path, token=None):
         refresh(page)
         expect(alert).to_be_hidden()
         expect(header).to_have_class("dot good")
+
+
+def test_signing_in_from_an_alerts_link_and_again_when_the_token_changes(page, tmp_path):
+    fleet, port, file = GivenFleet([healthy("a")]), spare_port(), tmp_path / "page_token"
+
+    def sign_in(token):
+        page.get_by_label("Token").fill(token.strip())
+        page.get_by_role("button", name="Sign in").click()
+
+    with serving(fleet, port, tmp_path, token=None):
+        page.goto(f"http://127.0.0.1:{port}{run_page('/runs/a')}")
+        expect(page.locator("h1")).to_have_text("Sign in to see your runs")
+        sign_in("a guess")
+        expect(page.locator("h1")).to_have_text("That token was refused")
+        sign_in(file.read_text())
+        expect(page.locator("h1")).to_have_text("a")
+        assert "token" not in page.url
+    file.unlink()
+    with serving(fleet, port, tmp_path, token=None):
+        refresh(page)
+        expect(page.get_by_role("alert")).to_contain_text("did not accept the token")
+        page.reload()
+        expect(page.locator("h1")).to_have_text("That token was refused")
+        sign_in(file.read_text())
+        expect(page.locator("h1")).to_have_text("a")
+
+
+def test_a_password_that_stops_working_is_said_so(page):
+    fleet, port = GivenFleet([healthy("a")]), spare_port()
+    with serving(fleet, port):
+        page.goto(f"http://127.0.0.1:{port}/")
+    with serving(fleet, port, token="another"):
+        refresh(page)
+        expect(page.get_by_role("alert")).to_contain_text("did not accept the token")

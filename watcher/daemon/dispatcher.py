@@ -11,7 +11,7 @@ from watcher.engine.records import run_record
 from watcher.engine.routing import LOG, Audience, Notice, Recipient, muted_rules, route
 from watcher.engine.run import Run
 from watcher.model.incident import Severity
-from watcher.model.message import Kind, Message
+from watcher.model.message import DestinationKind, Kind, Message
 from watcher.model.status import IncidentRecord, Silence
 from watcher.settings import Settings, Watch
 from watcher.store.records import Changes
@@ -39,7 +39,7 @@ class Dispatcher:
             self._silences = self._store.silences(now)
         chosen = watch.notify if watch else None
         recipients = [
-            Recipient(each.name, each.min_severity, each.alertmanager, each.is_pager)
+            Recipient(each.name, each.min_severity, each.kind)
             for each in self.settings.destinations
             if chosen is None or each.name in chosen
         ]
@@ -88,7 +88,7 @@ class Dispatcher:
             (each.name, structs.replace(message, rule=told[0], severity=told[1]))
             for each in self.settings.destinations
             for entry in entries
-            if each.alertmanager and (told := entry.told.get(each.name))
+            if each.kind is DestinationKind.ALERTMANAGER and (told := entry.told.get(each.name))
             for message in [word(Notice(Kind.OPENED, entry, []))]
         ]
         if firing:

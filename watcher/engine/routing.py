@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from watcher.engine.ledger import Entry, Ledger, Quote
 from watcher.model.incident import ACTION, Severity
-from watcher.model.message import Kind
+from watcher.model.message import DestinationKind, Kind
 from watcher.model.restart import Reason
 from watcher.model.status import Silence
 from watcher.rules import catalog, finished
@@ -20,11 +20,15 @@ _Known = tuple[tuple[str, Severity] | None, Quote | None]
 class Recipient(Struct, frozen=True):
     name: str
     min_severity: Severity = Severity.WARNING
-    tracks_alerts: bool = False  # holds what is firing itself, so it needs ends but no reminders
-    is_pager: bool = False  # needs every end: the next incident would join a page left open
+    kind: DestinationKind = DestinationKind.PEOPLE
+
+    @property
+    def is_reminded(self) -> bool:
+        """Whether it is for a person who can be reminded, and can say that they have seen it."""
+        return self.kind in (DestinationKind.PEOPLE, DestinationKind.PAGER)
 
 
-LOG = Recipient("", Severity.INFO, tracks_alerts=True)  # the daemon's own; no silence mutes it
+LOG = Recipient("", Severity.INFO, DestinationKind.LOG)
 
 
 class Audience(Struct, frozen=True):
@@ -43,7 +47,7 @@ class Audience(Struct, frozen=True):
 
     def of_finish(self) -> list[str]:
         wanting = self.wanting(finished.RULE.name, Severity.WARNING)
-        return [r.name for r in wanting if r == LOG or not r.tracks_alerts]
+        return [r.name for r in wanting if r.kind is not DestinationKind.ALERTMANAGER]
 
 
 class Notice(Struct):
@@ -90,7 +94,7 @@ def _while_open(entry: Entry, ledger: Ledger, audience: Audience, now: float) ->
     behind = [r for r in wanting if entry.told.get(r.name) != (fault.rule, fault.severity)]
     if entry.dismissed:  # Alertmanager is no longer told that it fires, so it lapses there
         for recipient in audience.recipients:
-            if recipient.tracks_alerts and recipient != LOG:
+            if recipient.kind is DestinationKind.ALERTMANAGER:
                 entry.told.pop(recipient.name, None)
     for (earlier, quote), names in _by_what_they_know(entry, behind).items():
         yield Notice(Kind.ESCALATED if earlier else Kind.OPENED, entry, names, earlier, quote=quote)
@@ -99,7 +103,7 @@ def _while_open(entry: Entry, ledger: Ledger, audience: Audience, now: float) ->
         entry.told_at = now
     if behind or fault.severity is not Severity.CRITICAL or audience.remind_after is None:
         return
-    people = [r.name for r in wanting if not r.tracks_alerts]
+    people = [r.name for r in wanting if r.is_reminded]
     if people and now - entry.told_at >= audience.remind_after * 2**entry.reminders:
         yield Notice(Kind.REMINDER, entry, people)
         entry.told_at, entry.reminders = now, entry.reminders + 1
@@ -113,7 +117,13 @@ def _once_ended(entry: Entry, ledger: Ledger, audience: Audience) -> Iterator[No
         r
         for r in audience.recipients
         if r.name in entry.told
-        and (r.is_pager or (is_news and (r.tracks_alerts or audience.hears(r, fault.rule))))
+        and (
+            r.kind is DestinationKind.PAGER
+            or (
+                is_news
+                and (r.kind is DestinationKind.ALERTMANAGER or audience.hears(r, fault.rule))
+            )
+        )
     ]
     for (earlier, quote), names in _by_what_they_know(entry, told).items():
         yield Notice(Kind.RESOLVED, entry, names, earlier, quote=quote)
@@ -142,7 +152,7 @@ def _unexplained(entry: Entry, ledger: Ledger, audience: Audience) -> list[Recip
     return [
         recipient
         for recipient in audience.wanting(fault.rule, fault.severity)
-        if recipient.name not in informed and (recipient.tracks_alerts or not entry.acknowledged)
+        if recipient.name not in informed and not (recipient.is_reminded and entry.acknowledged)
     ]
 
 

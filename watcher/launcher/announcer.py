@@ -15,7 +15,7 @@ from watcher.launcher.options import Options, has_daemon, watch_of
 from watcher.launcher.trainings import Trainings
 from watcher.model.incident import ACTION
 from watcher.model.job import JobState
-from watcher.model.message import Message
+from watcher.model.message import DestinationKind, Message
 from watcher.model.restart import Reason, Restart, RestartState
 from watcher.model.text import number
 from watcher.present import alert_text, messages, restarts
@@ -111,7 +111,11 @@ class Announcer:
         dispatcher, watch = self._loop.dispatcher, watch_of(message.run, self._options.settings)
         audience = dispatcher.audience(watch, [message.run], self._loop.now())
         wanting = audience.wanting(message.rule, message.severity)
-        names = [r.name for r in wanting if r == LOG or not (r.tracks_alerts or r.name in but)]
+        names = [
+            r.name
+            for r in wanting
+            if r == LOG or not (r.kind is DestinationKind.ALERTMANAGER or r.name in but)
+        ]
         dispatcher.send(names, replace(message, created_at=self._loop.now()))
 
     def _is_new(self, key: object) -> bool:

@@ -67,7 +67,7 @@ class Score(Struct, frozen=True):
 
 
 class Message(Struct, frozen=True, kw_only=True):
-    """Every string is plain, printable text that a destination must escape."""
+    """One notification. Every string is plain, printable text that a destination must escape."""
 
     kind: Kind
     rule: str
@@ -90,13 +90,13 @@ class Message(Struct, frozen=True, kw_only=True):
 
 
 class Outbox(Protocol):
-    """Durable, in order for each destination, and safe to call from any thread.
+    """The durable queue of each destination's messages. It is safe to call from any thread.
 
     Ids rise, and none is given out twice.
     """
 
     def waiting(self, destination: str, limit: int) -> list[tuple[int, Message]]:
-        """The oldest unsent messages, with their ids."""
+        """Return the oldest unsent messages, with their ids."""
 
     def mark_sent(self, destination: str, ids: Sequence[int], now: float) -> None: ...
 

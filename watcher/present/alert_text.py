@@ -120,7 +120,7 @@ def notice_message(subject: Subject, rule: str, headline: str, summary: str, now
 
 
 def _printable(message: Message) -> Message:
-    """Names, metrics and evidence come from users' files, so may hold any bytes."""
+    """Escape what cannot be printed, since names and evidence may hold any bytes."""
     fields = structs.asdict(message)
     return structs.replace(
         message,
@@ -147,7 +147,7 @@ def _title(notice: Notice, subject: Subject, rule: str) -> str:
 
 
 def _as_it_was(fault: Fault, chart: Chart | None) -> str:
-    """For a fault whose own account has no normal value to compare with, such as a NaN."""
+    """Give the last sound value, for a fault such as a NaN that quotes no normal one."""
     if fault.normal is not None or chart is None or chart.metric != fault.metric:
         return ""
     sound = [point for point in chart.points if point[0] <= (fault.good_step or -1)]

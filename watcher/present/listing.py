@@ -22,7 +22,7 @@ class Query(NamedTuple):
 
     @classmethod
     def parse(cls, parameters: Mapping[str, str]) -> "Query":
-        """Raises ValueError."""
+        """Read a query from an address's parameters. Raises ValueError."""
         choices: dict[str, Show] = {choice: choice for choice in get_args(Show)}
         show, page = parameters.get("show", ""), parameters.get("page") or "1"
         if show and show not in choices:
@@ -32,7 +32,7 @@ class Query(NamedTuple):
         return cls(parameters.get("q", "").strip(), choices.get(show), int(page))
 
     def link(self, **changes: object) -> str:
-        """Relative, so that the page also works under a proxy's prefix."""
+        """Return this query's address. It is relative, to work under a proxy's prefix."""
         wanted = {"q": self.q, "show": self.show, **changes}
         given = {name: value for name, value in wanted.items() if value and value != 1}
         return f"./?{urlencode(given)}" if given else "./"
@@ -52,7 +52,7 @@ class Listing(NamedTuple):
 
 
 def list_runs(runs: Iterable[RunStatus], query: Query, now: float, default: Show) -> Listing:
-    """A search looks among all runs, unless a filter is chosen."""
+    """Pick one page of runs. A search looks among all of them, unless a filter is chosen."""
     everything = found = grouped(runs, now)
     if words := query.q.casefold().split():
         found = {

@@ -10,7 +10,7 @@ from watcher.model.status import RunStatus
 
 
 def with_distinct_names(runs: Sequence[RunStatus]) -> list[RunStatus]:
-    """Runs under different watched paths may share a name. Those get more of their path."""
+    """Give more of their path to runs that share a name, as two watched paths allow."""
     named = list(runs)
     while True:
         uses = Counter(run.name for run in named)

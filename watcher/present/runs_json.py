@@ -12,7 +12,7 @@ _PIECE = 50  # runs
 
 
 def runs_json(runs: Sequence[RunStatus]) -> Iterator[str]:
-    """The pieces of an array."""
+    """Yield the JSON array of these runs, piece by piece."""
     yield "["
     for start in range(0, len(runs), _PIECE):
         yield ", " * (start > 0) + ", ".join(map(_run_json, runs[start : start + _PIECE]))
@@ -20,7 +20,7 @@ def runs_json(runs: Sequence[RunStatus]) -> Iterator[str]:
 
 
 def _run_json(run: RunStatus) -> str:
-    """msgspec is ten times as fast, but writes a NaN as null and does not escape names."""
+    """Encode a run with msgspec, ten times as fast, unless it has a NaN or a non-ASCII name."""
     figures = [run.loss, run.steps_per_second, run.seconds_left]
     figures += [value for each in run.incidents for value in (each.value, each.latest_value)]
     if math.isfinite(sum(run.recent_loss) + sum(run.recent_reward) + sum(filter(None, figures))):

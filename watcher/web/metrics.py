@@ -105,7 +105,7 @@ def _real(incidents: Sequence[IncidentRecord]) -> list[IncidentRecord]:
 def _gauge(
     name: str, about: str, labels: Sequence[str], samples: Mapping[tuple[str, ...], float | None]
 ) -> Metric:
-    """What is unknown has no sample."""
+    """Make a gauge with a sample for each value that is known."""
     family = GaugeMetricFamily(f"watcher_{name}", about, labels=labels)
     for values, value in samples.items():
         if value is not None:

@@ -25,17 +25,17 @@ def _digest(asset: str) -> str:
 
 
 def _as_text(value: object) -> object:
-    """Applied to everything that a template prints, before it is escaped."""
+    """Make whatever a template prints printable, before it is escaped as HTML."""
     return text.printable(value) if type(value) is str and not value.isprintable() else value
 
 
 def _run_link(path: str) -> str:
-    """Relative, so that the page also works under a proxy's prefix."""
+    """Return a run's address. It is relative, to work under a proxy's prefix."""
     return f"run?path={quote(path, errors='surrogateescape')}"
 
 
 def _element_id(*parts: object) -> str:
-    """The same at each refresh, which is how the script knows what to leave in place."""
+    """Make an id that is the same at each refresh, so the script can leave it in place."""
     return "e" + sha256(ascii(parts).encode()).hexdigest()[:12]
 
 
@@ -47,7 +47,7 @@ def _icon(tone: ranking.Tone) -> str:
 
 
 def _incidents_of(detail: RunDetail, open: bool) -> list[tuple[IncidentRecord, Chart | None]]:
-    """The open or the ended ones with their close-ups: the worst first, then the newest."""
+    """List the open or the ended incidents with their close-ups, worst and newest first."""
     pairs = zip(detail.incidents, detail.close_ups, strict=True)
     chosen = [pair for pair in pairs if (pair[0].end_step is None) == open]
     chosen.sort(key=lambda pair: (not pair[0].acknowledged, pair[0].severity, pair[0].step))
@@ -55,7 +55,7 @@ def _incidents_of(detail: RunDetail, open: bool) -> list[tuple[IncidentRecord, C
 
 
 def _other_charts(detail: RunDetail) -> list[Chart]:
-    """In a short run, an open incident's close-up is already the whole curve."""
+    """List the charts that no open incident already shows whole."""
     shown = {repr(chart) for _, chart in _incidents_of(detail, open=True)}  # since NaN != NaN
     return [chart for chart in detail.charts if repr(chart) not in shown]
 

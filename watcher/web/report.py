@@ -12,7 +12,7 @@ CHARTED_RUNS = 300  # the worst; at some 20 kB each, more would make the file to
 def render_report(
     details: Sequence[RunDetail], made_at: float, errors: Sequence[str] = (), unreadable: int = 0
 ) -> str:
-    """`unreadable` counts the inputs that gave no run; `errors` may name damaged runs too."""
+    """Render the report. `unreadable` counts the inputs that gave no run at all."""
     return pages.render(
         "report.html",
         details=ranking.worst_history_first(details),
@@ -24,6 +24,6 @@ def render_report(
 
 
 def is_report(path: str) -> bool:
-    """Whether an existing file can be taken for an earlier one. Raises OSError."""
+    """Return whether an existing file looks like an earlier report. Raises OSError."""
     with open(path, "rb") as file:
         return path.endswith((".html", ".htm")) or file.read(15) == b"<!doctype html>"

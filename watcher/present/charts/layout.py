@@ -87,7 +87,7 @@ def _is_finite(point: Point) -> bool:
 
 
 def _step_scale(chart: Chart) -> StepScale:
-    """Reaches out to the marks that matter, unless that would squeeze the curve into a corner."""
+    """Span the curve and the marks that matter, unless they would squeeze it into a corner."""
     steps = [step for step, _ in chart.points]
     first, last = min(steps), max(steps)
     reach = 2 * (last - first) or math.inf
@@ -112,7 +112,7 @@ def _band(span: Span, steps: StepScale) -> Band:
 
 
 def _incident_keys(spans: list[Span]) -> list[Key]:
-    """One entry for each rule, critical ones first."""
+    """Make one legend entry for each rule, critical ones first."""
     onsets: dict[Key, list[int]] = {}
     for span in sorted(spans, key=lambda span: not span.critical):
         onsets.setdefault(Key(_tone(span), printable(span.label)), []).append(span.step)

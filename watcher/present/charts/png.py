@@ -37,7 +37,7 @@ def render_png(chart: Chart) -> bytes:
 
 
 class _Picture:
-    """Coordinates are pixels of the finished picture."""
+    """Draws a layout. Coordinates are pixels of the finished picture."""
 
     def __init__(self, layout: Layout) -> None:
         self.image = Image.new("RGB", (WIDTH * _SCALE, HEIGHT * _SCALE), "white")
@@ -115,7 +115,7 @@ class _Picture:
         return self._font.getlength(text) / _SCALE
 
     def _fitted(self, text: str, room: float) -> str:
-        """The bundled font has little beyond ASCII, and an escape says more than an empty box."""
+        """Shorten text to fit, and escape what is beyond ASCII, which the font lacks."""
         text = text.encode("ascii", "backslashreplace").decode()[:_MOST_LETTERS]
         while self._width(text) > room:
             text = text[:-4] + "..."

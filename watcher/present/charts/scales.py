@@ -34,7 +34,7 @@ class StepScale:
 
 
 class LinearScale:
-    """Works in units of the largest magnitude, so that no float can overflow a difference."""
+    """An even axis. It works in units of the largest value, so that no difference overflows."""
 
     def __init__(self, values: Sequence[float]) -> None:
         self._unit = max(map(abs, values)) or 1.0
@@ -55,7 +55,7 @@ class LinearScale:
 
 
 class LogScale:
-    """For values that are positive, or exactly zero as a dead loss is: those lie on the floor."""
+    """A logarithmic axis for positive values. An exact zero, as of a dead loss, is its floor."""
 
     def __init__(self, values: Sequence[float]) -> None:
         low, high = math.log10(min(filter(None, values))), math.log10(max(values))
@@ -83,7 +83,7 @@ class LogScale:
 
 
 def value_scale(values: Sequence[float]) -> LinearScale | LogScale:
-    """The scale that shows these finite values best. There must be at least one."""
+    """Choose the scale that shows these finite values best. There must be at least one."""
     positive = [value for value in values if value > 0]
     if positive and min(values) >= 0 and max(positive) / _SQUASHED > median_low(positive):
         return LogScale(values)

@@ -22,7 +22,7 @@ def render_svg(layout: Layout) -> str:
 
 
 def render_sparkline(values: Sequence[float]) -> str:
-    """A bare curve. A value that is not finite is a red stroke along the top."""
+    """Draw a bare curve. A value that is not finite is a red stroke along the top."""
     scale = LinearScale([value for value in values if math.isfinite(value)] or [0.0])
     curve, gaps = [], []
     for finite, stretch in groupby(enumerate(values), key=lambda pair: math.isfinite(pair[1])):
