@@ -93,7 +93,7 @@ class Runner:
             case Keep():
                 self._kept[action.run] = action
                 hold(action)
-                return ""
+                return f"Keeping the checkpoints of steps {[c.step for c in action.checkpoints]}."
             case Release():
                 self._kept.pop(action.run, None)
                 release(action.run)

@@ -127,7 +127,7 @@ def _in_doubt(run: Run) -> Checkpoint | None:
     seen, newest = run.seen, run.checkpoints[-1:]
     is_unread = seen.problem is not None and not seen.saving
     is_flawed = any(each.flaw for each in newest)
-    if not (newest and (run.doubted_after is not None or is_unread or is_flawed)):
+    if not (newest and (seen.judgement.doubted_after is not None or is_unread or is_flawed)):
         return None
     every = seen.schedule.save_steps if seen.schedule.save_strategy in (None, "steps") else None
     is_near = seen.saving or (every and seen.step - newest[0].step >= _SAVE_IS_NEAR * every)
