@@ -18,7 +18,7 @@ from tests.support.config import (
     set_variables,
     yaml_blocks,
 )
-from watcher.cli import schema
+from watcher.cli import validate
 from watcher.config.convert import alternatives
 from watcher.config.schema import json_schema
 from watcher.config.shape import ConfigFile
@@ -44,7 +44,7 @@ KEYS = set(keys(inspect.type_info(ConfigFile)))
 
 
 def test_the_committed_schema_is_current(capsys):
-    assert schema.run(None) == 0
+    assert validate.schema(None) == 0
     printed = capsys.readouterr().out
     Draft7Validator.check_schema(json.loads(printed))
     committed = (REPOSITORY / "config.schema.json").read_text()

@@ -6,9 +6,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from watcher.checkpoints.last_good import worth_going_back
-from watcher.cli import selection
 from watcher.cli.stderr import refuse
-from watcher.cli.watchers import Watcher, open_watchers
+from watcher.cli.watchers import Watcher, open_watchers, run_glob, unknown_rule
 from watcher.engine.ledger import Entry
 from watcher.engine.routing import matches
 from watcher.model.text import printable
@@ -28,9 +27,9 @@ class _Subject(NamedTuple):
 
 def run(args: argparse.Namespace) -> int:
     with open_watchers(args.config, "writer") as watchers:
-        if problem := selection.unknown_rule(args.rule, watchers):
+        if problem := unknown_rule(args.rule, watchers):
             return refuse(problem)
-        subjects = _matching(watchers, selection.run_glob(args.run_glob))
+        subjects = _matching(watchers, run_glob(args.run_glob))
         if not subjects:
             return refuse(f"no run matches {args.run_glob}; `watcher status --all` lists them")
         lines = [
@@ -45,7 +44,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _matching(watchers: Sequence[Watcher], glob: str) -> list[_Subject]:
-    """A run's exact path or name means that run alone, whatever characters it holds."""
+    """Return what the glob matches. An exact path or name means that run alone."""
     subjects = []
     for _, _, fleet in watchers:
         subjects += [_Subject(fleet, r.run, r.run, r.name, bool(r.incidents)) for r in fleet.runs()]

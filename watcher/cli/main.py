@@ -6,12 +6,12 @@ import io
 import os
 import sys
 import syslog
-from collections.abc import Sequence
-from typing import NoReturn
+from collections.abc import Mapping, Sequence
+from typing import Any, NoReturn
 
 from watcher import __version__
 from watcher.cli import notify_urls
-from watcher.cli.stderr import refuse, say
+from watcher.cli.stderr import note, refuse, say
 from watcher.config.errors import ConfigError
 from watcher.daemon.systemd import with_priority
 from watcher.files.errors import Unreadable
@@ -27,7 +27,17 @@ _GROUPS = {
     "Set up a service": ("init", "validate", "test-notify", "service", "schema", "completion"),
 }
 _FOUND = "default: ./watcher.yaml, or that of the user unit"
+_IF_WATCHED = f"{_FOUND}, if it watches the run"
 _ANY_WATCHER = f"{_FOUND}, and each `watcher watch` and `watcher run`"
+# The module and function of each command that is not `run` in a module of its own name.
+_SHARED_MODULES = {
+    None: ("daemon", "run"),
+    "watch": ("daemon", "run"),
+    "last-good": ("rollback", "last_good"),
+    "schema": ("validate", "schema"),
+    "completion": ("main", "completion"),
+    "deliver-unsent": ("run", "deliver_unsent"),
+}
 _NEED_LINUX = ("daemon", "run", "demo", "service")
 _OUT_OF_MEMORY = "error: watcher ran out of memory; raise its limit, as `ulimit -v` shows it"
 
@@ -39,6 +49,16 @@ class _GroupedHelp(argparse.RawDescriptionHelpFormatter):
 
 
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, completers: Mapping[str, object], **options: Any) -> None:
+        self._completers = completers
+        super().__init__(**options)
+
+    def add_argument(self, *names: str, **options: Any) -> argparse.Action:
+        action = super().add_argument(*names, **options)
+        if completer := self._completers.get(options.get("metavar", "")):
+            vars(action)["complete"] = completer
+        return action
+
     def error(self, message: str) -> NoReturn:
         super().error(printable(notify_urls.masked(message)))
 
@@ -52,19 +72,20 @@ def main(argv: Sequence[str] | None = None) -> int:
     if args.command is None and args.config is None:
         parser.print_help(sys.stderr)
         return BAD_USAGE
+    module, function = _SHARED_MODULES.get(args.command) or (args.command.replace("-", "_"), "run")
     if sys.platform != "linux":
         say(_not_linux())
-        if args.module in _NEED_LINUX:
+        if module in _NEED_LINUX:
             return BAD_USAGE
     if args.needs_config and args.config is None:
         from watcher.config.locate import NO_CONFIG, find_config
 
         args.config = find_config() or parser.error(NO_CONFIG)
-        say(f"note: using {args.config}")
+        note(f"using {args.config}")
     if args.command == "init":
         args.config = args.config or "watcher.yaml"
     try:
-        code: int = importlib.import_module(f"watcher.cli.{args.module}").run(args)
+        code: int = getattr(importlib.import_module(f"watcher.cli.{module}"), function)(args)
         sys.stdout.flush()
     except (ConfigError, StateError) as error:
         text = "\n".join(map(printable, str(error).split("\n")))
@@ -98,8 +119,19 @@ def _parse(parser: argparse.ArgumentParser, argv: Sequence[str]) -> argparse.Nam
     return args
 
 
-def build_parser() -> argparse.ArgumentParser:
+def completion(args: argparse.Namespace) -> int:
+    import shtab
+
+    files, folders = shtab.FILE, shtab.DIRECTORY
+    parser = build_parser({"FILE": files, "PATH": files, "DIR": folders, "RUN": folders})
+    print(shtab.complete(parser, shell=args.shell))
+    return 0
+
+
+def build_parser(completers: Mapping[str, object] = {}) -> argparse.ArgumentParser:
+    """`completers` says how a shell completes the arguments with each metavar."""
     parser = _Parser(
+        completers,
         prog="watcher",
         description="Watches Hugging Face Trainer runs and tells you when one breaks."
         "\nWith --config and no command, it runs the daemon.",
@@ -108,16 +140,16 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"watcher {__version__}")
     parser.add_argument("--config", metavar="FILE", help="run the daemon with this config")
-    parser.set_defaults(module="daemon", needs_config=False)
+    parser.set_defaults(needs_config=False)
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", prog="watcher")
     summaries: dict[str, str] = {}
 
     def command(
         name: str, summary: str, *, config: str | None = None, needs_config: bool = False
     ) -> argparse.ArgumentParser:
-        added = commands.add_parser(name, help=summary, description=summary)
+        added = commands.add_parser(name, help=summary, description=summary, completers=completers)
         summaries[name] = summary
-        added.set_defaults(module=name.replace("-", "_"), needs_config=needs_config)
+        added.set_defaults(needs_config=needs_config)
         if config or needs_config:
             # Suppressed, so that `watcher --config F status` works too.
             text = config or _FOUND
@@ -140,7 +172,11 @@ def build_parser() -> argparse.ArgumentParser:
         added.add_argument("folders", nargs="+", metavar="DIR", help="searched at any depth")
         add_notify(added)
 
-    run = command("run", "run a training command and watch it", config="take settings from it")
+    run = command(
+        "run",
+        "run a training command and watch it",
+        config="its settings and destinations; a config that is only found gives just its rules",
+    )
     add_notify(run)
     run.add_argument(
         "--restarts", type=int, default=0, metavar="N", help="roll back and relaunch up to N times"
@@ -158,30 +194,25 @@ def build_parser() -> argparse.ArgumentParser:
     run.add_argument("job", nargs=argparse.REMAINDER, metavar="-- CMD...", help="the command")
 
     watch = command("watch", "watch folders with no config file; alerts show here too")
-    watch.set_defaults(module="daemon")
     add_folders(watch)
 
-    check = command(
-        "check", "judge runs now; sends and stores nothing", config="take rules from it"
-    )
+    check = command("check", "judge runs now; sends and stores nothing", config=_IF_WATCHED)
     check.add_argument("paths", nargs="+", metavar="PATH", help="a file, checkpoint, run or tree")
     add_format(check)
     check.add_argument("--html", metavar="FILE", help="also write a report with charts")
 
-    last_good = command(
-        "last-good", "print the checkpoint to resume from", config="take rules from it"
-    )
+    last_good = command("last-good", "print the checkpoint to resume from", config=_IF_WATCHED)
     last_good.add_argument("run", metavar="RUN")
 
-    why = command("why", "say why a run or a job ended", config="take job_logs from it")
+    why = command("why", "say why a run or a job ended", config=_IF_WATCHED)
     why.add_argument("path", metavar="PATH", help="a run, or a job's output file")
     add_format(why)
 
-    rows = command("rows", "print the rows that rules see, as JSON", config="take keys from it")
+    rows = command("rows", "print the rows that rules see, as JSON", config=_IF_WATCHED)
     rows.add_argument("path", metavar="PATH", help="a run, or one of its files")
 
     rollback = command(
-        "rollback", "make the last good checkpoint the newest one", config="take rules from it"
+        "rollback", "make the last good checkpoint the newest one", config=_IF_WATCHED
     )
     rollback.add_argument("run", metavar="RUN", help="a run, or the checkpoint to go back to")
     rollback.add_argument("--dry-run", action="store_true", help="only say what would be moved")
@@ -237,10 +268,9 @@ def build_parser() -> argparse.ArgumentParser:
     )
 
     command("schema", "print the config's JSON Schema, for editors")
-    completion = command("completion", "print a shell completion script")
-    completion.add_argument("shell", choices=("bash", "zsh"))
-    courier = commands.add_parser("deliver-unsent")  # with no help, so that it is not listed
-    courier.set_defaults(module="deliver_unsent", needs_config=False)
+    script = command("completion", "print a shell completion script")
+    script.add_argument("shell", choices=("bash", "zsh"))
+    courier = commands.add_parser("deliver-unsent", completers={})  # with no help, so not listed
     courier.add_argument("folder")
     parser.epilog = "\n\n".join(
         "\n".join([f"{title}:", *(f"  {n:<13}{summaries[n]}" for n in names if n in summaries)])

@@ -1,20 +1,21 @@
-"""`watcher rollback`."""
+"""`watcher rollback` and `watcher last-good`: getting a run back."""
 
 import argparse
 import os
 import sys
 
 from watcher.checkpoints.rollback import Rollback
-from watcher.cli.run_settings import settings_for
-from watcher.cli.stderr import refuse, say
+from watcher.cli.stderr import note, refuse, say
+from watcher.config.locate import look_up
 from watcher.model.errors import ActionError
 from watcher.model.text import command_line
+from watcher.offline.judging import judge_folder
 from watcher.offline.rollback import roll_back
 from watcher.present.advice import caveats
 
 
 def run(args: argparse.Namespace) -> int:
-    settings = settings_for(args.run, args.config)
+    settings = look_up(args.config, note, about=[args.run])
     try:
         judged, rollback = roll_back(args.run, settings, dry_run=args.dry_run, force=args.force)
     except ActionError as error:
@@ -22,8 +23,8 @@ def run(args: argparse.Namespace) -> int:
     for line in _account(rollback, dry_run=args.dry_run):
         say(line)
     good = next(each for each in judged.checkpoints if each.step == rollback.step)
-    for note in caveats(judged, good, training=False):
-        say(f"note: {note}")
+    for caveat in caveats(judged, good, training=False):
+        note(str(caveat))
     sys.stdout.buffer.write(os.fsencode(rollback.path) + b"\n")
     return 0
 
@@ -43,3 +44,16 @@ def _account(rollback: Rollback, *, dry_run: bool) -> list[str]:
         undo = f"mv -n {command_line(rollback.folder)}/* {command_line(rollback.run)}/"
         lines.append(f"To undo this, before you resume: {undo}")
     return lines
+
+
+def last_good(args: argparse.Namespace) -> int:
+    judged = judge_folder(args.run, look_up(args.config, note, about=[args.run]))
+    checkpoint = judged.last_good()
+    if checkpoint is None and judged.seen.problem:
+        return refuse(judged.seen.problem, 1 if judged.seen.saving else 2)
+    if checkpoint is None:
+        return refuse(f"{judged.path} has no good checkpoint on disk", 1)
+    for caveat in caveats(judged, checkpoint, training=False):
+        note(str(caveat))
+    sys.stdout.buffer.write(os.fsencode(checkpoint.path) + b"\n")
+    return 0

@@ -6,8 +6,8 @@ import sys
 import tempfile
 from typing import IO
 
-from watcher.cli.run_settings import settings_for
-from watcher.cli.stderr import refuse, say
+from watcher.cli.stderr import note, refuse
+from watcher.config.locate import look_up
 from watcher.history.cursor import Batch
 from watcher.history.run_reader import read_rows
 from watcher.model import strict_json
@@ -18,19 +18,19 @@ _HELD_BYTES = 32 * 1024**2
 
 
 def run(args: argparse.Namespace) -> int:
-    files = one_run(args.path, settings_for(args.path, args.config))
+    files = one_run(args.path, look_up(args.config, note, about=[args.path]))
     # A resume late in a long log takes back rows that were already read.
     with tempfile.SpooledTemporaryFile(_HELD_BYTES, "w+") as lines:
         seen, _ = read_rows(files, None, _Printer(lines), at_rest=True)
         has_rows = lines.tell() > 0
         lines.seek(0)
         shutil.copyfileobj(lines, sys.stdout)
-    for note in seen.notes:
-        say(f"note: {note}")
+    for each in seen.notes:
+        note(each)
     if seen.problem and not (seen.saving and has_rows):
         return refuse(seen.problem)
     if not (has_rows or seen.notes):
-        say(f"note: {files.run} has logged no figures yet")
+        note(f"{files.run} has logged no figures yet")
     return 0
 
 

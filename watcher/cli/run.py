@@ -103,5 +103,13 @@ def _first_command(options: Options, plans: list[Plan]) -> list[str]:
 
 
 def _show(message: Message) -> None:
-    """On stderr, since stdout is the job's alone."""
+    """Print a message on stderr, since stdout is the job's alone."""
     say(message.title, *(f"  {line}" for line in body(message)), apart=True)
+
+
+def deliver_unsent(args: argparse.Namespace) -> int:
+    """Be the courier of an earlier `watcher run`. This command is not for users."""
+    from watcher.launcher import courier
+
+    courier.deliver(args.folder)
+    return 0

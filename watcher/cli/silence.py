@@ -4,9 +4,8 @@ import argparse
 import time
 from collections.abc import Sequence
 
-from watcher.cli import selection
 from watcher.cli.stderr import refuse, say
-from watcher.cli.watchers import Watcher, open_watchers
+from watcher.cli.watchers import Watcher, open_watchers, run_glob, unknown_rule
 from watcher.config import quantities
 from watcher.model.status import Silence
 from watcher.model.text import printable
@@ -39,9 +38,9 @@ def _add(args: argparse.Namespace, watchers: Sequence[Watcher], now: float) -> i
     seconds = quantities.duration(args.duration or "")
     if not seconds or not 0 < seconds <= _LONGEST:
         return refuse("--for takes a time of up to a year, such as 2h, 30m or 1h30m")
-    if problem := selection.unknown_rule(args.rule, watchers):
+    if problem := unknown_rule(args.rule, watchers):
         return refuse(problem)
-    glob = selection.run_glob(args.run_glob)
+    glob = run_glob(args.run_glob)
     wanted = Silence(id=0, run_glob=glob, rule=args.rule, until=now + seconds)
     knowing = [w for w in watchers if any(silenced(r, [wanted], now) for r in w.fleet.runs())]
     added = [w.fleet.store.add_silence(glob, args.rule, wanted.until) for w in knowing or watchers]

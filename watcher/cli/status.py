@@ -35,7 +35,7 @@ def run(args: argparse.Namespace) -> int:
         sys.stdout.writelines(runs_json(ranking.ranked(runs, now)))
         print(f', "silences": {strict_json.dumps(silences)}}}')
     else:
-        from watcher.cli.status_text import print_status
+        from watcher.cli.status_report import print_status
 
         print_status(
             healths,

@@ -1,12 +1,14 @@
-"""`watcher validate`: every error in a config, and notes on what is valid but may not be meant."""
+"""`watcher validate` and `watcher schema`: what a config may hold, and what is wrong with one."""
 
 import argparse
 import glob
+import json
 import shutil
 from collections.abc import Iterator
 
 from watcher.cli.stderr import say
 from watcher.config.load import load_config
+from watcher.config.schema import json_schema
 from watcher.model.text import printable
 from watcher.settings import Settings
 
@@ -35,3 +37,8 @@ def _notes(settings: Settings) -> Iterator[str]:
                 yield f"the command {command.run[0]} is not found, or is not executable"
     if not settings.destinations:
         yield "there is no destination, so alerts only reach the log; add one under `notify`"
+
+
+def schema(args: argparse.Namespace) -> int:
+    print(json.dumps(json_schema(), indent=2))
+    return 0

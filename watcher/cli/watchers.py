@@ -1,13 +1,16 @@
-"""The watchers that `status`, `incidents`, `ack` and `silence` are about."""
+"""The watchers, runs and rule that `status`, `incidents`, `ack` and `silence` are about."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Literal, NamedTuple
 
 from watcher.cli.stderr import note
 from watcher.config.locate import NO_CONFIG, StateFolder, look_up, state_folders
+from watcher.model.incident import OWN_RULE_NAMES
 from watcher.model.status import RunStatus
 from watcher.present.names import with_distinct_names
+from watcher.rules.catalog import BY_NAME
 from watcher.settings import Settings
 from watcher.store.errors import StateError
 from watcher.store.fleet import StoredFleet
@@ -67,3 +70,20 @@ def all_runs(
         watched.update(known if health.running else ())
     merged = list(runs.values())
     return with_distinct_names(merged) if healths[1:] else merged, runs.keys() - watched
+
+
+def run_glob(argument: str) -> str:
+    """Return the argument as a glob for runs, which are known by their real paths."""
+    relative = argument in (".", "..") or argument.startswith(("./", "../"))
+    is_folder = os.path.isabs(argument) and os.path.isdir(argument)
+    return os.path.realpath(argument) if relative or is_folder else argument
+
+
+def unknown_rule(rule: str | None, watchers: Sequence[Watcher]) -> str | None:
+    if rule is None:
+        return None
+    watches = [watch for each in watchers for watch in each.settings.watch]
+    custom = [each.name for watch in watches for each in watch.custom_rules]
+    seen = [i.rule for each in watchers for run in each.fleet.runs() for i in run.incidents]
+    known = list(dict.fromkeys([*BY_NAME, *custom, *OWN_RULE_NAMES, *seen]))
+    return None if rule in known else f"there is no rule {rule}; choose from {', '.join(known)}"

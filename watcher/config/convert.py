@@ -7,9 +7,8 @@ from typing import Any, TypeVar
 from msgspec import Struct, inspect
 
 from watcher.config.document import Mapping, Node, Scalar, Sequence
-from watcher.config.errors import ConfigError, Problem
+from watcher.config.errors import ConfigError, Problem, closest, is_harmless, quoted, suggestion
 from watcher.config.quantities import SWITCHES, UNITS
-from watcher.config.wording import closest, is_harmless, quoted, suggestion
 from watcher.model.secret import Secret
 
 Where = tuple[str | int, ...]  # keys and list positions, from the top of the file

@@ -13,8 +13,7 @@ from collections.abc import Iterator
 import yaml
 from msgspec import Struct
 
-from watcher.config.errors import ConfigError, Problem
-from watcher.config.wording import quoted
+from watcher.config.errors import ConfigError, Problem, quoted
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 20

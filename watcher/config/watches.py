@@ -9,9 +9,9 @@ from msgspec import Struct, structs
 
 from watcher.config.convert import Converter, Where
 from watcher.config.endpoints import ALERTMANAGER
+from watcher.config.errors import quoted, suggestion
 from watcher.config.paths import absolute, watch_pattern
 from watcher.config.shape import CommandEntry, ConfigFile, Policy, WatchEntry
-from watcher.config.wording import quoted, suggestion
 from watcher.model.incident import OWN_RULE_NAMES
 from watcher.rules import finished, non_finite
 from watcher.rules.catalog import BY_NAME, CATALOG

@@ -10,13 +10,13 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from watcher.launcher.output import Output
+from watcher.launcher.signals import NOTICES
 
 if TYPE_CHECKING:
     import psutil
 
 _MARK = "WATCHER_LAUNCH"  # in the environment, where it outlives a process's parent
 _GRACE = 10.0
-_NOTICES = (signal.SIGUSR1, signal.SIGUSR2)
 _TRACKER = "wandb"  # its service polls and handles signals whatever becomes of training
 _LONGEST_DEATH = 120.0  # a driver can take a while to free a GPU
 
@@ -49,7 +49,7 @@ class Job:
             in_group = at > self.started_at and os.getpgid(self.process.pid) == os.getpgrp()
             if to_group and in_group:
                 return
-            handlers = self._outermost_handlers(number) if number in _NOTICES else []
+            handlers = self._outermost_handlers(number) if number in NOTICES else []
             for pid in handlers:
                 with suppress(OSError):
                     os.kill(pid, number)

@@ -6,15 +6,14 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
-from watcher.launcher import ending
 from watcher.launcher.channel import Channel
 from watcher.launcher.injected.records import Plan
 from watcher.launcher.job import Job
 from watcher.launcher.options import Options
 from watcher.launcher.output import PREFIX, Output
-from watcher.launcher.signals import Signals
+from watcher.launcher.signals import Received, Signals, is_asked_to_end
 from watcher.launcher.state_folders import open_state
 from watcher.model.text import printable
 
@@ -30,6 +29,14 @@ def say(*lines: str, apart: bool = False) -> None:
         sys.stderr.flush()
 
 
+class Exit(NamedTuple):
+    """How a launch ended."""
+
+    status: int  # negative for a signal
+    tail: bytes  # the end of the job's output
+    received: tuple[Received, ...]
+
+
 class Launcher:
     def __init__(self, options: Options) -> None:
         self.options = options
@@ -42,7 +49,7 @@ class Launcher:
         self.channel: Channel | None = None
         self.state_dir = ""
         self._life: Liveness | None = None
-        self._exit: ending.Exit | None = None
+        self._exit: Exit | None = None
         try:
             self.output = Output(self.signals.relay_pipe, self.signals.handled)
             self.state_dir, self.channel = open_state(options.settings.state_dir)
@@ -65,7 +72,7 @@ class Launcher:
             self.signals.deliver = self.job.deliver
 
     def wait(self, supervise: Callable[["Launcher"], None]) -> int:
-        """Returns the last launch's status, which is negative for a signal."""
+        """Supervise the job to its end, and return the last launch's status."""
         try:
             if self.channel:
                 supervise(self)
@@ -98,18 +105,17 @@ class Launcher:
             self._life = Liveness(self.job, self.output.has_grown if self.output else bool)
         return self._life
 
-    def exit(self) -> ending.Exit:
+    def exit(self) -> Exit:
         """Return how the present launch ended. Call it only once `poll` has given a status."""
         if self._exit is None:
-            status, tail, received = self.job.process.wait(), self.take_tail(), self._received()
-            self._exit = ending.Exit(status=status, at=time.time(), tail=tail, received=received)
+            self._exit = Exit(self.job.process.wait(), self.take_tail(), self._received())
         return self._exit
 
     def is_asked_to_end(self, progressed_at: float | None) -> bool:
         """Return whether a signal has told the job to stop. The time is that of its last step."""
-        return ending.is_asked_to_end(self._received(), progressed_at, time.time())
+        return is_asked_to_end(self._received(), progressed_at, time.time())
 
-    def _received(self) -> tuple[ending.Received, ...]:
+    def _received(self) -> tuple[Received, ...]:
         self.poll()
         closed = [(signal.SIGPIPE, time.time())] if self.output and self.output.is_closed else []
         return (*self.signals.received, *closed)

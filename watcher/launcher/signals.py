@@ -11,21 +11,25 @@ import select
 import signal
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NoReturn
 
 _PASSED_ON = "SIGHUP SIGINT SIGQUIT SIGTERM SIGUSR1 SIGUSR2 SIGALRM SIGXCPU SIGURG"
 _SAME_SIGNAL = 0.3  # seconds between watcher's copy and the relay's
+_LONGEST_SHUTDOWN = 1800.0  # a job that lives on for longer has got over the signal
+NOTICES = (signal.SIGUSR1, signal.SIGUSR2)  # these usually mean "save now", and not "stop"
+
+Received = tuple[signal.Signals, float]  # with its wall-clock time
 
 
 class Signals:
     def __init__(self) -> None:
-        """Call from the main thread."""
+        """Begin to listen. Call it from the main thread."""
         every = [signal.Signals[name] for name in _PASSED_ON.split()]
         # One that is ignored, as under nohup, must be inherited so.
         self.handled = [each for each in every if signal.getsignal(each) is not signal.SIG_IGN]
-        self.received: list[tuple[signal.Signals, float]] = []  # with wall-clock times
+        self.received: list[Received] = []
         # Is given the signal, when it came, and whether the whole group got it.
         self.deliver: Callable[[int, float, bool], None] | None = None
         # Nothing is passed on while this is held, as when one job gives way to the next.
@@ -57,6 +61,17 @@ class Signals:
                     if self.deliver and (to_group or now - at > _SAME_SIGNAL):
                         waiting.remove((number, at))
                         self.deliver(number, at, to_group)
+
+
+def is_asked_to_end(received: Sequence[Received], progressed_at: float | None, now: float) -> bool:
+    """Return whether a job that still runs may be on its way out at somebody's request."""
+    from watcher.jobs.state import DELIBERATE  # not needed to start the job
+
+    return any(
+        number in DELIBERATE and not (number in NOTICES and (progressed_at or 0.0) > at)
+        for number, at in received
+        if now - at < _LONGEST_SHUTDOWN
+    )
 
 
 def exit_like(status: int) -> NoReturn:
