@@ -29,7 +29,7 @@ from typing import Any
 import torch
 from transformers import TrainerCallback
 
-LOG_FILE = "watcher_log.jsonl"
+LOG_FILE = "_watcher_log.jsonl"
 STOP_FILE = "_watcher-stop.json"
 STACKS_FOLDER = "_watcher-stacks"
 _LOOK_SECONDS = 1.0  # between looks for a stop request, and between memory readings
@@ -66,7 +66,7 @@ def _harmless(method: Callable[..., None]) -> Callable[..., None]:
 
 
 class WatcherCallback(TrainerCallback):  # type: ignore[misc]
-    """Appends progress to `watcher_log.jsonl`, and ends the run when watcher asks."""
+    """Appends progress to `_watcher_log.jsonl`, and ends the run when watcher asks."""
 
     folder: str | None = None  # to write to, if not `output_dir`
     _launch: _Launch | None = None
@@ -675,7 +675,7 @@ _SECRET_NAME = (
     r"|passw(?:or)?d|passphrase|(?<![a-z])(?<! )(?:pass|sig)|(?<![a-z])(?:pwd|auth)"
     r"|credentials?|signature|cookie"
     r"|authorization|(?:api|access|secret|private|account|wandb|license)[ _-]?key(?:[_-]?id)?"
-    r"|(?<=[_?&-])key)"
+    r"|(?<=[_?&-])key|(?-i:(?<=[A-Z])TOKEN))"
 )
 _VALUE = r"""(?:(?<=")[^"]+|(?<=')[^']+|[^\s'",&]+)"""
 _NAMED = [

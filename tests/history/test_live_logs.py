@@ -48,6 +48,17 @@ def test_format_1_stays_readable():
     assert (seen.step, seen.max_steps, seen.problem) == (20, 40, None)
 
 
+def test_a_resume_goes_on_from_a_log_under_the_old_name(tmp_path):
+    follower, rows = Follower(tmp_path), history(40)
+    append(tmp_path / "watcher_log.jsonl", [event("start", 0, 0), *map(logged, rows[:-1])], 300)
+    assert follower.look().process
+    resumed = [logged(row, 400 + row["step"], "second") for row in rows if row["step"] > 20]
+    callback(tmp_path, event("start", 20, 400, "second"), *resumed)
+    for seen in (follower.look(), read(tmp_path)):
+        assert (seen.step, seen.process.launch) == (40, "second")
+    assert steps(read(tmp_path).live_rows) == [row["step"] for row in rows]
+
+
 def test_a_newer_format_is_refused_and_checkpoints_still_count(tmp_path):
     save(tmp_path, history(50))
     callback(tmp_path, event("start", 0, 0) | {"v": 2})

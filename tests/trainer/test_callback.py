@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections import deque
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -244,8 +245,9 @@ def test_nan_that_no_row_showed_is_found_in_the_final_weights(tmp_path):
     def poison():
         next(trainer.model.parameters()).data[0].fill_(math.nan)
 
-    flags = "--steps 7 --eval-steps 99 --save-strategy no"
+    flags = "--steps 7 --save-strategy no"
     trainer = make_trainer(tmp_path, flags, {7: poison})
+    trainer.args.eval_strategy = "no"
     trainer.train()
     checked = watcher("check", tmp_path, "--format", "json")
     (incident,) = map(json.loads, checked.stdout.splitlines())
@@ -297,11 +299,11 @@ def test_a_slow_loop_moves_and_a_wait_does_not(loop, moves):
             turn.wait()
         turn.abort()
 
-    found, movement, turn = [], _Movement(), threading.Barrier(2)
+    found, movement, turn = deque(), _Movement(), threading.Barrier(2)
     threading.Thread(target=sample_six_times).start()
     with pytest.raises(threading.BrokenBarrierError):
         loop(turn.wait)
-    assert found[2:] == [moves] * 4
+    assert list(found)[2:] == [moves] * 4
 
 
 def test_the_file_is_python_3_9():

@@ -1,5 +1,6 @@
 """The log that `WatcherCallback` writes."""
 
+from collections.abc import Callable, Sequence
 from typing import Any, get_args
 
 from watcher.files.values import amount, whole
@@ -17,6 +18,7 @@ CALLBACK_FORMAT = 1
 # A sign of progress becomes a row only where the run logs more rarely than this.
 TICK_SECONDS = 30.0
 _LONGEST_PATH = 4096
+_OLD_NAME = "watcher_log.jsonl"
 
 
 class CallbackCursor(LineCursor):
@@ -59,6 +61,8 @@ class CallbackParser(LineParser):
             row.memory = _with_memory(_readings(entry.get("memory")), row.memory)
         elif entry.get("phase") == "train" and elapsed - cursor.row_elapsed >= TICK_SECONDS:
             row = Row(step, {})
+        elif event == "end" and (weight := _text(entry.get("nan_weight"))):
+            row = Row(step, {}, nan_weight=weight)
         else:
             return None
         row.seconds = None if cursor.ended or is_summary(row) else elapsed
@@ -85,14 +89,19 @@ class CallbackParser(LineParser):
 
 class CallbackFormat(Format):
     parser = CallbackParser
-    run_names = (CALLBACK_LOG,)
+    run_names = (_OLD_NAME, CALLBACK_LOG)
     start = rb'\s*\{"v": ?\d+, ?"event"'
     is_always_training = True
     urgent = (*Format.urgent, rb'"event": ?"(?!log")\w+"')
 
+    def series(self, names: Sequence[str], has_loss: Callable[[str], bool]) -> list[list[str]]:
+        """Join a log under the old name with the one that a resume went on in."""
+        joined = [name for name in self.run_names if name in names]
+        return [[name] for name in names if name not in joined] + [joined] * bool(joined)
+
 
 def _failure(entry: dict[str, Any], process: Process) -> Failure:
-    """The callback gives `errors`; `watcher run` gives the `cause` that it has found."""
+    """Read a failure line. It has `errors`, or the `cause` that an older `watcher run` found."""
     from watcher.jobs.output.classify import failure_from  # its tables are slow to compile
     from watcher.jobs.output.masking import quote
 

@@ -13,7 +13,7 @@ STATE_FILE = "trainer_state.json"
 # Trainer leaves names with a leading underscore out of its pushes to the Hub.
 KEPT_FOLDER = "_watcher-kept"
 SET_ASIDE_FOLDER = "_watcher-rolled-back"
-CALLBACK_LOG = "watcher_log.jsonl"
+CALLBACK_LOG = "_watcher_log.jsonl"  # the underscore keeps it out of Trainer's `push_to_hub`
 STACKS_FOLDER = "_watcher-stacks"
 STOP_REQUEST = "_watcher-stop.json"
 

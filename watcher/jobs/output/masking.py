@@ -14,7 +14,7 @@ _SECRET_NAME = (
     r"|passw(?:or)?d|passphrase|(?<![a-z])(?<! )(?:pass|sig)|(?<![a-z])(?:pwd|auth)"
     r"|credentials?|signature|cookie"
     r"|authorization|(?:api|access|secret|private|account|wandb|license)[ _-]?key(?:[_-]?id)?"
-    r"|(?<=[_?&-])key)"
+    r"|(?<=[_?&-])key|(?-i:(?<=[A-Z])TOKEN))"
 )
 _VALUE = r"""(?:(?<=")[^"]+|(?<=')[^']+|[^\s'",&]+)"""
 _NAMED = [
