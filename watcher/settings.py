@@ -55,10 +55,6 @@ class Destination(Struct, frozen=True, kw_only=True):
         pages = self.url.reveal().strip().lower().startswith(("pagerduty:", "opsgenie:", "jira:"))
         return DestinationKind.PAGER if pages else DestinationKind.PEOPLE
 
-    @property
-    def is_pager(self) -> bool:
-        return self.kind is DestinationKind.PAGER
-
 
 class Http(Struct, frozen=True, kw_only=True):
     host: str = "127.0.0.1"

@@ -114,7 +114,10 @@ def test_the_page_shows_the_running_daemon(tmp_path):
     with Stepped(tmp_path, http={"listen": address}) as daemon:
         save(daemon.runs / "gpt", 200, nan_at=175)
         daemon.wait_for_step("gpt", 200)
-        with urllib.request.urlopen(f"http://{address}/api/v1/runs", timeout=60) as response:
+        token = (tmp_path / "state/page_token").read_text().strip()
+        with urllib.request.urlopen(
+            f"http://{address}/api/v1/runs?token={token}", timeout=60
+        ) as response:
             (run,) = json.load(response)["runs"]
     assert run["incidents"][0]["rule"] == "non_finite"
 

@@ -5,6 +5,7 @@ import pytest
 from watcher.engine.ledger import Ledger
 from watcher.engine.routing import Audience, Recipient, muted_rules, route
 from watcher.model.incident import Fault, Incident, Severity
+from watcher.model.message import DestinationKind
 from watcher.model.status import Silence
 
 BOTH = [Recipient("team"), Recipient("oncall", Severity.CRITICAL)]
@@ -117,7 +118,7 @@ def test_a_false_alarm_hides_no_other_incident_and_has_no_recovery():
 
 
 def test_alertmanager_keeps_an_acknowledged_alert_and_loses_a_dismissed_one():
-    ledger, audience = Ledger(), Audience([Recipient("am", tracks_alerts=True)])
+    ledger, audience = Ledger(), Audience([Recipient("am", kind=DestinationKind.ALERTMANAGER)])
     ledger.reconcile([incident("non_finite", "critical", 10)], 0, exact=False)
     for dismiss, firing in [(False, True), (True, False), (False, True)]:
         ledger.acknowledge(1, 0, dismiss=dismiss)

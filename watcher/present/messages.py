@@ -98,7 +98,7 @@ def about_finish(
 
 
 def _results(view: View, settings: EvalSettings) -> list[Fact]:
-    """The final value of the loss and each eval metric, and the best where that is known."""
+    """List the final value of the loss and each eval metric, and the best where that is known."""
     results: list[Fact] = []
     for name, curve in view.curves.items():
         final = number(curve.recent[-1][1])
@@ -116,7 +116,7 @@ def _results(view: View, settings: EvalSettings) -> list[Fact]:
 
 
 def _score(view: View, settings: EvalSettings) -> Score | None:
-    """Its best evaluation, by a metric that the config names if there is one; else how it ended."""
+    """Score a run by its best evaluation, preferring a configured metric, else by its end."""
     named = settings.metrics
     evals = [name for name, curve in view.curves.items() if curve.kind == "eval"]
     for name in sorted(evals, key=lambda name: (name not in named, name != "eval_loss", name)):
@@ -141,7 +141,7 @@ def _took(run: Run) -> str | None:
 
 
 def _unseen(run: Run) -> list[str]:
-    """A finish is only as good as what could be judged."""
+    """List what could not be judged, since a finish vouches only for the rest."""
     seen, unseen = run.seen, []
     if seen.ending is Ending.FINISHED and seen.step < (seen.max_steps or 0):
         unseen.append(f"anything after step {seen.step}")
