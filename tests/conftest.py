@@ -9,6 +9,9 @@ from tests.support.servers import MailServer, SlackServer
 
 confine()
 
+# The tests start watcher hundreds of times, and an installed one has its bytecode.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
 # A background job or `nohup` ignores these, and so would the processes that the tests signal.
 if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -5,7 +5,7 @@ import subprocess
 import sys
 import time
 
-from tests.support.daemon import Stepped, recorder
+from tests.support.daemon import Daemon, Stepped, recorder
 from tests.support.job_logs import OOM, append, bar, raised
 from tests.support.runs import save
 from tests.support.waiting import wait_for
@@ -100,11 +100,11 @@ def test_the_output_of_a_process_on_this_host_is_found_wherever_it_goes(tmp_path
             ]
 
 
-def test_a_controller_that_is_down_raises_nothing(tmp_path, monkeypatch):
+def test_a_controller_that_is_down_raises_nothing(tmp_path):
+    """A process looks for Slurm only once, so this needs one of its own."""
     append(tmp_path / "bin/squeue", "#!/bin/sh\necho Unable to contact controller >&2; exit 1\n")
     (tmp_path / "bin/squeue").chmod(0o755)
-    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
-    with Stepped(tmp_path) as daemon:
+    with Daemon(tmp_path, environment={"PATH": str(tmp_path / "bin")}) as daemon:
         saved(daemon, "gpt")
         daemon.wait_for(lambda: [each for each in daemon.logged() if "Slurm" in each["event"]])
         daemon.catch_up()
