@@ -58,7 +58,7 @@ def test_help_lists_every_command_in_a_group():
     parser = build_parser()
     (commands,) = [action for action in parser._actions if action.dest == "command"]
     listed = re.findall(r"(?m)^  ([a-z-]+)  ", parser.epilog)
-    assert sorted(listed) == sorted(commands.choices)
+    assert {*listed, "deliver-unsent"} == set(commands.choices)  # that one is watcher's own
 
 
 @pytest.mark.parametrize(
@@ -74,3 +74,14 @@ def test_an_unsupported_system_is_told_so(tmp_path, pretend, words):
         check=False,
     )
     assert (done.returncode, words in done.stderr, done.stderr.count("\n")) == (2, True, 1)
+
+
+@pytest.mark.parametrize(("error", "said"), [(MemoryError, "out of memory"), (KeyError, "failed")])
+def test_a_failure_of_watcher_is_not_taken_for_a_fault(monkeypatch, capsys, error, said):
+    class Breaking:
+        def write(self, _):
+            raise error
+
+    monkeypatch.setattr(sys, "stdout", Breaking())
+    assert main(["schema"]) == 2
+    assert said in capsys.readouterr().err

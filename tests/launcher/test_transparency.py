@@ -250,3 +250,13 @@ def test_a_request_to_save_goes_past_a_launcher_that_it_would_kill(tmp_path):
         job.wait_for_output("got SIGUSR1")
         job.process.send_signal(signal.SIGUSR2)
         assert job.finish() == 0
+
+
+def test_a_request_to_save_that_no_rank_handles_kills_nothing(tmp_path):
+    command = ["sh", "-c", "LOCAL_RANK=0 sh -c 'echo ready; exec sleep 600'; exit"]
+    with Launch(tmp_path, command) as job:
+        job.wait_for_output("ready")
+        job.descendants()  # so that they are cleared away
+        job.process.send_signal(signal.SIGUSR1)
+        job.process.send_signal(signal.SIGTERM)  # passed on after the other would be
+        assert job.finish() == -signal.SIGTERM

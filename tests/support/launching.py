@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 from contextlib import suppress
@@ -77,4 +78,5 @@ class Launch:
         for each in self._seen:
             with suppress(psutil.Error):
                 each.kill()
+        shutil.rmtree(self.config.parent / "state/unsent", ignore_errors=True)  # ends a courier
         print(self.output)  # pytest shows it when a test fails

@@ -43,7 +43,7 @@ class Job:
         """Pass on a signal that watcher got, unless the job has had it too.
 
         A request to save goes to the processes that handle it, since it would kill a torchrun or
-        a shell that stands before them.
+        a shell that stands before them. If no rank of a torchrun handles it, it is dropped.
         """
         with suppress(OSError):
             in_group = at > self.started_at and os.getpgid(self.process.pid) == os.getpgrp()
@@ -53,7 +53,7 @@ class Job:
             for pid in handlers:
                 with suppress(OSError):
                     os.kill(pid, number)
-            if not handlers:
+            if not (handlers or (number in NOTICES and self._launches_ranks())):
                 self.process.send_signal(number)
 
     def processes(self) -> "list[psutil.Process]":
@@ -71,6 +71,14 @@ class Job:
                 if each.name().startswith(_TRACKER) and "agent" not in each.cmdline():
                     trackers.update([each, *each.children(recursive=True)])
         return [each for each in found if each not in trackers]
+
+    def _launches_ranks(self) -> bool:
+        import psutil
+
+        with suppress(psutil.Error, ValueError):
+            command, *others = ("LOCAL_RANK" in each.environ() for each in self.processes())
+            return any(others) and not command
+        return False
 
     def _outermost_handlers(self, number: int) -> list[int]:
         """Data loader workers inherit a handler from their rank, and are not meant."""

@@ -1,7 +1,6 @@
 """How to get a run back. Each line here has a test that follows it with the real Trainer."""
 
 import os
-import shlex
 from itertools import pairwise
 
 from watcher.checkpoints import last_good
@@ -10,6 +9,7 @@ from watcher.frameworks.catalog import framework_of
 from watcher.model.incident import Fault, Incident, Severity
 from watcher.model.message import Fact, Role
 from watcher.model.observation import Checkpoint
+from watcher.model.text import command_line
 from watcher.rules.base import Harm
 from watcher.rules.catalog import harm
 
@@ -35,7 +35,7 @@ def way_back(run: Run, incident: Incident | None = None, *, keeps: bool = False)
     facts = [Fact(_LAST_GOOD, ", ".join(traits), Role.CHECKPOINT)]
     name = os.path.basename(good.path)
     # Naming the checkpoint gives the same answer with or without the daemon's config.
-    target = shlex.quote(os.path.join(run.path, name))
+    target = command_line(os.path.join(run.path, name))
     resumes = framework.can_resume_from(good.path)
     troubles = [incident] if incident else [each for each in run.incidents if each.is_open]
     if resumes and (at_risk or any(each.step > good.step for each in run.checkpoints)):
