@@ -4,7 +4,8 @@ import pytest
 
 from tests.support.stepping import advance, observe
 from watcher.engine.run import Run
-from watcher.model.observation import Checkpoint, Ending, Judgement, Process
+from watcher.jobs.state import Evidence, job_state
+from watcher.model.observation import Checkpoint, Ending, Judgement, Observation, Process
 from watcher.rules.stall_timer import StallSettings
 from watcher.settings import Rules
 
@@ -18,6 +19,10 @@ def saved_at(*minutes, **more):
     run, now = Run(path="/runs/gpt", name="gpt"), saves[-1].written_at
     observe(run, now, step=saves[-1].step, checkpoints=saves, progress_at=now, **more)
     return run, now
+
+
+def job_of(seen, alive):
+    return job_state(Evidence(seen=seen, process_alive=alive))
 
 
 def stalls(run, at, after=None, **options):
@@ -84,13 +89,13 @@ def test_a_file_server_with_a_slow_clock_causes_no_stall():
 
 def test_a_death_is_reported_at_once_and_ends_only_with_progress():
     run, now = saved_at(0, live_log=True, process=Process("node", 42, "a"))
-    assert not stalls(run, now + 1, process_alive=True)
-    assert stalls(run, now + 2, process_alive=False)
-    assert stalls(run, now + 3, process_alive=None)
+    assert not stalls(run, now + 1, job=job_of(run.seen, True))
+    assert stalls(run, now + 2, job=job_of(run.seen, False))
+    assert stalls(run, now + 3, job=job_of(run.seen, None))
     observe(
         run, now + 9, followed=True, step=100, progress_at=now + 9, process=Process("node", 43, "b")
     )
-    assert not stalls(run, now + 10, process_alive=True)
+    assert not stalls(run, now + 10, job=job_of(run.seen, True))
 
 
 @pytest.mark.parametrize(("alive", "dormant"), [(True, False), (None, True), (False, True)])
@@ -102,7 +107,7 @@ def test_a_long_silent_run_is_old_news_unless_its_process_still_holds_the_gpus(a
         "live_log": True,
         "process": Process("node", 42, "a"),
     }
-    observe(run, now, options={"since": now, "process_alive": alive}, **seen)
+    observe(run, now, options={"since": now, "job": job_of(Observation(**seen), alive)}, **seen)
     assert run.dormant == dormant
 
 

@@ -15,15 +15,14 @@ from watcher.engine.records import run_record
 from watcher.engine.run import Run
 from watcher.files.errors import Unreadable
 from watcher.files.run_files import RunFiles
+from watcher.jobs.output.logs import LogFinder
 from watcher.model import strict_json
 from watcher.model.incident import Severity
 from watcher.model.status import RunDetail
-from watcher.offline.judging import judge, targets_of, watch_of
-from watcher.present.advice import way_back
+from watcher.offline.judging import judge, targets_of
 from watcher.present.names import with_distinct_names
 from watcher.present.views import View
-from watcher.rules import stall
-from watcher.settings import Settings, Watch
+from watcher.settings import Settings
 
 JSON_FIELDS = (
     "run",
@@ -47,9 +46,9 @@ def run(args: argparse.Namespace) -> int:
     targets, errors = _find(args.paths, settings)
     unreadable = len(errors)
     details: list[RunDetail] = []
-    alarming = False
+    alarming, finder = False, LogFinder()
     for files, under in _with_progress(targets):
-        judged = judge(files, under, settings)
+        judged = judge(files, under, settings, finder=finder)
         seen = judged.seen
         has_history = seen.judgement.has_rows
         for note in seen.notes:
@@ -65,7 +64,7 @@ def run(args: argparse.Namespace) -> int:
         if args.format == "json":
             _print_json(judged)
         if args.format == "text" or args.html:
-            details.append(_detail(judged, watch_of(files, settings), charts=bool(args.html)))
+            details.append(View(judged).detail(charts=bool(args.html)))
     gc.enable()
     named = with_distinct_names([each.status for each in details])
     details = [replace(each, status=status) for each, status in zip(details, named, strict=True)]
@@ -76,16 +75,6 @@ def run(args: argparse.Namespace) -> int:
     if args.html and (problem := _write_html(args.html, details, errors, unreadable)):
         return refuse(f"error: {problem}")
     return 2 if errors else int(alarming)
-
-
-def _detail(judged: Run, watch: Watch, *, charts: bool) -> RunDetail:
-    from watcher.offline.causes import failure_of
-
-    detail, failure = View(judged).detail(charts=charts), failure_of(judged, watch.layout)
-    if failure is None or not failure.certain:
-        return detail
-    back = detail.way_back or way_back(judged)
-    return replace(detail, failure=stall.failed(failure).message, way_back=back)
 
 
 def _find(paths: list[str], settings: Settings | None) -> tuple[list[Target], list[str]]:

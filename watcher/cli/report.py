@@ -41,8 +41,6 @@ def _print_run(terminal: Terminal, detail: RunDetail) -> None:
         terminal.paragraph(f"{label} ", (bars, "blue"), ends, indent=2)
     if run.blind:
         terminal.paragraph((f"blind: {', '.join(sorted(run.blind))}", "dim"), indent=2, hang=2)
-    if detail.failure:
-        terminal.paragraph((detail.failure, STYLES["warning"]), indent=2, hang=2)
     if detail.uncharted:
         terminal.paragraph((status_text.uncharted(detail), "dim"), indent=2, hang=2)
 

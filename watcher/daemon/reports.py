@@ -21,7 +21,7 @@ class RunChanged(Struct, kw_only=True):
     found_as: str
     inode: int  # 0 if unknown
     snapshot: Observation
-    process_alive: bool | None
+    job: JobState | None  # of a run that is new or has ended; a scan finds that of the others
 
 
 class SweepDone(Struct, kw_only=True):

@@ -6,6 +6,7 @@ from watcher.engine.actions import triggers
 from watcher.engine.routing import Audience
 from watcher.engine.run import Run
 from watcher.model.incident import Severity
+from watcher.model.job import JobState
 from watcher.model.observation import Ending, Observation
 from watcher.rules import stall
 from watcher.rules.stall_timer import LONG_DEAD
@@ -41,15 +42,14 @@ def skip_old_logs(run: Run, watch: Watch, now: float) -> None:
         entry.done = entry.done or not (entry.incident.is_open or entry.told)
 
 
-def skip_the_past(
-    run: Run, watch: Watch, coverage: Coverage, now: float, process_alive: bool | None
-) -> None:
+def skip_the_past(run: Run, watch: Watch, coverage: Coverage, now: float, job: JobState) -> None:
     """At first sight, mark as old whatever was over before watching began."""
     if run.timer.alive_at >= coverage.since:
         return
     stopped = run.seen.failure is not None or run.seen.ending is Ending.INTERRUPTED
-    long_dead = not process_alive and run.overdue(watch.rules, now) > LONG_DEAD
-    run.dormant = run.ended or process_alive is False or stopped or long_dead
+    long_dead = job.state != "alive" and run.overdue(watch.rules, now) > LONG_DEAD
+    process_is_gone = job.over and run.seen.process is not None
+    run.dormant = run.ended or process_is_gone or stopped or long_dead
     if run.dormant:
         run.problem_since = None
     for entry in run.ledger.entries:

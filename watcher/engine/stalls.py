@@ -10,6 +10,7 @@ from watcher.model.job import Failure, JobState
 from watcher.rules import stall
 from watcher.rules.stall import DIED, FAILED_AFTER, QUIET, SHORT_OF_TIME, STOPPED_KEYS
 from watcher.rules.stall_time_limit import foresee
+from watcher.rules.stall_timer import LONG_DEAD
 
 
 def judge(run: Run, job: JobState, now: float, *, overdue: bool) -> bool:
@@ -24,7 +25,10 @@ def _judge_after_training(run: Run, job: JobState, now: float) -> bool:
     changed = _end(run, (*STOPPED_KEYS, SHORT_OF_TIME), now)
     if job.over:
         found = stall.ended(run.seen, job)
-        changed |= run.ledger.report(FAILED_AFTER, found and found[1], now, run.seen.step)
+        is_new = run.ledger.report(FAILED_AFTER, found and found[1], now, run.seen.step)
+        if is_new and found and run.dormant and now - run.seen.last_write < LONG_DEAD:
+            run.dormant, run.ledger.finish_told = False, True  # news, though the finish is not
+        changed |= is_new
     return changed
 
 

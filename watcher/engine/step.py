@@ -31,7 +31,6 @@ class Evidence(Struct, frozen=True, kw_only=True):
     """What has been learned of a run since its last step. Any part may be missing."""
 
     snapshot: Observation | None = None
-    process_alive: bool | None = None  # when the snapshot was taken
     job: JobState | None = None
     # When a scan last made sure that the run had not moved. Only this lets silence be a stall.
     looked_at: float | None = None
@@ -124,14 +123,15 @@ def _take_snapshot(
         run.ledger.known = []
     progress.take_snapshot(run, found, _context(watch, found), now)
     if is_new:
-        old_news.skip_the_past(run, watch, coverage, now, evidence.process_alive)
+        old_news.skip_the_past(run, watch, coverage, now, evidence.job or JobState())
         if coverage.state_lost:
             old_news.wake_after_loss(run, now)
     if has_old_logs:
         old_news.skip_old_logs(run, watch, now)
     if is_new and run.dormant:  # now, or the next scan would do it to thousands at once
         return replace(evidence, looked_at=now)
-    return replace(evidence, process_alive=None)
+    # Of a run in progress, a scan gives the job's state once it has waited for the cause.
+    return replace(evidence, job=None) if run.active else evidence
 
 
 def _judge_job(run: Run, evidence: Evidence, now: float, watch: Watch) -> bool:
@@ -141,7 +141,7 @@ def _judge_job(run: Run, evidence: Evidence, now: float, watch: Watch) -> bool:
     run.looked_at = evidence.looked_at or run.looked_at
     overdue = run.overdue(watch.rules, evidence.looked_at or run.timer.progress_at)
     known = run.job
-    job = _present_job(run, evidence.job, evidence.process_alive)
+    job = _present_job(run, evidence.job)
     changed = (job.slurm, job.waiting) != (known.slurm, known.waiting)
     if launch := evidence.launch:
         job = healing.job_of(run, launch, job, now)
@@ -151,7 +151,7 @@ def _judge_job(run: Run, evidence: Evidence, now: float, watch: Watch) -> bool:
     return stalls.judge(run, job, now, overdue=overdue > 0) or changed
 
 
-def _present_job(run: Run, job: JobState | None, process_alive: bool | None) -> JobState:
+def _present_job(run: Run, job: JobState | None) -> JobState:
     """Return what is known of the job as of the run's latest progress."""
     seen = run.seen
     if job:
@@ -163,8 +163,6 @@ def _present_job(run: Run, job: JobState | None, process_alive: bool | None) -> 
         )
         if job.as_of == seen.progress_at:
             return job
-    elif seen.process and process_alive is not None:
-        return job_state(JobEvidence(seen=seen, process_alive=process_alive))
     if run.job.as_of != seen.progress_at:
         run.job = JobState(as_of=seen.progress_at, slurm=run.job.slurm)
     return run.job

@@ -11,13 +11,12 @@ from xxhash import xxh3_64_hexdigest
 from watcher import __version__
 from watcher.checkpoints.weights.verifier import Verifier, is_in_progress
 from watcher.files.run_files import RunFiles
-from watcher.frameworks.trainer.endings import failed_last_save
 from watcher.history.cursor import Batch, Cursor
 from watcher.history.curves import progress_metric
 from watcher.history.history import History
 from watcher.history.run_reader import read_rows
 from watcher.model.codec import pack, unpack
-from watcher.model.observation import Cache, Ending, Judgement, Observation
+from watcher.model.observation import Cache, Judgement, Observation
 from watcher.model.rows import Row
 from watcher.rules import bad_checkpoint
 from watcher.rules.base import Context
@@ -53,8 +52,6 @@ def read(
     is_due = at_rest or is_in_progress(snapshot) or (earlier and earlier.look_again_in is not None)
     if verifier and settings.enabled and is_due:
         verifier.verify(files.run, snapshot, settings.after)
-        if snapshot.ending is Ending.FINISHED and not snapshot.final_weights:
-            snapshot.final_weights = failed_last_save(snapshot, files)
     if earlier:
         _keep_verifications(earlier, snapshot)
     return snapshot

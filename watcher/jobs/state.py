@@ -148,8 +148,8 @@ def _after_exit(evidence: Evidence, child: Child, status: int) -> JobState:
     printed = failure_in(child.tail)
     if printed and status != 0 and not killed_by:
         printed = replace(printed, certain=True)  # it was not survived after all
-    elif printed and not printed.certain:
-        printed = None
+    elif printed and not (printed.certain and (status or seen.step or seen.process)):
+        printed = None  # exit code 0 is doubted only of a command that was seen to train
     logged = _after_training(evidence).failure  # the command may send its output to a file
     recorded = seen.failure if seen.failure and seen.failure.cause != "none" else None
     failure = first_cause(recorded, printed, logged, _signalled(killed_by) if killed_by else None)

@@ -26,6 +26,7 @@ from watcher.settings import Watch
 # Scans between searches for a job's logs. A new log in the run itself prompts one.
 _FIND_RARELY, _FIND_OFTEN = 30, 6
 _SEARCH_EVERY_SECONDS = 60.0
+_AFTER_END_SECONDS = 1800.0  # for which a last save or evaluation may go on
 # How long an apparent end must last before it is reported:
 _LAST_WORDS_SECONDS = 3.0  # for a launcher or a shell to say why, or the job to go on
 _UNSEEN_END_SECONDS = 20.0  # for a clean end to show in the files
@@ -100,12 +101,23 @@ class Jobs:
         return found
 
     def after_read(self, run: str, seen: Observation) -> JobState | None:
-        """Return the state of a job that `look` does not follow: its run is new or has ended."""
+        """Return the state of a job that `look` does not follow: its run is new or has ended.
+
+        The output of a run that has just ended may yet show a failure, so this asks for a reread.
+        """
         if not self._enabled or (run in self._tracked and not seen.ended):
             return None
-        evidence = in_files(run, seen, self._patterns, self._clock.time(), self._finder)
-        alive = self._probes.is_alive(seen.process) if seen.process and not seen.ended else None
-        return job_state(replace(evidence, process_alive=alive, child=self._child_of(run)))
+        now = self._clock.time()
+        try:
+            evidence = in_files(run, seen, self._patterns, now, self._finder)
+            alive = self._probes.is_alive(seen.process) if seen.process and not seen.ended else None
+            job = job_state(replace(evidence, process_alive=alive, child=self._child_of(run)))
+        except Exception:
+            log.exception("could not look at a run's job", run=run)
+            return None
+        if seen.ended and evidence.output and (age := now - seen.last_write) < _AFTER_END_SECONDS:
+            seen.look_again_in = min(seen.look_again_in or math.inf, max(_LAST_WORDS_SECONDS, age))
+        return job
 
     def _start_tracking(self, run: str) -> _Tracked:
         owner = status.st_uid if (status := status_of(run)) else -1

@@ -76,7 +76,6 @@ class RunDetail(Struct, frozen=True, kw_only=True):
     checkpoints: list[Checkpoint]
     way_back: list[Fact] = []  # how to resume, if there is cause to
     uncharted: list[str] = []  # metrics for which there was no room
-    failure: str | None = None  # what its job's output says ended it, where no incident does
     gone_at: float | None = None  # when its folder was found to be missing
 
 

@@ -1,6 +1,7 @@
 """Judges runs as they lie on disk: the daemon's engine with no clock, probe or memory."""
 
 import os
+import time
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -13,8 +14,13 @@ from watcher.engine.step import Evidence, step
 from watcher.files.errors import Unreadable
 from watcher.files.run_files import RunFiles
 from watcher.history.read import read
+from watcher.jobs.evidence import in_files
+from watcher.jobs.output.logs import LogFinder
+from watcher.jobs.state import Evidence as JobEvidence
+from watcher.jobs.state import job_state
 from watcher.offline.dismissals import dismissed_in
-from watcher.rules import bad_checkpoint
+from watcher.rules import bad_checkpoint, stall
+from watcher.rules.stall_timer import ProgressTimer
 from watcher.scan.discovery import find_targets
 from watcher.settings import Settings, Watch
 
@@ -24,14 +30,23 @@ class SeveralRuns(Unreadable):
 
 
 def judge(
-    files: RunFiles, under: str, settings: Settings | None = None, dismissed: Sequence[Entry] = ()
+    files: RunFiles,
+    under: str,
+    settings: Settings | None = None,
+    dismissed: Sequence[Entry] = (),
+    finder: LogFinder | None = None,
 ) -> Run:
+    """Read and step a run once. A death that its files show is a stall, and silence is not."""
     watch = watch_of(files, settings)
     verifier = Verifier(waits=False)
-    run = Run(path=files.run, name=name_of(files.found_as, under))
-    snapshot = read(files, watch, None, verifier, at_rest=True)
-    only_judging = replace(watch, command=(), stop=(), keep_last_good=False)
-    step(run, Evidence(snapshot=snapshot), 0.0, only_judging)
+    run = stepped(files, watch, name_of(files.found_as, under), verifier)
+    if files.as_of is None:  # the job's end is no part of an earlier checkpoint
+        evidence = in_files(files.run, run.seen, watch.layout.job_logs, time.time(), finder)
+        job, timer = job_state(evidence), timer_by_files(run, evidence)
+        is_overdue = timer.overdue(stall.RULE.of(watch.rules), evidence.now) > 0
+        if job.state == "unknown" and job.failure and is_overdue:
+            job = replace(job, state="ended")  # an error, and nothing since
+        step(run, Evidence(job=job), 0.0, _without_actions(watch))
     run.ledger.copy_dismissals(dismissed)
     verifies = bad_checkpoint.RULE.of(watch.rules).enabled
     while verifies and (good := run.last_good()) and good.verification is None:
@@ -40,19 +55,38 @@ def judge(
     return run
 
 
+def stepped(files: RunFiles, watch: Watch, name: str, verifier: Verifier | None = None) -> Run:
+    """Return a run that has taken in one snapshot of its files, and knows nothing of its job."""
+    run, snapshot = Run(path=files.run, name=name), read(files, watch, None, verifier, at_rest=True)
+    step(run, Evidence(snapshot=snapshot), 0.0, _without_actions(watch))
+    return run
+
+
+def timer_by_files(run: Run, evidence: JobEvidence) -> ProgressTimer:
+    """Return the run's stall timer, set by when its files and its job's output were written."""
+    written_at = max([run.seen.last_write, *(each.written_at for each in evidence.output)])
+    return replace(
+        run.timer, progress_at=run.seen.progress_at or evidence.now, activity_at=written_at
+    )
+
+
+def _without_actions(watch: Watch) -> Watch:
+    return replace(watch, command=(), stop=(), keep_last_good=False)
+
+
 def judge_folder(path: str, settings: Settings | None = None) -> Run:
     files = one_run(path, settings)
     return judge(files, path, settings, dismissed_in(files.run, settings))
 
 
 def targets_of(path: str, settings: Settings | None = None) -> list[RunFiles]:
-    """The runs that a path stands for, each by its watched path's layout. Raises Unreadable."""
+    """Return the runs that a path stands for, by the watched paths' layouts. Raises Unreadable."""
     watches = settings.watch if settings else ()
     return find_targets(path, lambda at: (watch_for(at, watches) or Watch(path=at)).layout)
 
 
 def one_run(path: str, settings: Settings | None = None) -> RunFiles:
-    """The one run that a path stands for. Raises Unreadable."""
+    """Return the one run that a path stands for. Raises Unreadable."""
     targets = targets_of(path, settings)
     itself = [each for each in targets if each.run == os.path.realpath(path)]
     if len(itself or targets) > 1:
@@ -61,7 +95,7 @@ def one_run(path: str, settings: Settings | None = None) -> RunFiles:
 
 
 def watch_of(files: RunFiles, settings: Settings | None) -> Watch:
-    """The settings that apply to a run, which may lie under no watched path."""
+    """Return the settings that apply to a run, which may lie under no watched path."""
     if settings is None:
         return Watch(path=files.run)
     watch = watch_for(files.found_as, settings.watch) or watch_for(files.run, settings.watch)

@@ -50,7 +50,7 @@ def least_healthy(healths: Iterable[Health]) -> Health:
 
 def history_tone(detail: RunDetail) -> Tone:
     """A report judges the whole history, so incidents that have ended count too."""
-    return _tone(detail.incidents) or ("idle" if detail.failure else "good")
+    return _tone(detail.incidents) or "good"
 
 
 def _tone(incidents: Iterable[IncidentRecord]) -> Tone | None:
@@ -97,7 +97,6 @@ def worst_history_first(details: Iterable[RunDetail]) -> list[RunDetail]:
         key=lambda each: (
             not has_open_fault(each),
             TONES.index(_tone(each.incidents) or "good"),
-            not each.failure,
             -max((saved.written_at for saved in each.checkpoints), default=0.0) // _DAY,
             each.status.run,
         ),

@@ -77,8 +77,6 @@ def time_left(run: RunStatus) -> str:
 
 def state_on_disk(detail: RunDetail) -> str:
     """Files alone cannot tell whether a run that has not ended is still going."""
-    if detail.failure:
-        return "cut short"
     return "unfinished" if detail.status.state in ("running", "abandoned") else detail.status.state
 
 
@@ -148,9 +146,7 @@ def check_summary(details: Sequence[RunDetail], unreadable: int = 0) -> str:
     amounts = [(tones[tone], label) for tone, label in labels.items()]
     amounts += [(over[True], "recovered"), (over[False], "quiet")]
     parts = ", ".join(f"{amount:,} {label}" for amount, label in amounts if amount)
-    others = [(sum(bool(each.failure) for each in details), "cut short")]
-    others += [(unreadable, "could not be read")]
-    failed = "".join(f"; {amount:,} {label}" for amount, label in others if amount)
+    failed = f"; {unreadable:,} could not be read" if unreadable else ""
     return f"{count(len(details), 'run')} checked" + (f": {parts}" if parts else "") + failed
 
 

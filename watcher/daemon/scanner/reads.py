@@ -11,7 +11,7 @@ from watcher.checkpoints.weights.verifier import Verifier, is_in_progress
 from watcher.daemon.reports import RunChanged
 from watcher.files.run_files import RunFiles
 from watcher.history.read import read
-from watcher.jobs.probes.host import Probes
+from watcher.jobs.tracker import Jobs
 from watcher.model.clock import Clock
 from watcher.model.observation import Observation, Revision
 from watcher.settings import Watch
@@ -53,13 +53,13 @@ class Reads:
         self,
         watch: Watch,
         snapshot_of: Callable[[str], Observation | None],
-        probes: Probes,
+        jobs: Jobs,
         clock: Clock,
         report: Callable[[RunChanged], None],
     ) -> None:
         """`snapshot_of` gives the latest snapshot of a run that the main loop has taken in."""
         self._watch, self._snapshot_of = watch, snapshot_of
-        self._probes, self._clock, self._report = probes, clock, report
+        self._jobs, self._clock, self._report = jobs, clock, report
         self.digests: dict[str, int] = {}  # of each run's files, when it was last read
         self.under_way: dict[str, _Read] = {}  # the long ones
         self._on_their_way: WeakValueDictionary[str, Observation] = WeakValueDictionary()
@@ -121,6 +121,7 @@ class Reads:
         _, last_wait = self._retries.pop(run, (None, None))
         is_same = self.digests.get(run) == hash(reading.files)
         self.digests[run], self._on_their_way[run] = hash(reading.files), found
+        job = self._jobs.after_read(run, found)
         self._plan_retry(run, found, last_wait if is_same else None)
         if found.look_again_in is not None or is_in_progress(found):
             self._verifiers[run] = reading.verifier
@@ -131,7 +132,7 @@ class Reads:
                 found_as=reading.files.found_as,
                 inode=reading.inode,
                 snapshot=found,
-                process_alive=self._probes.is_alive(found.process) if found.process else None,
+                job=job,
             )
         )
         return found

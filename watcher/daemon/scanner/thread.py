@@ -69,12 +69,12 @@ class Scanner(threading.Thread):
         self._finder = finder = Finder(watch.path, watch.layout, self._answered)
         self._poller = Poller(finder, shared.interval)
         self._claims = claims = Claims(watch, shared.watches, shared.claims)
+        self._jobs = Jobs(watch, shared.probes, shared.slurm_jobs, shared.clock)
         self._reads = reads = Reads(
-            watch, shared.snapshot_of, shared.probes, shared.clock, self._report
+            watch, shared.snapshot_of, self._jobs, shared.clock, self._report
         )
         self._pacer = Pacer(shared.budget)
         self._runs = ScannedRuns(finder, self._poller, claims, reads, self._pacer, self._wakes.put)
-        self._jobs = Jobs(watch, shared.probes, shared.slurm_jobs)
         self._disks = DiskProbe()
         self._in_line: dict[str, None] = {}  # runs to inspect, from the last to the first
         self._sweep: Iterator[None] | None = None

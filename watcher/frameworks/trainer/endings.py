@@ -15,7 +15,6 @@ from watcher.frameworks.trainer.arguments import arguments_in
 from watcher.jobs.evidence import in_files
 from watcher.jobs.state import job_state
 from watcher.model.observation import Ending, Observation, Schedule
-from watcher.model.verification import Flaw, Verification
 
 ONLY_BEST = "it saves only when its evaluation improves, so its end writes no checkpoint"
 TRIAL = "a hyperparameter trial that is pruned writes nothing more"
@@ -121,14 +120,6 @@ def _may_have_crashed(seen: Observation, files: RunFiles) -> bool:
         seen.look_again_in = wait
         return True
     return False
-
-
-def failed_last_save(seen: Observation, files: RunFiles) -> Verification | None:
-    failure = job_state(in_files(files.run, seen, files.job_logs, time.time())).failure
-    if failure and failure.cause == "disk_full":
-        reason = f"the disk filled up after the last step ({failure.evidence})"
-        return Verification("bad", reason, Flaw.MISSING)
-    return None
 
 
 def _may_be_a_copy(file: File, seen: Observation, saved_at: float) -> bool:
