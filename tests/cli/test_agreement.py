@@ -3,33 +3,28 @@
 import json
 import os
 import re
-import sys
+import shlex
 import time
 
 import pytest
 
 from tests.support.daemon import Stepped
 from tests.support.job_logs import OOM, append, bar, raised
-from tests.support.launching import Launch
+from tests.support.launching import Launch, replay
 from tests.support.runs import save
 from watcher.cli.main import main
 
 FULL = "OSError: [Errno 28] No space left on device"
 HOUR = 3600
-# The last step saved, of 100; how the job's output ends; its exit code; and the cause.
+# The last step saved, of 100; how the job's output ends; and the cause.
 ENDINGS = {
-    "finished": (100, bar(90, 100), 0, None),
-    "disk-full-at-the-last-save": (100, raised(FULL), 1, "disk_full"),
-    "last-evaluation-failed": (100, raised("KeyError: 'labels'"), 1, "exception"),
-    "out-of-memory": (50, bar(0, 60) + raised(OOM), 1, "gpu_memory"),
-    "error-caught-then-exit": (50, bar(0, 60) + raised(OOM, top="main"), 1, "gpu_memory"),
-    "killed": (50, "train.sh: line 3: 42 Killed                  python train.py\n", 137, "crash"),
+    "finished": (100, bar(90, 100), None),
+    "disk-full-at-the-last-save": (100, raised(FULL), "disk_full"),
+    "last-evaluation-failed": (100, raised("KeyError: 'labels'"), "exception"),
+    "out-of-memory": (50, bar(0, 60) + raised(OOM), "gpu_memory"),
+    "error-caught-then-exit": (50, bar(0, 60) + raised(OOM, top="main"), "gpu_memory"),
+    "killed": (50, "train.sh: line 3: 42 Killed                  python train.py\n", "crash"),
 }
-# As Trainer does under `watcher run`, it names its folder, trains, and then ends as it is told.
-JOB = """
-import sys
-from tests.support.replay import main
-"""
 
 
 def lay_out(run, step, output, age):
@@ -54,7 +49,7 @@ def kind_in_report(capsys, run, *options):
 
 @pytest.mark.parametrize("name", ENDINGS)
 def test_an_ending_from_before_the_daemon_started(tmp_path, capsys, name):
-    step, output, _, cause = ENDINGS[name]
+    step, output, cause = ENDINGS[name]
     run = tmp_path / "runs/gpt"
     lay_out(run, step, output, age=2 * HOUR)
 
@@ -86,6 +81,33 @@ def test_a_failure_soon_after_the_last_step_is_news(tmp_path, log):
         append(daemon.runs / log, raised(FULL))
         daemon.advance(60)
         assert daemon.alerts()[1:] == ["[critical] gpt: stall, disk full at step 100"]
+
+
+@pytest.mark.parametrize(
+    ("launch", "then", "cause"),
+    [
+        ("healthy", "true", None),
+        ("healthy", f"printf %s {shlex.quote(raised(FULL))} >&2; exit 1", "disk_full"),
+        ("oom", "exit 1", "gpu_memory"),
+        ("crash", "exit $?", "crash"),
+        ("quit", "true", None),
+    ],
+)
+def test_an_ending_under_watcher_run(tmp_path, capsys, mail, launch, then, cause):
+    run = tmp_path / "runs/run"
+    script = f"{shlex.join(replay(run, launch))}; {then}"
+    with Launch(tmp_path, ["sh", "-c", script], notify=mail.url) as launched:
+        assert bool(launched.finish()) == bool(cause)
+    code, answer = command(capsys, "why", run, "--format", "json")
+    assert (code, json.loads(answer)["cause"]) == (bool(cause), cause or "none")
+    told = [each.text for each in mail.messages if "stall" in each.title]
+    assert [json.loads(answer)["message"] in each for each in told] == [True] * bool(cause)
+    assert command(capsys, "check", run)[0] == bool(cause)
+    assert kind_in_report(capsys, run)[0] == ("open" if cause else "quiet")
+    with Stepped(tmp_path, state_dir="daemon") as daemon:
+        daemon.state_dir = tmp_path / "daemon"
+        daemon.look()
+        assert [each.cause for each in daemon.status("run").incidents] == [cause] * bool(cause)
 
 
 def test_silence_is_a_stall_for_the_daemon_alone(tmp_path, capsys):

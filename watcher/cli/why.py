@@ -3,31 +3,37 @@
 import argparse
 import json
 import os
+import time
 
 from msgspec import Struct
 
 from watcher.cli.run_settings import settings_for
 from watcher.cli.stderr import refuse, say
+from watcher.config.watch_paths import watch_for
 from watcher.files.errors import BadFile, Unreadable, reason_of
-from watcher.jobs.output.logs import look_at, read_failure
+from watcher.jobs.output.logs import LogFinder, look_at, read_failure
 from watcher.logs.formats import RUN_NAMES
 from watcher.model.incident import Fault
-from watcher.model.job import first_cause
-from watcher.model.observation import STATE_FILE, Ending
+from watcher.model.job import Failure, JobState, first_cause
+from watcher.model.observation import STATE_FILE, Ending, Observation
 from watcher.model.text import printable
 from watcher.rules import stall
+from watcher.settings import Settings
+
+_LEAST_HANG_SECONDS = 5.0
 
 
 class _Answer(Struct):
     fault: Fault | None
     otherwise: str = "No failure shows: the job finished, or its output simply stops."
+    ended_by_watcher: bool = False
 
 
 def run(args: argparse.Namespace) -> int:
     path = args.path
     try:
         if os.path.isdir(path) or os.path.basename(path) in (STATE_FILE, *RUN_NAMES):
-            answer = _of_run(path, args.config)
+            answer = _of_folder(path, settings_for(path, args.config))
         else:
             os.stat(path)
             answer = _of_logs([path])
@@ -44,10 +50,11 @@ def run(args: argparse.Namespace) -> int:
         print("\n".join(map(printable, filter(None, lines))))
     else:
         print(printable(f"{path}: {answer.otherwise}"))
-    return int(cause != "none")
+    return int(cause != "none" or answer.ended_by_watcher)
 
 
 def _of_logs(paths: list[str], *, name_it: bool = False) -> _Answer:
+    """Answer from a job's output alone, where there is no run to weigh it against."""
     logs = look_at(paths)
     if not logs:
         raise BadFile("not a regular file")
@@ -56,32 +63,66 @@ def _of_logs(paths: list[str], *, name_it: bool = False) -> _Answer:
     return _Answer(stall.failed(failure, found[failure] if name_it else None) if failure else None)
 
 
-def _of_run(path: str, config: str | None) -> _Answer:
-    from watcher.offline import causes  # a lone log needs none of the readers
+def _of_folder(path: str, settings: Settings | None) -> _Answer:
+    from watcher.jobs.evidence import on_this_host  # a lone log needs none of these
+    from watcher.jobs.state import job_state
+    from watcher.offline import judging
 
-    settings = settings_for(path, config)
     folder = path if os.path.isdir(path) or not os.path.exists(path) else os.path.dirname(path)
     try:
-        found, watch = causes.run_at(folder or ".", settings)
-    except causes.OnlyLogs:
-        return _of_logs(causes.logs_in(path, settings), name_it=True)
-    seen = found.seen
-    job, fault = causes.explain(found, watch)
+        files = judging.one_run(folder or ".", settings)
+    except Unreadable as error:
+        if isinstance(error, judging.SeveralRuns) or not (logs := _logs_in(folder, settings)):
+            raise
+        return _of_logs(logs, name_it=True)
+    watch = judging.watch_of(files, settings)
+    found = judging.stepped(files, watch, name=path)
+    seen, evidence = (
+        found.seen,
+        on_this_host(found.path, found.seen, watch.layout.job_logs, time.time()),
+    )
+    job, fault = job_state(evidence), None
+    if job.over or (job.failure and job.state == "unknown"):
+        fault = ending[1] if (ending := stall.ended(seen, job)) else None
+    elif job.state == "unknown" and seen.ending is Ending.INTERRUPTED:
+        fault = stall.told_to_stop()
+    elif job.state == "alive":
+        timer = judging.timer_by_files(found, evidence)
+        is_overdue = timer.overdue(stall.RULE.of(watch.rules), evidence.now) > 0
+        if is_overdue or _is_stuck(job, evidence.now - timer.progress_at, seen):
+            fault = stall.overdue(seen, job, timer, evidence.now)[1]
     if seen.problem and not seen.saving:
         if fault is None:
             raise Unreadable(seen.problem)
         say(f"note: {seen.problem}")
+    return _Answer(fault, _without_failure(seen, job), (job.failure or Failure("none")).by_watcher)
+
+
+def _logs_in(folder: str, settings: Settings | None) -> list[str]:
+    """Find the output of a job that ended before it had saved anything."""
+    folder = os.path.realpath(folder)
+    watch = watch_for(folder, settings.watch) if settings else None
+    return LogFinder().find(folder, watch.layout.job_logs if watch else ())
+
+
+def _is_stuck(job: JobState, silence: float, seen: Observation) -> bool:
+    """Return whether the stacks show a hang already, before the daemon would call it one."""
+    return bool(
+        job.stuck and not job.stuck.slow_work and seen.step and silence >= _LEAST_HANG_SECONDS
+    )
+
+
+def _without_failure(seen: Observation, job: JobState) -> str:
     step = f"step {seen.step}" + (f" of {seen.max_steps}" if seen.max_steps else "")
     if job.waiting and job.slurm:
-        return _Answer(None, f"It is waiting: Slurm job {job.slurm.id} is {job.slurm.state}.")
-    if seen.ending is Ending.INTERRUPTED and job.state != "alive":
-        return _Answer(fault or stall.told_to_stop())
-    if found.ended and seen.ending:
-        return _Answer(fault, f"It {seen.ending.value} at {step}.")
+        return f"It is waiting: Slurm job {job.slurm.id} is {job.slurm.state}."
+    if seen.ended and seen.ending:
+        return f"It {seen.ending.value} at {step}."
     if job.state == "alive":
-        return _Answer(fault, f"It is still running, at {step}.")
-    return _Answer(
-        fault,
+        return f"It is still running, at {step}."
+    if job.over:
+        return f"It exited with code 0, at {step}."
+    return (
         f"No failure shows, at {step}. It may still be running;"
-        " if not, give `watcher why` the job's output file.",
+        " if not, give `watcher why` the job's output file."
     )

@@ -68,7 +68,7 @@ class Runs:
         record.watch, record.found_as, record.missing_since = report.watch, report.found_as, None
         run.name = name_of(report.found_as, report.watch)
         run.high_water.returned |= returned
-        evidence = Evidence(snapshot=report.snapshot, process_alive=report.process_alive)
+        evidence = Evidence(snapshot=report.snapshot, job=report.job)
         self._step(record, evidence, now, urgent=returned)
         self._log_blind_rules(run)
 

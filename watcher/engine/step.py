@@ -11,8 +11,6 @@ from watcher.engine.ledger import Entry
 from watcher.engine.old_news import Coverage
 from watcher.engine.routing import Audience, Notice, route
 from watcher.engine.run import Run
-from watcher.jobs.state import Evidence as JobEvidence
-from watcher.jobs.state import job_state
 from watcher.model.action import Action
 from watcher.model.job import JobState
 from watcher.model.observation import Ending, Observation

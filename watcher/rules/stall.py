@@ -10,7 +10,7 @@ from watcher.model.job import Failure, JobState
 from watcher.model.observation import Ending, Observation
 from watcher.model.text import duration
 from watcher.rules.base import RuleSpec
-from watcher.rules.stall_causes import ACCOUNTS, BY_WATCHER, CTRL_C
+from watcher.rules.stall_causes import ACCOUNTS, CTRL_C
 from watcher.rules.stall_timer import ProgressTimer, StallSettings
 
 # Incident keys:
@@ -27,12 +27,14 @@ _EXCEPTION_NAME = re.compile(r"(?:\w+\.)*(\w{1,40}(?:Error|Exception))(?::|$)")
 def failed(failure: Failure, source: str | None = None) -> Fault:
     """Word a failure. `source` is the log that its evidence is from."""
     account = CTRL_C if failure.keyboard else ACCOUNTS[failure.cause]
-    account = BY_WATCHER if failure.by_watcher else account
     headline, message = account.headline, account.sentence
     if failure.cause == "exception":
         name = _EXCEPTION_NAME.match(failure.evidence or "")
         headline = f"uncaught {name[1]}" if name else "failed with an error"
-    if failure.evidence and failure.evidence != "KeyboardInterrupt":
+    if failure.by_watcher and failure.cause in ("hung", "none"):  # its evidence is the reason
+        headline, message = "ended by watcher", f"{failure.evidence or 'Watcher ended the job'}."
+        account = replace(account, advice="")
+    elif failure.evidence and failure.evidence != "KeyboardInterrupt":
         message = f"{message}: {failure.evidence}"
     else:
         message += "."

@@ -84,4 +84,3 @@ ACCOUNTS: dict[Cause, Account] = {
     ),
 }
 CTRL_C = Account("stopped with Ctrl-C", "The job was stopped with Ctrl-C", "", Severity.INFO)
-BY_WATCHER = Account("ended by watcher", "Watcher ended the job", "")
