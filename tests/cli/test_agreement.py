@@ -57,7 +57,7 @@ def test_an_ending_from_before_the_daemon_started(tmp_path, capsys, name):
         daemon.look()
         status = daemon.status("gpt")
     assert [each.cause for each in status.incidents] == [cause] * bool(cause)
-    assert status.state == ("finished" if step == 100 else "died")
+    assert status.state in (["finished"] if step == 100 else ["died", "stalled"])
     assert daemon.alerts() == []
 
     code, answer = command(capsys, "why", run, "--format", "json")

@@ -109,7 +109,7 @@ class Supervision:
         child = Child(ending.status, ending.tail, tuple(signals), self._ended_for)
         self._outcome = job_state(Evidence(seen=run.seen, now=time.time(), child=child))
         self._note_relaunch(RestartState.NEVER_BEGAN)
-        if self._folder and self._outcome.failure:
+        if self._folder and (self._outcome.failure or not run.ended):
             exit_record.write(run.path, run.seen, self._outcome)
         self._announcer.tell_of_exit(self._trainings, self._outcome)
         self._settle()
