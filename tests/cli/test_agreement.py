@@ -38,7 +38,9 @@ def lay_out(run, step, output, age):
 
 def command(capsys, *arguments):
     capsys.readouterr()
-    return main(list(map(str, arguments))), capsys.readouterr().out
+    code, (printed, said) = main(list(map(str, arguments))), capsys.readouterr()
+    assert code != 2, said
+    return code, printed
 
 
 def kind_in_report(capsys, run, *options):

@@ -11,7 +11,7 @@ from tests.support.daemon import Daemon, watcher
 from tests.support.runs import save
 from tests.support.views import broken, fetch, healthy, incident, run_page, spare_port
 from tests.support.waiting import wait_for
-from watcher.cli.status_text import print_status
+from watcher.cli.status_report import print_status
 from watcher.model.status import DestinationHealth, Health
 from watcher.model.text import duration
 from watcher.store.fleet import StoredFleet

@@ -103,7 +103,8 @@ def _with_progress(targets: list[Target]) -> Iterable[Target]:
 
 
 def _print_json(judged: Run) -> None:
-    for entry in sorted(judged.ledger.entries, key=lambda entry: entry.incident.step):
+    entries = [each for each in judged.ledger.entries if not (each.dismissed or each.dropped)]
+    for entry in sorted(entries, key=lambda entry: entry.incident.step):
         record = run_record(judged, entry)
         print(strict_json.dumps({name: getattr(record, name) for name in JSON_FIELDS}))
 

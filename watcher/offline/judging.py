@@ -2,13 +2,11 @@
 
 import os
 import time
-from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from watcher.checkpoints.weights.verifier import Verifier
 from watcher.config.watch_paths import name_of, watch_for
-from watcher.engine.ledger import Entry
 from watcher.engine.run import Run
 from watcher.engine.step import Evidence, step
 from watcher.files.errors import Unreadable
@@ -33,7 +31,6 @@ def judge(
     files: RunFiles,
     under: str,
     settings: Settings | None = None,
-    dismissed: Sequence[Entry] = (),
     finder: LogFinder | None = None,
 ) -> Run:
     """Read and step a run once. A death that its files show is a stall, and silence is not."""
@@ -47,7 +44,8 @@ def judge(
         if job.state == "unknown" and job.failure and is_overdue:
             job = replace(job, state="ended")  # an error, and nothing since
         step(run, Evidence(job=job), 0.0, _without_actions(watch))
-    run.ledger.copy_dismissals(dismissed)
+    if run.incidents:
+        run.ledger.copy_dismissals(dismissed_in(run.path, settings))
     verifies = bad_checkpoint.RULE.of(watch.rules).enabled
     while verifies and (good := run.last_good()) and good.verification is None:
         checked = verifier.checked(good)
@@ -75,8 +73,7 @@ def _without_actions(watch: Watch) -> Watch:
 
 
 def judge_folder(path: str, settings: Settings | None = None) -> Run:
-    files = one_run(path, settings)
-    return judge(files, path, settings, dismissed_in(files.run, settings))
+    return judge(one_run(path, settings), path, settings)
 
 
 def targets_of(path: str, settings: Settings | None = None) -> list[RunFiles]:

@@ -50,7 +50,12 @@ def least_healthy(healths: Iterable[Health]) -> Health:
 
 def history_tone(detail: RunDetail) -> Tone:
     """A report judges the whole history, so incidents that have ended count too."""
-    return _tone(detail.incidents) or "good"
+    return _true_tone(detail.incidents) or "good"
+
+
+def _true_tone(incidents: Iterable[IncidentRecord]) -> Tone | None:
+    """Return the tone of the incidents that nobody has dismissed as false alarms."""
+    return _tone(each for each in incidents if not each.dismissed)
 
 
 def _tone(incidents: Iterable[IncidentRecord]) -> Tone | None:
@@ -83,11 +88,11 @@ def open_incidents(run: RunStatus) -> list[IncidentRecord]:
 
 
 def has_open_fault(detail: RunDetail) -> bool:
-    return _tone(detail.status.incidents) is not None
+    return _true_tone(detail.status.incidents) is not None
 
 
 def has_had_fault(detail: RunDetail) -> bool:
-    return _tone(detail.incidents) is not None
+    return _true_tone(detail.incidents) is not None
 
 
 def worst_history_first(details: Iterable[RunDetail]) -> list[RunDetail]:
@@ -96,7 +101,7 @@ def worst_history_first(details: Iterable[RunDetail]) -> list[RunDetail]:
         details,
         key=lambda each: (
             not has_open_fault(each),
-            TONES.index(_tone(each.incidents) or "good"),
+            TONES.index(history_tone(each)),
             -max((saved.written_at for saved in each.checkpoints), default=0.0) // _DAY,
             each.status.run,
         ),
