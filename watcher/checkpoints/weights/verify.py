@@ -84,7 +84,7 @@ def verify(path: str, files: FileStamps, *, expects_weights: bool = False) -> Ve
         reason = f"watcher's user may not read {os.path.basename(error.filename)}"
         return replace(found, reason=reason, forbidden=True)
     except (Unverifiable, OSError, BadFile) as error:
-        return replace(found, reason=reason_of(error))
+        return replace(found, reason=reason_of(error), has_optimizer=found.has_optimizer or None)
     return replace(found, reason=stripped) if stripped else replace(found, integrity="verified")
 
 
