@@ -1,3 +1,4 @@
+import os
 import shutil
 import sqlite3
 from contextlib import closing
@@ -8,6 +9,7 @@ import pytest
 from tests.support.outbox import alert
 from watcher.model.action import Release
 from watcher.model.status import IncidentRecord
+from watcher.store import lock
 from watcher.store import store as store_module
 from watcher.store.errors import StateError
 from watcher.store.records import Changes
@@ -110,3 +112,41 @@ def test_tidying_bounds_the_history_but_keeps_mail_for_an_outage_of_any_length(t
         store.tidy(["team"], now=4e9)
         assert store.incidents(99_999)[-1].step == 5
         assert [len(store.waiting(name, 9)) for name in ("team", "gone")] == [1, 0]
+
+
+@pytest.mark.parametrize("before", ["nothing", "a database that all could read"])
+def test_only_its_owner_can_read_the_database(tmp_path, before):
+    tmp_path.chmod(0o755)
+    file = tmp_path / "state.db"
+    if before != "nothing":
+        shutil.copy(FORMAT_1, file)
+        file.chmod(0o644)
+    with Store(tmp_path) as store:
+        assert file.stat().st_mode & 0o777 == 0o600
+        file.unlink()
+        store.guard()
+        assert file.stat().st_mode & 0o777 == 0o600
+
+
+def test_a_database_is_not_migrated_under_an_older_daemon(tmp_path):
+    shutil.copy(FORMAT_1, tmp_path / "state.db")
+    held = lock.acquire(str(tmp_path))
+    with pytest.raises(StateError, match="restart the daemon"):
+        Store(tmp_path, "writer")
+    with Store(tmp_path, "reader") as reader:
+        assert [each.step for each in reader.runs()] == [200]
+    assert (tmp_path / "state.db").read_bytes() == FORMAT_1.read_bytes()
+    os.close(held)
+    with Store(tmp_path, "writer") as writer:
+        assert writer.database.query("PRAGMA user_version") == [(3,)]
+
+
+@pytest.mark.parametrize("loss", ["DELETE FROM snapshots", "UPDATE snapshots SET snapshot = x'c0'"])
+def test_a_lost_snapshot_is_no_damage_and_loses_no_incident(tmp_path, loss):
+    shutil.copy(FORMAT_1, tmp_path / "state.db")
+    with Store(tmp_path) as store:
+        store.database.write([(loss, [])])
+        (record,) = store.records()
+        assert not store.database.losses
+        assert record.run.seen.step == 200
+        assert [each.rule for each in store.detail(record.run.path).incidents] == ["non_finite"]
