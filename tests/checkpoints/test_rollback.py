@@ -7,7 +7,7 @@ import pytest
 from tests.support.daemon import watcher
 from tests.support.runs import save
 from watcher.checkpoints.keep import keep
-from watcher.offline.judging import judge_folder
+from watcher.judging import judge_folder
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ def test_the_interface_example_loads_as_it_stands(tmp_path, monkeypatch):
     set_variables(monkeypatch)
     settings = load(tmp_path, interface_example())
     plain, pretrain = settings.watch
-    assert (plain.path, plain.notify, plain.keep_last_good) == ("/data/runs", None, False)
+    assert (plain.path, plain.notify, plain.keep_last_good) == ("/data/runs", None, True)
     assert (pretrain.notify, pretrain.keep_last_good) == (("oncall",), True)
     assert (plain.rules.stall.after, pretrain.rules.stall.after) == (None, 7200)
     assert pretrain.rules.memory_ceiling.limit == 80 * 1024**3

@@ -11,7 +11,7 @@ import pytest
 from tests.support.daemon import Stepped, titles
 from tests.support.runs import save
 from tests.support.weights import save_with, weights
-from watcher.offline.judging import judge_folder
+from watcher.judging import judge_folder
 
 BEST_ONLY = Path(__file__).with_name("best_only_state.json")
 IMPATIENT = {"stall": {"after": "1s"}}

@@ -15,9 +15,9 @@ from tests.support.run_folders import (
     save,
     steps,
 )
+from watcher.judging import judge_folder
 from watcher.logs.parser import MAX_LINE_BYTES
 from watcher.logs.tailer import PORTION_ROWS
-from watcher.offline.judging import judge_folder
 
 LAST = 3 * PORTION_ROWS
 

@@ -5,8 +5,8 @@ import pytest
 
 from tests.support.runs import history, save, state_text
 from tests.support.weights import weights
+from watcher.judging import judge_folder
 from watcher.model.message import Role
-from watcher.offline.judging import judge_folder
 from watcher.present.advice import way_back
 
 

@@ -9,7 +9,7 @@ import pytest
 from tests.support.daemon import Daemon, titles, watcher
 from tests.support.training import Training, checkpoints
 from tests.support.waiting import wait_for
-from watcher.offline.judging import judge_folder
+from watcher.judging import judge_folder
 
 pytestmark = pytest.mark.trainer
 

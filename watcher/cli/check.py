@@ -16,10 +16,10 @@ from watcher.engine.run import Run
 from watcher.files.errors import Unreadable
 from watcher.files.run_files import RunFiles
 from watcher.jobs.output.logs import LogFinder
+from watcher.judging import judge, targets_of
 from watcher.model import strict_json
 from watcher.model.incident import Severity
 from watcher.model.status import RunDetail
-from watcher.offline.judging import judge, targets_of
 from watcher.present.names import with_distinct_names
 from watcher.present.views import View
 from watcher.settings import Settings

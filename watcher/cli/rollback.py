@@ -7,11 +7,11 @@ import sys
 from watcher.checkpoints.rollback import Rollback
 from watcher.cli.stderr import note, refuse, say
 from watcher.config.locate import look_up
+from watcher.judging import judge_folder
 from watcher.model.errors import ActionError
 from watcher.model.text import command_line
-from watcher.offline.judging import judge_folder
-from watcher.offline.rollback import roll_back
 from watcher.present.advice import caveats
+from watcher.recovery import roll_back
 
 
 def run(args: argparse.Namespace) -> int:

@@ -10,9 +10,9 @@ from watcher.cli.stderr import note, refuse
 from watcher.config.locate import look_up
 from watcher.history.cursor import Batch
 from watcher.history.run_reader import read_rows
+from watcher.judging import one_run
 from watcher.model import strict_json
 from watcher.model.rows import Row
-from watcher.offline.judging import one_run
 
 _HELD_BYTES = 32 * 1024**2
 

@@ -64,9 +64,9 @@ def _of_logs(paths: list[str], *, name_it: bool = False) -> _Answer:
 
 
 def _of_folder(path: str, settings: Settings | None) -> _Answer:
+    from watcher import judging
     from watcher.jobs.evidence import on_this_host  # a lone log needs none of these
     from watcher.jobs.state import job_state
-    from watcher.offline import judging
 
     folder = path if os.path.isdir(path) or not os.path.exists(path) else os.path.dirname(path)
     try:

@@ -11,11 +11,11 @@ from msgspec.structs import replace
 
 from watcher.engine.healing import has_bad_weights
 from watcher.engine.restart import ResumeRequest, decide_resume
+from watcher.judging import judge_folder
 from watcher.launcher.injected.records import Plan, Training
 from watcher.launcher.launcher import say
 from watcher.model.text import number
-from watcher.offline.judging import judge_folder
-from watcher.offline.rollback import roll_back, run_and_step
+from watcher.recovery import roll_back, run_and_step
 from watcher.settings import Settings
 
 _NOTES = "_watcher-lr-scale.json"

@@ -19,7 +19,7 @@ from watcher.engine.gauges import Gauges
 from watcher.history.curves import progress_metric
 from watcher.history.history import Findings
 from watcher.model.codec import pack, unpack
-from watcher.model.incident import ACTION
+from watcher.model.incident import ACTION, KEEP_LAST_GOOD
 from watcher.model.message import Message, Role
 from watcher.model.observation import Cache, Judgement, Observation, Revision
 from watcher.model.status import RunStatus
@@ -157,7 +157,8 @@ def gauges(packed: bytes) -> bytes:
 
 def _ledger(old: Stored) -> Stored:
     entries = [entry | {"incident": _incident(entry["incident"])} for entry in old["entries"]]
-    return old | {"entries": entries}
+    # That a checkpoint could not be kept was an incident, and is now a notice.
+    return old | {"entries": [e for e in entries if e["incident"]["key"] != KEEP_LAST_GOOD]}
 
 
 def _incident(old: Stored) -> Stored:

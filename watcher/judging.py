@@ -1,12 +1,16 @@
-"""Judges runs as they lie on disk: the daemon's engine with no clock, probe or memory."""
+"""Judges runs once, as they lie on disk, for commands such as `check` and `rollback`."""
 
+import contextlib
 import os
 import time
 
 from msgspec.structs import replace
 
 from watcher.checkpoints.weights.verifier import Verifier
+from watcher.config.locate import state_folders
+from watcher.config.paths import default_state_dir
 from watcher.config.watch_paths import name_of, watch_for
+from watcher.engine.ledger import Entry
 from watcher.engine.run import Run
 from watcher.engine.step import Evidence, step
 from watcher.files.errors import Unreadable
@@ -16,11 +20,11 @@ from watcher.jobs.evidence import in_files
 from watcher.jobs.output.logs import LogFinder
 from watcher.jobs.state import Evidence as JobEvidence
 from watcher.jobs.state import job_state
-from watcher.offline.dismissals import dismissed_in
 from watcher.rules import bad_checkpoint, stall
 from watcher.rules.stall_timer import ProgressTimer
 from watcher.scan.discovery import find_targets
 from watcher.settings import Settings, Watch
+from watcher.store.errors import StateError
 
 
 class SeveralRuns(Unreadable):
@@ -45,7 +49,7 @@ def judge(
             job = replace(job, state="ended")  # an error, and nothing since
         step(run, Evidence(job=job), 0.0, _without_actions(watch))
     if run.incidents:
-        run.ledger.copy_dismissals(dismissed_in(run.path, settings))
+        run.ledger.copy_dismissals(_dismissed_in(run.path, settings))
     verifies = bad_checkpoint.RULE.of(watch.rules).enabled
     while verifies and (good := run.last_good()) and good.verification is None:
         checked = verifier.checked(good)
@@ -97,3 +101,17 @@ def watch_of(files: RunFiles, settings: Settings | None) -> Watch:
         return Watch(path=files.run)
     watch = watch_for(files.found_as, settings.watch) or watch_for(files.run, settings.watch)
     return watch or Watch(path=files.run, rules=settings.rules, custom_rules=settings.custom_rules)
+
+
+def _dismissed_in(run: str, settings: Settings | None) -> list[Entry]:
+    """Return the false alarms of a run, from wherever `watcher ack` writes them."""
+    dismissed = []
+    for folder in state_folders(settings or Settings(watch=(), state_dir=default_state_dir())):
+        from watcher.store.fleet import StoredFleet  # SQLite is loaded only when needed
+        from watcher.store.store import Store
+
+        with contextlib.suppress(StateError), Store(folder.path, "reader") as store:
+            known = StoredFleet(store).run(run)
+            entries = known.ledger.entries if known else []
+            dismissed += [each for each in entries if each.dismissed and not each.dropped]
+    return dismissed

@@ -6,13 +6,14 @@ import time
 from watcher.checkpoints.last_good import newest_sound
 from watcher.checkpoints.rollback import Rollback, carry_out, plan
 from watcher.engine.run import Run
+from watcher.frameworks.catalog import framework_of
 from watcher.jobs.probes.host import Probes
 from watcher.jobs.probes.trainers import trainers_of
-from watcher.model.checkpoint_names import CHECKPOINT, checkpoint_name
+from watcher.judging import judge_folder
+from watcher.model.checkpoint_names import checkpoint_name, step_in
 from watcher.model.errors import ActionError
 from watcher.model.observation import KEPT_FOLDER, Checkpoint
 from watcher.model.text import duration
-from watcher.offline.judging import judge_folder
 from watcher.settings import Settings
 
 _MISSED_GAPS = 2
@@ -28,28 +29,28 @@ def roll_back(
     force: bool = False,
     newest: bool = False,
 ) -> tuple[Run, Rollback]:
-    """`path` is a run, or the checkpoint to go back to. Raises ActionError or Unreadable.
+    """Roll back the run at `path`, or to the checkpoint there. Raises ActionError or Unreadable.
 
-    `force`: the run is known to have stopped.
-    `newest`: lose as little as possible, even if an earlier checkpoint evaluated better.
+    With `force`, the run is known to have stopped. With `newest`, as little as possible is lost,
+    even if an earlier checkpoint evaluated better.
     """
     folder, step = run_and_step(path)
     run = judge_folder(folder, settings)
     if not (force or dry_run):
         _require_stopped(run, settings)
-    rollback = plan(run.path, _choose(run, step, newest=newest))
+    rollback = plan(run.path, _choose(run, step, newest=newest), framework_of(run.seen))
     if not dry_run:
         carry_out(rollback)
     return run, rollback
 
 
 def run_and_step(path: str) -> tuple[str, int | None]:
-    """The checkpoint itself may be gone, with only its kept copy left."""
+    """Split a path into its run and the step that it names. That checkpoint need not exist."""
     parent, name = os.path.split(os.path.abspath(path))
-    if not (match := CHECKPOINT.fullmatch(name)):
+    if (step := step_in(name)) is None:
         return path, None
     in_kept = os.path.basename(parent) == KEPT_FOLDER
-    return os.path.dirname(parent) if in_kept else parent, int(match["step"])
+    return os.path.dirname(parent) if in_kept else parent, step
 
 
 def _choose(run: Run, step: int | None, *, newest: bool) -> Checkpoint:

@@ -1,1 +1,0 @@
-"""Judges and rolls back runs with no daemon: the same engine, with no clock or store."""
