@@ -1,8 +1,7 @@
 import math
 import os
 
-from tests.support.daemon import Daemon, titles, watcher
-from tests.support.waiting import wait_for
+from tests.support.daemon import Stepped, titles, watcher
 from tests.support.weights import save_with, weights
 
 NAN = {"model.safetensors": weights(math.nan)}
@@ -16,10 +15,10 @@ def saved(daemon, step, files=None, **options):
 
 
 def test_nan_after_the_last_logged_row_is_critical_and_the_finish_is_not_green(tmp_path, mail):
-    with Daemon(tmp_path, notify=mail.url, keep_last_good=True) as daemon:
+    with Stepped(tmp_path, notify=mail.url, keep_last_good=True) as daemon:
         good = saved(daemon, 200)
         kept = good.parent / "_watcher-kept/checkpoint-200"
-        wait_for(kept.exists)
+        daemon.wait_for(kept.exists)
         saved(daemon, 300, NAN)
         daemon.catch_up()
     assert titles(mail) == [
@@ -31,7 +30,7 @@ def test_nan_after_the_last_logged_row_is_critical_and_the_finish_is_not_green(t
 
 
 def test_nan_in_the_weights_and_then_in_the_log_is_one_message(tmp_path, mail):
-    with Daemon(tmp_path, notify=mail.url) as daemon:
+    with Stepped(tmp_path, notify=mail.url) as daemon:
         saved(daemon, 100)
         saved(daemon, 150, NAN)
         saved(daemon, 200, NAN, nan_at=155)
@@ -40,13 +39,13 @@ def test_nan_in_the_weights_and_then_in_the_log_is_one_message(tmp_path, mail):
 
 
 def test_weights_that_are_still_arriving_get_time_but_are_not_chosen(tmp_path, mail):
-    with Daemon(tmp_path, notify=mail.url, rules={"bad_checkpoint": {"after": "1h"}}) as daemon:
+    with Stepped(tmp_path, notify=mail.url, rules={"bad_checkpoint": {"after": "1h"}}) as daemon:
         saved(daemon, 100)
         folder = saved(daemon, 200, CUT)
         assert watcher("last-good", folder.parent).stdout.endswith("checkpoint-100\n")
         (folder / "model.safetensors").write_bytes(weights(1))
         with daemon.store() as store:
-            wait_for(
+            daemon.wait_for(
                 lambda: store.detail(str(folder.parent)).checkpoints[-1].integrity == "verified"
             )
         daemon.catch_up()
@@ -54,10 +53,10 @@ def test_weights_that_are_still_arriving_get_time_but_are_not_chosen(tmp_path, m
 
 
 def test_a_cut_file_warns_until_the_next_good_save(tmp_path, mail):
-    with Daemon(tmp_path, notify=mail.url, rules={"bad_checkpoint": {"after": "1s"}}) as daemon:
+    with Stepped(tmp_path, notify=mail.url, rules={"bad_checkpoint": {"after": "1s"}}) as daemon:
         saved(daemon, 100)
         saved(daemon, 150, CUT)
-        wait_for(lambda: mail.messages)
+        daemon.wait_for(lambda: mail.messages)
         saved(daemon, 200)
         daemon.catch_up()
     assert titles(mail) == [
@@ -67,31 +66,31 @@ def test_a_cut_file_warns_until_the_next_good_save(tmp_path, mail):
 
 
 def test_the_final_weights_are_verified_after_the_finish(tmp_path, mail):
-    with Daemon(tmp_path, notify=mail.url) as daemon:
+    with Stepped(tmp_path, notify=mail.url) as daemon:
         run = saved(daemon, 300).parent
-        wait_for(lambda: mail.messages)
+        daemon.wait_for(lambda: mail.messages)
         (run / "model.safetensors").write_bytes(weights(math.nan))
-        wait_for(lambda: len(mail.messages) == 2)
+        daemon.wait_for(lambda: len(mail.messages) == 2)
     assert "The final model cannot be used" in mail.messages[1].text
 
 
 def test_an_old_run_is_not_opened(tmp_path, mail):
     save_with(tmp_path / "runs/old", 300, NAN, max_steps=300, at=1e9)
-    with Daemon(tmp_path, notify=mail.url) as daemon:
+    with Stepped(tmp_path, notify=mail.url) as daemon:
         daemon.catch_up()
         assert (daemon.status("old").incidents, titles(mail)) == ([], [])
 
 
 def test_weights_rewritten_after_the_state_file_are_kept_again(tmp_path):
-    with Daemon(tmp_path, keep_last_good=True) as daemon:
+    with Stepped(tmp_path, keep_last_good=True) as daemon:
         folder = saved(daemon, 100)
         kept = folder.parent / "_watcher-kept" / folder.name
-        wait_for(kept.exists)
+        daemon.wait_for(kept.exists)
         daemon.catch_up()
         (folder / "model.safetensors").unlink()  # as LLaMA-Factory does for a value head
         (folder / "model.safetensors").write_bytes(weights(2))
         (folder / "value_head.safetensors").write_bytes(weights(3))
-        wait_for((kept / "value_head.safetensors").exists)
+        daemon.wait_for((kept / "value_head.safetensors").exists)
         assert (kept / "model.safetensors").read_bytes() == weights(2)
 
 
@@ -104,14 +103,14 @@ def test_the_final_weights_of_an_earlier_attempt_do_not_count(tmp_path):
 
 
 def test_a_full_disk_at_the_final_save_is_critical(tmp_path, mail):
-    with Daemon(tmp_path, notify=mail.url) as daemon:
+    with Stepped(tmp_path, notify=mail.url) as daemon:
         run = saved(daemon, 300).parent
-        wait_for(lambda: mail.messages)
+        daemon.wait_for(lambda: mail.messages)
         (run / "train.log").write_text(
             "{'loss': 1.2, 'epoch': 1.0}\nTraceback (most recent call last):\n"
             '  File "train.py", line 9, in <module>\n    trainer.save_model()\n'
             "OSError: [Errno 28] No space left on device\n"
         )
-        wait_for(lambda: len(mail.messages) == 2)
+        daemon.wait_for(lambda: len(mail.messages) == 2)
     assert titles(mail)[1] == "[critical] gpt: bad_checkpoint at step 300"
     assert "No space left" in mail.messages[1].text

@@ -10,7 +10,6 @@ import pickle
 import signal
 import subprocess
 import sys
-import time
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -18,6 +17,7 @@ import yaml
 from structlog.testing import capture_logs
 
 from tests.support import daemon_process
+from tests.support.clocks import MovableClock
 from tests.support.waiting import wait_for
 from watcher.config.load import load_config
 from watcher.daemon.loop import Loop
@@ -44,26 +44,6 @@ def recorder(file, *rules):
     """A `command` that appends each incident to a file."""
     script = "import sys; open(sys.argv[1], 'a').write(sys.stdin.read().strip() + chr(10))"
     return {"run": [sys.executable, "-c", script, str(file)], "rules": list(rules)}
-
-
-class MovableClock:
-    """Runs like the real clock, and can be moved."""
-
-    def __init__(self):
-        self._passed = self._jumped = 0.0
-
-    def time(self):
-        return time.time() + self._passed + self._jumped
-
-    def monotonic(self):
-        return time.monotonic() + self._passed
-
-    def advance(self, seconds):
-        self._passed += seconds
-
-    def jump(self, seconds):
-        """Move the wall clock alone, as an administrator or a suspend does."""
-        self._jumped += seconds
 
 
 class _Watcher:

@@ -9,8 +9,8 @@ from functools import partial
 
 from watcher.config.load import load_config, settings_for_folders
 from watcher.daemon import logs, systemd
-from watcher.daemon.loop import Daemon
 from watcher.daemon.outputs import ListenError
+from watcher.daemon.service import Daemon
 from watcher.model.incident import Severity
 from watcher.model.message import Kind, Message
 from watcher.present.lines import body

@@ -17,7 +17,7 @@ from watcher.cli.daemon import serve, show
 from watcher.cli.demo_job import MAX_STEPS, SAVE_STEPS
 from watcher.config.load import load_config
 from watcher.daemon import logs
-from watcher.daemon.loop import Daemon
+from watcher.daemon.service import Daemon
 from watcher.model.message import Message
 from watcher.web.token import new_token
 

@@ -27,7 +27,6 @@ class Dispatcher:
         self.host = socket.gethostname()
         self.settings = settings
         self.changes = Changes()
-        self.screen: Callable[[Sequence[str], Message], Sequence[str]] = lambda names, _: names
         self._store = store
         self._show = show
         self._silences: list[Silence] | None = None
@@ -56,9 +55,6 @@ class Dispatcher:
         return bool(notices)
 
     def send(self, recipients: Sequence[str], message: Message) -> None:
-        self.send_unscreened(self.screen(recipients, message), message)
-
-    def send_unscreened(self, recipients: Sequence[str], message: Message) -> None:
         self.changes.messages += [(name, message) for name in recipients if name != LOG.name]
         if LOG.name in recipients:
             self._shown.append(message)

@@ -1,34 +1,25 @@
 """The one loop, which the daemon and `watcher run` both turn."""
 
-import gc
-import signal
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from queue import Empty
-from typing import Protocol, Self
+from typing import Self
 
 import structlog
-from msgspec import structs
 
-from watcher import __version__
-from watcher.config.errors import ConfigError
-from watcher.daemon import systemd
-from watcher.daemon.outputs import ListenError, Outputs
+from watcher.daemon.outputs import Outputs
 from watcher.daemon.reports import Inbox, Request
 from watcher.daemon.supervisor import Supervisor
 from watcher.engine.run import Run
 from watcher.model.clock import Clock
 from watcher.model.message import Message
-from watcher.model.text import printable
 from watcher.settings import Settings, Watch
 from watcher.store.store import Store
 
 TICK = 1.0  # seconds between the checks that go by the clock
 _BATCH_SECONDS = 0.2  # reports that are already waiting share one commit
 _CLOCK_JUMP = 2.0
-_LONGEST_STATUS = 500
-_ALLOCATIONS_PER_COLLECTION = 20_000  # unpacking one history makes thousands of short-lived tuples
 
 log = structlog.get_logger()
 
@@ -82,11 +73,9 @@ class Loop:
         was_looking = self.is_looking
         self._take_reports(min(wait, self._tick_at - self.clock.monotonic()))
         has_looked = was_looking and not self.is_looking
-        if has_looked:
-            self.supervisor._last.clear()
         if has_looked or self.clock.monotonic() >= self._tick_at:
             self._tick_at = self.clock.monotonic() + TICK
-            self.supervisor.tick(self.now())
+            self.supervisor.tick(self.now(), at_once=has_looked)
         self.commit()
 
     def wake(self) -> None:
@@ -147,110 +136,3 @@ class Loop:
                 if self.clock.monotonic() > deadline:
                     return
                 report = self._inbox.get_nowait()
-
-
-class Companion(Protocol):
-    """What `watcher run` adds to the daemon. Both are called in the main loop."""
-
-    def screen(self, recipients: Sequence[str], message: Message) -> Sequence[str]:
-        """Those who are to get this message now."""
-
-    def take_turn(self, supervisor: Supervisor, store: Store, now: float) -> None:
-        """Called after each turn."""
-
-
-class Daemon:
-    def __init__(
-        self, load: Callable[[], Settings], show: Callable[[Message], None] | None = None
-    ) -> None:
-        """`load` is called again at each reload. `show` is given every message, once."""
-        self._load = load
-        self._show = show
-        self._loop: Loop | None = None
-        self._stopping = self._reload_waits = False
-        self._refusal = ""  # of the last reload
-        self._status = ""
-
-    def stop(self) -> None:
-        self._stopping = True
-        self.wake()
-
-    def reload(self) -> None:
-        """Ask for a reload. Requests that come before it has begun are one."""
-        self._reload_waits = True
-        self.wake()
-
-    def run(self, *, reload_on_hangup: bool = True) -> None:
-        """Run until stopped. Raises ConfigError, StateError or ListenError if it cannot start."""
-        signal.signal(signal.SIGTERM, lambda *_: self.stop())
-        signal.signal(signal.SIGINT, lambda *_: self.stop())
-        if reload_on_hangup:
-            signal.signal(signal.SIGHUP, lambda *_: self.reload())
-        gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
-        self.serve()
-
-    def flush(self) -> None:
-        if self._loop:
-            self._loop.flush()
-
-    def serve(self, companion: Companion | None = None) -> None:
-        """`run` without the signals, so in any thread."""
-        settings = self._load()
-        with Loop(settings, show=self._show) as self._loop:
-            if companion:
-                self._loop.dispatcher.screen = companion.screen
-            try:
-                _announce("started", settings)
-                self._serve(self._loop, companion)
-            finally:
-                systemd.notify("STOPPING=1")
-        log.info("stopped")
-
-    def wake(self) -> None:
-        if self._loop:
-            self._loop.wake()
-
-    def _serve(self, loop: Loop, companion: Companion | None) -> None:
-        period, told_at = min(TICK, systemd.watchdog_period() or TICK), -TICK
-        while not self._stopping:
-            loop.turn(told_at + period - loop.clock.monotonic())
-            if companion:
-                companion.take_turn(loop.supervisor, loop.store, loop.now())
-                loop.commit()
-            if loop.clock.monotonic() >= told_at + period:
-                told_at = loop.clock.monotonic()
-                systemd.notify("WATCHDOG=1")
-                self._show_status(loop)
-            if self._reload_waits:
-                self._reload(loop)
-
-    def _show_status(self, loop: Loop) -> None:
-        status = printable(self._refusal + loop.supervisor.summary()).strip()[:_LONGEST_STATUS]
-        if status != self._status:
-            self._status = status
-            systemd.notify(f"STATUS={status}")
-
-    def _reload(self, loop: Loop) -> None:
-        self._reload_waits, self._refusal = False, ""
-        state_dir = loop.dispatcher.settings.state_dir
-        try:
-            settings = self._load()
-            if settings.state_dir != state_dir:
-                log.warning("a new state_dir takes effect only at a restart")
-                settings = structs.replace(settings, state_dir=state_dir)
-            loop.apply(settings)
-            _announce("reloaded", settings)
-        except (ConfigError, ListenError) as error:
-            problems = str(error).split("\n")
-            log.error("reload failed; keeping the old config", problems=problems)
-            self._refusal = f"Reload refused, so the old config holds: {problems[0]} "
-
-
-def _announce(event: str, settings: Settings) -> None:
-    systemd.notify("READY=1")
-    log.info(
-        event,
-        version=__version__,
-        watch=[watch.path for watch in settings.watch],
-        destinations=[each.name for each in settings.destinations],
-    )

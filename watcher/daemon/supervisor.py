@@ -17,7 +17,8 @@ from watcher.daemon.reports import Inbox, RunChanged, ScanReport, SweepDone
 from watcher.daemon.roots import Root, drop_unwatched
 from watcher.daemon.runs import Runs
 from watcher.daemon.saving import Saver
-from watcher.daemon.scanner.thread import ScanContext, Scanner
+from watcher.daemon.scanner.context import ScanContext
+from watcher.daemon.scanner.thread import Scanner
 from watcher.engine.run import Run
 from watcher.jobs.probes.host import Readings
 from watcher.model.action import Keep, Outcome, Release
@@ -185,8 +186,8 @@ class Supervisor:
         for root in self._roots.values():
             root.heard_at = self._clock.monotonic()
 
-    def tick(self, now: float) -> None:
-        """The checks that go by the clock, about once a second."""
+    def tick(self, now: float, *, at_once: bool = False) -> None:
+        """Make the checks that go by the clock. `at_once` also stores what would await a batch."""
         database, settings = self._store.database, self.dispatcher.settings
         self._store.guard()
         if database.unwritable and self._due("disk", _RETRY_DISK_EVERY):
@@ -196,7 +197,7 @@ class Supervisor:
             self._host_incidents.notify(STATE, "stored state was damaged", " ".join(losses), now)
             self._store_everything(now)
         every = min(max(settings.scan_interval, _FASTEST_BATCH), WRITTEN_EVERY)
-        if self._due("batch", every):
+        if self._due("batch", every) or at_once:
             self._saver.save_batch(now, every)
         for request in self._store.acknowledgements():
             self.dispatcher.changes.acknowledgements_done.append(request.id)
@@ -213,7 +214,7 @@ class Supervisor:
             root.judge(self.runs.records.values(), self._host_incidents, now)
         if all(root.swept_at for root in self._roots.values()):
             self._errors.resolve(3 * max(settings.scan_interval, 1), self._is_judged, now)
-        write = self._due("health", WRITTEN_EVERY)
+        write = self._due("health", WRITTEN_EVERY) or at_once
         self._health.update(self._roots.values(), now, write=write)
         self._host_incidents.publish(self.runs.watches, now)
 

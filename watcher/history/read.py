@@ -34,6 +34,7 @@ def read(
     verifier: Verifier | None = None,
     *,
     at_rest: bool = False,
+    now: float | None = None,
 ) -> Observation:
     """Return how the run stands now, with its rows judged and its weights verified.
 
@@ -49,9 +50,9 @@ def read(
     snapshot = snapshot or _judged(files, watch, None, at_rest=at_rest)
 
     settings = bad_checkpoint.RULE.of(watch.rules)
-    is_due = at_rest or is_in_progress(snapshot) or (earlier and earlier.look_again_in is not None)
-    if verifier and settings.enabled and is_due:
-        verifier.verify(files.run, snapshot, settings.after)
+    is_due = at_rest or is_in_progress(snapshot, now)
+    if verifier and settings.enabled and (is_due or verifier.due_at):
+        verifier.verify(files.run, snapshot, settings.after, now)
     if earlier:
         _keep_verifications(earlier, snapshot)
     return snapshot

@@ -1,6 +1,7 @@
 """Finds runs under a root, at any depth."""
 
 import os
+import time
 from collections.abc import Callable
 
 from msgspec import Struct
@@ -10,6 +11,7 @@ from watcher.files.errors import Unreadable, reason_of
 from watcher.files.names import HUB_CHECKPOINT, naming_of
 from watcher.files.run_files import File, RunFiles
 from watcher.logs.formats import is_log
+from watcher.model.clock import Clock
 from watcher.model.observation import STATE_FILE
 from watcher.model.paths import is_under
 from watcher.scan.inspection import Inspection
@@ -36,14 +38,15 @@ class Finder:
         pattern: str,
         layout: RunLayout | LayoutAt = _USUAL,
         answered: Callable[[], None] = lambda: None,
+        clock: Clock = time,
     ) -> None:
         """`answered` is called after each answer of the storage, to show that it is not hung."""
         self._pattern = pattern
         if isinstance(layout, RunLayout):
             naming = naming_of(layout)
-            self.listings = Listings(lambda _: naming, answered)
+            self.listings = Listings(lambda _: naming, answered, clock)
         else:
-            self.listings = Listings(lambda folder: naming_of(layout(folder)), answered)
+            self.listings = Listings(lambda folder: naming_of(layout(folder)), answered, clock)
         self.ownership = Ownership(self.listings)
         self.tree = Tree(self.listings)
         self.runs: dict[str, tuple[str, ...]] = {}  # with their logs, but for those of RUN_NAMES

@@ -2,7 +2,6 @@
 
 import os
 import re
-import time
 from collections.abc import Callable, Container, Iterable
 from sys import intern
 
@@ -22,6 +21,7 @@ from watcher.files.run_files import Stamp, stamp_from
 from watcher.frameworks.catalog import CONVENTIONS, convention_of
 from watcher.logs.formats import RUN_NAMES, is_log_name
 from watcher.model.checkpoint_names import CHECKPOINT
+from watcher.model.clock import Clock
 from watcher.model.observation import KEPT_FOLDER, STATE_FILE
 
 _NAMED = frozenset({STATE_FILE, KEPT_FOLDER, TRACKER, *RUN_NAMES, *RESULTS, *WEIGHTS})
@@ -73,7 +73,10 @@ class Unlisted(Struct, frozen=True, gc=False):
 class Listings:
     """Remembers listings. Only `refresh` and the first question about a path touch the storage."""
 
-    def __init__(self, naming_at: Callable[[str], Naming], answered: Callable[[], None]) -> None:
+    def __init__(
+        self, naming_at: Callable[[str], Naming], answered: Callable[[], None], clock: Clock
+    ) -> None:
+        self._clock = clock
         self.naming_at = naming_at
         self.answered = answered  # called whenever the storage has
         self.outdated = True  # there may be other runs than when this was last cleared
@@ -119,7 +122,7 @@ class Listings:
 
     def doubtful(self) -> list[str]:
         """Return the folders that were listed too soon after a change, and may now be again."""
-        now = time.monotonic()
+        now = self._clock.monotonic()
         return [path for path, at in self._unstable.items() if now - at > _STABLE_AFTER_SECONDS]
 
     def keep_only(self, paths: set[str]) -> None:
@@ -137,7 +140,7 @@ class Listings:
                     pending.append((path, self.known.pop(path, None)))
 
     def _read(self, folder: str, before: Listing | Unlisted | None) -> Listing | Unlisted:
-        first_seen, now = self._unstable.pop(folder, None), time.monotonic()
+        first_seen, now = self._unstable.pop(folder, None), self._clock.monotonic()
         status = None
         try:
             status = os.stat(folder)
@@ -155,7 +158,7 @@ class Listings:
         finally:
             self.answered()
         first_seen = first_seen if same and first_seen else now
-        is_old = time.time() - status.st_ctime > _SURELY_OLD_SECONDS
+        is_old = self._clock.time() - status.st_ctime > _SURELY_OLD_SECONDS
         if now - first_seen <= _STABLE_AFTER_SECONDS and not is_old:
             self._unstable[folder] = first_seen
         return listing

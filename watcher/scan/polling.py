@@ -1,13 +1,11 @@
-"""Decides what a sweep asks the storage, since shared storage is slow and sends no events.
+"""Asks the storage whether runs have changed, in few calls, since shared storage is slow.
 
-A *glance* at a run asks about the few paths where its next change is likely to show; an
-*inspection* asks about them all. Runs in progress get a glance at every sweep. Others take turns.
+A *glance* at a run asks about the few paths where its next change is likely to show, and an
+*inspection* asks about them all. A *place* is a folder or a link where a new run could appear.
 """
 
-import math
 import os
-from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection
 from sys import intern
 
 from msgspec import Struct
@@ -15,23 +13,23 @@ from msgspec.structs import replace
 
 from watcher.files.names import CHECKPOINT_FOLDERS
 from watcher.files.run_files import File, RunFiles, Stamp, stamp_of
+from watcher.logs.formats import log_stamp, may_be_urgent
 from watcher.model.paths import is_under
 from watcher.scan.discovery import Finder
 from watcher.scan.listing import Listing, join
+from watcher.scan.schedule import Schedule
 
-ROUND_SWEEPS = 30  # in which every run gets a glance, and every one in progress an inspection
-_ROUND_SECONDS = 600.0  # at most, where sweeps are far apart
-_ROUNDS_TO_INSPECT_ALL = 6
-_FEW_RUNS, _FEW_PLACES = 8, 16  # get their turn at every sweep
-_QUIET_SWEEPS = 3  # after a change, until the run is inspected for its last signs of life
+_FEW_PLACES = 16  # are checked at every scan
 _GLANCE_CALLS = 3
 _LIVE_SECONDS = 900.0  # a log that is further behind the run's newest is not being written
 _MAX_LIVE_LOGS = 8
-_MAX_RECHECKED = 64  # folders in a sweep, of those that are lost or were listed too early
+_MAX_RECHECKED = 64  # folders in a scan, of those that are lost or were listed too early
+_LONGEST_PEEK = 1 << 16  # bytes; more than this is worth a read of its own
+_PEEK_OVERLAP = 32  # the end of a peek may have cut a word
 
 
 class _Run(Struct, gc=False):
-    """Digests, so that ten thousand runs that are over take little memory."""
+    """Holds digests of a run's files, so that ten thousand resting runs take little memory."""
 
     files: RunFiles | None  # only while the run is live
     digest: int
@@ -40,44 +38,23 @@ class _Run(Struct, gc=False):
     stamps: int
     logs: tuple[str, ...]
     log_stamps: int
-    changed_in: int  # the number of a sweep
-
-
-class _Turns:
-    def __init__(self, sweeps: float, at_least: int) -> None:
-        self._sweeps, self._at_least = sweeps, at_least
-        self._waiting: deque[str] = deque()
-        self._share = 0
-
-    def next(self, everybody: Callable[[], Iterable[str]]) -> list[str]:
-        if not self._waiting:
-            self._waiting.extend(everybody())
-            self._share = max(self._at_least, math.ceil(len(self._waiting) / self._sweeps))
-        return [self._waiting.popleft() for _ in range(min(self._share, len(self._waiting)))]
 
 
 class Poller:
-    def __init__(self, finder: Finder, interval: float) -> None:
-        self._finder, self._listings = finder, finder.listings
+    def __init__(self, finder: Finder, schedule: Schedule) -> None:
+        self._finder, self._listings, self._schedule = finder, finder.listings, schedule
         self._runs: dict[str, _Run] = {}
-        self._sweep = 0
-        self._round = sweeps = max(1.0, min(ROUND_SWEEPS, _ROUND_SECONDS / interval))
-        self._glances = _Turns(sweeps, _FEW_RUNS)
-        self._inspections = _Turns(sweeps * _ROUNDS_TO_INSPECT_ALL, 1)
-        self._live_inspections = _Turns(sweeps, 1)
-        self._place_turns = _Turns(sweeps, _FEW_PLACES)
-        self._subfolder_turns = _Turns(sweeps, 1)
+        self._peeked: dict[str, dict[str, int]] = {}  # by run, then log: the bytes searched
         self._places: list[str] = []  # where a new run could appear
         self._subfolders: list[str] = []  # of runs, whose glances cover what is likely there
         self._likely_places: list[str] = []
-        self._changed: set[str] = set()  # the runs that did during the last round
 
     def located(self, runs: Collection[str]) -> list[str]:
         """Follow these of the finder's runs. Returns those that are new, or surely changed."""
         known, tree = self._listings.known, self._finder.tree
         for run in self._runs.keys() - runs:
             del self._runs[run]
-            self._changed.discard(run)
+            self._peeked.pop(run, None)
         pending = self._finder.ownership.pending
         times = {
             path: each.changed_at if isinstance(each, Listing) else 0.0
@@ -96,41 +73,30 @@ class Poller:
         ]
 
     def places_due(self) -> list[str]:
-        """Begins a sweep."""
-        self._sweep += 1
-        turn = self._place_turns.next(lambda: self._places)
-        turn += self._subfolder_turns.next(lambda: self._subfolders)
+        """Return the places that this scan checks."""
+        turn = self._schedule.share(self._places, few=_FEW_PLACES)
+        turn += self._schedule.share(self._subfolders, few=1)
         doubtful = self._listings.doubtful()  # a run that is yet to be read is listed then
         doubtful = [at for at in doubtful if at in self._runs or at not in self._finder.runs]
         return list(dict.fromkeys([*self._likely_places, *turn, *doubtful[-_MAX_RECHECKED:]]))
 
     def check_place(self, path: str) -> str | None:
-        """A folder, a link or a file that is not yet a log. Returns a run that this changed."""
+        """Check a folder, a link or a file that is not yet a log. Returns a run that it changed."""
         listings = self._listings
         self._finder.ownership.reconsider(path)
         listings.refresh_target(path)
         before = listings.known.get(path)
         return self.run_of(path) if before and listings.refresh(path) != before else None
 
-    def runs_due(self, in_progress: Collection[str]) -> Iterator[tuple[str, bool]]:
-        """Each with whether to inspect it. Those in progress come first."""
-        self._changed = {run for run in self._changed if self._age(run) <= self._round}
-        live = self._changed.union(in_progress)
-        inspect = {run for run in self._changed if self._age(run) == _QUIET_SWEEPS}
-        inspect.update(self._live_inspections.next(lambda: live))
-        inspect.update(self._inspections.next(lambda: self._runs.keys() - live))
-        turn = self._glances.next(lambda: self._runs.keys() - live)
-        for run in dict.fromkeys([*in_progress, *live, *inspect, *turn]):
-            yield run, run in inspect or (run in live and self.files_of(run) is None)
-
     def glance(self, run: str) -> RunFiles | None:
-        """`None` if nothing is new."""
-        known = self._runs.get(run)
-        if known is None or (run in self._changed and known.files and known.files.is_saving):
+        """Return the run's files if a glance shows that they have changed."""
+        known, is_live = self._runs.get(run), self._schedule.has_changed_lately(run)
+        self._peeked.pop(run, None)
+        if known is None or (is_live and known.files and known.files.is_saving):
             return self.inspect(run)
-        if hash(self._stamps(run, known.paths)) != known.stamps:
+        if hash(self._stamps(run, known.paths, stamp_of)) != known.stamps:
             return self.inspect(run)
-        stamps = self._stamps(run, known.logs)
+        stamps = self._stamps(run, known.logs, log_stamp)
         if hash(stamps) == known.log_stamps:
             return None
         if known.files is None or None in stamps:
@@ -141,11 +107,12 @@ class Poller:
         }
         files = replace(known.files, logs=tuple(grown.get(f.path, f) for f in known.files.logs))
         known.files, known.digest, known.log_stamps = files, hash(files), hash(stamps)
-        self._note_change(known, files)
+        self._note_change(files)
         return files
 
     def inspect(self, run: str) -> RunFiles | None:
-        """`None` if the run is gone."""
+        """Return all the run's files, or `None` if it is gone."""
+        self._peeked.pop(run, None)
         before = self._runs.get(run)
         files = self._finder.look(run, before.files if before else None)
         if files is None:
@@ -160,47 +127,62 @@ class Poller:
             hash(tuple(others.values())),
             tuple(_relative(log.path, run) for log in logs),
             hash(tuple(log.stamp for log in logs)),
-            before.changed_in if before else -ROUND_SWEEPS - 1,
         )
         if before and before.digest != known.digest:
-            self._note_change(known, files)
+            self._note_change(files)
         return files
+
+    def peek(self, run: str) -> bool:
+        """Return whether the run's logs have gained something that should not wait for its turn."""
+        files = self.files_of(run)
+        if files is None:
+            return True
+        if run not in self._peeked:
+            self._peeked[run] = {log.path: log.stamp[1] for log in files.logs}
+        searched = self._peeked[run]
+        for path, offset in searched.items():
+            start = max(0, offset - _PEEK_OVERLAP)
+            try:
+                new = _read_at(path, start)
+            except OSError:
+                return True
+            end = searched[path] = start + len(new)
+            if end < offset or len(new) == _LONGEST_PEEK:
+                return True
+            if end > offset and may_be_urgent(path, new):
+                return True
+        return False
 
     def files_of(self, run: str) -> RunFiles | None:
         return known.files if (known := self._runs.get(run)) else None
 
-    def has_changed_lately(self, run: str) -> bool:
-        return run in self._changed
-
     def release(self, run: str) -> None:
-        """The run is over, as far as can be told."""
+        """Keep only the digests of a run that seems to be over."""
         if known := self._runs.get(run):
             known.files = None
 
     def run_of(self, folder: str) -> str | None:
-        """The run that is this folder, or lies a level or two above it."""
+        """Return the run that is this folder, or lies a level or two above it."""
         for _ in range(3):
             if folder in self._finder.runs:
                 return folder
             folder = folder.rpartition("/")[0]
         return None
 
-    def _age(self, run: str) -> int:
-        return self._sweep - self._runs[run].changed_in
-
-    def _note_change(self, known: _Run, files: RunFiles) -> None:
-        known.changed_in = self._sweep
-        self._changed.add(files.run)
+    def _note_change(self, files: RunFiles) -> None:
+        self._schedule.changed(files.run)
         for log in files.logs:
             self._finder.ownership.reconsider(log.path)
 
-    def _stamps(self, run: str, paths: tuple[str, ...]) -> tuple[Stamp | None, ...]:
-        stamps = tuple(stamp_of(os.path.join(run, path) if path else run) for path in paths)
+    def _stamps(
+        self, run: str, paths: tuple[str, ...], stamp: Callable[[str], Stamp | None]
+    ) -> tuple[Stamp | None, ...]:
+        stamps = tuple(stamp(os.path.join(run, path) if path else run) for path in paths)
         self._listings.answered()
         return stamps
 
     def _likely_to_change(self, files: RunFiles, logs: list[File]) -> dict[str, Stamp]:
-        """The folders that gain a launch's log or a checkpoint, then states to be written over."""
+        """Return the folders that gain a log or a checkpoint, then states to be written over."""
         run = files.run
         folders = [run, *(join(run, name) for name in CHECKPOINT_FOLDERS)]
         folders += [os.path.dirname(save.path) for save in files.other_checkpoints[-1:]]
@@ -221,9 +203,17 @@ class Poller:
 
 
 def live_logs(files: RunFiles) -> list[File]:
-    """The newest last."""
+    """Return the logs that may still be written, the newest last."""
     logs = sorted(files.logs, key=lambda log: log.stamp)[-_MAX_LIVE_LOGS:]
     return [log for log in logs if logs[-1].written_at - log.written_at < _LIVE_SECONDS]
+
+
+def _read_at(path: str, offset: int) -> bytes:
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+    try:
+        return os.pread(descriptor, _LONGEST_PEEK, offset)
+    finally:
+        os.close(descriptor)
 
 
 def _relative(path: str, run: str) -> str:

@@ -68,9 +68,6 @@ class Verifier:
             found.final_weights = self._result(run, found.activity_at or 0.0, now, since=saved_at)
         else:
             self._results.pop(run, None)
-        if due_at := self.due_at:
-            waits = (max(0.0, due_at - now), found.look_again_in)
-            found.look_again_in = min(each for each in waits if each is not None)
 
     @property
     def due_at(self) -> float | None:

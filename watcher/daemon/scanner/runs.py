@@ -1,17 +1,16 @@
-"""The runs under one watched path: finding them, and looking at each when there is cause."""
+"""The runs under one watched path: finding them, hearing of their changes, and looking at them."""
 
 import os
 from collections.abc import Callable, Collection
 
-from watcher.checkpoints.weights.verifier import is_in_progress
 from watcher.daemon.scanner.claims import Claims
-from watcher.daemon.scanner.pacing import Pacer
 from watcher.daemon.scanner.reads import Reads
 from watcher.files.names import INCOMPLETE_MARK
 from watcher.scan.discovery import Finder
 from watcher.scan.events import Event
 from watcher.scan.listing import join
 from watcher.scan.polling import Poller, live_logs
+from watcher.scan.schedule import RUN_LOOKS, Look, Schedule
 from watcher.scan.subscriptions import Subscriptions
 
 _FEW_RUNS = 100  # with no more than these, even those that are over keep their files watched
@@ -21,52 +20,52 @@ class ScannedRuns:
     def __init__(
         self,
         finder: Finder,
-        poller: Poller,
+        schedule: Schedule,
         claims: Claims,
         reads: Reads,
-        pacer: Pacer,
         wake: Callable[[Event | None], None],
     ) -> None:
-        self._finder, self._poller, self._claims = finder, poller, claims
-        self._reads, self._pacer = reads, pacer
+        self._finder, self._schedule, self._claims, self._reads = finder, schedule, claims, reads
+        self._poller = Poller(finder, schedule)
         self._subscriptions = Subscriptions(finder.listings, wake)
         self._followed: set[str] = set()  # whose files are watched
-        self._waiting: set[str] = set()  # for the pacer
-        self.changed: set[str] = set()  # to inspect at once
-        self.changed_places: set[str] = set()  # to check soon
-        self.shrunk_places: set[str] = set()  # to check at the next sweep
 
     def hear(self, event: Event) -> None:
+        """Make due the look that a file event calls for."""
+        schedule = self._schedule
         path = join(event.path, event.name) if event.name else event.path
         logging = self._subscriptions.logs.get(path)
         files = self._poller.files_of(logging) if logging else None
         if files and any(log.path == path for log in live_logs(files)):
-            self._waiting.add(files.run)
-            self._pacer.changed(files.run, files.logs)
+            schedule.log_grew(files.run)
         elif logging:  # a glance would leave this one out
-            self.changed.add(logging)
+            schedule.add(Look.INSPECT, logging)
         elif event.removed and event.name != INCOMPLETE_MARK:
-            self.shrunk_places.update((path, os.path.dirname(path)))
+            schedule.add(Look.SHRUNK_PLACE, path)
+            schedule.add(Look.SHRUNK_PLACE, os.path.dirname(path))
             if not event.name and event.path in self._finder.tree.entrances:
-                self.changed_places.add(event.path)
+                schedule.add(Look.CHANGED_PLACE, event.path)
         else:
-            run = self._poller.run_of(event.path)
-            if run:
-                self.changed.add(run)
-            self.changed_places.update((event.path, path))
+            if run := self._poller.run_of(event.path):
+                schedule.add(Look.INSPECT, run)
+            schedule.add(Look.CHANGED_PLACE, event.path)
+            schedule.add(Look.CHANGED_PLACE, path)
+
+    def places_due(self) -> list[str]:
+        return [*self._poller.places_due(), *self._schedule.take(Look.SHRUNK_PLACE)]
 
     def check_place(self, path: str) -> None:
         if run := self._poller.check_place(path):
-            self.changed.add(run)
+            self._schedule.add(Look.INSPECT, run)
 
-    def locate(self) -> list[str]:
-        """Work out anew which runs there are. Returns those to inspect, the latest last."""
+    def locate(self) -> set[str]:
+        """Work out anew which runs there are. Returns those to inspect."""
         finder, claims = self._finder, self._claims
         logs, found_as = finder.runs, finder.tree.folders
         finder.locate()
         for run in claims.update(finder.runs, finder.tree.folders):
             self._reads.forget(run)
-            self._pacer.forget(run)
+            self._schedule.forget(run)
             self._leave(run)
         due = set(self._poller.located(claims.mine))
         due.update(
@@ -75,40 +74,54 @@ class ScannedRuns:
             if logs.get(run) != finder.runs[run] or found_as[run] != finder.tree.folders[run]
         )
         # Whatever changed before its watch was on made no event.
-        watched = self._subscriptions.follow_tree(list(finder.ownership.pending), claims.others)
-        self.changed_places.update(path for path in watched if path not in due)
-        return sorted(due, key=lambda run: getattr(finder.listings.known[run], "stamp", ()))
+        for path in self._subscriptions.follow_tree(list(finder.ownership.pending), claims.others):
+            if path not in due:
+                self._schedule.add(Look.CHANGED_PLACE, path)
+        return due
 
-    def look(self, run: str, *, inspect: bool, in_progress: bool = False) -> None:
-        waited = run in self._waiting
-        self._waiting.discard(run)
+    def look_at_due(self, is_stopping: Callable[[], bool]) -> None:
+        """Take every look at a run that is due by now."""
+        for look in RUN_LOOKS:
+            for run in self._schedule.take(look):
+                if is_stopping():
+                    return
+                if look is Look.PEEK:
+                    self._schedule.peeked(run, is_urgent=self._poller.peek(run))
+                elif look is not Look.WEIGHTS:
+                    self.look(run, look)
+                elif self._reads.have_weights_changed(run):
+                    self.look(run, Look.READ)
+
+    def look(self, run: str, look: Look, *, in_progress: bool = False) -> None:
+        """Glance at the run or inspect it, and read it if it has changed or `look` is a read."""
+        schedule, poller = self._schedule, self._poller
+        is_live = in_progress or schedule.has_changed_lately(run)
+        inspect = look is not Look.GLANCE or run in schedule.waiting(Look.BACKLOG)
+        inspect = inspect or (is_live and poller.files_of(run) is None)
+        schedule.cancel(run, Look.PEEK, Look.GLANCE, Look.BACKLOG)
+        if inspect:
+            schedule.cancel(run, Look.INSPECT)
         if run in self._reads.under_way or run not in self._claims.mine:
-            self._reads.give_up(run)
-            self._pacer.forget(run)
             return
         self._subscriptions.renew(run)
-        files = self._poller.inspect(run) if inspect else self._poller.glance(run)
-        found = None
-        if files and (listing := self._finder.listings.cached(run)):
-            found = self._reads.read(files, listing.inode)
-        elif inspect:
-            self._reads.give_up(run)
-        if found or waited:
-            self._pacer.read(run)
+        files = poller.inspect(run) if inspect else poller.glance(run)
         if files is None:
             return
-        is_live = in_progress or run in self._followed or self._poller.has_changed_lately(run)
-        if is_live or (found and is_in_progress(found)) or len(self._claims.mine) <= _FEW_RUNS:
+        if listing := self._finder.listings.cached(run):
+            self._reads.read(files, listing.inode, even_if_same=look is Look.READ)
+        is_live = in_progress or run in self._followed or schedule.has_changed_lately(run)
+        if is_live or self._reads.is_recent(run) or len(self._claims.mine) <= _FEW_RUNS:
             self._followed.add(run)
             if self._subscriptions.follow_run(files):
-                self.changed.add(run)
+                schedule.add(Look.INSPECT, run)
         else:
-            self._poller.release(run)
+            poller.release(run)
 
     def release_all_but(self, in_progress: Collection[str]) -> None:
+        """In a large fleet, stop watching the files of runs that have come to rest."""
         if len(self._claims.mine) > _FEW_RUNS:
             for run in self._followed.difference(in_progress):
-                if not self._poller.has_changed_lately(run):
+                if not self._schedule.has_changed_lately(run):
                     self._leave(run)
 
     def close(self) -> None:

@@ -1,12 +1,13 @@
 """The real daemon on storage that is slow, silent or cluttered."""
 
+import json
 import math
 import os
 import threading
 import time
 from pathlib import Path
 
-from tests.support.daemon import Stepped
+from tests.support.daemon import Daemon, Stepped
 from tests.support.events import arguments, opening, scalars
 from tests.support.run_folders import T0, put
 from tests.support.runs import save
@@ -25,7 +26,7 @@ def test_only_folders_that_may_hold_runs_are_watched(tmp_path):
         for clutter in (".git/objects", ".venv/lib", "gpt/wandb", "gpt/checkpoint-5/shards"):
             (tmp_path / "runs" / clutter / str(n)).mkdir(parents=True)
     save(tmp_path / "runs/gpt", 5)
-    with Stepped(tmp_path, scan_interval="1h") as daemon:
+    with Daemon(tmp_path, scan_interval="1h") as daemon:
         daemon.wait_for_step("gpt", 5)
         (daemon.runs / "gpt/wandb/later/on").mkdir(parents=True)
         save(daemon.runs / "gpt", 10)
@@ -33,7 +34,7 @@ def test_only_folders_that_may_hold_runs_are_watched(tmp_path):
         assert kernel_watches(daemon) == 4  # the root, the run and its checkpoints
 
 
-def test_a_log_that_is_never_closed_needs_no_sweep(tmp_path):
+def test_a_log_that_is_never_closed_needs_no_scan(tmp_path):
     with Stepped(tmp_path, scan_interval="1h") as daemon:
         daemon.catch_up()
         (daemon.runs / "gpt").mkdir()
@@ -47,7 +48,7 @@ def test_a_log_that_is_never_closed_needs_no_sweep(tmp_path):
     assert daemon.alerts() == ["[critical] gpt: non_finite at step 40"]
 
 
-def test_a_log_that_had_long_been_silent_needs_no_sweep(tmp_path):
+def test_a_log_that_had_long_been_silent_needs_no_scan(tmp_path):
     run = tmp_path / "runs/gpt"
     silent = put(run / "loss.jsonl", '{"step": 1, "loss": 2.0}\n', at=time.time() - 3000 - T0)
     put(run / "memory.jsonl", '{"step": 1, "memory_gib": 9}\n')
@@ -61,17 +62,17 @@ def test_a_log_that_had_long_been_silent_needs_no_sweep(tmp_path):
         assert daemon.status("gpt").step == 2
 
 
-def test_a_slow_sweep_is_no_hang_and_hides_no_stall(tmp_path, no_events):
-    """Each sweep takes longer than a mount may be silent."""
+def test_a_slow_scan_is_no_hang_and_hides_no_stall(tmp_path, no_events):
+    """Each scan takes longer than a mount may be silent."""
     rules = {"stall": {"after": "1h"}, "unreadable": {"after": "1m"}}
     daemon, turned = Stepped(tmp_path, rules=rules), threading.Event()
-    for n in range(30):
+    for n in range(15):
         save(daemon.runs / f"fine-{n}", 5, at=time.time() + 3000)
-    save(daemon.runs / "hung", 5, at=time.time() - 3000)
+    save(daemon.runs / "hung", 5, at=time.time() - 3300)
 
     def slow_call(_):
         if threading.current_thread() is not threading.main_thread():
-            daemon.clock.advance(1)
+            daemon.clock.advance(2)
             turned.clear()
             turned.wait(0.1)  # or the loop would take the leap for a pause of the whole process
 
@@ -112,3 +113,28 @@ def test_a_sign_of_life_that_no_glance_shows_still_puts_off_a_stall(tmp_path, no
         daemon.clock.advance(4000)  # with no look, which would inspect every run
         daemon.wait_for(daemon.alerts)
     assert [title.split(":")[0] for title in daemon.alerts()] == ["[critical] hung"]
+
+
+def test_long_first_reads_hold_up_neither_alerts_nor_stalls(tmp_path):
+    daemon, may_go_on = Stepped(tmp_path, rules={"stall": {"after": "1h"}}), threading.Event()
+    row = json.dumps({"current_steps": 5, "loss": 1.0, "note": "x" * 1000}) + "\n"
+    names = [f"long-{n}" for n in range(6)]
+    for name in names:
+        put(daemon.runs / name / "trainer_log.jsonl", row * 4200)
+    save(daemon.runs / "hung", 5)
+
+    def hold_readers(_):
+        if threading.current_thread().name == "reader":
+            may_go_on.wait(60)
+
+    with intercepted_calls(daemon.runs, hold_readers), daemon:
+        daemon.wait_for_step("hung", 5)
+        save(daemon.runs / "gpt", 200, nan_at=175, at=time.time() + 7200)
+        daemon.wait_for(daemon.alerts)
+        daemon.clock.advance(7200)
+        daemon.wait_for(lambda: any("hung: stall" in title for title in daemon.alerts()))
+        assert not any(map(daemon.status, names))
+        may_go_on.set()
+        daemon.look()
+        assert all(map(daemon.status, names))
+    assert daemon.alerts()[0] == "[critical] gpt: non_finite at step 175"
