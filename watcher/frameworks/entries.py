@@ -41,11 +41,14 @@ def flat_numbers(entry: dict[str, Any], prefix: str = "") -> dict[str, float]:
     """Return the numbers in any other entry, with nested ones named `outer/inner`."""
     values: dict[str, float] = {}
     for key, value in entry.items():
-        name = _name(prefix + key)
-        if type(value) is list and len(value) == 1:
-            value = value[0]
-        if not name:
+        if not (name := _name(prefix + key)):
             continue
+        kind = type(value)
+        if kind is float or (kind is int and -SMALL < value < SMALL):  # as `number`, but quicker
+            values[name] = value
+            continue
+        if kind is list and len(value) == 1:
+            value = value[0]
         if (found := number(value)) is not None:
             values[name] = found
         elif type(value) is dict:

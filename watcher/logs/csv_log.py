@@ -7,7 +7,6 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from watcher.files.content import decode
 from watcher.files.names import LIGHTNING_VERSION
 from watcher.files.values import number
 from watcher.frameworks.dialects import EPOCHS, LOSSES, STEPS, plain
@@ -17,6 +16,7 @@ from watcher.logs.figures import place
 from watcher.logs.parser import LineCursor, LineParser
 from watcher.model.rows import Row
 
+_ENDS = "\r\n\N{BYTE ORDER MARK}\x1a"
 _DELIMITERS = ",;\t|"
 _KNOWN = frozenset({*STEPS, *LOSSES, *EPOCHS})
 _COMMENT = re.compile(r"#(?![A-Z/0]+[!?]|N/A)")  # but not a spreadsheet's #DIV/0!
@@ -41,7 +41,7 @@ class CsvParser(LineParser):
 
     def entry(self, line: bytes) -> dict[str, Any] | None:
         cursor = self.cursor
-        text = unicodedata.normalize("NFKC", decode(line)).strip("\r\n\x1a")
+        text = unicodedata.normalize("NFKC", line.decode(errors="replace")).strip(_ENDS)
         if not text.strip(f"{_DELIMITERS} ") or text.startswith(("sep=", "```")):
             return {}
         if _COMMENT.match(text):  # numpy writes its header as one
@@ -56,10 +56,11 @@ class CsvParser(LineParser):
         return {name: self._figure(cell) for name, cell in pairs if name and cell}
 
     def row(self, entry: dict[str, Any]) -> Row | None:
-        self.cursor.damaged += any(
-            type(cell) is str and "loss" in name.lower() and any(map(str.isdigit, cell))
-            for name, cell in entry.items()
-        )
+        if str in map(type, entry.values()):
+            self.cursor.damaged += any(
+                type(cell) is str and "loss" in name.lower() and any(map(str.isdigit, cell))
+                for name, cell in entry.items()
+            )
         return place(self, flat_numbers(entry)) if entry else None
 
     def _take_header(self, text: str) -> bool:
