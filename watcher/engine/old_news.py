@@ -5,6 +5,7 @@ from msgspec import Struct
 from watcher.engine.actions import triggers
 from watcher.engine.routing import Audience
 from watcher.engine.run import Run
+from watcher.frameworks.catalog import framework_of
 from watcher.model.incident import Severity
 from watcher.model.job import JobState
 from watcher.model.observation import Ending, Observation
@@ -32,7 +33,7 @@ def are_logs_newly_read(known: Run | None, found: Observation, coverage: Coverag
         return False
     if known:
         return not known.seen.general_log and (known.dormant or known.stalled is not None)
-    return found.other_trainer or not found.checkpoints
+    return not (framework_of(found).writes_state and found.checkpoints)
 
 
 def skip_old_logs(run: Run, watch: Watch, now: float) -> None:

@@ -11,6 +11,7 @@ from watcher.engine.ledger import Entry
 from watcher.engine.old_news import Coverage
 from watcher.engine.routing import Audience, Notice, route
 from watcher.engine.run import Run
+from watcher.frameworks.catalog import framework_of
 from watcher.model.action import Action
 from watcher.model.job import JobState
 from watcher.model.observation import Ending, Observation
@@ -106,7 +107,7 @@ def _context(watch: Watch, seen: Observation) -> Context:
         rules=watch.rules,
         custom_rules=watch.custom_rules,
         max_steps=seen.max_steps,
-        other_trainer=seen.other_trainer,
+        takes_training_arguments=framework_of(seen).takes_training_arguments,
     )
 
 

@@ -31,6 +31,8 @@ class Framework:
     # Keys. For `loss`, `grad_norm` and `learning_rate`, the names that only this framework logs.
     keys: ClassVar[Mapping[str, tuple[str, ...]]] = {}
 
+    takes_training_arguments = False  # so a blind rule's cure can be one of those
+
     # Checkpoints.
     conventions: tuple[Convention, ...] = ()
     writes_state = False  # a checkpoint is complete only once it has a state file

@@ -31,12 +31,11 @@ def identify(files: RunFiles, logged: str | None) -> Framework:
     for framework in FRAMEWORKS:
         if any(each.name.fullmatch(name) for each in framework.conventions for name in names):
             return framework
-    # Trainer's first checkpoint may be all that there is of a run, and has no state file yet.
-    return TRAINER if files.unfinished and not files.logs else PLAIN
+    return PLAIN
 
 
 def framework_of(seen: Observation) -> Framework:
-    return PLAIN if seen.other_trainer else TRAINER
+    return _BY_NAME.get(seen.framework, PLAIN)
 
 
 def convention_of(name: str) -> tuple[Convention, int] | None:

@@ -1,7 +1,8 @@
 """Fills in how a run stands now: its step, its ending, its signs of life and its problems."""
 
 from watcher.files.run_files import File, RunFiles, Unfinished
-from watcher.frameworks.trainer.endings import add_hinted_ending, after_return
+from watcher.frameworks.catalog import TRAINER, identify
+from watcher.frameworks.trainer.endings import after_return
 from watcher.frameworks.trainer.saves import CLOSE_SECONDS, Save, Saves
 from watcher.history import describe_log
 from watcher.history.cursor import Cursor
@@ -41,12 +42,12 @@ def describe(
     if cursor.logs:
         describe_log.add_problems(seen, files, cursor, logs)
         times = times or [logged_at]
-    is_trainers = bool(files.states) or tail is None or tail.by_trainer
-    if cursor.logs and not cursor.dismissed:
-        first = cursor.logs[0].tail
-        seen.general_log = not first.marks_end
-        seen.other_trainer = not (files.states or first.by_trainer)
-    unfinished = _being_saved(files, saved_at, save) if is_trainers else None
+    lead = cursor.logs[0].tail if cursor.logs and not cursor.dismissed else None
+    framework = identify(files, lead.framework if lead else TRAINER.name)
+    seen.framework, seen.general_log = framework.name, bool(lead and not lead.marks_end)
+    # A log that has yet to show a row says nothing against a checkpoint in Trainer's layout.
+    awaits_state = framework.writes_state or tail is None
+    unfinished = _being_saved(files, saved_at, save) if awaits_state else None
     if unfinished and not seen.problem:
         seen.problem = f"{unfinished.path}: the checkpoint is incomplete or has no {STATE_FILE}"
         seen.saving = True
@@ -60,8 +61,7 @@ def describe(
             seen.end_unclear = save.end_unclear
         elif cursor.logs:
             seen.end_unclear = describe_log.unclear_end(cursor.logs[0].tail)
-        if is_trainers:  # other trainers write weights into the run's folder as they go
-            add_hinted_ending(seen, files, save.last_epoch if save else None)
+        framework.add_ending(seen, files, save.last_epoch if save else None)
 
 
 def _is_newest(file: File, save: Save | None) -> bool:

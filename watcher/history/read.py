@@ -11,6 +11,7 @@ from xxhash import xxh3_64_hexdigest
 from watcher import __version__
 from watcher.checkpoints.weights.verifier import Verifier, is_in_progress
 from watcher.files.run_files import RunFiles
+from watcher.frameworks.catalog import framework_of
 from watcher.history.cursor import Batch, Cursor
 from watcher.history.curves import progress_metric
 from watcher.history.history import History
@@ -136,7 +137,8 @@ class _Judge:
 
     def _judgement(self, snapshot: Observation) -> Judgement:
         history, context = self._load(), self._context
-        context.other_trainer, context.no_loss = snapshot.other_trainer, snapshot.no_loss
+        context.takes_training_arguments = framework_of(snapshot).takes_training_arguments
+        context.no_loss = snapshot.no_loss
         curves = history.curves.named
         progress, losses = curves.get(progress_metric(curves)), curves.get("loss")
         times = [row.seconds for row in self._latest if row.seconds is not None]

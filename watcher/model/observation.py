@@ -118,7 +118,7 @@ class Observation(Struct, kw_only=True, weakref=True):
     activity_at: float | None = None  # newest time of any other file in the run
     live_log: bool = False  # rows arrive between checkpoints
     general_log: bool = False  # its log is neither the callback's nor a framework's sidecar
-    other_trainer: bool = False  # nothing shows that it uses Hugging Face's Trainer
+    framework: str = "trainer"  # the name of its adapter in `frameworks/`
     process: Process | None = None
     failure: Failure | None = None  # of the latest launch, where the run's own logs record one
     problem: str | None = None  # why the newest state cannot be read; names the file

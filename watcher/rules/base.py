@@ -27,12 +27,12 @@ class Context(Struct, kw_only=True):
     custom_rules: tuple[CustomRule, ...] = ()
     max_steps: int | None = None
     plotted: dict[str, tuple[CurveKind, list[Point]]] = {}
-    other_trainer: bool = False  # no setting of Hugging Face's Trainer applies to the run
+    takes_training_arguments: bool = True  # as the run's framework does
     no_loss: str | None = None  # what to set, if the log has keys but none known as a loss
 
     def blindness(self, lack: str, cure_in_trainer: str, setting: str = "") -> str:
         """Say what a rule lacks, with a cure that fits the run. A `setting` fits any run."""
-        if self.other_trainer:
+        if not self.takes_training_arguments:
             return f"{lack}; {setting or _LOG_IT}"
         return (
             f"{lack}; {setting}, or {cure_in_trainer}" if setting else f"{lack}; {cure_in_trainer}"

@@ -16,6 +16,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from watcher.engine.gauges import Gauges
+from watcher.frameworks.catalog import PLAIN, TRAINER
 from watcher.history.curves import progress_metric
 from watcher.history.history import Findings
 from watcher.model.codec import pack, unpack
@@ -138,7 +139,8 @@ def _snapshot(run: Stored, history: bytes) -> Observation:
         doubted_after=run.get("doubted_after"),
         seconds_trained=run.get("seconds_trained"),
     )
-    seen = _typed(run["seen"], Observation)
+    framework = PLAIN if run["seen"].get("other_trainer") else TRAINER
+    seen = _typed(run["seen"] | {"framework": framework.name}, Observation)
     cache = Cache(history=pack(findings))
     return replace(seen, revision=Revision(cache=-1), judgement=judgement, cache=cache)
 

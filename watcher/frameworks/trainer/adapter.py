@@ -18,6 +18,7 @@ _RESULTS = re.compile(
 
 class Trainer(Framework):
     name = "trainer"
+    takes_training_arguments = True
     writes_state = True
     resumes = True
 
