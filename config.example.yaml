@@ -27,7 +27,7 @@ watch:
 # Default: $STATE_DIRECTORY, else ~/.local/state/watcher.
 #: state_dir: /var/lib/watcher
 
-scan_interval: 10s                  # between sweeps; file events make local runs quicker
+scan_interval: 10s                  # between scans; file events make local runs quicker
 remind_after: 4h                    # repeats a critical incident that is still open; or off
 
 # Where alerts go: any Apprise URL, or a Slack webhook address as Slack shows it.
@@ -97,7 +97,7 @@ stop: false                         # needs the callback; true means [non_finite
 #:   allowed_hosts: [watcher.example.org]  # names besides this machine's own, for a proxy
 #:   url: https://watcher.example.org      # for links in alerts; default: from `listen`
 
-# A dead man's switch, pinged only while sweeps and delivery are healthy. Off unless set.
+# A dead man's switch, pinged only while scans and delivery are healthy. Off unless set.
 #: heartbeat:
 #:   url: ${PING_URL}               # or `url_file: PATH`
 #:   every: 5m                      # the default

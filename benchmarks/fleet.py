@@ -77,7 +77,7 @@ def measure(folder, count):
         with daemon, daemon.store() as store:
             wait_for(lambda: store.health().swept_at, timeout=600)
             assert len(store.runs()) == count
-            print(f"{count} runs: start and first sweep {cpu_of(daemon.process.pid):.1f} s of CPU")
+            print(f"{count} runs: start and first scan {cpu_of(daemon.process.pid):.1f} s of CPU")
             time.sleep(15)
             idle = busy_share(daemon)
             memory = psutil.Process(daemon.process.pid).memory_info().rss / 1e6

@@ -47,11 +47,11 @@ def measure(daemon, port):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         port = spare_port()
-        # No second sweep, whose cost would be counted as the page's.
+        # No second scan, whose cost would be counted as the page's.
         daemon = Daemon(
             Path(scratch), scan_interval="1h", http={"listen": f"127.0.0.1:{port}", "token": "key"}
         )
         morning.build(daemon.runs, RUNS - len(morning.FAULTY + morning.HEALTHY))
         with daemon:
-            morning.wait_until_swept(daemon, timeout=900)
+            morning.wait_until_scanned(daemon, timeout=900)
             measure(daemon, port)

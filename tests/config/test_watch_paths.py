@@ -16,7 +16,7 @@ from watcher.settings import Watch
         ("/e/pre/gpt", None),
     ],
 )
-def test_two_stars_stand_for_any_number_of_folders_as_they_do_in_a_sweep(run, watched):
+def test_two_stars_stand_for_any_number_of_folders_as_they_do_in_a_scan(run, watched):
     watches = [Watch(path=path) for path in ("/d", "/d/a", "/d/**/pre", "/d/own/pre")]
     assert watch_for(run, watches) == (watched and Watch(path=watched))
 

@@ -5,6 +5,7 @@ import math
 import os
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from tests.support.daemon import Daemon, Stepped
@@ -17,8 +18,11 @@ EVENTS = "events.out.tfevents.1700000000.node.7.0"
 
 
 def kernel_watches(daemon):
-    infos = Path(f"/proc/{daemon.process.pid}/fdinfo").iterdir()
-    return sum(info.read_text().count("inotify wd:") for info in infos if info.exists())
+    count = 0
+    for info in Path(f"/proc/{daemon.process.pid}/fdinfo").iterdir():
+        with suppress(FileNotFoundError):  # the file was closed meanwhile
+            count += info.read_text().count("inotify wd:")
+    return count
 
 
 def test_only_folders_that_may_hold_runs_are_watched(tmp_path):
@@ -26,11 +30,12 @@ def test_only_folders_that_may_hold_runs_are_watched(tmp_path):
         for clutter in (".git/objects", ".venv/lib", "gpt/wandb", "gpt/checkpoint-5/shards"):
             (tmp_path / "runs" / clutter / str(n)).mkdir(parents=True)
     save(tmp_path / "runs/gpt", 5)
-    with Daemon(tmp_path, scan_interval="1h") as daemon:
+    with Daemon(tmp_path, scan_interval="1h", keep_last_good=False) as daemon:
         daemon.wait_for_step("gpt", 5)
         (daemon.runs / "gpt/wandb/later/on").mkdir(parents=True)
         save(daemon.runs / "gpt", 10)
         daemon.wait_for_step("gpt", 10)
+        daemon.look()
         assert kernel_watches(daemon) == 4  # the root, the run and its checkpoints
 
 
@@ -64,9 +69,9 @@ def test_a_log_that_had_long_been_silent_needs_no_scan(tmp_path):
 
 def test_a_slow_scan_is_no_hang_and_hides_no_stall(tmp_path, no_events):
     """Each scan takes longer than a mount may be silent."""
-    rules = {"stall": {"after": "1h"}, "unreadable": {"after": "1m"}}
+    rules = {"stall": {"after": "1h"}, "unreadable": {"after": "2m"}}
     daemon, turned = Stepped(tmp_path, rules=rules), threading.Event()
-    for n in range(15):
+    for n in range(25):
         save(daemon.runs / f"fine-{n}", 5, at=time.time() + 3000)
     save(daemon.runs / "hung", 5, at=time.time() - 3300)
 

@@ -13,6 +13,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 from watchdog.observers import inotify_c
 
 from tests.support.daemon import Daemon, Stepped, recorder, titles
@@ -200,14 +201,14 @@ def test_a_mount_that_hangs_holds_up_no_other_root(tmp_path, mail):
     ]
 
 
-def test_events_wake_the_sweep_even_after_the_root_is_replaced(tmp_path, mail):
+def test_events_wake_the_scan_even_after_the_root_is_replaced(tmp_path, mail):
     root = tmp_path / "disk/runs"
     root.mkdir(parents=True)
     with Stepped(tmp_path, notify=mail.url, watch=str(root), scan_interval="1h") as daemon:
         daemon.catch_up()
         root.parent.rename(tmp_path / "old")
         save(root / "first", 100)
-        (tmp_path / "old/runs/trainer_state.json").touch()  # wakes the sweep that must renew it
+        (tmp_path / "old/runs/trainer_state.json").touch()  # wakes the scan that must renew it
         daemon.wait_for_step("first", 100)
         daemon.catch_up()
         save(root / "gpt", 200, nan_at=175)
@@ -352,7 +353,8 @@ def test_a_stored_history_that_no_longer_opens_is_rebuilt_from_the_files(
         with Store(daemon.state_dir) as store:
             records = store.records()
             for record in records:
-                record.run.saved_history = pack(["of another shape"])
+                cache = replace(record.run.seen.cache, history=pack(["of another shape"]))
+                record.run.seen = replace(record.run.seen, cache=cache)
             store.commit(Changes(runs=records))
             if other_damage:  # after which every run is stored again, before any is read
                 store.database.write([("UPDATE meta SET value = x'c0'", [])])

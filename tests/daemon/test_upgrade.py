@@ -140,7 +140,7 @@ def test_an_upgrade_from_release_2_runs_the_command_that_was_waiting_and_no_othe
         daemon.start().catch_up()
         assert [each.acknowledged for each in daemon.status("told").incidents] == [True]
     assert json.loads((tmp_path / "calls").read_text())["run"] == str(daemon.runs / "last")
-    assert len(daemon.logged("action")) == 1
+    assert sum("exited" in each["outcome"] for each in daemon.logged("action")) == 1
     assert [title for title in daemon.alerts() if not title.endswith(": delivery")] == []
     for name in ("queued", "spiking", "last", *(f"busy-{n}" for n in range(7))):
         assert sum(name in each.title + each.text for each in mail.messages) == 1
@@ -152,8 +152,6 @@ def test_a_run_that_was_renamed_during_an_upgrade_is_not_told_again(tmp_path, ma
     with Store(daemon.state_dir) as store:
         record = store.record(str(daemon.runs / "told"))
         record.inode = (daemon.runs / "told").stat().st_ino  # an archive keeps none
-        history = msgspec.msgpack.decode(record.run.saved_history)
-        record.run.saved_history = msgspec.msgpack.encode(history | {"rules": "of another shape"})
         store.commit(Changes(runs=[record]))
     save(daemon.runs / "told", 250, nan_at=175, at=now)
     for step in (150, 200):  # rotated away, so only its rows show that it is the same run

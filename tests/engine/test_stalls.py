@@ -29,7 +29,7 @@ def started(**more):
     return observe(Run(path="/runs/gpt", name="gpt"), 0, **more)
 
 
-def sweep(run, at, **job):
+def scan(run, at, **job):
     status = JobState(as_of=run.seen.progress_at, **job)
     stepping.advance(run, START + at, looked_at=START + at, job=status)
     return run.stalled and run.stalled.incident.fault
@@ -44,7 +44,7 @@ def sweep(run, at, **job):
     ],
 )
 def test_the_cause_sets_the_severity(failure, severity):
-    fault = sweep(started(), 1, state="ended", failure=failure)
+    fault = scan(started(), 1, state="ended", failure=failure)
     assert (fault.severity, fault.cause) == (severity, failure.cause)
 
 
@@ -57,8 +57,8 @@ def test_an_end_that_was_seen_before_the_latest_progress_does_not_count():
 
 def test_a_cause_that_comes_to_light_later_stays_in_the_same_incident():
     run = started()
-    assert sweep(run, 2 * HOUR).cause == "none"
-    assert sweep(run, 3 * HOUR, state="ended", failure=OOM).cause == "gpu_memory"
+    assert scan(run, 2 * HOUR).cause == "none"
+    assert scan(run, 3 * HOUR, state="ended", failure=OOM).cause == "gpu_memory"
     assert len(run.ledger.entries) == 1
 
 
@@ -82,21 +82,21 @@ def test_the_recovery_names_the_incident_as_its_alert_did_though_a_death_came_to
 
 def test_a_reminder_has_todays_figure():
     run = started()
-    sweep(run, 2 * HOUR)
-    assert sweep(run, 5 * HOUR).message == "No progress for 5h."
+    scan(run, 2 * HOUR)
+    assert scan(run, 5 * HOUR).message == "No progress for 5h."
 
 
 def test_ctrl_c_on_a_hung_job_is_neither_a_recovery_nor_news():
     process = Process("node", 1, "a", ranks=1)
     run = started(process=process)
-    assert sweep(run, HOUR, state="alive").cause == "hung"
+    assert scan(run, HOUR, state="alive").cause == "hung"
     observe(run, HOUR + 9, process=process, failure=Failure("cancelled", "x", keyboard=True))
     assert [(e.incident.fault.cause, e.incident.is_open) for e in run.ledger.entries] == [
         ("hung", True)
     ]
 
 
-def test_a_relaunch_that_dies_between_two_sweeps_is_a_new_incident():
+def test_a_relaunch_that_dies_between_two_scans_is_a_new_incident():
     run = started(process=Process("node", 1, "a"), failure=OOM)
     observe(run, 9, process=Process("node", 2, "b"), failure=OOM)
     assert [each.incident.is_open for each in run.ledger.entries] == [False, True]
@@ -104,23 +104,23 @@ def test_a_relaunch_that_dies_between_two_sweeps_is_a_new_incident():
 
 def test_time_in_the_queue_and_growing_output_are_no_silence():
     run = started()
-    assert not sweep(run, 24 * HOUR, state="waiting")
-    assert not sweep(run, 24.5 * HOUR, restarted=True)
-    assert not sweep(run, 26 * HOUR, output_grew=True)
-    assert sweep(run, 28 * HOUR)
+    assert not scan(run, 24 * HOUR, state="waiting")
+    assert not scan(run, 24.5 * HOUR, restarted=True)
+    assert not scan(run, 26 * HOUR, output_grew=True)
+    assert scan(run, 28 * HOUR)
 
 
 def test_files_that_show_no_end_go_quiet_until_a_failure_shows():
     run = started(end_unclear="its log has no end marker")
-    fault = sweep(run, 2 * HOUR)
+    fault = scan(run, 2 * HOUR)
     assert (fault.severity, fault.headline) == (Severity.WARNING, "went quiet")
     assert not starts_actions(run.stalled.incident)
-    assert sweep(run, 3 * HOUR, state="ended", failure=OOM).severity is Severity.CRITICAL
+    assert scan(run, 3 * HOUR, state="ended", failure=OOM).severity is Severity.CRITICAL
     assert starts_actions(run.stalled.incident)
 
 
 def test_a_log_that_never_trained_does_not_go_quiet():
-    assert not sweep(started(step=0, end_unclear="it only tests"), 48 * HOUR)
+    assert not scan(started(step=0, end_unclear="it only tests"), 48 * HOUR)
 
 
 @pytest.mark.parametrize(
@@ -134,13 +134,13 @@ def test_a_time_limit_that_will_lose_much_work_is_foreseen(max_steps, save_steps
     )
     more = {"max_steps": max_steps, "schedule": Schedule("steps", save_steps=save_steps)}
     run = started(**more)
-    sweep(run, 1, slurm=job)
+    scan(run, 1, slurm=job)
     observe(run, 900, step=1000, checkpoints=[Checkpoint("c", 500, START + 400)], **more)
-    assert not sweep(run, 901, slurm=job)
+    assert not scan(run, 901, slurm=job)
     messages = [each.fault.message for each in run.incidents]
     assert ["near step 7300 of 9000, and loses 38m 20s" in each for each in messages] == [
         True
     ] * warns
 
-    sweep(run, 2 * HOUR, state="ended", failure=Failure("time_limit", "x"))
+    scan(run, 2 * HOUR, state="ended", failure=Failure("time_limit", "x"))
     assert [each.fault.cause for each in run.incidents] == ["time_limit"]

@@ -84,7 +84,7 @@ def test_deleting_the_newest_keeps_what_was_known(tmp_path):
     assert (steps(seen.checkpoints), seen.progress_at) == ([50], T0 + 3000)
 
 
-def test_a_checkpoint_that_vanishes_after_the_sweep_is_no_problem(tmp_path):
+def test_a_checkpoint_that_vanishes_after_the_scan_is_no_problem(tmp_path):
     _, last = saves(tmp_path, 50, 100)
     (files,) = find_targets(str(tmp_path))
     shutil.rmtree(last.parent)

@@ -21,7 +21,7 @@ from watcher.scan.discovery import Finder, find_targets
 
 
 def found(pattern, under):
-    return sorted(os.path.relpath(run, under) for run in Finder(str(pattern)).sweep().runs)
+    return sorted(os.path.relpath(run, under) for run in Finder(str(pattern)).scan().runs)
 
 
 def test_runs_are_found_at_any_depth_and_inside_each_other(tmp_path):
@@ -44,10 +44,10 @@ def test_runs_are_found_at_any_depth_and_inside_each_other(tmp_path):
 def test_copies_and_tool_folders_are_not_runs(tmp_path, name):
     save(tmp_path, history(50))
     finder = Finder(str(tmp_path))
-    finder.sweep()
+    finder.scan()
     put(tmp_path / name / "trainer_state.json")
     assert finder.look(str(tmp_path / name)) is None
-    assert list(finder.sweep().runs) == [str(tmp_path)]
+    assert list(finder.scan().runs) == [str(tmp_path)]
 
 
 def test_links_count_once_and_loops_are_harmless(tmp_path):
@@ -62,13 +62,13 @@ def test_links_count_once_and_loops_are_harmless(tmp_path):
     (root / "z/last").symlink_to("checkpoint-50")
     (root / "z/last-checkpoint").symlink_to("last")
     (tmp_path / "link").symlink_to(root)
-    sweep = Finder(str(tmp_path / "link")).sweep()
-    assert {run: files.found_as for run, files in sweep.runs.items()} == {
+    scan = Finder(str(tmp_path / "link")).scan()
+    assert {run: files.found_as for run, files in scan.runs.items()} == {
         str(root / "z"): str(tmp_path / "link/z"),
         str(outside / "run"): str(tmp_path / "link/far/run"),
     }
-    assert (sweep.roots, sweep.lost) == ([str(root)], {})
-    assert len(sweep.runs[str(root / "z")].states) == 1
+    assert (scan.roots, scan.lost) == ([str(root)], {})
+    assert len(scan.runs[str(root / "z")].states) == 1
 
 
 def test_globs_and_literal_brackets(tmp_path):
@@ -76,16 +76,16 @@ def test_globs_and_literal_brackets(tmp_path):
         save(tmp_path / name, history(50))
     assert found(tmp_path / "*/pre", tmp_path) == ["u1/pre", "u2/pre"]
     assert found(tmp_path / "u[1]", tmp_path) == ["u[1]"]
-    assert list(Finder(f"{tmp_path}/none*").sweep().lost.values()) == ["no folder matches"]
+    assert list(Finder(f"{tmp_path}/none*").scan().lost.values()) == ["no folder matches"]
 
 
 def test_a_root_may_come_go_and_return(tmp_path):
     root = tmp_path / "root"
     finder = Finder(str(root))
     for _ in range(2):
-        assert finder.sweep().lost == {str(root): "no such file or directory"}
+        assert finder.scan().lost == {str(root): "no such file or directory"}
         save(root / "run", history(50))
-        assert list(finder.sweep().runs) == [str(root / "run")]
+        assert list(finder.scan().runs) == [str(root / "run")]
         shutil.rmtree(root)
 
 
@@ -98,22 +98,22 @@ def test_a_folder_that_cannot_be_listed_is_reported(tmp_path):
         folder, parent = os.open("d" * 250, os.O_RDONLY, dir_fd=folder), folder
         os.close(parent)
     os.close(folder)
-    sweep = Finder(str(tmp_path)).sweep()
-    assert (len(sweep.runs), list(sweep.lost.values())) == (1, ["file name too long"])
+    scan = Finder(str(tmp_path)).scan()
+    assert (len(scan.runs), list(scan.lost.values())) == (1, ["file name too long"])
     problems = [read_run(files, None)[0].problem for files in find_targets(str(tmp_path))]
-    assert problems == [f"{next(iter(sweep.lost))}: file name too long", None]
+    assert problems == [f"{next(iter(scan.lost))}: file name too long", None]
 
 
 def test_a_snapshot_changes_exactly_when_the_run_does(tmp_path):
     old = save(tmp_path, history(50))
     save(tmp_path, history(100))
     finder = Finder(str(tmp_path))
-    last = finder.sweep().runs[str(tmp_path)]
+    last = finder.scan().runs[str(tmp_path)]
 
     def changed():
         nonlocal last
         before, last = last, finder.look(str(tmp_path))
-        assert last == finder.sweep().runs[str(tmp_path)]
+        assert last == finder.scan().runs[str(tmp_path)]
         return before != last
 
     assert not changed()

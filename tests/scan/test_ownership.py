@@ -28,7 +28,7 @@ def relative(files, to):
 
 
 def logs_by_run(root, layout=None):
-    runs = Finder(str(root), layout or RunLayout()).sweep().runs
+    runs = Finder(str(root), layout or RunLayout()).scan().runs
     return {os.path.relpath(run, root): relative(each.logs, root) for run, each in runs.items()}
 
 
@@ -78,9 +78,9 @@ def test_an_event_file_is_no_run_until_it_says_whose_it_is(tmp_path):
     (tmp_path / "out").mkdir()
     log = put(tmp_path / "board" / EVENTS, opening())
     finder = Finder(str(tmp_path))
-    assert not finder.sweep().runs
+    assert not finder.scan().runs
     events(log, "out")
-    assert list(finder.sweep().runs) == [str(tmp_path / "out")]
+    assert list(finder.scan().runs) == [str(tmp_path / "out")]
 
 
 @pytest.mark.parametrize(

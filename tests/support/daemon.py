@@ -18,6 +18,7 @@ from structlog.testing import capture_logs
 
 from tests.support import daemon_process
 from tests.support.clocks import MovableClock
+from tests.support.preludes import QUICK
 from tests.support.waiting import wait_for
 from watcher.config.load import load_config
 from watcher.daemon.loop import Loop
@@ -104,9 +105,10 @@ class Stepped(_Watcher):
         self._running = ExitStack()
 
     def start(self):
+        settings = load_config(str(self.config))
         with ExitStack() as stack:
             self._logs.append(stack.enter_context(capture_logs()))
-            self.loop = stack.enter_context(Loop(load_config(str(self.config)), clock=self.clock))
+            self.loop = stack.enter_context(Loop(settings, clock=self.clock, timing=QUICK))
             self._running = stack.pop_all()
         return self
 

@@ -25,10 +25,10 @@ def build(root, old_runs):
             save(root / name, step, at=now - 60 - (300 - step) * 12, seed=seed, **fault)
 
 
-def wait_until_swept(daemon, timeout=120):
-    def swept():
+def wait_until_scanned(daemon, timeout=120):
+    def scanned():
         time.sleep(0.2)  # a reader holds up the daemon's commits
         with contextlib.suppress(StateError), daemon.store() as store:
             return store.health().swept_at
 
-    wait_for(swept, timeout=timeout)
+    wait_for(scanned, timeout=timeout)

@@ -6,7 +6,15 @@ from unittest.mock import patch
 
 import structlog
 
+from watcher.daemon.loop import Loop
+from watcher.delivery.timing import Timing
+
+QUICK = Timing(first_delay=0.05, storm_windows=(0.2,))
 SQLITE_GAVE_UP = "SQLite gave up waiting for a lock"
+
+
+def quick_delivery():
+    patch.object(Loop, "__init__", functools.partialmethod(Loop.__init__, timing=QUICK)).start()
 
 
 def impatient_sqlite():

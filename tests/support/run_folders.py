@@ -128,7 +128,7 @@ class Follower:
 
     def look(self):
         cursor = self.stored and msgspec.msgpack.decode(self.stored, type=Cursor)
-        seen, cursor = read_run(self.finder.sweep().runs[str(self.run)], cursor)
+        seen, cursor = read_run(self.finder.scan().runs[str(self.run)], cursor)
         self.stored = msgspec.msgpack.encode(cursor)
         if seen.rewind is Rewind.EVERYTHING:
             self.rows = []

@@ -37,7 +37,7 @@ def daemon(tmp_path_factory):
     cut.write_text("{")
     os.utime(cut, (long_ago, long_ago))
     with daemon:
-        morning.wait_until_swept(daemon)
+        morning.wait_until_scanned(daemon)
         yield daemon
 
 

@@ -101,7 +101,7 @@ class ConfigFile(Policy, frozen=True, kw_only=True):
     state_dir: Annotated[
         Path | None, about("By default $STATE_DIRECTORY, else the XDG state folder")
     ] = None
-    scan_interval: Annotated[Seconds, about("Time between sweeps of the folders")] = 10.0
+    scan_interval: Annotated[Seconds, about("Time between scans of the folders")] = 10.0
     remind_after: Annotated[
         Seconds | None, OR_OFF, about("When to repeat a critical incident that is still open")
     ] = 4 * 3600.0

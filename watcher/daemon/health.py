@@ -28,7 +28,7 @@ class HealthCheck:
         self._written: tuple[object, ...] = ()
 
     def update(self, roots: Collection[Root], now: float, *, write: bool) -> None:
-        """It is written at once if it has changed in more than its times."""
+        """Work out the health. It is stored if `write` says so, or more than its times changed."""
         store, dispatcher = self._store, self._dispatcher
         destinations = store.destinations([each.name for each in dispatcher.settings.destinations])
         self._check_destinations(destinations, now)
@@ -36,12 +36,12 @@ class HealthCheck:
         incidents = self._host_incidents.open_incidents()
         problems = [problem for root in roots for problem in root.problems]
         problems += [each.message for each in incidents if each.rule == INTERNAL_ERROR]
-        sweeps = [root.swept_at for root in roots]
+        scans = [root.scanned_at for root in roots]
         health = Health(
             running=True,
             host=dispatcher.host,
             started_at=self._started_at,
-            swept_at=None if None in sweeps else min(filter(None, sweeps), default=now),
+            swept_at=None if None in scans else min(filter(None, scans), default=now),
             problems=problems + unwritable,
             destinations=destinations,
             incidents=incidents,
@@ -55,7 +55,7 @@ class HealthCheck:
             dispatcher.changes.health = HealthReport(health, now + _STUCK_AFTER)
 
     def _check_destinations(self, destinations: list[DestinationHealth], now: float) -> None:
-        """One that was failing before a restart is not reported until it has been tried again."""
+        """Report the destinations that keep failing, once they have been tried since the start."""
         incidents, tried = self._host_incidents, self._store.failed_since_start
         for each in destinations:
             key, subject = DELIVERY_KEY + each.name, f"{self._dispatcher.host} to {each.name}"
@@ -67,7 +67,7 @@ class HealthCheck:
             incidents.drop(DELIVERY_KEY + name, "the destination has left the config", now)
 
     def _check_state(self, now: float) -> list[str]:
-        """Returns the problems."""
+        """Report a state database that cannot be written, and return that as a problem."""
         path, cause = self._store.database.path, self._store.database.unwritable
         fault = Fault(
             rule=STATE,

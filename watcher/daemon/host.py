@@ -25,6 +25,8 @@ log = structlog.get_logger()
 
 
 class Prober(threading.Thread):
+    """Measures the memory of the host and of the runs in progress, and reports it."""
+
     def __init__(self, active: dict[str, Observation], interval: float, inbox: Inbox) -> None:
         super().__init__(name="prober", daemon=True)
         self._active = active
@@ -69,7 +71,7 @@ class Host:
     def measure_disks(
         self, writers: Sequence[tuple[Run, Watch, Disk]], now: float, *, complete: bool
     ) -> None:
-        """Until the picture is `complete`, an incident can open but not end."""
+        """Judge each disk that runs save to. Until `writers` is `complete`, no incident ends."""
         mounts: dict[str, list[tuple[Run, Watch, Disk]]] = {}
         full = self._host_incidents.open_under(_DISK)
         for run, watch, disk in writers:

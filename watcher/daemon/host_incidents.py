@@ -23,7 +23,7 @@ class HostIncidents:
         self._changed = set(daemon_state.host_subjects)
 
     def open_under(self, prefix: str) -> set[str]:
-        """What follows the prefix, in the keys that have an open incident."""
+        """Return what follows the prefix, in the keys that have an open incident."""
         keys = (key for key in self._state.host_subjects if key.startswith(prefix))
         return {key.removeprefix(prefix) for key in keys if self.is_open(key)}
 
@@ -34,7 +34,7 @@ class HostIncidents:
     def report(
         self, key: str, path: str, fault: Fault | None, now: float, watches: Collection[str] = ()
     ) -> None:
-        """`watches` narrows who hears of it to their destinations."""
+        """Open, update or end an incident. If `watches` are given, only their destinations hear."""
         if fault and key not in self._state.host_subjects:
             self._state.host_subjects[key] = HostSubject(path, now)
         stored = self._state.host_subjects.get(key)
@@ -63,7 +63,7 @@ class HostIncidents:
         path: str | None = None,
         watch: Watch | None = None,
     ) -> None:
-        """A one-off about a path, or else about watcher itself."""
+        """Send one message, with no incident, about a path or else about watcher itself."""
         dispatcher = self._dispatcher
         path = path or dispatcher.host
         wanting = dispatcher.audience(watch, [path], now).wanting(rule, Severity.WARNING)

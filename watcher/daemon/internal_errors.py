@@ -1,4 +1,4 @@
-"""An exception in watcher's own code is an incident, or its silence could not be trusted."""
+"""Makes an incident of an exception in watcher's own code, so that silence can be trusted."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,7 +15,7 @@ log = structlog.get_logger()
 
 
 class InternalErrors:
-    """These stay out of the run's own ledger, since routing that may be just what fails."""
+    """Reports errors as the host's incidents, since a run's own ledger may be what fails."""
 
     def __init__(self, host_incidents: HostIncidents, clock: Clock) -> None:
         self._clock = clock
@@ -23,7 +23,7 @@ class InternalErrors:
         self._failed_at = dict.fromkeys(host_incidents.open_under(_PREFIX), self._clock.monotonic())
 
     def failed(self, subject: str, error: Exception, now: float, *, retry: bool = False) -> bool:
-        """With `retry`, a first failure is only logged. Returns whether it is the first."""
+        """Report a failure, and return whether it is the first. `retry` only logs a first one."""
         first, cause = subject not in self._failed_at, f"{type(error).__name__}: {error}"
         self._failed_at[subject] = self._clock.monotonic()
         if first:
@@ -34,7 +34,7 @@ class InternalErrors:
         return first
 
     def resolve(self, quiet_for: float, is_judged: Callable[[str], bool], now: float) -> None:
-        """One success proves little, since it may be another step that fails."""
+        """End the incidents of errors that have not come back for a while."""
         for subject, failed_at in list(self._failed_at.items()):
             if self._clock.monotonic() - failed_at > quiet_for and is_judged(subject):
                 del self._failed_at[subject]

@@ -8,10 +8,12 @@ from typing import Self
 
 import structlog
 
+from watcher.daemon.coordinator import Coordinator
 from watcher.daemon.outputs import Outputs
 from watcher.daemon.reports import Inbox, Request
-from watcher.daemon.supervisor import Supervisor
+from watcher.delivery.timing import USUAL, Timing
 from watcher.engine.run import Run
+from watcher.model.action import Keep, Release
 from watcher.model.clock import Clock
 from watcher.model.message import Message
 from watcher.settings import Settings, Watch
@@ -38,10 +40,11 @@ class Loop:
         *,
         clock: Clock = time,
         show: Callable[[Message], None] | None = None,
+        timing: Timing = USUAL,
     ) -> None:
         """Open the state and begin to watch. Raises StateError or ListenError if it cannot.
 
-        `show` is given every message, once.
+        `show` is given every message, once. `timing` holds the waits of delivery.
         """
         self.clock = clock
         self._inbox = Inbox()
@@ -49,12 +52,13 @@ class Loop:
         self._tick_at = 0.0
         with ExitStack() as stack:
             self.store = stack.enter_context(Store(settings.state_dir))
-            self.supervisor = Supervisor(self.store, settings, self._inbox, clock, show)
-            self.dispatcher = self.supervisor.dispatcher
-            self._outputs = Outputs(self.store, self.dispatcher.firing)
+            self._coordinator = Coordinator(self.store, settings, self._inbox, clock, show)
+            self.dispatcher = self._coordinator.dispatcher
+            self.runs = self._coordinator.runs
+            self._outputs = Outputs(self.store, self.dispatcher.firing, timing)
             stack.callback(self._outputs.stop)
             stack.callback(self.commit)
-            stack.callback(self.supervisor.stop)
+            stack.callback(self._coordinator.stop)
             self.apply(settings)
             self._closing = stack.pop_all()
 
@@ -75,7 +79,7 @@ class Loop:
         has_looked = was_looking and not self.is_looking
         if has_looked or self.clock.monotonic() >= self._tick_at:
             self._tick_at = self.clock.monotonic() + TICK
-            self.supervisor.tick(self.now(), at_once=has_looked)
+            self._coordinator.tick(self.now(), at_once=has_looked)
         self.commit()
 
     def wake(self) -> None:
@@ -85,26 +89,41 @@ class Loop:
     def apply(self, settings: Settings) -> None:
         """Go on with these settings. Raises ListenError, and then changes nothing."""
         self._outputs.apply(settings)
-        self.supervisor.start(settings, self.now())
-        self.supervisor.tick(self.now())
+        self._coordinator.start(settings, self.now())
+        self._coordinator.tick(self.now())
         self.commit()
 
     def add_watch(self, watch: Watch) -> None:
         """Watch one more path. One that is watched already stays as it is."""
-        self.supervisor.add_watch(watch, self.now())
+        self._coordinator.add_watch(watch, self.now())
 
     def look_now(self) -> None:
         """Have every run inspected at once. Turn until `is_looking` is false."""
-        self.supervisor.look_now()
+        self._coordinator.look_now()
 
     @property
     def is_looking(self) -> bool:
         """Whether something that was on disk at the last `look_now` may not be judged yet."""
-        return self.supervisor.is_looking
+        return self._coordinator.is_looking
+
+    @property
+    def is_keeping(self) -> bool:
+        """Whether a checkpoint is yet to be kept or released."""
+        queued = [action for _, action, _ in self.store.actions(0)]
+        actions = [*queued, *self.dispatcher.changes.actions]
+        return any(isinstance(each, Keep | Release) for each in actions)
 
     def run_at(self, path: str) -> Run | None:
         """Return the run in this real folder, as last judged. Its history may not be loaded."""
-        return self.supervisor.run_at(path)
+        return record.run if (record := self.runs.watched(path)) else None
+
+    def shift(self, seconds: float) -> None:
+        """Leave so many seconds out of every timer, because the jobs were held up too."""
+        self._coordinator.shift(seconds)
+
+    def summary(self) -> str:
+        """Return one line on the runs and the problems, as of the last tick."""
+        return self._coordinator.summary()
 
     def flush(self) -> None:
         """Send what a storm holds back, and hold nothing from now on."""
@@ -112,7 +131,7 @@ class Loop:
 
     def commit(self) -> None:
         """Store what has changed, and start on the messages and actions that follow from it."""
-        if self.supervisor.commit():
+        if self._coordinator.commit():
             self._outputs.senders.wake()
 
     def now(self) -> float:
@@ -121,9 +140,9 @@ class Loop:
         jump, self._offset = now - monotonic - self._offset, now - monotonic
         if abs(jump) > _CLOCK_JUMP:
             log.warning("the clock jumped, or the machine slept", seconds=round(jump))
-            self.supervisor.shift(jump)
+            self._coordinator.shift(jump)
         if monotonic - self._awake_at > TICK + _CLOCK_JUMP:
-            self.supervisor.discount_pause()
+            self._coordinator.discount_pause()
         self._awake_at = monotonic
         return now
 
@@ -132,7 +151,7 @@ class Loop:
             report = self._inbox.get(timeout=max(0.0, wait))
             deadline = self.clock.monotonic() + _BATCH_SECONDS
             while not isinstance(report, Request):
-                self.supervisor.take(report, self.now())
+                self._coordinator.take(report, self.now())
                 if self.clock.monotonic() > deadline:
                     return
                 report = self._inbox.get_nowait()

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from watcher.delivery.heartbeat import Pinger
 from watcher.delivery.senders import Senders
+from watcher.delivery.timing import Timing
 from watcher.model.message import Message
 from watcher.settings import Settings
 from watcher.store.fleet import StoredFleet
@@ -21,7 +22,10 @@ class ListenError(Exception):
 
 
 class Outputs:
-    def __init__(self, store: Store, firing: Callable[[str], list[Message]]) -> None:
+    def __init__(
+        self, store: Store, firing: Callable[[str], list[Message]], timing: Timing
+    ) -> None:
+        self._timing = timing
         self._store = store
         self._firing = firing
         self._settings = Settings(watch=(), state_dir="")
@@ -30,7 +34,7 @@ class Outputs:
         self._server: StatusServer | None = None
 
     def apply(self, settings: Settings) -> None:
-        """Raises ListenError, and then changes nothing."""
+        """Serve and send by these settings. Raises ListenError, and then changes nothing."""
         if settings.http != self._settings.http:
             try:
                 self._serve(settings)
@@ -38,7 +42,7 @@ class Outputs:
                 self._serve(self._settings)
                 raise
         self.senders.stop(0)
-        self.senders = Senders(settings.destinations, self._store, self._firing)
+        self.senders = Senders(settings.destinations, self._store, self._firing, self._timing)
         self.senders.start()
         if self._pinger:
             self._pinger.stop()

@@ -24,7 +24,7 @@ class RunChanged(Struct, kw_only=True):
     job: JobState | None  # of a run that is new or has ended; a scan finds that of the others
 
 
-class SweepDone(Struct, kw_only=True):
+class ScanDone(Struct, kw_only=True):
     """Every run under a watched path has been looked at, so its silence means something."""
 
     watch: str
@@ -40,9 +40,9 @@ class SweepDone(Struct, kw_only=True):
 
 
 class ScanReport(Struct):
-    """A scanner's report. `taken` lets it go on, and says whether the report still counts."""
+    """Wraps a report. `taken` lets its scanner go on, and returns whether it still counts."""
 
-    report: RunChanged | SweepDone
+    report: RunChanged | ScanDone
     taken: Callable[[], bool]
 
 

@@ -7,7 +7,7 @@ from functools import cache
 import structlog
 
 from watcher.daemon.host_incidents import HostIncidents
-from watcher.daemon.reports import SweepDone
+from watcher.daemon.reports import ScanDone
 from watcher.engine.step import discount_outage
 from watcher.model.clock import Clock
 from watcher.model.disk import Disk
@@ -18,7 +18,7 @@ from watcher.store.records import RunRecord
 
 GONE_FOR = 5.0  # `rm -r runs; mkdir runs` is no outage
 HUNG_FOR = 120.0  # with no answer to any call
-FIRST_SWEEP_HUNG_FOR = 600.0  # a cold listing of a huge folder is slow, not hung
+FIRST_SCAN_HUNG_FOR = 600.0  # a cold listing of a huge folder is slow, not hung
 _STALL_MARGIN = 1.0  # between the two clocks
 _ROOT = "root "  # an incident's key goes on with the watched path, a NUL and the lost folder
 _NEW_FOLDER = "Cannot look into this new folder: {}. A run in it is not watched."
@@ -27,7 +27,7 @@ log = structlog.get_logger()
 
 
 class Root:
-    """The health of one watched path. Of all this, its scanner changes only `heard_at`."""
+    """Holds the health of one watched path. Of all this, its scanner changes only `heard_at`."""
 
     def __init__(self, watch: Watch, known: dict[str, int], interval: float, clock: Clock) -> None:
         self._clock = clock
@@ -37,7 +37,7 @@ class Root:
         self.absent = False  # it does not exist, and never did
         self.disks: dict[str, Disk] = {}  # by run
         self.heard_at = self._clock.monotonic()
-        self.swept_at: float | None = None
+        self.scanned_at: float | None = None
         self.stalls_at: dict[str, float] = {}  # by run, monotonic: unless something changes
         self.problems: list[str] = []
         self._interval = interval
@@ -45,9 +45,9 @@ class Root:
         self._outage = 0.0  # seconds of hanging that the runs have yet to get back
         self._logged: set[str] = set()
 
-    def swept(
+    def scanned(
         self,
-        report: SweepDone,
+        report: ScanDone,
         records: Collection[RunRecord],
         host_incidents: HostIncidents,
         now: float,
@@ -85,15 +85,15 @@ class Root:
                 log.warning("cannot watch this yet", path=folder, cause=reason)
                 # A new closed folder may be a new run. One that was always there is `lost+found`.
                 rule = unreadable.RULE
-                if report.roots and self.swept_at and rule.of(self.watch.rules).enabled:
+                if report.roots and self.scanned_at and rule.of(self.watch.rules).enabled:
                     text = _NEW_FOLDER.format(reason)
                     host_incidents.notify(rule.name, rule.name, text, now, folder, self.watch)
         self._logged = set(report.lost)
         if self.known != report.roots:
             self.known.update({root: dev for root, dev in report.roots.items() if root not in lost})
         self.lost, self.absent = lost, not (report.roots or lost)
-        if self.swept_at or not report.unread:
-            self.swept_at = now
+        if self.scanned_at or not report.unread:
+            self.scanned_at = now
         settings, monotonic = stall.RULE.of(self.watch.rules), self._clock.monotonic()
         self.stalls_at = {
             run.path: monotonic - run.timer.overdue(settings, now) - _STALL_MARGIN
@@ -103,7 +103,7 @@ class Root:
         self._discount_outage(records, now)
 
     def _discount_outage(self, records: Iterable[RunRecord], now: float) -> None:
-        """Storage that was away held up training too, so its runs get that time back."""
+        """Give the runs back the time for which their storage was away, which held them up too."""
         if self.lost:
             return
         seconds = self._outage + (self._clock.monotonic() - self._lost_at if self._lost_at else 0.0)
@@ -112,13 +112,15 @@ class Root:
             discount_outage(record.run, seconds, now)
 
     def hides(self, record: RunRecord) -> bool:
+        """Return whether the run lies in a folder that is lost."""
         return bool(self.lost) and _lies_in(record, self.lost)
 
     def judge(
         self, records: Collection[RunRecord], host_incidents: HostIncidents, now: float
     ) -> None:
+        """Open an incident for each folder that has been lost or hung long enough, or end it."""
         settings, monotonic = unreadable.RULE.of(self.watch.rules), self._clock.monotonic()
-        patience = settings.after or (HUNG_FOR if self.swept_at else FIRST_SWEEP_HUNG_FOR)
+        patience = settings.after or (HUNG_FOR if self.scanned_at else FIRST_SCAN_HUNG_FOR)
         troubles = self.lost
         if hung := monotonic - self.heard_at - self._interval > patience:
             troubles = troubles or {self.watch.path: "the filesystem is not answering"}
@@ -127,9 +129,9 @@ class Root:
             self._lost_at = self._lost_at or monotonic
             if monotonic - self._lost_at < (settings.after or GONE_FOR):
                 return
-        elif self._lost_at is not None:  # the rest of the sweep is no part of the outage
+        elif self._lost_at is not None:  # the rest of the scan is no part of the outage
             self._outage, self._lost_at = self._outage + monotonic - self._lost_at, None
-        if not (troubles or self.swept_at or self.problems):
+        if not (troubles or self.scanned_at or self.problems):
             return
         mine = (
             [r for r in records if r.watch == self.watch.path and r.run.active] if troubles else []
@@ -154,7 +156,7 @@ def drop_unwatched(watched: Container[str], host_incidents: HostIncidents, now: 
 
 
 def _merged(lost: dict[str, str], pattern: str) -> dict[str, str]:
-    """When the storage under a glob goes, all its matches are one loss."""
+    """Return one loss in place of many, as when the storage under a glob goes."""
     return {fixed_part(pattern): next(iter(lost.values()))} if len(lost) > 1 else lost
 
 
@@ -163,7 +165,7 @@ def _lies_in(record: RunRecord, folders: Container[str]) -> bool:
 
 
 def _folders_above(paths: Iterable[str]) -> set[str]:
-    """With the paths themselves."""
+    """Return the paths, and every folder above them."""
     folders: set[str] = set()
     for path in paths:
         folder = path

@@ -8,7 +8,7 @@ from msgspec import structs
 from watcher.config.watch_paths import name_of
 from watcher.daemon.dispatcher import Dispatcher
 from watcher.daemon.publishing import Publisher
-from watcher.daemon.reports import RunChanged, SweepDone
+from watcher.daemon.reports import RunChanged, ScanDone
 from watcher.daemon.saving import Saver
 from watcher.engine import actions
 from watcher.engine.change import is_same_run
@@ -80,13 +80,13 @@ class Runs:
             record.run.packed_gauges, record.unloaded = b"", False
 
     def is_resting(self, path: str, now: float) -> bool:
-        """Whether a sweep can pass over the run."""
+        """Whether a scan can pass over the run."""
         return now < self._resting_until.get(path, 0.0)
 
-    def tick(self, record: RunRecord, report: SweepDone, began: float, now: float) -> None:
+    def tick(self, record: RunRecord, report: ScanDone, began: float, now: float) -> None:
         run = record.run
         job = report.jobs.get(run.path)
-        if job is None and run.active:  # no stall before a sweep has looked for its cause
+        if job is None and run.active:  # no stall before a scan has looked for its cause
             job = structs.replace(run.job, as_of=run.seen.progress_at, state="ending")
         self._step(record, Evidence(job=job, looked_at=began), now)
         if not run.active and run.problem_since is None:

@@ -75,7 +75,7 @@ class Daemon:
                 self._reload(loop)
 
     def _show_status(self, loop: Loop) -> None:
-        status = printable(self._refusal + loop.supervisor.summary()).strip()[:_LONGEST_STATUS]
+        status = printable(self._refusal + loop.summary()).strip()[:_LONGEST_STATUS]
         if status != self._status:
             self._status = status
             systemd.notify(f"STATUS={status}")

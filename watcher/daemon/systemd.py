@@ -15,14 +15,14 @@ def notify(state: str) -> None:
 
 
 def watchdog_period() -> float | None:
-    """How often to say that the main loop is alive: well within the time that systemd allows."""
+    """Return how often to tell systemd that the loop is alive, well within its limit."""
     microseconds = os.environ.get("WATCHDOG_USEC", "")
     for_us = os.environ.get("WATCHDOG_PID", str(os.getpid())) == str(os.getpid())
     return int(microseconds) / 1e6 / 4 if microseconds.isdecimal() and for_us else None
 
 
 def with_priority(priority: int, text: str) -> str:
-    """Where stderr goes to the journal, that takes each line's priority from a prefix."""
+    """Prefix each line with its priority, if stderr goes to the journal."""
     with contextlib.suppress(OSError):
         stream = os.environ.get("JOURNAL_STREAM")
         if stream and stream == f"{(status := os.fstat(2)).st_dev}:{status.st_ino}":

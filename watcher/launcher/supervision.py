@@ -118,7 +118,7 @@ class Supervision:
     def _act(self, action: JobAction) -> None:
         """End the job, and launch it again if that is the plan."""
         keep_waiting = _patience(self._launcher, _LAST_LOOK)
-        while self._loop.supervisor.is_keeping and keep_waiting():  # a rollback would race it
+        while self._loop.is_keeping and keep_waiting():  # a rollback would race it
             self._turn(_QUICK_TURN)
         run, trainings = self._run, self._trainings
         seen = None if run is self._command else run.seen
@@ -147,23 +147,23 @@ class Supervision:
             self._turn(_QUICK_TURN)
 
     def _is_settled(self) -> bool:
-        return not (self._loop.is_looking or self._loop.supervisor.is_keeping)
+        return not (self._loop.is_looking or self._loop.is_keeping)
 
     def _turn(self, wait: float) -> None:
         """Give the loop the launch as it stands, let it judge, and note what it has decided."""
         loop = self._loop
         if (paused := time.monotonic() - self._turned_at) > _PAUSE:
-            loop.supervisor.shift(paused)  # the job was held up too
+            loop.shift(paused)  # the job was held up too
         if not self._action:
             self._announcer.tell_of_plan(self._restarts, self._trainings)
             self._give_launch()
         loop.turn(wait)
         self._turned_at = time.monotonic()
-        self._action = self._action or loop.supervisor.runs.take_job_action()
+        self._action = self._action or loop.runs.take_job_action()
         self._announcer.tell_what_the_daemon_cannot(self._run)
 
     def _give_launch(self) -> None:
-        runs = self._loop.supervisor.runs
+        runs = self._loop.runs
         launch, now = self._launch(), self._loop.now()
         if self._folder:
             runs.follow(self._folder, launch, now)
@@ -217,7 +217,7 @@ class Supervision:
             self._steps_at.setdefault(at, self._run.seen.step)
 
     def _begin_training(self, began: Began) -> None:
-        folder, runs = began.training.folder, self._loop.supervisor.runs
+        folder, runs = began.training.folder, self._loop.runs
         if began.plan or not self._trainings.plan:
             is_elsewhere = self._folder not in (None, folder)
             continued_in = folder if is_elsewhere or not self._folder else None

@@ -91,7 +91,7 @@ class Health(Struct, frozen=True, kw_only=True):
     running: bool
     host: str = ""
     started_at: float | None = None
-    swept_at: float | None = None  # when the root that is furthest behind was last swept
+    swept_at: float | None = None  # when the root that is furthest behind was last scanned
     problems: list[str] = []  # lost roots, a full state disk and the like
     destinations: list[DestinationHealth] = []
     incidents: list[IncidentRecord] = []  # open, and about a host, root or filesystem

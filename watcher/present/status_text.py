@@ -174,12 +174,12 @@ def _some_of(names: list[str], total: int, kind: str) -> str:
 
 
 def daemon(health: Health, now: float) -> str:
-    swept = "" if health.swept_at is None else f"; last sweep {ago(health.swept_at, now)}"
+    scanned = "" if health.swept_at is None else f"; last scan {ago(health.swept_at, now)}"
     if not health.running:
-        return f"The daemon is not running, so nothing is being watched{swept}"
+        return f"The daemon is not running, so nothing is being watched{scanned}"
     host = f" on {health.host}" if health.host else ""
     age = "" if health.started_at is None else f" for {duration(now - health.started_at)}"
-    return f"Watching{host}{age}{swept}"
+    return f"Watching{host}{age}{scanned}"
 
 
 def troubles(health: Health, now: float) -> list[str]:

@@ -24,7 +24,9 @@ LayoutAt = Callable[[str], RunLayout]  # for a folder
 _USUAL = RunLayout()
 
 
-class Sweep(Struct):
+class Scan(Struct):
+    """Holds what one pass over a watched path has found."""
+
     runs: dict[str, RunFiles]
     roots: list[str]
     lost: dict[str, str]  # path: why it cannot be listed
@@ -62,8 +64,8 @@ class Finder:
             raise
         self.listings.runs = self.runs.keys()
 
-    def sweep(self) -> Sweep:
-        """Look at everything."""
+    def scan(self) -> Scan:
+        """Look at every folder and run afresh."""
         for path in list(self.listings.targets):
             self.listings.refresh_target(path)
         for folder in list(self.listings.known):
@@ -72,7 +74,7 @@ class Finder:
             self.ownership.reconsider(log)
         self.locate()
         runs = {run: files for run in self.runs if (files := self.look(run))}
-        return Sweep(runs, list(self.tree.roots), self.tree.lost)
+        return Scan(runs, list(self.tree.roots), self.tree.lost)
 
     def look(self, run: str, before: RunFiles | None = None) -> RunFiles | None:
         """Return the files of one of the `runs`, or `None` if it is gone."""
@@ -112,9 +114,9 @@ def find_targets(path: str, layout: RunLayout | LayoutAt = _USUAL) -> list[RunFi
         return [files]
     if naming.step_of(os.path.basename(real)) is not None:
         raise Unreadable(f"{path}: the checkpoint is incomplete or has no {STATE_FILE}")
-    sweep = Finder(given, layout_at).sweep()
-    if not sweep.runs:
-        for folder, reason in sweep.lost.items():
+    scan = Finder(given, layout_at).scan()
+    if not scan.runs:
+        for folder, reason in scan.lost.items():
             raise Unreadable(f"{folder}: {reason}")
         raise Unreadable(
             f"{path}: holds no run (no {STATE_FILE}, checkpoint or training log);"
@@ -122,9 +124,9 @@ def find_targets(path: str, layout: RunLayout | LayoutAt = _USUAL) -> list[RunFi
         )
     # A folder that cannot be listed may hide runs, so reading it reports the cause.
     lost = [
-        RunFiles(folder, folder, (File(folder, (0, 0, 0)),), as_of=folder) for folder in sweep.lost
+        RunFiles(folder, folder, (File(folder, (0, 0, 0)),), as_of=folder) for folder in scan.lost
     ]
-    return sorted([*sweep.runs.values(), *lost], key=lambda files: files.run)
+    return sorted([*scan.runs.values(), *lost], key=lambda files: files.run)
 
 
 def _also_as_given(layout: RunLayout | LayoutAt, given: str, real: str) -> LayoutAt:

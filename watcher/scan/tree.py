@@ -12,7 +12,7 @@ from watcher.scan.listing import Listing, Listings, Unlisted, join
 
 
 class Tree:
-    """Built from remembered listings, so only a folder that is new costs a call."""
+    """Finds the folders in remembered listings, so that only a new folder costs a call."""
 
     def __init__(self, listings: Listings) -> None:
         self.roots: dict[str, int] = {}  # real paths, with their devices

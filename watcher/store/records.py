@@ -70,7 +70,7 @@ class DaemonState(Struct, kw_only=True):
     roots: dict[str, dict[str, int]] = {}  # by watched path: each root seen, and its device
     host_subjects: dict[str, HostSubject] = {}
     notices: list[PendingNotice] = []
-    unsure: list[str] = []  # watched paths that have not been swept since the state was lost
+    unsure: list[str] = []  # watched paths that have not been scanned since the state was lost
 
 
 class HealthReport(Struct):

@@ -43,10 +43,10 @@ class _FleetCollector(Collector):
 
 
 def _daemon(health: Health) -> Iterator[Metric]:
-    yield _gauge("healthy", "1 while sweeps and delivery work.", (), {(): health.ok})
+    yield _gauge("healthy", "1 while scans and delivery work.", (), {(): health.ok})
     yield _gauge(
         "last_sweep_timestamp_seconds",
-        "When the root that is furthest behind was last swept.",
+        "When the root that is furthest behind was last scanned.",
         (),
         {(): health.swept_at},
     )

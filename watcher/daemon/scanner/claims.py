@@ -16,7 +16,7 @@ class Claims:
         self._stored = {run for run, owner in owners.copy().items() if owner == watch.path}
 
     def update(self, runs: Iterable[str], found_as: Mapping[str, str]) -> frozenset[str]:
-        """Returns the runs that are no longer mine."""
+        """Claim what can be claimed of these runs, and return the runs that have gone."""
         before, found = self.mine, set(runs)
         self.others = (self.others & found) - self._contested
         self._contested = set()
@@ -31,6 +31,7 @@ class Claims:
         return before - found
 
     def any_released(self) -> bool:
+        """Return whether another scanner has let go of a run that this one wanted."""
         return any(run not in self._owners for run in self._contested)
 
     def _claim(self, run: str, found_as: str) -> bool:

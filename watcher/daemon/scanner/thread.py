@@ -10,7 +10,7 @@ from queue import Empty, SimpleQueue
 
 import structlog
 
-from watcher.daemon.reports import RunChanged, ScanReport, SweepDone
+from watcher.daemon.reports import RunChanged, ScanDone, ScanReport
 from watcher.daemon.roots import Root
 from watcher.daemon.scanner.claims import Claims
 from watcher.daemon.scanner.context import ScanContext
@@ -192,7 +192,7 @@ class Scanner(threading.Thread):
         pause = 0.0 if schedule.waiting(Look.BACKLOG) else max(interval, 2 * cost)
         schedule.add(Look.SCAN, self._watch.path, began + pause)
         self._report(
-            SweepDone(
+            ScanDone(
                 watch=self._watch.path,
                 began=began,
                 runs=self._claims.mine,
@@ -260,7 +260,7 @@ class Scanner(threading.Thread):
             self._answered()
         return tidied
 
-    def _report(self, report: RunChanged | SweepDone, looks_done: int = 0) -> None:
+    def _report(self, report: RunChanged | ScanDone, looks_done: int = 0) -> None:
         while not self._stopping.is_set():
             if self._room.acquire(timeout=1):
                 self._shared.inbox.put(ScanReport(report, partial(self._taken, looks_done)))

@@ -19,10 +19,10 @@ from tests.support.waiting import wait_for
 
 RUNS, IN_PROGRESS = 1000, 100
 DELAY = 0.005
-INTERVAL = 0.5  # so that sweeps follow each other closely, and there are many to count
+INTERVAL = 0.5  # so that scans follow each other closely, and there are many to count
 STALL_AFTER, HUNG_FOR = 3600, 3570
-SWEEPS = 30
-SETTLING_SWEEPS = 20  # folders that were only just written are listed once more
+SCANS = 30
+SETTLING_SCANS = 20  # folders that were only just written are listed once more
 
 
 def build(root):
@@ -35,19 +35,19 @@ def build(root):
     return time.time() + STALL_AFTER - HUNG_FOR
 
 
-def calls_in_a_sweep(record):
-    """By the kind of run. Each sweep asks about the folder that holds the runs twice in a row."""
+def calls_in_a_scan(record):
+    """By the kind of run. Each scan asks about the folder that holds the runs twice in a row."""
     start = record.stat().st_size
 
-    def sweeps():
+    def scans():
         paths = record.read_text()[start:].splitlines()
         pairs = enumerate(pairwise(paths))
         begins = [n for n, (one, two) in pairs if one == two and one.endswith("/runs")]
         time.sleep(0.5)
-        return len(begins) > SWEEPS and paths[begins[0] : begins[SWEEPS]]
+        return len(begins) > SCANS and paths[begins[0] : begins[SCANS]]
 
-    paths = wait_for(sweeps, timeout=300)
-    return {kind: sum(f"/{kind}-" in path for path in paths) / SWEEPS for kind in ("live", "old")}
+    paths = wait_for(scans, timeout=300)
+    return {kind: sum(f"/{kind}-" in path for path in paths) / SCANS for kind in ("live", "old")}
 
 
 def seconds_to_alert(daemon, run, step, max_steps):
@@ -71,11 +71,11 @@ def measure(folder, watch):
         )
         hurry.touch()  # the rest of it would take minutes, and show nothing more
         wait_for(lambda: store.health().swept_at or time.sleep(1), timeout=900)
-        time.sleep(SETTLING_SWEEPS * INTERVAL)
-        calls = calls_in_a_sweep(record)
+        time.sleep(SETTLING_SCANS * INTERVAL)
+        calls = calls_in_a_scan(record)
         hurry.unlink()
         print(
-            f"  calls a sweep for a run in progress: {calls['live'] / IN_PROGRESS:.1f} (target: 3)"
+            f"  calls a scan for a run in progress: {calls['live'] / IN_PROGRESS:.1f} (target: 3)"
         )
         print(
             f"  and for an ended one: {calls['old'] / (RUNS - IN_PROGRESS):.2f} (target: far fewer)"

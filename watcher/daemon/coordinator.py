@@ -1,4 +1,4 @@
-"""The state that the main loop owns, and what each report does to it."""
+"""Starts the scanners, and passes each report and each tick to the part that it concerns."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,15 +13,14 @@ from watcher.daemon.health import WRITTEN_EVERY, HealthCheck
 from watcher.daemon.host import Host, Prober
 from watcher.daemon.host_incidents import HostIncidents
 from watcher.daemon.internal_errors import InternalErrors
-from watcher.daemon.reports import Inbox, RunChanged, ScanReport, SweepDone
+from watcher.daemon.reports import Inbox, RunChanged, ScanDone, ScanReport
 from watcher.daemon.roots import Root, drop_unwatched
 from watcher.daemon.runs import Runs
 from watcher.daemon.saving import Saver
 from watcher.daemon.scanner.context import ScanContext
 from watcher.daemon.scanner.thread import Scanner
-from watcher.engine.run import Run
 from watcher.jobs.probes.host import Readings
-from watcher.model.action import Keep, Outcome, Release
+from watcher.model.action import Outcome
 from watcher.model.clock import Clock
 from watcher.model.incident import ACTION, STATE
 from watcher.model.message import Message
@@ -38,7 +37,7 @@ _LAST_ACTIONS = 5.0  # seconds that a stop waits for the actions that have start
 log = structlog.get_logger()
 
 
-class Supervisor:
+class Coordinator:
     def __init__(
         self,
         store: Store,
@@ -140,15 +139,8 @@ class Supervisor:
     def is_looking(self) -> bool:
         return any(scanner.is_looking for scanner in self._scanners.values())
 
-    @property
-    def is_keeping(self) -> bool:
-        """Whether a checkpoint is yet to be kept or released."""
-        queued = [action for _, action, _ in self._store.actions(0)]
-        actions = [*queued, *self.dispatcher.changes.actions]
-        return any(isinstance(each, Keep | Release) for each in actions)
-
     def stop(self) -> None:
-        """Commit afterwards, so that the last outcomes are stored."""
+        """Stop the threads. Commit afterwards, so that the last outcomes are stored."""
         self._stop_looking()
         self._runner.stop(_LAST_ACTIONS)
         while not self._inbox.empty():
@@ -170,19 +162,15 @@ class Supervisor:
             if isinstance(report.report, RunChanged):
                 self._run_changed(report.report, now)
             else:
-                self._sweep_done(report.report, now)
+                self._scan_done(report.report, now)
 
     def shift(self, seconds: float) -> None:
         self.runs.shift(seconds, self._clock.time())
         self._host_incidents.shift(seconds)
         self._last = {}
 
-    def run_at(self, path: str) -> Run | None:
-        """As last observed. Its history may not be loaded."""
-        return record.run if (record := self.runs.watched(path)) else None
-
     def discount_pause(self) -> None:
-        """The whole process was held up, so a scanner's silence says nothing of its mount."""
+        """Excuse the scanners' silence, since the whole process was held up."""
         for root in self._roots.values():
             root.heard_at = self._clock.monotonic()
 
@@ -212,19 +200,18 @@ class Supervisor:
                     self.runs.missing(record, now, root_lost=False)
         for root in self._roots.values():
             root.judge(self.runs.records.values(), self._host_incidents, now)
-        if all(root.swept_at for root in self._roots.values()):
+        if all(root.scanned_at for root in self._roots.values()):
             self._errors.resolve(3 * max(settings.scan_interval, 1), self._is_judged, now)
         write = self._due("health", WRITTEN_EVERY) or at_once
         self._health.update(self._roots.values(), now, write=write)
         self._host_incidents.publish(self.runs.watches, now)
 
     def summary(self) -> str:
-        """One line, as of the last tick."""
         runs, problems = len(self.runs.active), self._health.problems
         return f"Watching {runs} {'run' if runs == 1 else 'runs'} in progress. {' '.join(problems)}"
 
     def commit(self) -> bool:
-        """Returns whether there are new messages."""
+        """Store all changes, and return whether there are new messages."""
         new_actions = bool(self.dispatcher.changes.actions)
         new_messages, self._new_messages = self.dispatcher.commit() or self._new_messages, False
         self._saver.committed()
@@ -258,11 +245,11 @@ class Supervisor:
         with self._contained(report.path, report.watch, now):
             self.runs.observe(report, now)
 
-    def _sweep_done(self, report: SweepDone, now: float) -> None:
+    def _scan_done(self, report: ScanDone, now: float) -> None:
         watch, root = report.watch, self._roots[report.watch]
         records = [each for each in self.runs.records.values() if each.watch == watch]
         known = dict(root.known)
-        root.swept(report, records, self._host_incidents, now)
+        root.scanned(report, records, self._host_incidents, now)
         if root.known != known:
             self.dispatcher.changes.daemon_state = self._state
         began = now - (self._clock.monotonic() - report.began)
@@ -290,7 +277,7 @@ class Supervisor:
             for path, disk in root.disks.items()
             if (record := self.runs.watched(path)) and record.run.active
         ]
-        complete = all(each.swept_at and not each.lost for each in self._roots.values())
+        complete = all(each.scanned_at and not each.lost for each in self._roots.values())
         with self._errors.contained("disk space", now):
             self._host.measure_disks(writers, now, complete=complete)
 
@@ -299,7 +286,7 @@ class Supervisor:
             if record := self.runs.watched(path):
                 with self._contained(path, record.watch, now):
                     self.runs.observe_memory(record, memory, now)
-        if all(root.swept_at for root in self._roots.values()):
+        if all(root.scanned_at for root in self._roots.values()):
             with self._errors.contained(f"memory on {self.dispatcher.host}", now):
                 self._host.observe_memory(readings.host, self.dispatcher.settings.rules, now)
 
@@ -309,6 +296,7 @@ class Supervisor:
 
     @contextmanager
     def _contained(self, path: str, watch: str, now: float) -> Iterator[None]:
+        """Keep an error within its run, which is read anew before the error is reported."""
         try:
             yield
         except Exception as error:
