@@ -1,6 +1,8 @@
 """What `keep_last_good` holds, with the daemon's default settings."""
 
 import math
+import os
+import pickle
 import shutil
 
 import pytest
@@ -81,3 +83,17 @@ def test_that_it_cannot_write_is_said_only_of_a_fault(daemon, mail, healthy_firs
         daemon.catch_up()
     assert len(mail.messages) == (1 if healthy_first else 2)
     assert "cannot keep the checkpoint of step 150" in mail.messages[-1].text
+
+
+def test_a_disk_that_fits_a_rotating_run_raises_no_alert(daemon, mail, tmp_path):
+    size = int(shutil.disk_usage(tmp_path).free * 0.7)
+    for step in (50, 100):
+        folder = save(tmp_path / "staged", step).parent
+        arguments = {"save_strategy": "steps", "save_total_limit": 1}
+        (folder / "training_args.bin").write_bytes(pickle.dumps(arguments))
+        with (folder / "large").open("wb") as sparse:
+            sparse.truncate(size)
+        shutil.rmtree(daemon.runs / "gpt/checkpoint-50", ignore_errors=True)
+        os.renames(folder, daemon.runs / "gpt" / folder.name)
+        daemon.catch_up()
+    assert (kept(daemon), titles(mail)) == ([100], [])

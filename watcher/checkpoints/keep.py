@@ -5,7 +5,6 @@ import json
 import math
 import os
 import secrets
-import stat
 import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
@@ -13,18 +12,19 @@ from contextlib import contextmanager, suppress
 import msgspec
 
 from watcher.checkpoints.ownership import make_shared_folder
-from watcher.files.content import names_in
 from watcher.files.kept import (
     MANIFEST,
     FileStamps,
     Manifest,
+    bytes_being_saved,
+    bytes_held,
     intact_manifest,
     list_files,
     opened,
     read_manifest,
 )
 from watcher.model.action import Keep
-from watcher.model.checkpoint_names import checkpoint_name, step_in
+from watcher.model.checkpoint_names import checkpoint_name
 from watcher.model.errors import ActionError, CheckpointGoneError, NoRoomError
 from watcher.model.observation import KEPT_FOLDER, STATE_FILE, Checkpoint
 
@@ -64,7 +64,7 @@ def let_go(action: Keep) -> None:
     spares = {each.step for each in action.checkpoints if each.path not in action.protect}
     with _kept_folder(action.run) as kept:
         for name in map(checkpoint_name, spares):
-            if not _bytes_held(kept, name):  # else a save that nobody has judged replaced it
+            if not bytes_held(kept, name):  # else a save that nobody has judged replaced it
                 _discard(kept, name)
 
 
@@ -130,7 +130,7 @@ def _make_room(run: str, steps: list[int]) -> None:
     given_up = []
     with suppress(OSError), _kept_folder(run) as kept:
         for step in sorted(steps):
-            size = _bytes_held(kept, checkpoint_name(step))
+            size = bytes_held(kept, checkpoint_name(step))
             if size and _room(run) < _HEADROOM * size:
                 time.sleep(_ROTATION_SECONDS)
                 if _room(run) < _HEADROOM * size:
@@ -143,24 +143,10 @@ def _make_room(run: str, steps: list[int]) -> None:
         )
 
 
-def _bytes_held(kept: int, name: str) -> int:
-    """Return the size of a copy's files that have no other link, and so take up space."""
-    with suppress(FileNotFoundError), opened(name, kept) as copy:
-        found = (os.lstat(path, dir_fd=copy) for path in list_files(copy))
-        return sum(s.st_size for s in found if s.st_nlink == 1 and stat.S_ISREG(s.st_mode))
-    return 0
-
-
 def _room(run: str) -> float:
     """Return the bytes that a save can use, with those that one in progress already has."""
     disk = os.statvfs(run)
-    room = disk.f_bavail * disk.f_frsize if disk.f_blocks else math.inf
-    saves = [name for name in names_in(run) if step_in(name) is not None]
-    newest = max(saves, key=lambda name: step_in(name) or 0, default=None)
-    with suppress(OSError), opened(f"{run}/{newest}") as folder:
-        if STATE_FILE not in (files := list_files(folder)):
-            room += sum(size for size, _ in files.values())
-    return room
+    return disk.f_bavail * disk.f_frsize + bytes_being_saved(run) if disk.f_blocks else math.inf
 
 
 def _mirror(checkpoint: Checkpoint, kept: int) -> None:

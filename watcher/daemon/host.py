@@ -80,9 +80,7 @@ class Host:
                 mounts.setdefault(disk.mount, []).append((run, watch, disk))
         for mount, sharing in mounts.items():
             demands = [
-                disk_space.Demand(
-                    r.name, d.checkpoint_bytes, disk_space.RULE.of(w.rules).checkpoints
-                )
+                disk_space.demand_of(r.name, r.seen, d, disk_space.RULE.of(w.rules))
                 for r, w, d in sharing
             ]
             free = min(disk.free for _, _, disk in sharing)

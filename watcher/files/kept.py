@@ -5,13 +5,15 @@ Everything works from open folders, so that a symlink in a run never leads anywh
 
 import json
 import os
+import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import msgspec
 
-from watcher.model.checkpoint_names import checkpoint_name
-from watcher.model.observation import KEPT_FOLDER, Checkpoint
+from watcher.files.content import names_in
+from watcher.model.checkpoint_names import checkpoint_name, step_in
+from watcher.model.observation import KEPT_FOLDER, STATE_FILE, Checkpoint
 
 MANIFEST = "_watcher-manifest.json"
 _MANIFEST_BYTES = 16 * 1024**2
@@ -97,3 +99,20 @@ def intact_manifest(kept: int, name: str) -> Manifest | None:
     except (OSError, RecursionError):
         pass
     return None
+
+
+def bytes_held(kept: int, name: str) -> int:
+    """Return the size of a copy's files that have no other link, and so take up space."""
+    with suppress(FileNotFoundError), opened(name, kept) as copy:
+        found = (os.lstat(path, dir_fd=copy) for path in list_files(copy))
+        return sum(s.st_size for s in found if s.st_nlink == 1 and stat.S_ISREG(s.st_mode))
+    return 0
+
+
+def bytes_being_saved(run: str) -> int:
+    """Return how much has been written of the run's newest checkpoint, if that is unfinished."""
+    newest = max(names_in(run), key=lambda name: step_in(name) or 0, default="")
+    with suppress(OSError), opened(os.path.join(run, newest)) as folder:
+        if step_in(newest) and STATE_FILE not in (files := list_files(folder)):
+            return sum(size for size, _ in files.values())
+    return 0

@@ -5,7 +5,9 @@ from typing import Annotated
 
 from msgspec import Struct
 
+from watcher.model.disk import Disk
 from watcher.model.incident import Fault, Severity
+from watcher.model.observation import Observation
 from watcher.model.text import size
 from watcher.rules.base import RuleSpec
 from watcher.rules.settings import Count, RuleSettings, about
@@ -24,6 +26,13 @@ class Demand(Struct, frozen=True):
     name: str
     checkpoint_bytes: int
     checkpoints: int
+
+
+def demand_of(name: str, seen: Observation, disk: Disk, settings: DiskSettings) -> Demand:
+    """Return what a run needs. With rotation, it never holds more than its limit and one more."""
+    limit, saved = seen.schedule.save_total_limit, sum(not each.kept for each in seen.checkpoints)
+    until_rotation = max(1, limit + 1 - saved) if limit else settings.checkpoints
+    return Demand(name, disk.checkpoint_bytes, min(settings.checkpoints, until_rotation))
 
 
 def judge(mount: str, free: int, demands: Sequence[Demand], *, was_bad: bool) -> Fault | None:

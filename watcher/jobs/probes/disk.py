@@ -7,9 +7,11 @@ from pathlib import PurePath
 
 from msgspec import Struct
 
-from watcher.files.kept import list_files
+from watcher.files.kept import bytes_being_saved, bytes_held, list_files, opened
 from watcher.model.disk import Disk
-from watcher.model.observation import Checkpoint
+from watcher.model.observation import KEPT_FOLDER, Checkpoint
+
+_TIGHT = 3  # checkpoints; with more room, what `_borrowed` counts changes no verdict
 
 
 class _Measured(Struct, gc=False):
@@ -42,9 +44,19 @@ class DiskProbe:
                     space = os.statvfs(run)
                     free[known.space] = space.f_bavail * space.f_frsize
                 if known.space[1]:
-                    disks[run] = Disk(known.mount, free[known.space], known.size)
+                    is_tight = free[known.space] < _TIGHT * known.size
+                    borrowed = _borrowed(run) if is_tight else 0
+                    disks[run] = Disk(known.mount, free[known.space] + borrowed, known.size)
             answered()
         return disks
+
+
+def _borrowed(run: str) -> int:
+    """Return the bytes that the next save can also use: its own so far, and kept copies'."""
+    held = 0
+    with suppress(OSError), opened(os.path.join(run, KEPT_FOLDER)) as kept:
+        held = sum(bytes_held(kept, name) for name in os.listdir(kept))
+    return held + bytes_being_saved(run)
 
 
 def _measure(run: str, checkpoint: Checkpoint) -> _Measured:
