@@ -28,7 +28,7 @@ _outputs: set[IO[bytes]] = set()  # pipes that a program, or what it left runnin
 
 
 def run_command(command: Command, action: RunCommand, hidden: Collection[str] = ()) -> str:
-    """Blocks until the program ends. Its arguments are never quoted back: they may be secret."""
+    """Run the program to its end, and say how it went. Its arguments may be secret."""
     program = printable(os.path.basename(command.run[0]))
     secrets = {form for secret in hidden if secret for form in (secret, unquote(secret))}
     withheld = {name: value for name, value in os.environ.items() if _leaks(name, value, secrets)}
@@ -96,7 +96,7 @@ def _leaks(name: str, value: str, secrets: set[str]) -> bool:
 
 
 def _variables(action: RunCommand) -> dict[str, str]:
-    """Paths are exact, so that a script can open them; other text is one printable line."""
+    """Describe the incident in variables. Paths are exact; other text is one printable line."""
     incident = action.incident
     variables = {
         "WATCHER_INCIDENT_ID": action.incident_id,

@@ -10,7 +10,7 @@ from watcher.model.observation import STOP_REQUEST, Process
 
 
 def request_stop(run: str, process: Process, reason: str) -> None:
-    """The request names one launch, so it means nothing to a resumed run."""
+    """Write a stop request. It names one launch, so a resumed run ignores it."""
     request = os.path.join(run, STOP_REQUEST)
     staging = f"{request}.{secrets.token_hex(6)}"
     try:

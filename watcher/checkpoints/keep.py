@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 
 import msgspec
 
-from watcher.checkpoints.ownership import make_shared_folder
+from watcher.checkpoints.permissions import make_shared_folder
 from watcher.files.kept import (
     MANIFEST,
     FileStamps,

@@ -1,4 +1,4 @@
-"""A few of the TrainingArguments, taken from `training_args.bin` without unpickling it."""
+"""Reads a few TrainingArguments from `training_args.bin`, without unpickling it."""
 
 import io
 import zipfile
@@ -18,7 +18,7 @@ _STRATEGIES = ("no", "steps", "epoch", "best")
 
 
 def arguments_in(folder: str) -> dict[str, object]:
-    """Empty if they cannot be read."""
+    """Return the arguments that are saved in a folder, or none if they cannot be read."""
     try:
         data = read_bytes(f"{folder}/{_FILE}", count=_LARGEST)
         if data.startswith(b"PK"):

@@ -1,4 +1,4 @@
-"""Whether a run has ended, and how."""
+"""Tells whether a run of Trainer has ended, and how."""
 
 import os
 import re
@@ -47,7 +47,7 @@ def ending_of_state(
 
 
 def why_end_may_not_show(header: Mapping[str, Any], step: int, schedule: Schedule) -> str | None:
-    """Otherwise Trainer saves at its last step, so silence before that is a hang or a death."""
+    """Say why the run may end without a save. Any other saves at its last step."""
     if header.get("is_hyper_param_search") is True:
         return TRIAL
     every = schedule.save_steps or 1
@@ -62,7 +62,7 @@ def why_end_may_not_show(header: Mapping[str, Any], step: int, schedule: Schedul
 
 
 def _stoppers(header: Mapping[str, Any]) -> list[tuple[float, float]]:
-    """The counter and the patience of each EarlyStoppingCallback."""
+    """List the counter and the patience of each EarlyStoppingCallback."""
     found = _dig(header, "stateful_callbacks", "EarlyStoppingCallback")
     return [
         (counter, patience)
@@ -74,7 +74,7 @@ def _stoppers(header: Mapping[str, Any]) -> list[tuple[float, float]]:
 
 
 def add_hinted_ending(seen: Observation, files: RunFiles, last_epoch: float | None) -> None:
-    """What was written after the last progress may show an end that no state file does."""
+    """Set the ending that results or weights show, if they came after the last progress."""
     after = seen.progress_at or 0.0
     newer = [file for file in files.results if file.written_at > after]
     found = [_training_results(file) for file in newer if file.path.endswith(RESULTS)]
@@ -100,7 +100,7 @@ def add_hinted_ending(seen: Observation, files: RunFiles, last_epoch: float | No
 
 
 def _training_results(file: File) -> dict[str, Any] | None:
-    """`None` if they may be an evaluation's alone, which `save_metrics` can write at any time."""
+    """Return the results, unless they are an evaluation's, which can be written at any time."""
     results = parse_object(bytes_or_empty(file.path, count=_SMALL_FILE))
     if results is None:  # half written, so only its name can tell
         return {} if file.path.endswith("train_results.json") else None
@@ -123,7 +123,7 @@ def _may_have_crashed(seen: Observation, files: RunFiles) -> bool:
 
 
 def _may_be_a_copy(file: File, seen: Observation, saved_at: float) -> bool:
-    """Many scripts put the weights of each save into the run's folder."""
+    """Return whether the weights may be a copy of the last save's, as many scripts make."""
     size = file.stamp[1]
     is_soon = file.written_at - saved_at <= _COPY_SECONDS + size / _COPY_BYTES_PER_SECOND
     # A run that ends by loading its best checkpoint also writes the same bytes, but later.
@@ -141,7 +141,7 @@ def _may_be_a_copy(file: File, seen: Observation, saved_at: float) -> bool:
 
 
 def _next_trial_began(run: str, after: float) -> bool:
-    """Trials that run side by side do not pass: the next began before this one's last save."""
+    """Return whether the trial with the next number began after this one's last save."""
     if not (match := _TRIAL_FOLDER.fullmatch(run)):
         return False
     following = f"{match[1]}{int(match[2]) + 1}"

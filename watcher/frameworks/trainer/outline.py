@@ -32,7 +32,7 @@ class Outline(Struct, frozen=True, gc=False):
 
 
 def outline_of(file: File) -> Outline | None:
-    """`None` unless the file is large, whole, and laid out as Trainer does it."""
+    """Return the ends of a file's history, if it is large, whole, and in Trainer's layout."""
     path, size = file.path, file.stamp[1]
     head, tail = _ends(path, size)
     start, end = head.find(_OPENING) + len(_OPENING), tail.find(_CLOSING)
@@ -46,7 +46,7 @@ def outline_of(file: File) -> Outline | None:
 
 
 def is_cut_short(path: str, size: int) -> bool:
-    """Trainer writes in place, so a look often finds half a file."""
+    """Return whether a large file is half written, as is usual since Trainer writes in place."""
     head, tail = _ends(path, size)
     return head.startswith(b'{\n  "') and b'\n      "' in tail and not _UNINDENTED.search(tail)
 

@@ -1,4 +1,4 @@
-"""Which state file is a run's present one, and which checkpoints belong to its history."""
+"""Finds a run's present state file, and the checkpoints that belong to its history."""
 
 import math
 import os
@@ -74,7 +74,7 @@ class Loaded(Struct):
 
 
 def same_loss(one: float, other: float) -> bool:
-    """Equal but for the rounding of a log."""
+    """Return whether two losses are equal but for the rounding of a log."""
     both_nan = math.isnan(one) and math.isnan(other)
     return both_nan or math.isclose(one, other, rel_tol=1e-6, abs_tol=6e-5)
 
@@ -102,7 +102,7 @@ class Saves:
     def newest(
         self, among: Sequence[File], rivals: Sequence[File], earlier: Save | None = None
     ) -> Loaded | None:
-        """The most recently written readable file, or the rival that a copy put before it."""
+        """Load the newest readable file, or a rival that only seems older because of a copy."""
         for file in sorted(among, key=lambda file: (file.stamp[0], file.number), reverse=True):
             while state := self._open(file):
                 best, state = self._highest_copy(file, state, rivals)
@@ -116,7 +116,7 @@ class Saves:
         self.known = {key: each for key, each in self.known.items() if each.fault}
 
     def judge(self, save: Save | None, state: StateFile | None, history: list[Row] | None) -> None:
-        """Give each file without a verdict one. `history` is the whole of it, if at hand."""
+        """Decide of each new file whether it belongs. `history` is every row, if at hand."""
 
         @cache
         def present() -> StateFile | None:
@@ -170,7 +170,7 @@ class Saves:
         return sorted(found, key=lambda checkpoint: (checkpoint.step, not checkpoint.kept))
 
     def faults(self) -> list[tuple[File, str]]:
-        """The files that cannot be read, newest first."""
+        """List the files that cannot be read, newest first."""
         files = sorted(self._files.states, key=lambda file: (file.stamp[0], file.number))
         return [(file, fault) for file in reversed(files) if (fault := self._fault(key_of(file)))]
 
@@ -196,7 +196,7 @@ class Saves:
     def _highest_copy(
         self, file: File, state: StateFile, rivals: Sequence[File]
     ) -> tuple[File, StateFile]:
-        """A copy scrambles times, and shows in a higher checkpoint that repeats this history."""
+        """Return the highest checkpoint that repeats this history: a copy scrambles times."""
         step = _step(state, file)
         higher = [rival for rival in rivals if rival.number > step and rival != file]
         if not higher:
@@ -235,7 +235,7 @@ def _losses(rows: Iterable[Row]) -> dict[int, float]:
 
 
 def _agree(own: dict[int, float], true: dict[int, float]) -> bool:
-    """With no step in common, only losses from before the history's first can be part of it."""
+    """Return whether the losses match at shared steps or, with none, end before the history."""
     if shared := own.keys() & true.keys():
         return all(same_loss(own[at], true[at]) for at in shared)
     return not own or max(own) < min(true, default=math.inf)

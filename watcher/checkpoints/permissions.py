@@ -1,4 +1,4 @@
-"""Folders that watcher makes in a run stay under the control of the run's owner."""
+"""Makes folders in a run that stay under the control of the run's owner."""
 
 import os
 import stat
@@ -14,7 +14,7 @@ _NOBODY = 0xFFFFFFFF
 
 
 def make_shared_folder(path: str, like: os.stat_result, parent: int | None = None) -> None:
-    """The owner of `like` can resume from it and delete it, whichever user watcher is."""
+    """Make a folder that the owner of `like` can read and delete, whichever user watcher is."""
     try:
         os.mkdir(path, 0o700, dir_fd=parent)
     except FileExistsError:
