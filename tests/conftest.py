@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 
 import pytest
@@ -37,7 +38,10 @@ def _shared_fixtures_have_an_empty_home(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _each_test_has_an_empty_home(tmp_path_factory, monkeypatch):
     """No test reads the user's own state or config, or that of another test."""
-    _move_home(monkeypatch, tmp_path_factory.mktemp("home"))
+    home = tmp_path_factory.mktemp("home")
+    _move_home(monkeypatch, home)
+    yield
+    shutil.rmtree(home, ignore_errors=True)  # a courier ends when its messages are gone
 
 
 @pytest.fixture

@@ -7,9 +7,8 @@ import time
 from msgspec.structs import replace
 
 from watcher.checkpoints.weights.verifier import Verifier
-from watcher.config.locate import state_folders
-from watcher.config.paths import default_state_dir
-from watcher.config.watch_paths import name_of, watch_for
+from watcher.config.locate import look_up, state_folders
+from watcher.config.watch_paths import name_of, watch_of
 from watcher.engine.ledger import Entry
 from watcher.engine.run import Run
 from watcher.engine.step import Evidence, step
@@ -34,11 +33,11 @@ class SeveralRuns(Unreadable):
 def judge(
     files: RunFiles,
     under: str,
-    settings: Settings | None = None,
+    settings: Settings,
     finder: LogFinder | None = None,
 ) -> Run:
     """Read and step a run once. A death that its files show is a stall, and silence is not."""
-    watch = watch_of(files, settings)
+    watch = watch_of(settings, files.found_as, files.run)
     verifier = Verifier(waits=False)
     run = stepped(files, watch, name_of(files.found_as, under), verifier)
     if files.as_of is None:  # the job's end is no part of an earlier checkpoint
@@ -77,16 +76,17 @@ def _without_actions(watch: Watch) -> Watch:
 
 
 def judge_folder(path: str, settings: Settings | None = None) -> Run:
+    """Judge the one run at a path, by the config that is found for it unless one is given."""
+    settings = settings or look_up(None, lambda _: None, about=[path])
     return judge(one_run(path, settings), path, settings)
 
 
-def targets_of(path: str, settings: Settings | None = None) -> list[RunFiles]:
+def targets_of(path: str, settings: Settings) -> list[RunFiles]:
     """Return the runs that a path stands for, by the watched paths' layouts. Raises Unreadable."""
-    watches = settings.watch if settings else ()
-    return find_targets(path, lambda at: (watch_for(at, watches) or Watch(path=at)).layout)
+    return find_targets(path, lambda at: watch_of(settings, at).layout)
 
 
-def one_run(path: str, settings: Settings | None = None) -> RunFiles:
+def one_run(path: str, settings: Settings) -> RunFiles:
     """Return the one run that a path stands for. Raises Unreadable."""
     targets = targets_of(path, settings)
     itself = [each for each in targets if each.run == os.path.realpath(path)]
@@ -95,18 +95,10 @@ def one_run(path: str, settings: Settings | None = None) -> RunFiles:
     return (itself or targets)[0]
 
 
-def watch_of(files: RunFiles, settings: Settings | None) -> Watch:
-    """Return the settings that apply to a run, which may lie under no watched path."""
-    if settings is None:
-        return Watch(path=files.run)
-    watch = watch_for(files.found_as, settings.watch) or watch_for(files.run, settings.watch)
-    return watch or Watch(path=files.run, rules=settings.rules, custom_rules=settings.custom_rules)
-
-
-def _dismissed_in(run: str, settings: Settings | None) -> list[Entry]:
+def _dismissed_in(run: str, settings: Settings) -> list[Entry]:
     """Return the false alarms of a run, from wherever `watcher ack` writes them."""
     dismissed = []
-    for folder in state_folders(settings or Settings(watch=(), state_dir=default_state_dir())):
+    for folder in state_folders(settings):
         from watcher.store.fleet import StoredFleet  # SQLite is loaded only when needed
         from watcher.store.store import Store
 

@@ -8,7 +8,7 @@ from watcher.model.incident import Severity
 from watcher.model.job import Cause
 from watcher.model.message import DestinationKind
 from watcher.model.secret import Secret
-from watcher.rules.catalog import Rules as Rules  # re-exported
+from watcher.rules.catalog import Rules
 from watcher.rules.settings import CustomRule, Seconds
 
 

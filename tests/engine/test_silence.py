@@ -6,8 +6,8 @@ from tests.support.stepping import advance, observe
 from watcher.engine.run import Run
 from watcher.jobs.state import Evidence, job_state
 from watcher.model.observation import Checkpoint, Ending, Judgement, Observation, Process
+from watcher.rules.catalog import Rules
 from watcher.rules.stall_timer import StallSettings
-from watcher.settings import Rules
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
 START = 1_000_000

@@ -9,8 +9,8 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from watcher.cli.stderr import refuse, say
-from watcher.config.locate import settings_from
+from watcher.cli.stderr import note, refuse, say
+from watcher.config.locate import look_up
 from watcher.engine.records import run_record
 from watcher.engine.run import Run
 from watcher.files.errors import Unreadable
@@ -41,18 +41,24 @@ Target = tuple[RunFiles, str]  # with the path that it was found under
 
 
 def run(args: argparse.Namespace) -> int:
-    settings = settings_from(args.config)
+    settings = look_up(args.config, note, about=args.paths)
     gc.disable()  # rows make no cycles, and collecting among 100,000 of them is pure cost
     targets, errors = _find(args.paths, settings)
     unreadable = len(errors)
     details: list[RunDetail] = []
     alarming, finder = False, LogFinder()
     for files, under in _with_progress(targets):
-        judged = judge(files, under, settings, finder=finder)
+        try:
+            judged = judge(files, under, settings, finder=finder)
+        except MemoryError:
+            errors.append(f"{files.run}: watcher ran out of memory reading it")
+            say(f"error: {errors[-1]}")
+            unreadable += 1
+            continue
         seen = judged.seen
         has_history = seen.judgement.has_rows
-        for note in seen.notes:
-            say(f"note: {note}" if judged.path in note else f"note: {judged.path}: {note}")
+        for each in seen.notes:
+            note(each if judged.path in each else f"{judged.path}: {each}")
         if seen.problem:
             harmless = seen.saving and has_history  # a live run, caught in the middle of a save
             say(f"{'note' if harmless else 'error'}: {seen.problem}")
@@ -77,7 +83,7 @@ def run(args: argparse.Namespace) -> int:
     return 2 if errors else int(alarming)
 
 
-def _find(paths: list[str], settings: Settings | None) -> tuple[list[Target], list[str]]:
+def _find(paths: list[str], settings: Settings) -> tuple[list[Target], list[str]]:
     targets: dict[RunFiles, str] = {}
     errors = []
     for path in paths:
@@ -112,7 +118,7 @@ def _print_json(judged: Run) -> None:
 def _write_html(
     path: str, details: list[RunDetail], errors: list[str], unreadable: int
 ) -> str | None:
-    """Returns why it did not."""
+    """Write the report, or return why it cannot be written."""
     from watcher.web.report import is_report, render_report
 
     if not details:

@@ -69,7 +69,7 @@ def _scalar(text: str) -> str:
 
 
 def _write(config: Path, text: str, secrets: Path, destinations: tuple[Destination, ...]) -> None:
-    """All of it or nothing, and never over an existing file."""
+    """Write all the files or none, and never over an existing one."""
     with ExitStack() as undo:
 
         def create(path: Path, content: str, mode: int) -> None:

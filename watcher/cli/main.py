@@ -129,7 +129,7 @@ def completion(args: argparse.Namespace) -> int:
 
 
 def build_parser(completers: Mapping[str, object] = {}) -> argparse.ArgumentParser:
-    """`completers` says how a shell completes the arguments with each metavar."""
+    """Declare every command. `completers` says, by metavar, how a shell completes an argument."""
     parser = _Parser(
         completers,
         prog="watcher",

@@ -50,7 +50,7 @@ class _Printer:
 
 
 def _fields(row: Row) -> dict[str, float]:
-    """Every number under its logged name, after those that rules know by a name of their own."""
+    """Return the numbers that rules know by name, and then the rest under their logged names."""
     known = {"step": row.step, "loss": row.loss, "grad_norm": row.grad_norm}
     fields = {name: value for name, value in known.items() if value is not None}
     return fields | {k: v for k, v in row.values.items() if k not in fields and k != "loss"}

@@ -15,7 +15,7 @@ _MARK_WIDTH = 2
 
 
 class RunTable:
-    """Its columns fit all the runs that it is given, which can then be printed in groups."""
+    """Prints runs in groups, with columns that fit all the runs that it was given."""
 
     def __init__(
         self,

@@ -52,7 +52,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _account() -> pwd.struct_passwd:
-    """Whoever asked, since that user can read the runs."""
+    """Return the account of whoever asked, since that user can read the runs."""
     behind_sudo = os.environ.get("SUDO_UID") if os.geteuid() == 0 else None
     return pwd.getpwuid(int(behind_sudo or os.geteuid()))
 
@@ -72,7 +72,7 @@ def _install(unit: str, target: Path) -> str | None:
 
 
 def _make_as(account: pwd.struct_passwd, folder: str) -> bool:
-    """The sandbox needs the folder to exist, and root must not own it or its new parents."""
+    """Make the state folder, which the sandbox needs, with the service's user as its owner."""
     made = subprocess.run(
         ["mkdir", "-p", folder], user=account.pw_uid, group=account.pw_gid, capture_output=True
     )

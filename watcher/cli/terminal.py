@@ -23,11 +23,11 @@ class Terminal:
         self.width = self._console.width
 
     def line(self, *parts: Part, indent: int = 0) -> None:
-        """Never broken or cut, so that a path can be pasted."""
+        """Print a line that is never broken or cut, so that a path can be pasted."""
         self._console.print(Text(" " * indent) + _text(parts), soft_wrap=True)
 
     def paragraph(self, *parts: Part, indent: int = 0, hang: int = 0) -> None:
-        """Wrapped between words only, since a word may be a path."""
+        """Print text, wrapped between words only, since a word may be a path."""
         width = min(self.width, _WIDEST_PROSE)
         line, has_words = Text(" " * indent), False
         text = _text(parts)
@@ -41,7 +41,7 @@ class Terminal:
         self._console.print(line, soft_wrap=True)
 
     def mark(self, tone: Tone) -> Part:
-        """Differs in shape as well as colour, for a pipe and for colour-blind eyes."""
+        """Return a tone's mark. Marks differ in shape too, for pipes and colour-blind eyes."""
         marks = {"critical": "✗x", "warning": "!!", "good": "✓+", "idle": "·-"}[tone]
         return f"{marks[0 if self._unicode else 1]} ", STYLES[tone]
 

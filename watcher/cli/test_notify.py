@@ -35,7 +35,7 @@ def _send(destination: Destination) -> DeliveryError | None:
 
 
 def _message(destination: Destination) -> Message:
-    """It has a chart, so that the right to upload one is tested too."""
+    """Return the test message. It has a chart, so that the right to upload is tested too."""
     host = socket.gethostname()
     points = [(step, 0.5 + 20 / (step + 10)) for step in range(0, 200, 5)]
     return Message(

@@ -7,9 +7,9 @@ import time
 
 from msgspec import Struct
 
-from watcher.cli.run_settings import settings_for
-from watcher.cli.stderr import refuse, say
-from watcher.config.watch_paths import watch_for
+from watcher.cli.stderr import note, refuse
+from watcher.config.locate import look_up
+from watcher.config.watch_paths import watch_of
 from watcher.files.errors import BadFile, Unreadable, reason_of
 from watcher.jobs.output.logs import LogFinder, look_at, read_failure
 from watcher.logs.formats import RUN_NAMES
@@ -33,7 +33,7 @@ def run(args: argparse.Namespace) -> int:
     path = args.path
     try:
         if os.path.isdir(path) or os.path.basename(path) in (STATE_FILE, *RUN_NAMES):
-            answer = _of_folder(path, settings_for(path, args.config))
+            answer = _of_folder(path, look_up(args.config, note, about=[path]))
         else:
             os.stat(path)
             answer = _of_logs([path])
@@ -63,7 +63,7 @@ def _of_logs(paths: list[str], *, name_it: bool = False) -> _Answer:
     return _Answer(stall.failed(failure, found[failure] if name_it else None) if failure else None)
 
 
-def _of_folder(path: str, settings: Settings | None) -> _Answer:
+def _of_folder(path: str, settings: Settings) -> _Answer:
     from watcher import judging
     from watcher.jobs.evidence import on_this_host  # a lone log needs none of these
     from watcher.jobs.state import job_state
@@ -75,7 +75,7 @@ def _of_folder(path: str, settings: Settings | None) -> _Answer:
         if isinstance(error, judging.SeveralRuns) or not (logs := _logs_in(folder, settings)):
             raise
         return _of_logs(logs, name_it=True)
-    watch = judging.watch_of(files, settings)
+    watch = watch_of(settings, files.found_as, files.run)
     found = judging.stepped(files, watch, name=path)
     seen, evidence = (
         found.seen,
@@ -94,15 +94,14 @@ def _of_folder(path: str, settings: Settings | None) -> _Answer:
     if seen.problem and not seen.saving:
         if fault is None:
             raise Unreadable(seen.problem)
-        say(f"note: {seen.problem}")
+        note(seen.problem)
     return _Answer(fault, _without_failure(seen, job), (job.failure or Failure("none")).by_watcher)
 
 
-def _logs_in(folder: str, settings: Settings | None) -> list[str]:
+def _logs_in(folder: str, settings: Settings) -> list[str]:
     """Find the output of a job that ended before it had saved anything."""
     folder = os.path.realpath(folder)
-    watch = watch_for(folder, settings.watch) if settings else None
-    return LogFinder().find(folder, watch.layout.job_logs if watch else ())
+    return LogFinder().find(folder, watch_of(settings, folder).layout.job_logs)
 
 
 def _is_stuck(job: JobState, silence: float, seen: Observation) -> bool:

@@ -22,7 +22,7 @@ _UNSET = object()  # no usable value: the default applies
 
 
 class Converter:
-    """A bad value becomes a default or a blank, so that later checks still see all the rest."""
+    """Converts one file. A bad value becomes a default or a blank, so that checks go on."""
 
     def __init__(self, file: str, problems: list[Problem], *, secrets: bool) -> None:
         self._file = file
@@ -40,7 +40,7 @@ class Converter:
         return result
 
     def report(self, where: Where, text: str) -> None:
-        """Notes a problem with a value, unless it only follows from one already noted."""
+        """Note a problem with a value, unless it only follows from one already noted."""
         if not any(where[:length] in self._failed for length in range(len(where) + 1)):
             self._note(self.line(where), where, text)
             self._failed.add(where)
@@ -54,7 +54,7 @@ class Converter:
         return self.nodes[where].line
 
     def typed(self, where: Where) -> str:
-        """A value as it stands in the file, before variables are filled in."""
+        """Return a value as it stands in the file, before variables are filled in."""
         node = self.nodes.get(where)
         return node.text if isinstance(node, Scalar) else ""
 
@@ -188,7 +188,7 @@ class Converter:
 
 
 def alternatives(kind: inspect.Type) -> tuple[list[inspect.Type], Marks]:
-    """The plain types that an annotation allows, and all its marks."""
+    """Return the plain types that an annotation allows, and all its marks."""
     if isinstance(kind, inspect.Metadata):
         kinds, marks = alternatives(kind.type)
         return kinds, marks | (kind.extra or {})
@@ -222,7 +222,7 @@ def _choose(node: Node, kinds: list[inspect.Type]) -> inspect.Type:
 
 
 def _parse(text: str, kind: inspect.Type, marks: Marks) -> tuple[object, str]:
-    """The value, or `None`, and what to write instead."""
+    """Return the value, or `None`, and what to write instead."""
     if isinstance(kind, inspect.BoolType):
         return _switch(text), "write on or off"
     if isinstance(kind, inspect.LiteralType | inspect.EnumType):

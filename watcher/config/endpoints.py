@@ -22,7 +22,7 @@ _LISTEN = re.compile(
 
 
 def name_for(typed: str, taken: Collection[str]) -> str:
-    """From the scheme or the variable's name: the same with or without the secret at hand."""
+    """Name a destination by its scheme or its variable, so that no secret is needed."""
     match = re.match(
         r"https://hooks\.(slack)[.-]|([a-z][a-z0-9]{1,19})://|\$\{(\w+)\}", typed, re.I
     )
@@ -120,7 +120,7 @@ class Endpoints:
     def _secret(
         self, given: Secret | None, file: str | None, where: Where, key: str
     ) -> Secret | None:
-        """`None` if the config gives none. Blank if it gives one that is not at hand."""
+        """Return the secret: `None` if none is given, and blank if it is not at hand."""
         if file is None:
             return given
         where = (*where, f"{key}_file")

@@ -120,7 +120,3 @@ def _config_in(line: str, config_home: str) -> str | None:
 
 def _without_equals(word: str) -> list[str]:
     return word.split("=", 1) if word.startswith("--config=") else [word]
-
-
-def settings_from(config: str | None) -> Settings:
-    return look_up(config, lambda _: None, about=[os.sep])

@@ -16,7 +16,7 @@ def absolute(path: str, base: str) -> str:
 
 
 def watch_pattern(path: str, base: str) -> str:
-    """An absolute glob. A folder that is really named `runs[1]` is not taken for a pattern."""
+    """Return an absolute glob. A folder that is really named `runs[1]` is no pattern."""
     literal = absolute(path, base)
     if "[" not in literal:
         return literal

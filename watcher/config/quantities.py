@@ -33,7 +33,7 @@ def count(text: str) -> int | None:
 
 
 def duration(text: str) -> float | None:
-    """Seconds. A bare number is seconds already."""
+    """Return the seconds. A bare number is seconds already."""
     total = number(text)
     if total is None:
         part = rf"({_NUMBER})\s*([a-z]+)\s*"
@@ -45,7 +45,7 @@ def duration(text: str) -> float | None:
 
 
 def size(text: str) -> float | None:
-    """Bytes. GB means GiB, as it does on a GPU's label and to Slurm."""
+    """Return the bytes. GB means GiB, as it does on a GPU's label and to Slurm."""
     if match := re.fullmatch(rf"({_NUMBER})\s*([kmgt])i?b?", text.lower()):
         return float(match[1].replace("_", "")) * (1 << 10 * ("kmgt".index(match[2]) + 1))
     value = number(text.lower().removesuffix("b"))

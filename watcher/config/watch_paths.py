@@ -32,7 +32,7 @@ def watch_for(
     parts = parts_of(path)
 
     def stops(at: int) -> bool:
-        """`**` stops where a scan does, or a run would be left to a path that never finds it."""
+        """Stop `**` where a scan stops, or a run is left to a path that never finds it."""
         return parts[at] in SKIPPED or is_link(os.path.join("/", *parts[: at + 1]))
 
     covering = [

@@ -1,7 +1,6 @@
 """What trainers call their files and folders. Another trainer's convention is a table entry."""
 
 import re
-from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from functools import cache
 
@@ -64,11 +63,3 @@ class Naming:
 
 
 naming_of = cache(Naming)
-
-
-def matches(parts: Sequence[str], glob: Sequence[str]) -> bool:
-    if glob and glob[0] == "**":
-        return any(matches(parts[skip:], glob[1:]) for skip in range(len(parts) + 1))
-    if not (parts and glob):
-        return not (parts or glob)
-    return fnmatchcase(parts[0], glob[0]) and matches(parts[1:], glob[1:])

@@ -128,7 +128,7 @@ class _Spool:
 
 
 def _folder_of(destination: Destination, base: str) -> Path:
-    """The name is a slow hash, from which not even a short password can be worked out."""
+    """Return a destination's folder. Its name is a slow hash, which gives no password away."""
     url, salt = os.fsencode(destination.url.reveal()), os.fsencode(os.path.realpath(base))
     return Path(base, _FOLDER, hashlib.scrypt(url, salt=salt, n=2**14, r=8, p=1, dklen=12).hex())
 

@@ -23,7 +23,7 @@ _LONGEST_DEATH = 120.0  # a driver can take a while to free a GPU
 
 class Job:
     def __init__(self, command: Sequence[str], injected: str | None, output: Output | None) -> None:
-        """Raises OSError if the command cannot be started."""
+        """Start the command. Raises OSError."""
         self._mark = secrets.token_hex(8)
         self._known: set[psutil.Process] = set()
         environment = os.environ | {_MARK: self._mark}
@@ -81,7 +81,7 @@ class Job:
         return False
 
     def _outermost_handlers(self, number: int) -> list[int]:
-        """Data loader workers inherit a handler from their rank, and are not meant."""
+        """Return the pids that handle a signal, without loaders that only inherit a handler."""
         import psutil
 
         handlers = [each for each in self.processes() if _handles(each.pid, number)]

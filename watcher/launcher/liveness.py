@@ -48,7 +48,7 @@ class Liveness:
     def __init__(
         self, job: Job, has_printed: Callable[[], bool], clock: Callable[[], float] = time.monotonic
     ) -> None:
-        """`has_printed` says whether there was output since it was last called."""
+        """Follow one launch. `has_printed` says whether there was output since its last call."""
         self.sign: Sign | None = None  # the latest
         self._job, self._has_printed, self._clock = job, has_printed, clock
         self._alive_at = self._busy_at = self._looked_at = self._stepped_at = clock()
@@ -120,7 +120,7 @@ class Liveness:
 
 
 def _stack_marks(run: str) -> list[int]:
-    """The callback touches a file for each rank while its stack moves, and no step comes."""
+    """Return the times of the files that the callback touches while a rank's stack moves."""
     marks = []
     for path in sorted(glob.glob(os.path.join(glob.escape(run), STACKS_FOLDER, "*.moving"))):
         with suppress(OSError):
@@ -169,7 +169,7 @@ def _usage(process: psutil.Process) -> _Usage:
 
 
 def _bytes_moved(folder: str) -> int:
-    """psutil has this for a whole process, but not for one thread."""
+    """Return the bytes read and written. psutil has this for a process, but not a thread."""
     with suppress(OSError), open(f"{folder}/io", encoding="ascii") as file:
         return sum(int(line.split()[1]) for line in file if line.startswith(("rchar", "wchar")))
     return 0

@@ -12,7 +12,7 @@ _RANK_COUNTS = ("WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "P
 
 
 def obstacle(command: Sequence[str], environment: Mapping[str, str] = os.environ) -> str | None:
-    """As far as shows before the launch. The job itself reports the rest."""
+    """Return why no restart would be safe, if that shows before the launch."""
     nodes = [environment.get(name, "") for name in _NODE_COUNTS]
     if any(map(_is_several, [*nodes, *_NODE_FLAG.findall(" ".join(command))])):
         return SEVERAL_NODES

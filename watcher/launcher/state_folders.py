@@ -34,7 +34,7 @@ def open_state(base: str) -> tuple[str, Channel]:
 
 
 def _fill(folder: str) -> tuple[str, Channel]:
-    """A quota shows only when it is written past."""
+    """Write the folder's first files, or remove it again: a quota shows only on writing."""
     try:
         os.close(lock.acquire(folder))
         return folder, Channel(os.path.join(folder, "job"))

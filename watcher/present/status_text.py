@@ -1,6 +1,5 @@
 """Runs, incidents and the daemon's health in words."""
 
-import shlex
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -17,7 +16,7 @@ from watcher.model.status import (
     RunStatus,
     Silence,
 )
-from watcher.model.text import duration, number
+from watcher.model.text import command_line, duration, number
 from watcher.present.ranking import Tone, has_had_fault, has_open_fault, history_tone
 
 NO_DESTINATION = "Alerts go to the log only. Add a destination under notify."
@@ -110,7 +109,7 @@ def evidence(incident: IncidentRecord) -> str:
 
 
 def ack_command(path: str, config: str | None) -> str:
-    return shlex.join(["watcher", "ack", path, *(["--config", config] if config else [])])
+    return command_line("watcher", "ack", path, *(["--config", config] if config else []))
 
 
 def timing(incident: IncidentRecord, now: float) -> str:

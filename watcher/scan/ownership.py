@@ -13,7 +13,7 @@ from watcher.logs.base import Format, Head
 from watcher.logs.formats import format_named, format_of, log_stamp
 from watcher.model.checkpoint_names import CHECKPOINT
 from watcher.model.observation import STATE_FILE
-from watcher.model.paths import parts_of
+from watcher.model.paths import matches, parts_of
 from watcher.scan.listing import Listing, Listings, join
 from watcher.scan.tree import Tree
 
@@ -139,7 +139,7 @@ class Ownership:
             run
             for run in (_upwards(folder) if globs else ())
             if run in self._folders
-            and any(names.matches([*parts_of(folder[len(run) :]), name], glob) for glob in globs)
+            and any(matches([*parts_of(folder[len(run) :]), name], glob) for glob in globs)
         ]
         return next(filter(self._has_saved, fitting), fitting[0] if fitting else None)
 
