@@ -95,8 +95,7 @@ class Coordinator:
         self._start_scanners(settings.watch, now)
         self._prober = Prober(active, settings.scan_interval, self._inbox)
         self._prober.start()
-        while state.notices:
-            notice = state.notices.pop(0)
+        for notice in self._store.take_notices():
             self._host_incidents.notify(notice.rule, notice.headline, notice.summary, now)
         self._runner.wake()
 

@@ -60,7 +60,10 @@ def migrate(database: sqlite3.Connection) -> None:
         with suppress(*_UNDECODABLE):
             unconfirmed += _migrate_run(database, path)
     database.execute("UPDATE meta SET key = 'daemon' WHERE key = 'memo'")
-    _convert(database, "meta", "value", "key = 'daemon'", lambda old: _daemon(old, unconfirmed))
+    _convert(database, "meta", "value", "key = 'daemon'", _daemon)
+    if unconfirmed:
+        notices = pack([_may_not_have_run(unconfirmed)])
+        database.execute("REPLACE INTO meta VALUES ('notices', ?)", [notices])
     _convert(database, "outbox", "message", "true", _message)
 
 
@@ -167,19 +170,20 @@ def _incident(old: Stored) -> Stored:
     return old | {"key": old["cause"]}
 
 
-def _daemon(data: bytes, unconfirmed: list[str]) -> DaemonState:
+def _daemon(data: bytes) -> DaemonState:
     old = unpack(data, dict)
     subjects = {
         key: each | {"ledger": _ledger(each["ledger"])} for key, each in old["concerns"].items()
     }
-    state = _typed(old | {"host_subjects": subjects}, DaemonState)
-    if unconfirmed:
-        summary = (
-            "The earlier watcher stopped before these runs' commands had ended, and did not store"
-            f" whether they had begun. They are not run again: {', '.join(sorted(unconfirmed))}."
-        )
-        state.notices.append(PendingNotice(ACTION, "commands may not have run", summary))
-    return state
+    return _typed(old | {"host_subjects": subjects}, DaemonState)
+
+
+def _may_not_have_run(paths: list[str]) -> PendingNotice:
+    summary = (
+        "The earlier watcher stopped before these runs' commands had ended, and did not store"
+        f" whether they had begun. They are not run again: {', '.join(sorted(paths))}."
+    )
+    return PendingNotice(ACTION, "commands may not have run", summary)
 
 
 def _message(data: bytes) -> Message:

@@ -69,7 +69,6 @@ class DaemonState(Struct, kw_only=True):
     reading_since: dict[str, tuple[tuple[str, ...], float]] = {}
     roots: dict[str, dict[str, int]] = {}  # by watched path: each root seen, and its device
     host_subjects: dict[str, HostSubject] = {}
-    notices: list[PendingNotice] = []
     unsure: list[str] = []  # watched paths that have not been scanned since the state was lost
 
 

@@ -18,7 +18,14 @@ from watcher.store import lock, recovery
 from watcher.store.database import Database, Rows, Statement, put
 from watcher.store.errors import FolderError, StateError
 from watcher.store.queues import Queues
-from watcher.store.records import Changes, DaemonState, HealthReport, RunRecord, decode
+from watcher.store.records import (
+    Changes,
+    DaemonState,
+    HealthReport,
+    PendingNotice,
+    RunRecord,
+    decode,
+)
 
 T = TypeVar("T")
 
@@ -133,6 +140,13 @@ class Store(Queues):
         self.database.losses.append("The stored record of the watched paths could not be decoded.")
         names = self.database.query("SELECT name FROM destinations")
         return recovery.daemon_state(self._history(), [name for (name,) in names])
+
+    def take_notices(self) -> list[PendingNotice]:
+        """Remove and return what a migration has left for the daemon to say."""
+        rows = self.database.query("SELECT value FROM meta WHERE key = 'notices'")
+        if rows:
+            self.database.write([("DELETE FROM meta WHERE key = 'notices'", [])])
+        return [each for notices in _readable(rows, list[PendingNotice]) for each in notices]
 
     def drop_damaged_history(self) -> None:
         """Call after `records` and `daemon_state`, to which even a key is of use."""
