@@ -63,12 +63,12 @@ class Attempt:
         choice = json.loads(verdict)
         if not choice:
             return None
-        plan, reason = plan_from(choice["plan"]), choice["reason"]
+        plan = plan_from(choice["plan"])
+        reason: Any = choice["reason"] or "ranks"
         is_visible = not plan.checkpoint or os.path.exists(plan.checkpoint)
-        if not reason and self.ranks.agree(str, willing=is_visible) is not None:
+        if not choice["reason"] and self.ranks.agree(str, willing=is_visible) is not None:
             self.plan = plan
             return plan
-        reason = reason or "ranks"
         shares_folder = plan.training.folder == self.training.folder
         exits = bool(plan.checkpoint) and shares_folder and not resumes_itself
         self.send(Refused(self.training, plan, reason, (*choice["differences"],), exits))

@@ -50,9 +50,12 @@ class JobProcess:
         self._step_hook: Any = None
         atexit.register(self._report_crash)
         self.count_training(0)
-        for module, name in (("torch", "save"), ("safetensors.torch", "serialize_file")):
-            if link.keeps and hasattr(sys.modules.get(module), name):
-                wrap(sys.modules[module], name, self._save)
+        torch: Any = sys.modules.get("torch")
+        if link.keeps and torch:
+            wrap(torch.serialization, "save", self._save)
+            torch.save = torch.serialization.save  # pickle wants both names to be one function
+        if link.keeps and hasattr(sys.modules.get("safetensors.torch"), "serialize_file"):
+            wrap(sys.modules["safetensors.torch"], "serialize_file", self._save)
 
     @classmethod
     def attach(cls, framework: str) -> JobProcess:

@@ -91,7 +91,7 @@ class Rate:
 
     def _next_rate(self) -> float | None:
         """Returns the rate after one more step, and leaves the schedule as it was."""
-        states = [
+        states: list[Any] = [
             state
             for optimizer, scheduler in self._parts
             for state in (*optimizer.param_groups, *map(vars, _with_parts(scheduler)))
