@@ -46,7 +46,7 @@ def run(args: argparse.Namespace) -> int:
 def _matching(watchers: Sequence[Watcher], glob: str) -> list[_Subject]:
     """Return what the glob matches. An exact path or name means that run alone."""
     subjects = []
-    for _, _, fleet in watchers:
+    for fleet in (each.fleet for each in watchers):
         subjects += [_Subject(fleet, r.run, r.run, r.name, bool(r.incidents)) for r in fleet.runs()]
         hosts = fleet.host_subjects().items()
         subjects += [_Subject(fleet, key, each.path, each.path, True) for key, each in hosts]

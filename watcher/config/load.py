@@ -46,7 +46,7 @@ def read_config(path: str, *, secrets: bool, everywhere: bool = False) -> Config
         paths = [e.values.get("path") if isinstance(e, document.Mapping) else e for e in entries]
         if not any(isinstance(each, document.Scalar) and each.text == os.sep for each in paths):
             entries = [*entries, document.Scalar(root.line, os.sep, False)]
-        root.values["watch"] = document.Sequence(listed.line, entries)
+        root.values["watch"] = document.Sequence(listed.line, list(entries))
     base = os.path.dirname(os.path.abspath(path))
     converter = Converter(path, problems, secrets=secrets)
     file = converter.convert(root, ConfigFile)

@@ -31,7 +31,8 @@ def main(source: int, requests: int, signal_pipe: int, *signals: int) -> None:
         signal.signal(number, lambda *_: None)
     signal.signal(signal.SIGWINCH, lambda *_: copy_size(source))
     keyboard = Keyboard(source) if source >= 0 and os.isatty(source) else None
-    signal.signal(signal.SIGCONT, lambda *_: keyboard and keyboard.resume())
+    if keyboard:
+        signal.signal(signal.SIGCONT, lambda *_: keyboard.resume())
     signal.pthread_sigmask(signal.SIG_UNBLOCK, signals)
     sys.unraisablehook = lambda _: None
     sys.stderr = None  # a signal that the launcher is no longer there to hear is no error
