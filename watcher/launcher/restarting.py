@@ -1,6 +1,7 @@
 """Carries out the actions that end the job and launch it again."""
 
 import os
+import time
 
 from msgspec.structs import replace
 
@@ -50,7 +51,10 @@ def restart_job(
     try:
         end_job(launcher, restart.run, seen, restart.setback)
         if seen and framework_of(seen).resumes:
-            done = rollback.plan(restart.run, plan.checkpoint, framework_of(seen))
+            since = _launched_at(launcher) if restart.setback.harms_weights else None
+            done = rollback.plan(
+                restart.run, plan.checkpoint, framework_of(seen), results_since=since
+            )
             rollback.carry_out(done)
             checkpoint = done.path if plan.checkpoint else None
             restart = replace(restart, set_aside=tuple(done.set_aside), set_aside_in=done.folder)
@@ -71,3 +75,7 @@ def restart_job(
         why = f"the command could not be launched again: {name}: {error.strerror or error}"
         return replace(restart, state=RestartState.FAILED, error=why)
     return replace(restart, state=RestartState.LAUNCHED)
+
+
+def _launched_at(launcher: Launcher) -> float:
+    return time.time() - (time.monotonic() - launcher.job.started_at)
