@@ -15,7 +15,7 @@ from tests.support.training import checkpoints
 from tests.support.waiting import wait_for
 from tests.support.weights import weights
 
-SOON = {"stall": {"after": "8s"}}
+SOON = {"stall": {"after": "3s"}}
 
 
 @pytest.fixture
@@ -34,10 +34,10 @@ def is_gone(process):
 
 @pytest.mark.parametrize(
     ("fault", "said"),
-    [("crash", "SIGKILL"), ("oom", "GPU memory"), ("nan", "NaN"), ("stubborn", "progress")],
+    [("crash", "SIGKILL"), ("oom", "GPU memory"), ("nan", "NaN"), ("hang", "progress")],
 )
 def test_a_restart_is_one_message(launch, run, mail, fault, said):
-    rules = SOON if fault == "stubborn" else {}
+    rules = SOON if fault == "hang" else {}
     with launch(replay(run, fault, "healthy"), "--restarts 2", rules=rules) as job:
         assert job.finish() == 0
     assert start_steps(run) == [0, 150]
@@ -48,6 +48,8 @@ def test_a_restart_is_one_message(launch, run, mail, fault, said):
     assert "Restarts: 1" in finish.text
     assert checkpoints(run) == ["checkpoint-250", "checkpoint-300"]
     assert not (run / "_watcher-kept").exists()
+    assert "Set aside: checkpoint-150" not in restart.text
+    assert "watcher rollback" not in restart.text
 
 
 def test_by_default_a_death_is_told_once_with_its_cause_and_nothing_is_moved(launch, run, mail):
@@ -56,8 +58,9 @@ def test_by_default_a_death_is_told_once_with_its_cause_and_nothing_is_moved(lau
         assert job.finish() == 1
     (told,) = mail.messages
     assert "out of GPU memory" in told.title
-    assert f"{run}/checkpoint-150" in told.text
-    assert sorted(os.listdir(run)) == ["checkpoint-100", "checkpoint-150", "watcher_log.jsonl"]
+    assert "checkpoint-150" in told.text
+    assert checkpoints(run) == ["checkpoint-100", "checkpoint-150"]
+    assert not (run / "_watcher-rolled-back").exists()
     assert "Rotation" not in told.text
     assert json.loads(record.read_text())["cause"] == "gpu_memory"
 
@@ -86,12 +89,56 @@ def test_a_death_before_any_trainer_has_its_cause(launch, mail):
     assert "trasnformers" in told.text
 
 
-def test_a_launch_that_dies_while_loading_does_not_lose_the_checkpoint(launch, run, tmp_path):
+def test_a_launch_that_dies_while_loading_does_not_lose_the_checkpoint(launch, run, tmp_path, mail):
     second_dies = f'[ -d {run} ] && mkdir {tmp_path}/once 2>&- && exit 7; exec "$@"'
     command = ["sh", "-c", second_dies, "-", *replay(run, "crash", "healthy")]
     with launch(command, "--restarts 2") as job:
         assert job.finish() == 0
     assert start_steps(run) == [0, 150]
+    never_began, resumed, _ = mail.messages
+    assert "did not begin to resume from checkpoint-150" in never_began.text
+    assert "exited with code 7" in resumed.text
+    assert "Restarted from checkpoint-150" in resumed.text
+
+
+@pytest.mark.parametrize(("flag", "launches"), [("", ["-"]), ("--resume-with=-r", ["-", "-r"])])
+def test_a_command_that_watcher_cannot_resume_needs_the_words(
+    launch, tmp_path, mail, flag, launches
+):
+    script = tmp_path / "loop.py"
+    script.write_text(
+        f"import sys; print(sys.argv[1:] or ['-'], file=open('{script}.log', 'a')); 1/0"
+    )
+    with launch([sys.executable, script], f"--restarts 1 {flag}") as job:
+        assert job.finish() == 1
+    assert (tmp_path / "loop.py.log").read_text().split() == [str([each]) for each in launches]
+    assert ("used up" if flag else "--resume-with") in mail.messages[-1].text
+    assert len(mail.messages) == len(launches)
+
+
+def test_a_hang_with_no_restart_left_is_ended_and_nobody_is_blamed(launch, run, mail):
+    with launch(replay(run, "crash", "hang"), "--restarts 1", rules=SOON) as job:
+        assert job.finish() == -signal.SIGTERM
+    assert len(mail.messages) == 2
+    assert "Watcher ended the job. Not restarted" in mail.messages[-1].text
+    assert "Stop it" not in mail.messages[-1].text
+    assert json.loads(watcher("why", run, "--format", "json").stdout)["cause"] == "hung"
+
+
+def test_a_crash_is_restarted_with_the_stall_rule_off(launch, run, mail):
+    with launch(replay(run, "crash"), "--restarts 1", rules={"stall": "off"}) as job:
+        assert job.finish() == -signal.SIGKILL
+    (title,) = titles(mail)
+    assert "restart 1 of 1" in title
+
+
+def test_a_named_checkpoint_is_not_gone_back_to_again_after_a_requeue(launch, run):
+    command = replay(run, "crash", "crash@260", "healthy")
+    for flags in ("", *[f"--resume {run}/checkpoint-100"] * 2):
+        with launch(command, flags) as job:
+            job.finish()
+    assert start_steps(run) == [0, 100, 250]
+    assert [each.name for each in run.glob("_watcher-rolled-back/*/*")] == ["checkpoint-150"]
 
 
 def test_with_no_checkpoint_it_starts_again(launch, run, mail):
@@ -104,38 +151,39 @@ def test_with_no_checkpoint_it_starts_again(launch, run, mail):
 def test_a_script_that_does_not_resume_is_reported(launch, run, mail):
     with launch(replay(run, "crash", "forget@999"), "--restarts 1") as job:
         assert job.finish() == 0
-    assert "did not resume" in titles(mail)[1]
+    assert "it began at step 0, and not at 150" in mail.messages[0].text
+    assert "Restarted from" not in mail.messages[0].text
 
 
 def test_an_earlier_launchs_final_weights_do_not_end_the_healed_one(launch, run, tmp_path, mail):
     (tmp_path / "nan").write_bytes(weights(float("nan")))
     (tmp_path / "sound").write_bytes(weights(1.0))
-    slow_save = f"mkdir {tmp_path}/once 2>&- && w=nan || {{ sleep 4; w=sound; }}"
+    slow_save = f"mkdir {tmp_path}/once 2>&- && w=nan || {{ sleep 1; w=sound; }}"
     script = f'"$@"; {slow_save}; cp {tmp_path}/$w {run}/model.safetensors'
     with launch(["sh", "-c", script, "-", *replay(run, "healthy")], "--restarts 2") as job:
         assert job.finish() == 0
     assert (run / "model.safetensors").read_bytes() == weights(1.0)
     assert len(start_steps(run)) == 2
-    assert "NaN in the weights" in titles(mail)[0]
+    assert "NaN in the weights" in titles(mail)[-2]
+    assert titles(mail)[-1] == "run: finished"
 
 
 def test_an_earlier_stage_is_not_trained_again(launch, tmp_path):
     stages = [replay(tmp_path / f"run-{n}", "healthy", "oom", "healthy") for n in (1, 2)]
     with launch(["sh", "-c", " && ".join(map(shlex.join, stages))], "--restarts 1") as job:
-        assert job.finish() == 0
-    assert start_steps(tmp_path / "run-1") == [0, 300]
-    assert start_steps(tmp_path / "run-2") == [0, 150]
+        assert job.finish() == 1
+    assert start_steps(tmp_path / "run-1") == start_steps(tmp_path / "run-2") == [0]
 
 
 def test_two_stages_in_one_folder_are_not_restarted(launch, run, mail):
     stage = shlex.join(replay(run, "healthy", "oom"))
     with launch(["sh", "-c", f"{stage} && {stage}"], "--restarts 1") as job:
         assert job.finish() == 1
-    assert "more than once in one folder" in mail.messages[-1].text
+    assert "earlier stages" in mail.messages[-1].text
 
 
 def test_a_folder_with_the_time_in_its_name_is_followed(launch, tmp_path):
-    command = replay(tmp_path / "run-{pid}", "crash", "crash@160", "healthy")
+    command = replay(tmp_path / "run-{time}", "crash", "crash@160", "healthy")
     with launch(command, "--restarts 2") as job:
         assert job.finish() == 0
     assert sorted(map(start_steps, tmp_path.glob("run-*"))) == [[0], [150], [150]]
@@ -304,4 +352,4 @@ def test_a_message_that_cannot_be_sent_is_named(launch, run, mail):
         job.wait_for_output("striking")
         job.process.terminate()
         assert job.finish() == -signal.SIGTERM
-    assert "not every message reached" in job.output
+    assert "will get its last messages" in job.output

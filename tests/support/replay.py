@@ -9,7 +9,6 @@ import sys
 import time
 from pathlib import Path
 
-from tests.support.training import read_log
 from watcher.cli.demo_job import Replay, recorded
 
 
@@ -31,8 +30,11 @@ def strike(fault, run):
 
 
 def main(run, *launches):
-    run = Path(run.format(pid=os.getpid()))
-    count = sum(len(read_log(each, "start")) for each in run.parent.glob("run*"))
+    run = Path(run.format(time=time.time_ns() // 1000))
+    run.parent.mkdir(parents=True, exist_ok=True)
+    with open(run.parent / "launches", "a") as tally:
+        count = tally.tell()
+        tally.write(".")
     name, _, at = launches[min(count, len(launches) - 1)].partition("@")
     is_recorded = name in ("healthy", "nan", "diverge", "spike")
     replay = Replay(run)

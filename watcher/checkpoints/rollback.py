@@ -4,6 +4,7 @@ import os
 import shutil
 import time
 from contextlib import suppress
+from pathlib import Path
 
 from msgspec import Struct
 
@@ -40,7 +41,8 @@ def plan(
         raise ActionError(f"watcher cannot roll back this trainer's checkpoints{instead}")
     step = checkpoint.step if checkpoint else 0
     path = os.path.join(run, os.path.basename(checkpoint.path)) if checkpoint else run
-    restored_from = checkpoint.path if checkpoint and checkpoint.kept else None
+    is_needed = checkpoint and checkpoint.kept and not _is_whole(path, checkpoint.path)
+    restored_from = checkpoint.path if checkpoint and is_needed else None
     try:
         set_aside = framework.set_aside(run, step)
         if results_since is not None:
@@ -61,6 +63,14 @@ def plan(
         set_aside=set_aside,
         folder=folder,
     )
+
+
+def _is_whole(original: str, copy: str) -> bool:
+    """Return whether the original still has every file of its kept copy, under the same link."""
+    with suppress(OSError):
+        files = [each for each in Path(copy).rglob("*") if each.is_file() and each.name != MANIFEST]
+        return all(each.samefile(original / each.relative_to(copy)) for each in files)
+    return False
 
 
 def carry_out(rollback: Rollback) -> None:

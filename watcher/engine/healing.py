@@ -96,7 +96,7 @@ def _decide(run: Run, launch: Launch, now: float) -> JobAction | None:
     evidence = restart.Evidence(setback=setback, launch=launch, good=good, training_over=run.ended)
     decision = restart.decide(evidence)
     if isinstance(decision, Plan):
-        entry.not_restarted = None
+        entry.not_restarted, run.ledger.finish_told = None, False
         run.restarts = [*run.restarts, _restart(run, launch, setback, decision, now)]
         return run.restarts[-1]
     if decision is Reason.FAILED and entry.not_restarted is not decision:

@@ -46,10 +46,13 @@ class Announcer:
         host, now = self._loop.dispatcher.host, self._loop.now()
         self._alert = messages.about_setback(run, View(run), restart, host, now)
 
-    def tell_of_plan(self, made: Sequence[Restart], trainings: Trainings) -> None:
+    def has_told(self, restart: Restart) -> bool:
+        return restart.at in self._said
+
+    def tell_of_plan(self, made: Sequence[Restart], trainings: Trainings, *, exited: bool) -> None:
         """Tell of the latest restart once its outcome is known, and of a plan that went amiss."""
         if made and self._alert:
-            self._tell_of_restart(made[-1], self._alert)
+            self._tell_of_restart(made[-1], self._alert, is_over=exited or bool(trainings.ended))
         elif trainings.plan:
             self._tell_of_resume(trainings)
         elif not trainings.began and time.monotonic() - self._started_at > _LONGEST_START:
@@ -71,10 +74,11 @@ class Announcer:
                 if text and run.has_folder and has_daemon(options.settings, run.path):
                     self._notify(run.path, "not restarted", text, but=options.own_destinations)
 
-    def _tell_of_restart(self, restart: Restart, alert: Message) -> None:
+    def _tell_of_restart(self, restart: Restart, alert: Message, *, is_over: bool) -> None:
         if restart.state is RestartState.FAILED:
             return  # the fault's own alert goes out
-        is_under_way = restart.state in (RestartState.LAUNCHED, RestartState.TRAINING)
+        is_training = restart.state is RestartState.TRAINING and not is_over
+        is_under_way = is_training or restart.state is RestartState.LAUNCHED
         is_known = not is_under_way or restart.lr_scale is not None or restart.plan.by_words
         if not is_known and self._loop.now() - restart.at < _LONGEST_WAIT:
             return

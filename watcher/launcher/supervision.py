@@ -155,7 +155,9 @@ class Supervision:
         if (paused := time.monotonic() - self._turned_at) > _PAUSE:
             loop.shift(paused)  # the job was held up too
         if not self._action:
-            self._announcer.tell_of_plan(self._restarts, self._trainings)
+            self._announcer.tell_of_plan(
+                self._restarts, self._trainings, exited=self._outcome is not None
+            )
             self._give_launch()
         loop.turn(wait)
         self._turned_at = time.monotonic()
@@ -181,7 +183,7 @@ class Supervision:
         is_lost = run is self._command and self._outcome is not None
         return Launch(
             policy=self._policy,
-            earlier=tuple(self._restarts),
+            earlier=tuple(map(self._as_told, self._restarts)),
             running=self._outcome is None or launcher.poll() is None,
             outcome=self._outcome,
             on_purpose=trainings.ended_on_purpose
@@ -199,6 +201,12 @@ class Supervision:
             plan_refused=refused is not None and refused.exits,
             lr_scale=trainings.lr_scale,
         )
+
+    def _as_told(self, restart: Restart) -> Restart:
+        """Return a restart as still under way until it is told, so that no alert overtakes it."""
+        if restart.state is RestartState.TRAINING and not self._announcer.has_told(restart):
+            return replace(restart, state=RestartState.LAUNCHED)
+        return restart
 
     def _take_reports(self) -> None:
         for report in self._channel.new_reports():

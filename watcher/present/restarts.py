@@ -54,6 +54,7 @@ def why_not(run: Run, entry: Entry) -> str:
 def message(restart: Restart, alert: Message) -> Message:
     """Turn the alert for a fault into the one warning that tells of the fault and its restart."""
     what = f"restart {restart.number} of {restart.allowed}"
+    what += "" if restart.began_at is None or went_as_planned(restart) else ", not as planned"
     what = "restarted at its old rate" if restart.plan.restores_rate else what
     return replace(
         alert,
