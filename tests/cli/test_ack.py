@@ -6,10 +6,9 @@ import time
 import pytest
 
 from tests.daemon.test_upgrade import thaw
-from tests.support.daemon import Daemon, watcher
+from tests.support.daemon import Stepped, watcher
 from tests.support.runs import history, save
 from tests.support.views import fetch, run_page, spare_port
-from tests.support.waiting import wait_for
 from watcher.cli.main import main
 
 
@@ -30,17 +29,17 @@ def incidents(daemon, name):
 
 def test_an_ack_ends_reminders_and_shows_on_the_row(tmp_path, command):
     port = spare_port()
-    with Daemon(
+    with Stepped(
         tmp_path, remind_after="1s", http={"listen": f"127.0.0.1:{port}", "token": "key"}
     ) as daemon:
         for name in ("a[1]", "a1"):
             save(daemon.runs / name, 200, nan_at=180)
-        wait_for(lambda: incidents(daemon, "a[1]") and incidents(daemon, "a1"))
+        daemon.wait_for(lambda: incidents(daemon, "a[1]") and incidents(daemon, "a1"))
         page = fetch(port, run_page(str(daemon.runs / "a1"))).body.decode()
         assert f"watcher ack {daemon.runs}/a1 --config {daemon.config}" in page
         assert command(daemon, "ack", daemon.runs / "a[1]") == "Acknowledged non_finite in a[1].\n"
         command(daemon, "silence", "a1", "--for", "2h", "--rule", "stall")
-        wait_for(lambda: incidents(daemon, "a[1]")[0].acknowledged)
+        daemon.wait_for(lambda: incidents(daemon, "a[1]")[0].acknowledged)
         for text in (command(daemon, "status"), fetch(port, "/").body.decode()):
             assert "1 run needs attention" in text
             assert text.index("stall silenced for") < text.rindex("acknowledged")
@@ -49,9 +48,9 @@ def test_an_ack_ends_reminders_and_shows_on_the_row(tmp_path, command):
 
 
 def test_an_acknowledged_run_comes_back_when_it_gets_worse(tmp_path, command):
-    with Daemon(tmp_path) as daemon:
+    with Stepped(tmp_path) as daemon:
         save(daemon.runs / "a", 200, spike_at=200)
-        wait_for(lambda: incidents(daemon, "a"))
+        daemon.wait_for(lambda: incidents(daemon, "a"))
         command(daemon, "ack", "*")
         assert "Nothing needs attention" in command(daemon, "status")
         save(daemon.runs / "a", 300, spike_at=200, nan_at=280)
@@ -60,13 +59,13 @@ def test_an_acknowledged_run_comes_back_when_it_gets_worse(tmp_path, command):
 
 
 def test_a_false_alarm_frees_its_checkpoints_even_while_the_daemon_is_down(tmp_path, command):
-    daemon = Daemon(tmp_path)
+    daemon = Stepped(tmp_path)
     run = daemon.runs / "a"
     rows = [{**row, "loss": 0.0} if row["step"] > 150 else row for row in history(300)]
     for step in (100, 200, 300):
         save(run, step, rows=rows[: step // 5], at=time.time() - 400 + step)
     with daemon:
-        wait_for(lambda: incidents(daemon, "a"))
+        daemon.wait_for(lambda: incidents(daemon, "a"))
 
     def answers():
         (status,) = json.loads(command(daemon, "status", "--format", "json"))["runs"]
@@ -82,7 +81,7 @@ def test_a_false_alarm_frees_its_checkpoints_even_while_the_daemon_is_down(tmp_p
     assert watcher("last-good", run, cwd=tmp_path).stdout == f"{run}/checkpoint-300\n"
 
     with daemon:
-        wait_for(lambda: incidents(daemon, "a")[0].dismissed)
+        daemon.wait_for(lambda: incidents(daemon, "a")[0].dismissed)
     assert answers() == {f"{run}/checkpoint-300"}
     assert "Still dismissed" in command(daemon, "ack", "a")
     command(daemon, "ack", "a", "--rule", "non_finite")
@@ -90,17 +89,20 @@ def test_a_false_alarm_frees_its_checkpoints_even_while_the_daemon_is_down(tmp_p
 
 
 def test_an_incident_of_a_watched_path_can_be_acknowledged(tmp_path, command):
-    with Daemon(tmp_path, rules={"unreadable": {"after": "1s"}}) as daemon, daemon.store() as store:
+    with (
+        Stepped(tmp_path, rules={"unreadable": {"after": "1s"}}) as daemon,
+        daemon.store() as store,
+    ):
         save(daemon.runs / "a", 100)
         daemon.catch_up()
         daemon.runs.rename(tmp_path / "elsewhere")
-        wait_for(lambda: store.health().incidents)
+        daemon.wait_for(lambda: store.health().incidents)
         assert "Acknowledged unreadable" in command(daemon, "ack", daemon.runs)
-        wait_for(lambda: store.health().incidents[0].acknowledged)
+        daemon.wait_for(lambda: store.health().incidents[0].acknowledged)
 
 
 def test_a_mistyped_run_or_rule_is_an_error_and_a_healthy_run_is_not(tmp_path, command):
-    with Daemon(tmp_path) as daemon:
+    with Stepped(tmp_path) as daemon:
         save(daemon.runs / "fine", 100)
         daemon.wait_for_step("fine", 100)
     assert "no run matches fien" in command(daemon, "ack", "fien", code=2)
@@ -110,7 +112,7 @@ def test_a_mistyped_run_or_rule_is_an_error_and_a_healthy_run_is_not(tmp_path, c
 
 def test_status_and_ack_work_on_the_state_of_release_1(tmp_path, command):
     thaw(tmp_path)
-    daemon = Daemon(tmp_path)
+    daemon = Stepped(tmp_path)
     runs = json.loads(command(daemon, "status", "--format", "json"))["runs"]
     dead = next(run for run in runs if run["name"] == "told")
     assert dead["last_good_checkpoint"] == dead["incidents"][0]["last_good_checkpoint"] is not None

@@ -5,9 +5,8 @@ import shutil
 
 import pytest
 
-from tests.support.daemon import Daemon, watcher
+from tests.support.daemon import Stepped, watcher
 from tests.support.runs import history, save
-from tests.support.waiting import wait_for
 
 
 def saved(run, losses, steps, every=500):
@@ -68,21 +67,21 @@ def test_the_rules_can_come_from_a_config(tmp_path):
 def test_a_stall_message_passes_over_a_checkpoint_in_doubt(tmp_path, mail):
     save(tmp_path / "gpt", 150)
     save_as_nan_begins(tmp_path / "gpt", 175)
-    with Daemon(tmp_path, notify=mail.url, rules={"stall": {"after": "2s"}}) as daemon:
+    with Stepped(tmp_path, notify=mail.url, rules={"stall": {"after": "2s"}}) as daemon:
         (tmp_path / "gpt").rename(daemon.runs / "gpt")
-        wait_for(lambda: mail.messages)
+        daemon.wait_for(lambda: mail.messages)
     assert "checkpoint-150" in mail.messages[0].text
     assert "checkpoint-175" not in mail.messages[0].text
 
 
 def test_checkpoints_in_doubt_do_not_push_out_the_kept_one(tmp_path, mail):
-    with Daemon(tmp_path, notify=mail.url, keep_last_good=True) as daemon:
+    with Stepped(tmp_path, notify=mail.url, keep_last_good=True) as daemon:
         run, rows = daemon.runs / "gpt", history(165)
         for row in rows[-3:]:
             row["grad_norm"] = math.nan
         for step in (150, 155, 160, 165):
             save(run, step, rows=rows[: step // 5])
-            wait_for((run / f"_watcher-kept/checkpoint-{step}").exists)
+            daemon.wait_for((run / f"_watcher-kept/checkpoint-{step}").exists)
             daemon.catch_up()
         shutil.rmtree(run / "checkpoint-150")
         assert last_good(run) == "150"
@@ -93,11 +92,11 @@ def test_a_critical_custom_rule_condemns_later_checkpoints_for_every_command(tmp
         return [row | {"kl": 50 if row["step"] >= 175 else 1} for row in history(step)]
 
     rule = {"name": "kl_too_high", "when": "kl > 10", "severity": "critical"}
-    with Daemon(tmp_path, custom_rules=[rule], keep_last_good=True) as daemon:
+    with Stepped(tmp_path, custom_rules=[rule], keep_last_good=True) as daemon:
         run = daemon.runs / "grpo"
         kept = run / "_watcher-kept/checkpoint-150"
         save(run, 150, rows=rows(150))
-        wait_for(kept.exists)
+        daemon.wait_for(kept.exists)
         for step in (200, 250, 300, 350):
             save(run, step, rows=rows(step), max_steps=350)
             daemon.wait_for_step("grpo", step)

@@ -7,10 +7,9 @@ import time
 import pytest
 from rich.cells import cell_len
 
-from tests.support.daemon import Daemon, watcher
+from tests.support.daemon import Daemon, Stepped, watcher
 from tests.support.runs import save
 from tests.support.views import broken, fetch, healthy, incident, run_page, spare_port
-from tests.support.waiting import wait_for
 from watcher.cli.status_report import print_status
 from watcher.model.status import DestinationHealth, Health
 from watcher.model.text import duration
@@ -40,7 +39,7 @@ def daemon(tmp_path_factory):
     save(daemon.runs / BROKEN, 150, at=time.time() - 60)
     save(daemon.runs / BROKEN, 200, nan_at=180)
     with daemon, daemon.store() as store:
-        wait_for(lambda: len(store.runs()) == 2 and len(store.incidents(9)) == 2)
+        daemon.wait_for(lambda: len(store.runs()) == 2 and len(store.incidents(9)) == 2)
         output(daemon, "silence", "fine", "--for", "2h", "--rule", "stall")
         yield daemon
 
@@ -84,7 +83,7 @@ def test_the_daemon_serves_the_same_runs(daemon):
 
 
 def test_both_work_before_the_daemon_has_run_and_after_it_has_stopped(tmp_path):
-    daemon = Daemon(tmp_path, notify={"team": "${NOT_SET_IN_THIS_SHELL}"})
+    daemon = Stepped(tmp_path, notify={"team": "${NOT_SET_IN_THIS_SHELL}"})
     assert "No runs found yet" in output(daemon, "status")
     assert output(daemon, "incidents") == "No incidents\n"
     assert not daemon.state_dir.exists()
@@ -123,11 +122,11 @@ def test_the_table_fits_80_columns_stays_aligned_and_cuts_no_name(capsys, monkey
 
 
 def test_the_length_of_a_stall_is_that_of_now(tmp_path):
-    with Daemon(tmp_path, rules={"stall": {"after": "1s"}}) as daemon, daemon.store() as store:
+    with Stepped(tmp_path, rules={"stall": {"after": "1s"}}) as daemon, daemon.store() as store:
         save(daemon.runs / "hung", 100)
-        (opened,) = wait_for(lambda: store.incidents(1))
+        (opened,) = daemon.wait_for(lambda: store.incidents(1))
         fleet = StoredFleet(store)
-        wait_for(lambda: fleet.incidents(1)[0].value > opened.value + 1)
+        daemon.wait_for(lambda: fleet.incidents(1)[0].value > opened.value + 1)
         detail = fleet.detail(opened.run)
         for shown in (fleet.runs()[0].incidents[0], fleet.incidents(1)[0], detail.incidents[0]):
             assert shown.message != opened.message

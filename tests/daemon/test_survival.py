@@ -43,8 +43,8 @@ def test_thirty_failing_runs_are_all_reported_through_kills_and_an_outage(tmp_pa
     mail.down()
     slack.down()
     with Daemon(tmp_path, notify={"mail": mail.url, "slack": slack.url}) as daemon:
-        for first in range(0, 30, 3):
-            for name in names[first : first + 3]:
+        for first in range(0, 30, 6):
+            for name in names[first : first + 6]:
                 save(daemon.runs / name, 200, nan_at=175)
             time.sleep(rng.choice([0, 0.005, 0.02, 0.3]))
             daemon.kill()
@@ -54,6 +54,7 @@ def test_thirty_failing_runs_are_all_reported_through_kills_and_an_outage(tmp_pa
         slack.up()
         daemon.catch_up()
     for server in (mail, slack):
+        assert len(titles(server)) == 1
         (digest,) = server.messages
         assert [digest.text.count(f"{name}: non_finite") for name in names] == [1] * 30
 

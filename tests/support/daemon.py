@@ -4,13 +4,15 @@
 is a child process, for signals, kills, systemd, and work that goes on while the test waits.
 """
 
+import gc
+import io
 import json
 import os
 import pickle
 import signal
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, chdir, redirect_stderr, redirect_stdout
 from pathlib import Path
 
 import yaml
@@ -20,18 +22,46 @@ from tests.support import daemon_process
 from tests.support.clocks import MovableClock
 from tests.support.preludes import QUICK
 from tests.support.waiting import wait_for
+from watcher.cli.main import main
 from watcher.config.load import load_config
 from watcher.daemon.loop import Loop
 from watcher.store.store import Store
 
 REPOSITORY = Path(__file__).parents[2]
 WATCHER = [sys.executable, "-m", "tests.support.loopback"]
+_NEED_NO_PROCESS = {
+    "ack",
+    "check",
+    "incidents",
+    "last-good",
+    "rollback",
+    "silence",
+    "status",
+    "why",
+}
 
 
-def watcher(*arguments, **options):
-    """Run one command to its end."""
-    command = [*WATCHER, *map(str, arguments)]
-    options = {"cwd": REPOSITORY, "text": True, "timeout": 120, **options}
+def watcher(*arguments, cwd=REPOSITORY, **options):
+    """Run one command to its end: in this process, unless it or the options need another."""
+    arguments = list(map(str, arguments))
+    if options or not arguments or arguments[0] not in _NEED_NO_PROCESS:
+        return _in_a_process(arguments, cwd=cwd, **options)
+    out, err = (io.TextIOWrapper(io.BytesIO(), encoding="utf-8") for _ in range(2))
+    with chdir(cwd), redirect_stdout(out), redirect_stderr(err), ExitStack() as after:
+        after.callback(gc.unfreeze)
+        after.callback(gc.enable)
+        try:
+            code = main(arguments)
+        except SystemExit as exit_:
+            code = exit_.code
+    return subprocess.CompletedProcess(
+        arguments, code, *(each.detach().getvalue().decode() for each in (out, err))
+    )
+
+
+def _in_a_process(arguments, **options):
+    command = [*WATCHER, *arguments]
+    options = {"text": True, "timeout": 120, **options}
     environment = options.pop("env", None) or os.environ
     options["env"] = {**environment, "PYTHONPATH": str(REPOSITORY)}  # for any `cwd`
     return subprocess.run(command, capture_output=True, check=False, **options)
