@@ -17,8 +17,7 @@ from watcher.files.run_files import RunFiles
 from watcher.history.read import read
 from watcher.jobs.evidence import in_files
 from watcher.jobs.output.logs import LogFinder
-from watcher.jobs.state import Evidence as JobEvidence
-from watcher.jobs.state import job_state
+from watcher.jobs.state import JobEvidence, job_state
 from watcher.rules import bad_checkpoint, stall
 from watcher.rules.stall_timer import ProgressTimer
 from watcher.scan.discovery import find_targets

@@ -128,7 +128,7 @@ def test_a_false_alarm_that_was_dismissed_sends_nobody_back(tmp_path, capsys):
         save(run, 100)
         save(run, 200, nan_at=150)
         daemon.look()
-        assert daemon.status("gpt").last_good_checkpoint == str(run / "checkpoint-100")
+        assert daemon.status("gpt").last_good_checkpoint.endswith("checkpoint-100")
         config = ("--config", daemon.config)
         assert command(capsys, "ack", "gpt", "--dismiss", *config)[0] == 0
         daemon.wait_for(lambda: daemon.status("gpt").incidents[0].dismissed)

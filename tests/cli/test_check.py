@@ -196,12 +196,12 @@ def test_metrics_that_are_not_charted_are_named(tmp_path):
         assert "Left out: eval_task24, eval_task25." in text
 
 
-def test_the_report_says_what_ended_a_run_though_that_is_no_incident(tmp_path):
+def test_the_report_says_what_ended_a_run_and_how_to_resume(tmp_path):
     save(tmp_path, 100, at=time.time() - 60)
     error = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB"
     trace = f'Traceback (most recent call last):\n  File "train.py", line 9, in <module>\n{error}\n'
     (tmp_path / "train.log").write_text(trace)
     result = watcher("check", tmp_path)
-    assert (result.returncode, error in " ".join(result.stdout.split())) == (0, True)
-    assert result.stdout.startswith("· ")
+    assert (result.returncode, error in " ".join(result.stdout.split())) == (1, True)
+    assert "1 critical" in result.stdout
     assert f'resume_from_checkpoint="{tmp_path}/checkpoint-100"' in result.stdout

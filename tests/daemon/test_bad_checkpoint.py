@@ -112,5 +112,5 @@ def test_a_full_disk_at_the_final_save_is_critical(tmp_path, mail):
             "OSError: [Errno 28] No space left on device\n"
         )
         daemon.wait_for(lambda: len(mail.messages) == 2)
-    assert titles(mail)[1] == "[critical] gpt: bad_checkpoint at step 300"
+    assert titles(mail)[1] == "[critical] gpt: stall, disk full at step 300"
     assert "No space left" in mail.messages[1].text

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.stepping import advance, observe
 from watcher.engine.run import Run
-from watcher.jobs.state import Evidence, job_state
+from watcher.jobs.state import JobEvidence, job_state
 from watcher.model.observation import Checkpoint, Ending, Judgement, Observation, Process
 from watcher.rules.catalog import Rules
 from watcher.rules.stall_timer import StallSettings
@@ -22,7 +22,7 @@ def saved_at(*minutes, **more):
 
 
 def job_of(seen, alive):
-    return job_state(Evidence(seen=seen, process_alive=alive))
+    return job_state(JobEvidence(seen=seen, process_alive=alive))
 
 
 def stalls(run, at, after=None, **options):

@@ -8,7 +8,7 @@ import pytest
 from tests.support.job_logs import OOM, raised
 from watcher.jobs import exit_record
 from watcher.jobs.evidence import in_files
-from watcher.jobs.state import Child, Evidence, Signal, job_state
+from watcher.jobs.state import Child, JobEvidence, Signal, job_state
 from watcher.model.job import Failure
 from watcher.model.observation import Ending, Observation, Process
 
@@ -19,7 +19,7 @@ TRAINING = Observation(step=50, process=Process("node", 7, "a", ranks=1))
 
 
 def cause_of(status, tail="", signals=(), seen=UNSEEN):
-    job = job_state(Evidence(seen=seen, now=NOW, child=Child(status, tail.encode(), signals)))
+    job = job_state(JobEvidence(seen=seen, now=NOW, child=Child(status, tail.encode(), signals)))
     assert job.state == "ended"
     return job.failure and job.failure.cause
 
@@ -73,8 +73,10 @@ def test_exit_code_0_in_a_run(recorded, ending, cause):
 
 def test_a_death_waits_for_the_commands_exit():
     running = Child(None)
-    assert job_state(Evidence(seen=TRAINING, child=running)).state == "alive"
-    assert job_state(Evidence(seen=TRAINING, process_alive=False, child=running)).state == "ending"
+    assert job_state(JobEvidence(seen=TRAINING, child=running)).state == "alive"
+    assert (
+        job_state(JobEvidence(seen=TRAINING, process_alive=False, child=running)).state == "ending"
+    )
 
 
 def test_watchers_own_kill_is_not_cancelled_and_counts_for_its_launch_only(tmp_path):
@@ -86,14 +88,14 @@ def test_watchers_own_kill_is_not_cancelled_and_counts_for_its_launch_only(tmp_p
 
     assert cause(TRAINING) == "cancelled"
     child = Child(-SIGTERM, ended_for=Failure("hung", "no sign of life"))
-    exit_record.write(str(tmp_path), TRAINING, job_state(Evidence(seen=TRAINING, child=child)))
+    exit_record.write(str(tmp_path), TRAINING, job_state(JobEvidence(seen=TRAINING, child=child)))
     assert cause(TRAINING) == "hung"
     assert cause(Observation(step=9, process=Process("node", 8, "b", ranks=1))) == "cancelled"
 
 
 def test_a_recorded_exit_lapses_once_a_run_with_no_callback_moves(tmp_path):
     run, seen = str(tmp_path), Observation(step=5, progress_at=1.0)
-    job = job_state(Evidence(seen=seen, child=Child(-9)))
+    job = job_state(JobEvidence(seen=seen, child=Child(-9)))
     exit_record.write(run, seen, job)
     assert os.listdir(run) == []
     (tmp_path / "ckpt.pt").touch()

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from watcher.engine.ledger import Entry
 from watcher.engine.run import Run
-from watcher.jobs.state import Evidence, job_state
+from watcher.jobs.state import JobEvidence, job_state
 from watcher.model.incident import Fault
 from watcher.model.job import Failure, JobState
 from watcher.rules import stall
@@ -72,7 +72,7 @@ def _finding(run: Run, job: JobState, now: float, *, overdue: bool) -> tuple[str
     # The callback's record of a first cause need not wait for the next look at the job.
     is_conclusive = seen.failure is not None and (not seen.failure.vagueness or run.dormant)
     if is_conclusive and job.state == "unknown" and not job.restarted:
-        job = job_state(Evidence(seen=seen))
+        job = job_state(JobEvidence(seen=seen))
     if job.over:
         found = stall.ended(seen, job)
     elif overdue and job.state != "ending":

@@ -14,7 +14,7 @@ from watcher.jobs.probes import slurm
 from watcher.jobs.probes.host import Probes
 from watcher.jobs.probes.slurm_match import match
 from watcher.jobs.probes.trainers import trainers_of
-from watcher.jobs.state import Evidence
+from watcher.jobs.state import JobEvidence
 from watcher.model.job import SlurmJob
 from watcher.model.observation import Observation
 
@@ -25,21 +25,21 @@ def in_files(
     job_logs: Sequence[str],
     now: float,
     finder: LogFinder | None = None,
-) -> Evidence:
+) -> JobEvidence:
     """Gather what the run's folder and its job's output show. No host is probed.
 
     `job_logs` are the patterns of that setting. Runs that share a folder of logs share a `finder`.
     """
-    return _gather(run, Evidence(seen=seen, now=now), job_logs, finder or LogFinder(), ())
+    return _gather(run, JobEvidence(seen=seen, now=now), job_logs, finder or LogFinder(), ())
 
 
-def on_this_host(run: str, seen: Observation, job_logs: Sequence[str], now: float) -> Evidence:
+def on_this_host(run: str, seen: Observation, job_logs: Sequence[str], now: float) -> JobEvidence:
     """Gather what the files show, and add this host's processes and Slurm's answer."""
     if seen.ended:
         return in_files(run, seen, job_logs, now)
     trainers = [] if seen.process else trainers_of([run])[run]
     job = _ask_slurm(run, seen, next((each.slurm_job for each in trainers), None))
-    probed = Evidence(
+    probed = JobEvidence(
         seen=seen,
         now=now,
         process_alive=Probes().is_alive(seen.process) if seen.process else bool(trainers) or None,
@@ -49,7 +49,7 @@ def on_this_host(run: str, seen: Observation, job_logs: Sequence[str], now: floa
     return _gather(run, probed, job_logs, LogFinder(), [p for t in trainers for p in t.outputs])
 
 
-def with_records(run: str, evidence: Evidence) -> Evidence:
+def with_records(run: str, evidence: JobEvidence) -> JobEvidence:
     """Add what the callback and `watcher run` have left in the run's folder."""
     seen = evidence.seen
     evidence = replace(evidence, noted=exit_record.read(run, seen))
@@ -70,8 +70,8 @@ def slurm_id(seen: Observation, job: SlurmJob | None) -> str | None:
 
 
 def _gather(
-    run: str, evidence: Evidence, job_logs: Sequence[str], finder: LogFinder, more: Sequence[str]
-) -> Evidence:
+    run: str, evidence: JobEvidence, job_logs: Sequence[str], finder: LogFinder, more: Sequence[str]
+) -> JobEvidence:
     seen, output = evidence.seen, OutputFollower()
     logs = finder.find(run, job_logs, slurm_id(seen, evidence.slurm))
     if not seen.ended:  # a job's own output goes on with its next run

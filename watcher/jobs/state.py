@@ -42,7 +42,7 @@ class Signal(Struct, frozen=True):
     """A signal that came to `watcher run`, and so to its command."""
 
     number: int
-    at: float  # on the clock of `Evidence.now`
+    at: float  # on the clock of `JobEvidence.now`
     step: int | None = None  # the run's step by then
 
 
@@ -55,7 +55,7 @@ class Child(Struct, frozen=True):
     ended_for: Failure | None = None  # why watcher itself ended it
 
 
-class Evidence(Struct, frozen=True, kw_only=True):
+class JobEvidence(Struct, frozen=True, kw_only=True):
     """All that is known of one run's job. Each source may be missing."""
 
     seen: Observation  # the run's files, with the callback's record of its process and failure
@@ -70,7 +70,7 @@ class Evidence(Struct, frozen=True, kw_only=True):
     child: Child | None = None
 
 
-def job_state(evidence: Evidence) -> JobState:
+def job_state(evidence: JobEvidence) -> JobState:
     """Weigh the evidence. This reads no file and no clock."""
     seen, child = evidence.seen, evidence.child
     if evidence.slurm and is_waiting(evidence.slurm):
@@ -89,7 +89,7 @@ def job_state(evidence: Evidence) -> JobState:
     return replace(job, as_of=seen.progress_at, slurm=evidence.slurm)
 
 
-def _during_training(evidence: Evidence) -> JobState:
+def _during_training(evidence: JobEvidence) -> JobState:
     """Judge the job of a run that has steps left to train."""
     seen, slurm = evidence.seen, evidence.slurm
     restarted = _was_restarted(evidence)
@@ -132,7 +132,7 @@ def _during_training(evidence: Evidence) -> JobState:
     )
 
 
-def _after_training(evidence: Evidence) -> JobState:
+def _after_training(evidence: JobEvidence) -> JobState:
     """Judge what follows the last step, since the last save or evaluation can still fail."""
     log = _failed_log(evidence, restarted=False)
     if log and log.failure and log.failure.certain and log.failure.cause != "cancelled":
@@ -140,7 +140,7 @@ def _after_training(evidence: Evidence) -> JobState:
     return JobState(state="ended")
 
 
-def _after_exit(evidence: Evidence, child: Child, status: int) -> JobState:
+def _after_exit(evidence: JobEvidence, child: Child, status: int) -> JobState:
     """Judge a command that `watcher run` has seen exit."""
     if child.ended_for:
         return JobState(state="ended", failure=replace(child.ended_for, by_watcher=True))
@@ -171,7 +171,7 @@ def _after_exit(evidence: Evidence, child: Child, status: int) -> JobState:
     return JobState(state="ended", failure=failure, exit_status=status)
 
 
-def _got_over(received: Signal, evidence: Evidence, failure: Failure | None) -> bool:
+def _got_over(received: Signal, evidence: JobEvidence, failure: Failure | None) -> bool:
     """Return whether the job outlived a signal, which then does not explain its end."""
     lived = evidence.now - received.at
     steps = 0 if received.step is None else evidence.seen.step - received.step
@@ -182,7 +182,7 @@ def _got_over(received: Signal, evidence: Evidence, failure: Failure | None) -> 
     )
 
 
-def _failed_log(evidence: Evidence, *, restarted: bool) -> Printed | None:
+def _failed_log(evidence: JobEvidence, *, restarted: bool) -> Printed | None:
     """Return the log with the first cause, of those written to since the last progress."""
     seen, slurm = evidence.seen, evidence.slurm
     slack = _EXIT_SLACK_SECONDS if seen.failure else _OUTPUT_SLACK_SECONDS
@@ -195,7 +195,7 @@ def _failed_log(evidence: Evidence, *, restarted: bool) -> Printed | None:
     return next(log for log in recent if log.failure is failure) if failure else None
 
 
-def _is_last_word(evidence: Evidence, log: Printed, *, has_hooks: bool) -> bool:
+def _is_last_word(evidence: JobEvidence, log: Printed, *, has_hooks: bool) -> bool:
     """Return whether a log's failure, by itself, shows the job to be over."""
     failure = log.failure
     if not (failure and failure.certain):
@@ -207,7 +207,7 @@ def _is_last_word(evidence: Evidence, log: Printed, *, has_hooks: bool) -> bool:
     return is_latest and log.written_at >= (evidence.seen.progress_at or 0.0)
 
 
-def _was_restarted(evidence: Evidence) -> bool:
+def _was_restarted(evidence: JobEvidence) -> bool:
     """Return whether Slurm has begun another attempt since the run's files were written."""
     slurm, process = evidence.slurm, evidence.seen.process
     if not (slurm and slurm.restarts):

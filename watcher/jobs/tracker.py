@@ -16,7 +16,7 @@ from watcher.jobs.probes.host import Probes
 from watcher.jobs.probes.slurm_states import has_ended
 from watcher.jobs.probes.trainers import TrainerSearch, TrainingProcess
 from watcher.jobs.slurm_tracker import SlurmTracker
-from watcher.jobs.state import Child, Evidence, job_state
+from watcher.jobs.state import Child, JobEvidence, job_state
 from watcher.model.clock import Clock
 from watcher.model.job import Failure, JobState, SlurmJob
 from watcher.model.observation import Observation
@@ -153,7 +153,7 @@ class Jobs:
             tracked.output.note_progress(seen.progress_at or 0.0)
         grew = tracked.output.look(self._logs(run, seen, tracked), at_once=suspect)
         tracked.grew_at = now if grew else tracked.grew_at
-        evidence = Evidence(
+        evidence = JobEvidence(
             seen=seen,
             now=self._clock.time(),
             output=tracked.output.printed(),
@@ -197,7 +197,7 @@ class Jobs:
         return [*named_logs(seen, job), *of_trainers, *tracked.logs]
 
 
-def _is_settled(job: JobState, evidence: Evidence, tracked: _Tracked, now: float) -> bool:
+def _is_settled(job: JobState, evidence: JobEvidence, tracked: _Tracked, now: float) -> bool:
     """Return whether no more is to be learned by waiting, such as who sent a signal."""
     seen, since, failure = evidence.seen, tracked.over_since or now, job.failure
     if failure is None or failure.by_watcher or job.exit_status is not None:

@@ -11,7 +11,7 @@ from watcher.daemon.loop import Loop
 from watcher.daemon.outputs import ListenError
 from watcher.engine.run import Run
 from watcher.jobs import exit_record
-from watcher.jobs.state import Child, Evidence, Signal, job_state
+from watcher.jobs.state import Child, JobEvidence, Signal, job_state
 from watcher.launcher import courier, relaunch, restarting, resuming
 from watcher.launcher.announcer import Announcer
 from watcher.launcher.channel import Channel, Report
@@ -107,7 +107,7 @@ class Supervision:
         run, ending = self._run, self._launcher.exit()
         signals = (Signal(n, at, self._steps_at.get(at)) for n, at in ending.received)
         child = Child(ending.status, ending.tail, tuple(signals), self._ended_for)
-        self._outcome = job_state(Evidence(seen=run.seen, now=time.time(), child=child))
+        self._outcome = job_state(JobEvidence(seen=run.seen, now=time.time(), child=child))
         self._note_relaunch(RestartState.NEVER_BEGAN)
         if self._folder and (self._outcome.failure or not run.ended):
             exit_record.write(run.path, run.seen, self._outcome)
