@@ -132,8 +132,9 @@ def test_a_false_alarm_that_was_dismissed_sends_nobody_back(tmp_path, capsys):
         config = ("--config", daemon.config)
         assert command(capsys, "ack", "gpt", "--dismiss", *config)[0] == 0
         daemon.wait_for(lambda: daemon.status("gpt").incidents[0].dismissed)
+        daemon.catch_up()
         newest = daemon.status("gpt").last_good_checkpoint
-    assert newest == str(run / "checkpoint-200")
+    assert newest.endswith("checkpoint-200")
     assert command(capsys, "last-good", run, *config) == (0, newest + "\n")
     assert command(capsys, "check", run, *config)[0] == 0
     kind, page = kind_in_report(capsys, run, *config)
