@@ -11,7 +11,7 @@ from watcher.config.locate import look_up, state_folders
 from watcher.config.watch_paths import name_of, watch_of
 from watcher.engine.ledger import Entry
 from watcher.engine.run import Run
-from watcher.engine.step import Evidence, step
+from watcher.engine.step import Inputs, step
 from watcher.files.errors import Unreadable
 from watcher.files.run_files import RunFiles
 from watcher.history.read import read
@@ -45,7 +45,7 @@ def judge(
         is_overdue = timer.overdue(stall.RULE.of(watch.rules), evidence.now) > 0
         if job.state == "unknown" and job.failure and is_overdue:
             job = replace(job, state="ended")  # an error, and nothing since
-        step(run, Evidence(job=job), 0.0, _without_actions(watch))
+        step(run, Inputs(job=job), 0.0, _without_actions(watch))
     if run.incidents:
         run.ledger.copy_dismissals(_dismissed_in(run.path, settings))
     verifies = bad_checkpoint.RULE.of(watch.rules).enabled
@@ -58,7 +58,7 @@ def judge(
 def stepped(files: RunFiles, watch: Watch, name: str, verifier: Verifier | None = None) -> Run:
     """Return a run that has taken in one snapshot of its files, and knows nothing of its job."""
     run, snapshot = Run(path=files.run, name=name), read(files, watch, None, verifier, at_rest=True)
-    step(run, Evidence(snapshot=snapshot), 0.0, _without_actions(watch))
+    step(run, Inputs(snapshot=snapshot), 0.0, _without_actions(watch))
     return run
 
 

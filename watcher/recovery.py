@@ -12,7 +12,7 @@ from watcher.jobs.probes.trainers import trainers_of
 from watcher.judging import judge_folder
 from watcher.model.checkpoint_names import checkpoint_name, step_in
 from watcher.model.errors import ActionError
-from watcher.model.observation import KEPT_FOLDER, Checkpoint
+from watcher.model.snapshot import KEPT_FOLDER, Checkpoint
 from watcher.model.text import duration
 from watcher.settings import Settings
 

@@ -5,7 +5,7 @@ import pytest
 
 from watcher.actions.stop import request_stop
 from watcher.model.errors import ActionError
-from watcher.model.observation import STOP_REQUEST, Process
+from watcher.model.snapshot import STOP_REQUEST, Process
 
 
 def test_the_newest_request_names_its_launch(tmp_path):

@@ -14,7 +14,7 @@ from watcher.checkpoints.keep import hold, keep, let_go, release
 from watcher.files.kept import MANIFEST, kept_checkpoints
 from watcher.model.action import Keep
 from watcher.model.errors import ActionError, CheckpointGoneError, NoRoomError
-from watcher.model.observation import KEPT_FOLDER, STATE_FILE, Checkpoint
+from watcher.model.snapshot import KEPT_FOLDER, STATE_FILE, Checkpoint
 
 FILES = ("model.safetensors", "global_step/shard \udcff.pt", STATE_FILE)
 LONG_AGO = 1_700_000_000

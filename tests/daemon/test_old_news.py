@@ -7,7 +7,7 @@ import time
 from tests.support import run_folders as folders
 from tests.support.daemon import Stepped, recorder
 from tests.support.runs import history, save
-from watcher.model.observation import CALLBACK_LOG, STOP_REQUEST
+from watcher.model.snapshot import CALLBACK_LOG, STOP_REQUEST
 
 NAN = "[critical] gpt: non_finite at step 175"
 ENDED = "gpt: finished with an open incident"

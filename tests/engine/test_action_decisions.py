@@ -4,7 +4,7 @@ from tests.support.stepping import observe
 from watcher.engine import actions
 from watcher.engine.run import Run
 from watcher.model.incident import Fault, Severity
-from watcher.model.observation import Ending
+from watcher.model.snapshot import Ending
 from watcher.settings import Command, Watch
 
 

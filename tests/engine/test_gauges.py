@@ -5,8 +5,8 @@ from itertools import accumulate
 from tests.support.stepping import advance, observe
 from watcher.engine.run import Run
 from watcher.model.codec import pack, unpack
-from watcher.model.observation import Checkpoint
 from watcher.model.rows import GIB, Memory
+from watcher.model.snapshot import Checkpoint
 from watcher.store import migrations
 
 

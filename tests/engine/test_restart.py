@@ -7,25 +7,25 @@ import pytest
 from msgspec.structs import replace
 
 from watcher.engine import restart, rises
-from watcher.engine.restart import Evidence, ResumeRequest, decide, decide_resume
+from watcher.engine.restart import RestartEvidence, ResumeRequest, decide, decide_resume
 from watcher.model.incident import Fault, Severity
 from watcher.model.job import ON_PURPOSE
-from watcher.model.observation import Checkpoint
 from watcher.model.restart import (
     Launch,
-    Plan,
-    Policy,
     Reason,
     Restart,
+    RestartPlan,
+    RestartPolicy,
     RestartState,
     Rise,
     Setback,
     Trouble,
 )
+from watcher.model.snapshot import Checkpoint
 
-TWICE = Policy(restarts=2)
-LOWERING = Policy(restarts=2, lr_scale=0.1)
-WORDS = Policy(restarts=2, resume_with=True)
+TWICE = RestartPolicy(restarts=2)
+LOWERING = RestartPolicy(restarts=2, lr_scale=0.1)
+WORDS = RestartPolicy(restarts=2, resume_with=True)
 NAMING = replace(WORDS, names_checkpoint=True)
 PLAIN_LOOP = {"resumable": False, "began_at": None}
 
@@ -50,19 +50,21 @@ def checkpoint(step):
 
 def decision(trouble, good=150, over=False, **launch):
     launch = Launch(**({"policy": TWICE, "resumable": True, "began_at": 0} | launch))
-    evidence = Evidence(setback=trouble, launch=launch, good=checkpoint(good), training_over=over)
+    evidence = RestartEvidence(
+        setback=trouble, launch=launch, good=checkpoint(good), training_over=over
+    )
     return decide(evidence)
 
 
 def plan(step=150, **more):
-    return Plan(checkpoint=checkpoint(step), **more)
+    return RestartPlan(checkpoint=checkpoint(step), **more)
 
 
 def restarted(trouble, made, **more):
     return Restart(run="/run", at=0, number=1, allowed=2, setback=trouble, plan=made, **more)
 
 
-def night(*failures, policy=Policy(restarts=9)):  # noqa: B008
+def night(*failures, policy=RestartPolicy(restarts=9)):  # noqa: B008
     """Return the decisions, up to the first reason, if each launch ends in the next failure."""
     earlier, decisions = (), []
     for trouble, good in failures:
@@ -78,7 +80,7 @@ def night(*failures, policy=Policy(restarts=9)):  # noqa: B008
     [
         (CRASH, {}, plan()),
         (NAN, {"running": True}, plan()),
-        (CRASH, {"policy": Policy()}, Reason.NOT_ASKED),
+        (CRASH, {"policy": RestartPolicy()}, Reason.NOT_ASKED),
         # A relaunch destroys no work.
         (CRASH, {"good": 0}, plan(0)),
         (CRASH, {"good": 0, "other_work": True}, Reason.WOULD_OVERWRITE),
@@ -133,12 +135,12 @@ def test_one_setback(trouble, evidence, expected):
     ],
 )
 def test_it_gives_up_on_a_cause_that_returns_with_no_progress(failures, restarts):
-    assert sum(isinstance(each, Plan) for each in night(*failures)) == restarts
+    assert sum(isinstance(each, RestartPlan) for each in night(*failures)) == restarts
 
 
 @pytest.mark.parametrize("restarts", [1, 2])
 def test_the_budget_holds_despite_progress(restarts):
-    decisions = night(*((CRASH, n) for n in range(1, 9)), policy=Policy(restarts=restarts))
+    decisions = night(*((CRASH, n) for n in range(1, 9)), policy=RestartPolicy(restarts=restarts))
     assert (len(decisions), decisions[-1]) == (restarts + 1, Reason.USED_UP)
 
 

@@ -5,7 +5,7 @@ import pytest
 from tests.support.stepping import advance, observe
 from watcher.engine.run import Run
 from watcher.jobs.state import JobEvidence, job_state
-from watcher.model.observation import Checkpoint, Ending, Judgement, Observation, Process
+from watcher.model.snapshot import Checkpoint, Ending, Judgement, Process, Snapshot
 from watcher.rules.catalog import Rules
 from watcher.rules.stall_timer import StallSettings
 
@@ -107,7 +107,7 @@ def test_a_long_silent_run_is_old_news_unless_its_process_still_holds_the_gpus(a
         "live_log": True,
         "process": Process("node", 42, "a"),
     }
-    observe(run, now, options={"since": now, "job": job_of(Observation(**seen), alive)}, **seen)
+    observe(run, now, options={"since": now, "job": job_of(Snapshot(**seen), alive)}, **seen)
     assert run.dormant == dormant
 
 

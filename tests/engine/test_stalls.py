@@ -9,7 +9,7 @@ from watcher.engine.run import Run
 from watcher.model.incident import Severity
 from watcher.model.job import Failure, JobState, SlurmJob
 from watcher.model.message import Kind
-from watcher.model.observation import Checkpoint, Process, Schedule
+from watcher.model.snapshot import Checkpoint, Process, SaveSchedule
 from watcher.present.alert_text import incident_message
 from watcher.present.messages import subject_of
 from watcher.present.views import View
@@ -132,7 +132,7 @@ def test_a_time_limit_that_will_lose_much_work_is_foreseen(max_steps, save_steps
     job = SlurmJob(
         id="7", state="RUNNING", started_at=START - 9, ends_at=START + 2 * HOUR, time_limit=2 * HOUR
     )
-    more = {"max_steps": max_steps, "schedule": Schedule("steps", save_steps=save_steps)}
+    more = {"max_steps": max_steps, "schedule": SaveSchedule("steps", save_steps=save_steps)}
     run = started(**more)
     scan(run, 1, slurm=job)
     observe(run, 900, step=1000, checkpoints=[Checkpoint("c", 500, START + 400)], **more)

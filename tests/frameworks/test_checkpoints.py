@@ -17,7 +17,7 @@ from tests.support.run_folders import (
     state,
     steps,
 )
-from watcher.model.observation import Ending
+from watcher.model.snapshot import Ending
 from watcher.scan.discovery import find_targets
 
 

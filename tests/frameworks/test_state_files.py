@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.run_folders import Follower, Rewind, dump, history, put, read, state, steps
 from watcher.files.content import MAX_BYTES
-from watcher.model.observation import Ending
+from watcher.model.snapshot import Ending
 
 ROWS = [
     *history(50),

@@ -19,8 +19,8 @@ from tests.support.run_folders import (
     save,
     steps,
 )
-from watcher.model.observation import CALLBACK_LOG, Ending, Process
 from watcher.model.rows import GIB, Memory
+from watcher.model.snapshot import CALLBACK_LOG, Ending, Process
 
 
 def sidecar(run, rows, at=None, since=0):

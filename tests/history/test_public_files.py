@@ -9,8 +9,8 @@ import pytest
 
 from tests.support.run_folders import read, steps
 from watcher.cli.main import main
-from watcher.model.observation import Ending
 from watcher.model.rows import GIB
+from watcher.model.snapshot import Ending
 
 SHARED = Path(__file__).resolve().parents[3] / "shared"
 pytestmark = pytest.mark.skipif(not SHARED.is_dir(), reason="needs ../shared")

@@ -21,7 +21,7 @@ from tests.support.run_folders import (
     save,
     state,
 )
-from watcher.model.observation import CALLBACK_LOG
+from watcher.model.snapshot import CALLBACK_LOG
 
 
 def assert_as_fresh(follower):

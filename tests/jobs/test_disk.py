@@ -5,7 +5,7 @@ import psutil
 from tests.support.run_folders import put
 from tests.support.storage_calls import counted_calls
 from watcher.jobs.probes.disk import DiskProbe
-from watcher.model.observation import Checkpoint
+from watcher.model.snapshot import Checkpoint
 
 
 def test_it_sizes_the_checkpoint_and_names_one_mount(tmp_path):

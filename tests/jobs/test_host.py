@@ -14,8 +14,8 @@ from msgspec.structs import replace
 
 from tests.support.waiting import wait_for
 from watcher.jobs.probes.host import Probes, Readings
-from watcher.model.observation import Process
 from watcher.model.rows import GIB, Memory
+from watcher.model.snapshot import Process
 
 HOST = socket.gethostname()
 BOOTED_AT = 1_700_000_000

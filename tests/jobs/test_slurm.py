@@ -9,7 +9,7 @@ from watcher.jobs.probes.slurm import Queue, Slurm
 from watcher.jobs.probes.slurm_match import match
 from watcher.jobs.probes.slurm_states import ending_of, is_waiting
 from watcher.model.job import SlurmJob
-from watcher.model.observation import Observation, Process
+from watcher.model.snapshot import Process, Snapshot
 
 ANSWER = """\
 2|2|N/A|FAILED|NonZeroExitCode|0|768|100|160|1-02:03:04|0|root|n1|a b|/w|(null)|/w/%x-%4j.out|e.%N|
@@ -66,7 +66,7 @@ def test_a_state_gives_a_cause(changes, told_to_stop, cause):
 def matched(*scripts, process=None, **changes):
     jobs = {str(n): replace(JOB, id=str(n), **changes) for n in range(len(scripts))}
     queue = Queue(0.0, frozenset([5]), jobs, dict(zip(jobs, scripts, strict=True)))
-    job = match("/w/runs/gpt", 5, Observation(progress_at=200, process=process), queue)
+    job = match("/w/runs/gpt", 5, Snapshot(progress_at=200, process=process), queue)
     return job and int(job.id)
 
 

@@ -10,12 +10,12 @@ from watcher.jobs import exit_record
 from watcher.jobs.evidence import in_files
 from watcher.jobs.state import Child, JobEvidence, Signal, job_state
 from watcher.model.job import Failure
-from watcher.model.observation import Ending, Observation, Process
+from watcher.model.snapshot import Ending, Process, Snapshot
 
 TIME_LIMIT = "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2025 DUE TO TIME LIMIT ***\n"
 NOW = 1000.0
-UNSEEN = Observation()
-TRAINING = Observation(step=50, process=Process("node", 7, "a", ranks=1))
+UNSEEN = Snapshot()
+TRAINING = Snapshot(step=50, process=Process("node", 7, "a", ranks=1))
 
 
 def cause_of(status, tail="", signals=(), seen=UNSEEN):
@@ -67,7 +67,7 @@ def test_a_signal_that_the_job_got_over_excuses_no_crash(received, cause):
     ],
 )
 def test_exit_code_0_in_a_run(recorded, ending, cause):
-    seen = Observation(step=50, process=TRAINING.process, failure=recorded, ending=ending)
+    seen = Snapshot(step=50, process=TRAINING.process, failure=recorded, ending=ending)
     assert cause_of(0, seen=seen) == cause
 
 
@@ -90,17 +90,17 @@ def test_watchers_own_kill_is_not_cancelled_and_counts_for_its_launch_only(tmp_p
     child = Child(-SIGTERM, ended_for=Failure("hung", "no sign of life"))
     exit_record.write(str(tmp_path), TRAINING, job_state(JobEvidence(seen=TRAINING, child=child)))
     assert cause(TRAINING) == "hung"
-    assert cause(Observation(step=9, process=Process("node", 8, "b", ranks=1))) == "cancelled"
+    assert cause(Snapshot(step=9, process=Process("node", 8, "b", ranks=1))) == "cancelled"
 
 
 def test_a_recorded_exit_lapses_once_a_run_with_no_callback_moves(tmp_path):
-    run, seen = str(tmp_path), Observation(step=5, progress_at=1.0)
+    run, seen = str(tmp_path), Snapshot(step=5, progress_at=1.0)
     job = job_state(JobEvidence(seen=seen, child=Child(-9)))
     exit_record.write(run, seen, job)
     assert os.listdir(run) == []
     (tmp_path / "ckpt.pt").touch()
     exit_record.write(run, seen, job)
     assert exit_record.read(run, seen).exit_status == -9
-    assert exit_record.read(run, Observation(step=1, progress_at=2.0**40)) is None
+    assert exit_record.read(run, Snapshot(step=1, progress_at=2.0**40)) is None
     (tmp_path / exit_record.NAME).write_bytes(b'{"failure": \xff')
     assert exit_record.read(run, seen) is None

@@ -11,8 +11,8 @@ import pytest
 
 from tests.support.waiting import wait_for
 from watcher.launcher.job import Job
-from watcher.launcher.liveness import Liveness, Sign
-from watcher.model.observation import STACKS_FOLDER
+from watcher.launcher.liveness import LifeSign, Liveness
+from watcher.model.snapshot import STACKS_FOLDER
 
 AFTER = 3
 DEADLOCK = "threading.Event().wait()"
@@ -82,27 +82,27 @@ def test_a_deadlock_is_a_hang_whatever_its_other_threads_poll(start):
 def test_output_a_moving_stack_and_a_pause_are_each_a_sign_of_life(start, tmp_path):
     job = start(f"ready()\n{DEADLOCK}")
     job.printed = True
-    assert (job.seconds_until_hung(), job.life.sign) == (None, Sign.OUTPUT)
+    assert (job.seconds_until_hung(), job.life.sign) == (None, LifeSign.OUTPUT)
     job.printed = False
     mark, times = tmp_path / STACKS_FOLDER / "1.moving", count(1)
     mark.touch()
     assert job.seconds_until_hung(lambda: os.utime(mark, (0, next(times)))) is None
-    assert job.life.sign is Sign.STACK
+    assert job.life.sign is LifeSign.STACK
     job.job.process.send_signal(signal.SIGSTOP)
     wait_for(lambda: job.job.processes()[0].status() == psutil.STATUS_STOPPED)
-    assert (job.seconds_until_hung(), job.life.sign) == (None, Sign.PAUSED)
+    assert (job.seconds_until_hung(), job.life.sign) == (None, LifeSign.PAUSED)
     job.job.process.send_signal(signal.SIGCONT)
     assert job.seconds_until_hung() >= AFTER - 1
 
 
 def test_reading_data_is_a_sign_of_life(start):
     job = start("ready()\nwhile not time.sleep(0.01): open('/dev/zero', 'rb', 0).read(10)")
-    assert (job.seconds_until_hung(job.read), job.life.sign) == (None, Sign.DATA)
+    assert (job.seconds_until_hung(job.read), job.life.sign) == (None, LifeSign.DATA)
 
 
 def test_a_silent_benchmark_in_a_subprocess_is_a_sign_of_life(start):
     job = start(f"p = subprocess.Popen([sys.executable, '-S', '-c', {SPIN!r}]); ready(); p.wait()")
-    assert (job.seconds_until_hung(job.use_cpu), job.life.sign) == (None, Sign.SUBPROCESS)
+    assert (job.seconds_until_hung(job.use_cpu), job.life.sign) == (None, LifeSign.SUBPROCESS)
 
 
 def test_one_long_call_gets_more_time_and_any_time_before_the_first_step(start):

@@ -20,8 +20,8 @@ from tests.support.run_folders import (
     steps,
 )
 from watcher.logs.tensorboard import EventFormat
-from watcher.model.observation import CALLBACK_LOG, Ending, Schedule
 from watcher.model.rows import GIB
+from watcher.model.snapshot import CALLBACK_LOG, Ending, SaveSchedule
 
 SUMMARY = {"train_runtime": 9.0, "train_samples_per_second": 1.0, "train_loss": 2.0}
 
@@ -49,7 +49,7 @@ def test_trainers_rows_get_their_own_names_back_and_a_clock(tmp_path):
         (20, 0.5, None, 200),
         (20, None, {"eval_loss": 0.5}, 200),
     ]
-    assert (seen.max_steps, seen.schedule) == (300, Schedule("no", 2))
+    assert (seen.max_steps, seen.schedule) == (300, SaveSchedule("no", 2))
     assert (seen.ending, seen.end_unclear, seen.live_log) == (None, None, True)
 
 

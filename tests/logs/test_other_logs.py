@@ -19,7 +19,7 @@ from tests.support.run_folders import (
     steps,
 )
 from watcher.model.job import Failure
-from watcher.model.observation import Ending
+from watcher.model.snapshot import Ending
 from watcher.scan.discovery import find_targets
 
 

@@ -8,12 +8,12 @@ from tests.support.run_folders import put
 from watcher.files.content import parse
 from watcher.logs.cursor import LogCursor
 from watcher.logs.formats import format_of
-from watcher.logs.parser import Options
+from watcher.logs.parser import ParserOptions
 
 
 def parsed(tmp_path, name, text):
     path = put(tmp_path / name, text)
-    parser = format_of(str(path)).parser(LogCursor(), Options())
+    parser = format_of(str(path)).parser(LogCursor(), ParserOptions())
     parser.feed(path.read_bytes(), is_last=True)
     return [(each.row.step, each.row.loss) for each in parser.records], parser.cursor.damaged
 

@@ -19,7 +19,7 @@ from tests.support.views import (
 )
 from watcher.model import strict_json
 from watcher.model.incident import Severity
-from watcher.model.observation import Checkpoint
+from watcher.model.snapshot import Checkpoint
 from watcher.model.text import printable, resume_argument
 from watcher.model.verification import Flaw, Verification
 from watcher.present.names import with_distinct_names

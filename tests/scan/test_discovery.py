@@ -16,7 +16,7 @@ from tests.support.run_folders import (
     steps,
 )
 from watcher.files.errors import Unreadable
-from watcher.model.observation import KEPT_FOLDER, STOP_REQUEST
+from watcher.model.snapshot import KEPT_FOLDER, STOP_REQUEST
 from watcher.scan.discovery import Finder, find_targets
 
 

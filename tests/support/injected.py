@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 from tests.support.loopback import reserve_port
-from watcher.launcher.channel import Channel
+from watcher.launcher.job_link import JobLink
 
 
 class Jobs:
@@ -20,7 +20,7 @@ class Jobs:
 
     def __init__(self, folder):
         self.folder = Path(folder)
-        self.channel = Channel(str(self.folder / "state"))
+        self.channel = JobLink(str(self.folder / "state"))
         self.reports, self.codes = [], []
 
     def launch(self, script, *plans, ranks=1, ranks_without_watcher=(), environment=None):

@@ -9,7 +9,7 @@ import msgspec
 
 from watcher.history.cursor import Cursor
 from watcher.history.run_reader import read_rows
-from watcher.model.observation import Observation
+from watcher.model.snapshot import Snapshot
 from watcher.scan.discovery import Finder, find_targets
 
 T0 = 1_700_000_000
@@ -82,7 +82,7 @@ class Rewind(Enum):
     EVERYTHING = "everything"
 
 
-class Seen(Observation, kw_only=True):
+class Seen(Snapshot, kw_only=True):
     """A snapshot, with all that its read gave the sink. It is that sink."""
 
     rewind: Rewind = Rewind.NOTHING

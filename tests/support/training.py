@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 from tests.support.waiting import wait_for
-from watcher.model.observation import CALLBACK_LOG, Process
+from watcher.model.snapshot import CALLBACK_LOG, Process
 
 PATIENCE = 300  # importing torch alone can take a minute on a busy machine
 _SCRIPT = Path(__file__).with_name("train.py")

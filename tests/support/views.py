@@ -10,8 +10,8 @@ from urllib.parse import quote
 from watcher.model.curve import Chart, Span
 from watcher.model.incident import Severity
 from watcher.model.message import Fact, Role
-from watcher.model.observation import Checkpoint
 from watcher.model.secret import Secret
+from watcher.model.snapshot import Checkpoint
 from watcher.model.status import Health, IncidentRecord, RunDetail, RunStatus
 from watcher.model.text import resume_argument
 from watcher.settings import Http

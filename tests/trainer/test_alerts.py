@@ -9,7 +9,7 @@ import pytest
 from tests.support.daemon import Daemon, titles, watcher
 from tests.support.training import PATIENCE, Training, checkpoints, launch_of, read_log
 from tests.support.waiting import wait_for
-from watcher.model.observation import KEPT_FOLDER, STATE_FILE, STOP_REQUEST
+from watcher.model.snapshot import KEPT_FOLDER, STATE_FILE, STOP_REQUEST
 
 pytestmark = pytest.mark.trainer
 

@@ -21,7 +21,7 @@ from tests.support.training import PATIENCE, checkpoints, launch_of, read_log
 from tests.support.waiting import wait_for
 from watcher.actions.stop import request_stop
 from watcher.jobs.probes.host import Probes
-from watcher.model.observation import CALLBACK_LOG, STACKS_FOLDER, STOP_REQUEST
+from watcher.model.snapshot import CALLBACK_LOG, STACKS_FOLDER, STOP_REQUEST
 
 pytestmark = pytest.mark.trainer
 

@@ -5,7 +5,7 @@ import pytest
 from tests.support.training import PATIENCE, Training, checkpoints, launch_of, read_log
 from tests.support.waiting import wait_for
 from watcher.actions.stop import request_stop
-from watcher.model.observation import STOP_REQUEST
+from watcher.model.snapshot import STOP_REQUEST
 
 pytestmark = pytest.mark.trainer
 

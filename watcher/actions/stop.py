@@ -6,7 +6,7 @@ import secrets
 from contextlib import suppress
 
 from watcher.model.errors import ActionError
-from watcher.model.observation import STOP_REQUEST, Process
+from watcher.model.snapshot import STOP_REQUEST, Process
 
 
 def request_stop(run: str, process: Process, reason: str) -> None:

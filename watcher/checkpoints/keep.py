@@ -26,7 +26,7 @@ from watcher.files.kept import (
 from watcher.model.action import Keep
 from watcher.model.checkpoint_names import checkpoint_name
 from watcher.model.errors import ActionError, CheckpointGoneError, NoRoomError
-from watcher.model.observation import KEPT_FOLDER, STATE_FILE, Checkpoint
+from watcher.model.snapshot import KEPT_FOLDER, STATE_FILE, Checkpoint
 
 _STAGING = ".staging-"
 _ABANDONED_SECONDS = 600  # a younger staging folder may belong to a second watcher

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from watcher.model.incident import Incident
-from watcher.model.observation import Checkpoint
+from watcher.model.snapshot import Checkpoint
 from watcher.rules.base import Harm
 from watcher.rules.catalog import harm
 

@@ -13,7 +13,7 @@ from watcher.files.kept import MANIFEST, opened, read_manifest
 from watcher.frameworks.base import Framework
 from watcher.frameworks.catalog import TRAINER
 from watcher.model.errors import ActionError
-from watcher.model.observation import SET_ASIDE_FOLDER, Checkpoint
+from watcher.model.snapshot import SET_ASIDE_FOLDER, Checkpoint
 
 
 class Rollback(Struct, frozen=True, kw_only=True):

@@ -15,7 +15,7 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from watcher.model.observation import CALLBACK_LOG, STATE_FILE
+from watcher.model.snapshot import CALLBACK_LOG, STATE_FILE
 
 MAX_STEPS, SAVE_STEPS = 300, 50
 _SAVE_TOTAL_LIMIT = 2

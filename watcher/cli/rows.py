@@ -8,7 +8,7 @@ from typing import IO
 
 from watcher.cli.stderr import note, refuse
 from watcher.config.locate import look_up
-from watcher.history.cursor import Batch
+from watcher.history.cursor import RowBatch
 from watcher.history.run_reader import read_rows
 from watcher.judging import one_run
 from watcher.model import strict_json
@@ -40,7 +40,7 @@ class _Printer:
     def __init__(self, lines: IO[str]) -> None:
         self._lines = lines
 
-    def add(self, batch: Batch, max_steps: int | None) -> None:
+    def add(self, batch: RowBatch, max_steps: int | None) -> None:
         rows = [row for row in (*batch.rows, *batch.live_rows) if row.values]
         self._lines.write("".join(f"{strict_json.dumps(_fields(row))}\n" for row in rows))
 

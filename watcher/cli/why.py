@@ -15,7 +15,7 @@ from watcher.jobs.output.logs import LogFinder, look_at, read_failure
 from watcher.logs.formats import RUN_NAMES
 from watcher.model.incident import Fault
 from watcher.model.job import Failure, JobState, first_cause
-from watcher.model.observation import STATE_FILE, Ending, Observation
+from watcher.model.snapshot import STATE_FILE, Ending, Snapshot
 from watcher.model.text import printable
 from watcher.rules import stall
 from watcher.settings import Settings
@@ -104,14 +104,14 @@ def _logs_in(folder: str, settings: Settings) -> list[str]:
     return LogFinder().find(folder, watch_of(settings, folder).layout.job_logs)
 
 
-def _is_stuck(job: JobState, silence: float, seen: Observation) -> bool:
+def _is_stuck(job: JobState, silence: float, seen: Snapshot) -> bool:
     """Return whether the stacks show a hang already, before the daemon would call it one."""
     return bool(
         job.stuck and not job.stuck.slow_work and seen.step and silence >= _LEAST_HANG_SECONDS
     )
 
 
-def _without_failure(seen: Observation, job: JobState) -> str:
+def _without_failure(seen: Snapshot, job: JobState) -> str:
     step = f"step {seen.step}" + (f" of {seen.max_steps}" if seen.max_steps else "")
     if job.waiting and job.slurm:
         return f"It is waiting: Slurm job {job.slurm.id} is {job.slurm.state}."

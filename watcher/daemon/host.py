@@ -10,8 +10,8 @@ from watcher.daemon.reports import Inbox
 from watcher.engine.run import Run
 from watcher.jobs.probes.host import Probes
 from watcher.model.disk import Disk
-from watcher.model.observation import Observation
 from watcher.model.rows import Memory, Row
+from watcher.model.snapshot import Snapshot
 from watcher.rules import disk_space, memory_ceiling
 from watcher.rules.base import Context
 from watcher.rules.catalog import Rules
@@ -27,7 +27,7 @@ log = structlog.get_logger()
 class Prober(threading.Thread):
     """Measures the memory of the host and of the runs in progress, and reports it."""
 
-    def __init__(self, active: dict[str, Observation], interval: float, inbox: Inbox) -> None:
+    def __init__(self, active: dict[str, Snapshot], interval: float, inbox: Inbox) -> None:
         super().__init__(name="prober", daemon=True)
         self._active = active
         self._interval = max(interval, _FASTEST_PROBE)

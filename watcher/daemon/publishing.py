@@ -11,7 +11,7 @@ from watcher.daemon.saving import Saver
 from watcher.engine.old_news import Coverage
 from watcher.engine.routing import Audience, Notice
 from watcher.engine.run import Run
-from watcher.engine.step import Evidence, step
+from watcher.engine.step import Inputs, step
 from watcher.model.curve import Chart
 from watcher.model.incident import Fault
 from watcher.model.message import Message
@@ -32,20 +32,20 @@ class Publisher:
         self.job_action: JobAction | None = None  # until `watcher run` takes it
 
     def step(
-        self, record: RunRecord, watch: Watch, evidence: Evidence, now: float, *, urgent: bool
+        self, record: RunRecord, watch: Watch, inputs: Inputs, now: float, *, urgent: bool
     ) -> None:
         """Step the run. With `urgent`, it is stored with the next commit even if nothing is due."""
         run, dispatcher, state = record.run, self._dispatcher, self._state
-        if evidence.snapshot or evidence.memory or evidence.launch:
+        if inputs.snapshot or inputs.memory or inputs.launch:
             self._saver.load(record)
         coverage = Coverage()  # all that a launch does is news, however late it is first read
-        if not evidence.launch:
+        if not inputs.launch:
             since, (_, logs_since) = (
                 state.watching_since[watch.path],
                 state.reading_since[watch.path],
             )
             coverage = Coverage(since, logs_since, state_lost=watch.path in state.unsure)
-        effects = step(run, evidence, now, watch, self._audience(record, watch, now), coverage)
+        effects = step(run, inputs, now, watch, self._audience(record, watch, now), coverage)
         self.job_action = effects.job_action or self.job_action
         urgent |= bool(effects.notices or effects.actions or effects.job_action)
         if not (effects.changed or urgent):

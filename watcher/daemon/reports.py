@@ -10,7 +10,7 @@ from watcher.jobs.probes.host import Readings
 from watcher.model.action import Outcome
 from watcher.model.disk import Disk
 from watcher.model.job import JobState
-from watcher.model.observation import Observation
+from watcher.model.snapshot import Snapshot
 
 
 class RunChanged(Struct, kw_only=True):
@@ -20,7 +20,7 @@ class RunChanged(Struct, kw_only=True):
     path: str
     found_as: str
     inode: int  # 0 if unknown
-    snapshot: Observation
+    snapshot: Snapshot
     job: JobState | None  # of a run that is new or has ended; a scan finds that of the others
 
 

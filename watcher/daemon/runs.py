@@ -13,11 +13,11 @@ from watcher.daemon.saving import Saver
 from watcher.engine import actions
 from watcher.engine.change import is_same_run
 from watcher.engine.run import Copies, Run
-from watcher.engine.step import Evidence, shift
+from watcher.engine.step import Inputs, shift
 from watcher.model.action import Outcome
-from watcher.model.observation import Cache, Observation
 from watcher.model.restart import JobAction, Launch
 from watcher.model.rows import Memory
+from watcher.model.snapshot import Cache, Snapshot
 from watcher.settings import Watch
 from watcher.store.records import Acknowledgement, DaemonState, RunRecord
 
@@ -33,7 +33,7 @@ class Runs:
     ) -> None:
         self.watches: dict[str, Watch] = {}
         self.records = {record.run.path: record for record in records}
-        self.active: dict[str, Observation] = {  # read by the threads that probe
+        self.active: dict[str, Snapshot] = {  # read by the threads that probe
             path: record.run.seen for path, record in self.records.items() if record.run.active
         }
         self._by_inode = {record.inode: path for path, record in self.records.items()}
@@ -54,7 +54,7 @@ class Runs:
             return record
         return None
 
-    def snapshot_of(self, path: str) -> Observation | None:
+    def snapshot_of(self, path: str) -> Snapshot | None:
         """Return the run's latest snapshot, with its cache. Safe from any thread."""
         record = self.records.get(path)
         return self._saver.snapshot_of(record) if record else None
@@ -68,8 +68,8 @@ class Runs:
         record.watch, record.found_as, record.missing_since = report.watch, report.found_as, None
         run.name = name_of(report.found_as, report.watch)
         run.high_water.returned |= returned
-        evidence = Evidence(snapshot=report.snapshot, job=report.job)
-        self._step(record, evidence, now, urgent=returned)
+        inputs = Inputs(snapshot=report.snapshot, job=report.job)
+        self._step(record, inputs, now, urgent=returned)
         self._log_blind_rules(run)
 
     def drop_cache(self, path: str) -> None:
@@ -88,28 +88,28 @@ class Runs:
         job = report.jobs.get(run.path)
         if job is None and run.active:  # no stall before a scan has looked for its cause
             job = structs.replace(run.job, as_of=run.seen.progress_at, state="ending")
-        self._step(record, Evidence(job=job, looked_at=began), now)
+        self._step(record, Inputs(job=job, looked_at=began), now)
         if not run.active and run.problem_since is None:
             self._resting_until[run.path] = math.inf if run.ended else now + _RESTING_TICK
 
     def observe_memory(self, record: RunRecord, memory: tuple[Memory, ...], now: float) -> None:
-        self._step(record, Evidence(memory=memory), now)
+        self._step(record, Inputs(memory=memory), now)
 
     def acted(self, record: RunRecord, outcome: Outcome, now: float) -> None:
         if fault := actions.note(record.run, outcome):
             self._publisher.action_failed(record, self.watches[record.watch], fault, now)
-        self._step(record, Evidence(changed=True), now, urgent=True)
+        self._step(record, Inputs(changed=True), now, urgent=True)
 
     def acknowledge(self, record: RunRecord, request: Acknowledgement, now: float) -> None:
         record.run.ledger.acknowledge(request.incident, request.at, dismiss=request.dismiss)
-        self._step(record, Evidence(changed=True), now, urgent=True)
+        self._step(record, Inputs(changed=True), now, urgent=True)
 
     def follow(self, path: str, launch: Launch, now: float) -> None:
         """Judge a run with what `watcher run` knows of its launch, from now on."""
         if launch != self._launches.get(path):
             self._launches[path] = launch
             if record := self.watched(path):
-                self._step(record, Evidence(changed=True), now)
+                self._step(record, Inputs(changed=True), now)
 
     def unfollow(self, path: str, launch: Launch, now: float) -> None:
         """Judge a run with its launch for the last time, since the command has left it behind."""
@@ -119,7 +119,7 @@ class Runs:
     def follow_command(self, command: Run, watch: Watch, launch: Launch, now: float) -> None:
         """Judge the launch of a command that has no folder."""
         record = RunRecord(run=command, watch=watch.path, found_as=command.path)
-        self._publisher.step(record, watch, Evidence(launch=launch, changed=True), now, urgent=True)
+        self._publisher.step(record, watch, Inputs(launch=launch, changed=True), now, urgent=True)
 
     def take_job_action(self) -> JobAction | None:
         """Return what is to be done to the child process, once."""
@@ -186,12 +186,10 @@ class Runs:
         self._dispatcher.changes.forgotten.append(path)
         self._dispatcher.changes.statuses[path] = None
 
-    def _step(
-        self, record: RunRecord, evidence: Evidence, now: float, *, urgent: bool = False
-    ) -> None:
+    def _step(self, record: RunRecord, inputs: Inputs, now: float, *, urgent: bool = False) -> None:
         run = record.run
-        evidence = structs.replace(evidence, launch=self._launches.get(run.path))
-        self._publisher.step(record, self.watches[record.watch], evidence, now, urgent=urgent)
+        inputs = structs.replace(inputs, launch=self._launches.get(run.path))
+        self._publisher.step(record, self.watches[record.watch], inputs, now, urgent=urgent)
         if run.active:
             self.active[run.path] = run.seen
         else:

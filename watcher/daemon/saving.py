@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 
 from watcher.daemon.dispatcher import Dispatcher
-from watcher.model.observation import Observation
+from watcher.model.snapshot import Snapshot
 from watcher.present.views import View
 from watcher.store.records import RunRecord
 from watcher.store.store import Store
@@ -80,7 +80,7 @@ class Saver:
             record.reload(self._store.record(record.run.path))
             self._to_unload[record.run.path] = record
 
-    def snapshot_of(self, record: RunRecord) -> Observation | None:
+    def snapshot_of(self, record: RunRecord) -> Snapshot | None:
         """Return the run's snapshot with its cache, and load nothing. Safe from any thread."""
         seen = record.run.seen
         if seen.cache.judged_with or not record.unloaded:

@@ -1,1 +1,1 @@
-"""Pure: a run's state, an observation and the time go in; its new state comes out."""
+"""Pure: a run, new evidence and the time go in; its new state, notices and actions come out."""

@@ -4,7 +4,7 @@ from enum import Enum
 
 from msgspec import Struct
 
-from watcher.model.observation import Ending, Observation, Process, Revision
+from watcher.model.snapshot import Ending, Process, Revision, Snapshot
 
 
 class Move(Enum):
@@ -42,9 +42,9 @@ class HighWaterMark(Struct):
     returned: bool = False  # the folder was gone, and has not been seen whole since it came back
     outran_an_end: bool = False  # it went on after its files had suggested an end
 
-    def as_snapshot(self) -> Observation:
+    def as_snapshot(self) -> Snapshot:
         """Return a stand-in for the latest snapshot, where that was lost with the cache."""
-        return Observation(
+        return Snapshot(
             revision=Revision(cache=-1),
             step=self.step,
             progress_at=self.written_at or None,
@@ -53,7 +53,7 @@ class HighWaterMark(Struct):
             live_log=self.process is not None,
         )
 
-    def follow(self, before: Observation, found: Observation) -> Change:
+    def follow(self, before: Snapshot, found: Snapshot) -> Change:
         """Move the mark on to `found`, and return how the run has changed since `before`."""
         old, new = before.revision, found.revision
         judged_again = bool(old.cache) and old.cache != new.cache
@@ -79,9 +79,7 @@ class HighWaterMark(Struct):
             why=_why(move, found.step, judged_again, rewritten),
         )
 
-    def _classify(
-        self, before: Observation, found: Observation, has_news: bool, rewritten: bool
-    ) -> Move:
+    def _classify(self, before: Snapshot, found: Snapshot, has_news: bool, rewritten: bool) -> Move:
         if found.step > self.step:
             return Move.ADVANCED
         stepping = has_news and found.step > before.step  # even if the file clock was set back
@@ -96,7 +94,7 @@ class HighWaterMark(Struct):
         return Move.ADVANCED if has_news or beating else Move.NOTHING
 
 
-def is_same_run(before: Observation, found: Observation) -> bool:
+def is_same_run(before: Snapshot, found: Snapshot) -> bool:
     """Return whether a folder with another name holds the run that `before` was taken of.
 
     Inodes are reused, so the contents must agree. The run may have moved on meanwhile.

@@ -3,13 +3,13 @@
 import os
 
 from watcher.engine.ledger import Entry, Ledger
-from watcher.model.observation import Checkpoint, Observation
+from watcher.model.snapshot import Checkpoint, Snapshot
 from watcher.model.verification import Flaw, Verification
 from watcher.rules import bad_checkpoint
 from watcher.rules.catalog import is_fatal
 
 
-def report_flaws(ledger: Ledger, before: Observation, found: Observation, now: float) -> None:
+def report_flaws(ledger: Ledger, before: Snapshot, found: Snapshot, now: float) -> None:
     """Open an incident at each new bad checkpoint, and end it at the next sound one."""
     known = {(c.step, c.written_at) for c in before.checkpoints if _is_bad(c.verification)}
     if not before.judgement.has_rows:  # the last snapshot may have been lost with the cache
@@ -46,7 +46,7 @@ def report_flaws(ledger: Ledger, before: Observation, found: Observation, now: f
             ledger.drop(entry, "the bad files are no longer there", found.step, now)
 
 
-def blind(found: Observation) -> dict[str, str]:
+def blind(found: Snapshot) -> dict[str, str]:
     """Say why `bad_checkpoint` cannot judge the run, if watcher may not read its newest weights."""
     newest = [*(each.verification for each in found.checkpoints[-1:]), found.final_weights]
     for verification in newest:

@@ -7,8 +7,8 @@ from msgspec import Struct, field
 from watcher.engine.ledger import Ledger
 from watcher.history.curves import Curves
 from watcher.history.history import contained
-from watcher.model.observation import Checkpoint
 from watcher.model.rows import Row
+from watcher.model.snapshot import Checkpoint
 from watcher.rules import memory_ceiling, throughput_drop
 from watcher.rules.base import Context, Rule
 from watcher.rules.memory_ceiling import MemoryCeiling

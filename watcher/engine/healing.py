@@ -20,9 +20,9 @@ from watcher.model.restart import (
     EndJob,
     JobAction,
     Launch,
-    Plan,
     Reason,
     Restart,
+    RestartPlan,
     RestartState,
     Setback,
     Trouble,
@@ -93,9 +93,11 @@ def _decide(run: Run, launch: Launch, now: float) -> JobAction | None:
     entry, trouble = found
     setback = _setback(run, launch, entry.incident, trouble)
     good = newest_sound(run.resumable, run.incidents)
-    evidence = restart.Evidence(setback=setback, launch=launch, good=good, training_over=run.ended)
+    evidence = restart.RestartEvidence(
+        setback=setback, launch=launch, good=good, training_over=run.ended
+    )
     decision = restart.decide(evidence)
-    if isinstance(decision, Plan):
+    if isinstance(decision, RestartPlan):
         entry.not_restarted, run.ledger.finish_told = None, False
         run.restarts = [*run.restarts, _restart(run, launch, setback, decision, now)]
         return run.restarts[-1]
@@ -109,7 +111,7 @@ def _decide(run: Run, launch: Launch, now: float) -> JobAction | None:
     return None
 
 
-def _restart(run: Run, launch: Launch, setback: Setback, plan: Plan, now: float) -> Restart:
+def _restart(run: Run, launch: Launch, setback: Setback, plan: RestartPlan, now: float) -> Restart:
     return Restart(
         run=run.path,
         at=now,

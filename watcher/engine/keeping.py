@@ -14,7 +14,7 @@ from watcher.engine.run import Run
 from watcher.frameworks.catalog import framework_of
 from watcher.model.action import Action, Keep, Outcome, Release
 from watcher.model.incident import KEEP_LAST_GOOD
-from watcher.model.observation import Checkpoint
+from watcher.model.snapshot import Checkpoint
 from watcher.settings import Watch
 
 _SPARES = 2  # trouble can begin before the newest checkpoint and be noticed after it

@@ -8,7 +8,7 @@ from watcher.engine.run import Run
 from watcher.frameworks.catalog import framework_of
 from watcher.model.incident import Severity
 from watcher.model.job import JobState
-from watcher.model.observation import Ending, Observation
+from watcher.model.snapshot import Ending, Snapshot
 from watcher.rules import stall
 from watcher.rules.stall_timer import LONG_DEAD
 from watcher.settings import Watch
@@ -24,7 +24,7 @@ class Coverage(Struct, frozen=True):
     state_lost: bool = False  # it has not been scanned since the stored state was lost
 
 
-def are_logs_newly_read(known: Run | None, found: Observation, coverage: Coverage) -> bool:
+def are_logs_newly_read(known: Run | None, found: Snapshot, coverage: Coverage) -> bool:
     """Return whether an upgrade or a new `logs` setting has brought old logs to light.
 
     That does not count for a run that was watched and thought alive: what it did since is news.

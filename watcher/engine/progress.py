@@ -8,14 +8,14 @@ from watcher.engine.gauges import GAUGED, Gauges
 from watcher.engine.run import Run
 from watcher.model.codec import pack
 from watcher.model.incident import internal_error
-from watcher.model.observation import Observation
 from watcher.model.rows import Memory, Row
+from watcher.model.snapshot import Snapshot
 from watcher.rules import bad_checkpoint, stall, throughput_drop
 from watcher.rules.base import Context
 from watcher.rules.catalog import is_fatal, spec_of, starts_actions
 
 
-def take_snapshot(run: Run, found: Observation, context: Context, now: float) -> Change:
+def take_snapshot(run: Run, found: Snapshot, context: Context, now: float) -> Change:
     """Make `found` the run's latest snapshot, and return how it differs from the one before."""
     before, judgement, ledger = run.seen, found.judgement, run.ledger
     change = run.high_water.follow(before, found)
@@ -55,7 +55,7 @@ def take_memory(run: Run, memory: tuple[Memory, ...], context: Context, now: flo
     run.blind = gauges.still_blind(run.blind, context, clocked=True)
 
 
-def _with_true_ending(run: Run, found: Observation, change: Change) -> Observation:
+def _with_true_ending(run: Run, found: Snapshot, change: Change) -> Snapshot:
     """Keep an ending whose files were tidied away, and doubt a kind that has misled before."""
     mark = run.high_water
     if not change.moved and run.ended and found.ending is not run.seen.ending:
@@ -74,7 +74,7 @@ def _ended_well(run: Run) -> bool:
     return run.ended and not any(each.is_open and starts_actions(each) for each in run.incidents)
 
 
-def _reconcile(run: Run, found: Observation, change: Change, now: float) -> None:
+def _reconcile(run: Run, found: Snapshot, change: Change, now: float) -> None:
     """Line the ledger up with the incidents that the rules find in the rows."""
     ledger = run.ledger
     if change.move is Move.NEW_RUN:
@@ -113,9 +113,7 @@ def _reset_gauges(run: Run, why: str, now: float) -> None:
         run.ledger.drop(entry, why, run.seen.step, now)
 
 
-def _follow_pace(
-    run: Run, found: Observation, change: Change, context: Context, now: float
-) -> Gauges:
+def _follow_pace(run: Run, found: Snapshot, change: Change, context: Context, now: float) -> Gauges:
     """Time the new checkpoints, and teach the stall timer how often the run moves."""
     timer, before, judgement = run.timer, run.seen, found.judgement
     after = run.last_save.step if run.last_save else -1
@@ -140,7 +138,7 @@ def _follow_pace(
     return gauges
 
 
-def _note_problem(run: Run, found: Observation, change: Change, now: float) -> None:
+def _note_problem(run: Run, found: Snapshot, change: Change, now: float) -> None:
     is_new = not run.seen.problem or found.saving != run.seen.saving
     if not found.problem:
         run.problem_since = None

@@ -4,7 +4,7 @@ from watcher.checkpoints import last_good
 from watcher.engine.ledger import Entry
 from watcher.engine.run import Run
 from watcher.model.incident import Incident
-from watcher.model.observation import Checkpoint
+from watcher.model.snapshot import Checkpoint
 from watcher.model.status import IncidentRecord
 
 

@@ -9,8 +9,16 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from watcher.model.job import ON_PURPOSE
-from watcher.model.observation import Checkpoint
-from watcher.model.restart import Launch, Plan, Reason, Restart, RestartState, Setback, Trouble
+from watcher.model.restart import (
+    Launch,
+    Reason,
+    Restart,
+    RestartPlan,
+    RestartState,
+    Setback,
+    Trouble,
+)
+from watcher.model.snapshot import Checkpoint
 
 # Of one cause, with no new checkpoint in between. The second may be chance, or a rate that is
 # still too high.
@@ -18,14 +26,14 @@ FAILURES_WITHOUT_PROGRESS = 3
 _LOWER_RISE = 0.5  # a rise that a lower rate has cut to this share of its height was the rate's
 
 
-class Evidence(Struct, frozen=True, kw_only=True):
+class RestartEvidence(Struct, frozen=True, kw_only=True):
     setback: Setback
     launch: Launch
     good: Checkpoint | None = None  # the newest sound one
     training_over: bool = False  # the run's files show its end
 
 
-def decide(evidence: Evidence) -> Plan | Reason:
+def decide(evidence: RestartEvidence) -> RestartPlan | Reason:
     """Return how to launch the command again, or why not to."""
     return (
         _not_wanted(evidence)
@@ -49,7 +57,7 @@ def restarts_used(earlier: Sequence[Restart]) -> int:
     return sum(not each.plan.restores_rate for each in earlier)
 
 
-def _not_wanted(evidence: Evidence) -> Reason | None:
+def _not_wanted(evidence: RestartEvidence) -> Reason | None:
     launch = evidence.launch
     if not launch.policy.restarts:
         return Reason.NOT_ASKED
@@ -60,7 +68,7 @@ def _not_wanted(evidence: Evidence) -> Reason | None:
     return None
 
 
-def _not_broken(evidence: Evidence) -> Reason | None:
+def _not_broken(evidence: RestartEvidence) -> Reason | None:
     """Find a reason to think that the job still works."""
     setback, launch = evidence.setback, evidence.launch
     if launch.running and not setback.harms_weights and launch.life != "none":
@@ -71,7 +79,7 @@ def _not_broken(evidence: Evidence) -> Reason | None:
     return None
 
 
-def _not_safe(evidence: Evidence) -> Reason | None:
+def _not_safe(evidence: RestartEvidence) -> Reason | None:
     """Find a way in which a relaunch could destroy work, or reach the wrong run."""
     setback, launch, policy = evidence.setback, evidence.launch, evidence.launch.policy
     if launch.several_nodes:
@@ -96,18 +104,18 @@ def _not_safe(evidence: Evidence) -> Reason | None:
     return None
 
 
-def _after_the_same_rise(evidence: Evidence) -> Plan | Reason | None:
+def _after_the_same_rise(evidence: RestartEvidence) -> RestartPlan | Reason | None:
     """A rise that a restart did not prevent is in the data, so the run gets its rate back."""
     same = _same_rises(evidence)
     if not same:
         return None
     scale = same[0].setback.lr_scale
     if evidence.setback.lr_scale < scale and not any(each.plan.restores_rate for each in same):
-        return Plan(checkpoint=evidence.good, lr_scale=scale, restores_rate=True)
+        return RestartPlan(checkpoint=evidence.good, lr_scale=scale, restores_rate=True)
     return Reason.SAME_RISE
 
 
-def _same_rises(evidence: Evidence) -> list[Restart]:
+def _same_rises(evidence: RestartEvidence) -> list[Restart]:
     """Return the earlier restarts that were for this very rise in the loss."""
     setback = evidence.setback
     return [
@@ -126,7 +134,7 @@ def _at_the_same_step(setback: Setback, earlier: Setback) -> bool:
     return abs(setback.onset - earlier.onset) <= setback.leeway
 
 
-def _not_useful(evidence: Evidence) -> Reason | None:
+def _not_useful(evidence: RestartEvidence) -> Reason | None:
     setback, launch = evidence.setback, evidence.launch
     if setback.trouble is Trouble.DIVERGED and not (evidence.good or launch.policy.lr_scale):
         return Reason.WOULD_DIVERGE_AGAIN
@@ -137,7 +145,7 @@ def _not_useful(evidence: Evidence) -> Reason | None:
     return None
 
 
-def _failures_without_progress(evidence: Evidence) -> int:
+def _failures_without_progress(evidence: RestartEvidence) -> int:
     """Count the failures of the present cause since the run last got a further checkpoint."""
     failures = [(each.setback, each.plan.step) for each in evidence.launch.earlier]
     failures.append((evidence.setback, evidence.good.step if evidence.good else 0))
@@ -151,11 +159,13 @@ def _failures_without_progress(evidence: Evidence) -> int:
     return causes.count(causes[-1])
 
 
-def _plan(evidence: Evidence) -> Plan:
+def _plan(evidence: RestartEvidence) -> RestartPlan:
     setback, launch = evidence.setback, evidence.launch
     cut = launch.policy.lr_scale if setback.harms_weights and launch.resumable else None
     by_words = not (launch.resumable or launch.only_loading)
-    return Plan(checkpoint=evidence.good, lr_scale=setback.lr_scale * (cut or 1), by_words=by_words)
+    return RestartPlan(
+        checkpoint=evidence.good, lr_scale=setback.lr_scale * (cut or 1), by_words=by_words
+    )
 
 
 class ResumeRequest(Struct, frozen=True, kw_only=True):

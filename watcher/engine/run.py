@@ -12,9 +12,9 @@ from watcher.history.history import Findings
 from watcher.model.codec import unpack
 from watcher.model.incident import Incident, Severity
 from watcher.model.job import JobState
-from watcher.model.observation import Checkpoint, Observation
 from watcher.model.restart import Restart, RestartState
-from watcher.model.status import Phase
+from watcher.model.snapshot import Checkpoint, Snapshot
+from watcher.model.status import RunState
 from watcher.rules import stall
 from watcher.rules.base import Harm
 from watcher.rules.catalog import harm
@@ -41,8 +41,8 @@ class ActionState(Struct):
 class Run(Struct, kw_only=True):
     path: str
     name: str
-    state: Phase = "running"
-    seen: Observation = field(default_factory=Observation)  # the latest snapshot
+    state: RunState = "running"
+    seen: Snapshot = field(default_factory=Snapshot)  # the latest snapshot
     high_water: HighWaterMark = field(default_factory=HighWaterMark)
     ledger: Ledger = field(default_factory=Ledger)
     timer: ProgressTimer = field(default_factory=ProgressTimer)

@@ -14,22 +14,22 @@ from watcher.engine.run import Run
 from watcher.frameworks.catalog import framework_of
 from watcher.model.action import Action
 from watcher.model.job import JobState
-from watcher.model.observation import Ending, Observation
 from watcher.model.restart import JobAction, Launch
 from watcher.model.rows import Memory
-from watcher.model.status import Phase
+from watcher.model.snapshot import Ending, Snapshot
+from watcher.model.status import RunState
 from watcher.rules import finished, stall, unreadable
 from watcher.rules.base import Context
 from watcher.rules.stall_timer import ABANDONED
 from watcher.settings import Watch
 
-_STOPPED: dict[str, Phase] = {stall.DIED: "died", stall.QUIET: "went quiet"}
+_STOPPED: dict[str, RunState] = {stall.DIED: "died", stall.QUIET: "went quiet"}
 
 
-class Evidence(Struct, frozen=True, kw_only=True):
+class Inputs(Struct, frozen=True, kw_only=True):
     """What has been learned of a run since its last step. Any part may be missing."""
 
-    snapshot: Observation | None = None
+    snapshot: Snapshot | None = None
     job: JobState | None = None
     # When a scan last made sure that the run had not moved. Only this lets silence be a stall.
     looked_at: float | None = None
@@ -58,33 +58,33 @@ class Effects(Struct):
 
 def step(
     run: Run,
-    evidence: Evidence,
+    inputs: Inputs,
     now: float,
     watch: Watch,
     audience: Audience = Audience(),  # noqa: B008 - frozen
     coverage: Coverage = Coverage(),  # noqa: B008
 ) -> Effects:
     """Update the run, and decide who is told what and what is done. Each is decided only once."""
-    changed = evidence.changed or bool(evidence.snapshot or evidence.memory)
-    if evidence.snapshot:
-        evidence = _take_snapshot(run, evidence, now, watch, coverage)
-    if evidence.memory:
-        progress.take_memory(run, evidence.memory, _context(watch, run.seen), now)
-    if evidence.launch:
-        healing.take_restarts(run, evidence.launch.earlier, now)
-    if evidence.snapshot or evidence.job or evidence.looked_at or evidence.launch:
-        changed |= _judge_job(run, evidence, now, watch)
+    changed = inputs.changed or bool(inputs.snapshot or inputs.memory)
+    if inputs.snapshot:
+        inputs = _take_snapshot(run, inputs, now, watch, coverage)
+    if inputs.memory:
+        progress.take_memory(run, inputs.memory, _context(watch, run.seen), now)
+    if inputs.launch:
+        healing.take_restarts(run, inputs.launch.earlier, now)
+    if inputs.snapshot or inputs.job or inputs.looked_at or inputs.launch:
+        changed |= _judge_job(run, inputs, now, watch)
         changed |= _judge_files(run, now, watch)
     state, run.state = run.state, _state_of(run, watch)
     effects = Effects(changed or run.state != state)
     if effects.changed or (run.active and run.ledger.open_entries()):  # a reminder may be due
-        if evidence.launch or run.restarts:
-            effects.job_action = healing.respond(run, evidence.launch, now)
+        if inputs.launch or run.restarts:
+            effects.job_action = healing.respond(run, inputs.launch, now)
         _decide(run, effects, now, watch, audience, coverage)
     return effects
 
 
-def _state_of(run: Run, watch: Watch) -> Phase:
+def _state_of(run: Run, watch: Watch) -> RunState:
     """Return the run's one named state."""
     seen = run.seen
     if run.ended:
@@ -102,7 +102,7 @@ def _state_of(run: Run, watch: Watch) -> Phase:
     return "abandoned" if run.dormant else "running"
 
 
-def _context(watch: Watch, seen: Observation) -> Context:
+def _context(watch: Watch, seen: Snapshot) -> Context:
     return Context(
         rules=watch.rules,
         custom_rules=watch.custom_rules,
@@ -112,37 +112,37 @@ def _context(watch: Watch, seen: Observation) -> Context:
 
 
 def _take_snapshot(
-    run: Run, evidence: Evidence, now: float, watch: Watch, coverage: Coverage
-) -> Evidence:
+    run: Run, inputs: Inputs, now: float, watch: Watch, coverage: Coverage
+) -> Inputs:
     """Take in the snapshot, less what is old news. Returns the evidence that is left to judge."""
-    assert evidence.snapshot
-    found, is_new = evidence.snapshot, not run.seen.revision.cache
+    assert inputs.snapshot
+    found, is_new = inputs.snapshot, not run.seen.revision.cache
     has_old_logs = old_news.are_logs_newly_read(None if is_new else run, found, coverage)
     if run.followed and found.step != run.seen.step:
         run.ledger.known = []
     progress.take_snapshot(run, found, _context(watch, found), now)
     if is_new:
-        old_news.skip_the_past(run, watch, coverage, now, evidence.job or JobState())
+        old_news.skip_the_past(run, watch, coverage, now, inputs.job or JobState())
         if coverage.state_lost:
             old_news.wake_after_loss(run, now)
     if has_old_logs:
         old_news.skip_old_logs(run, watch, now)
     if is_new and run.dormant:  # now, or the next scan would do it to thousands at once
-        return replace(evidence, looked_at=now)
+        return replace(inputs, looked_at=now)
     # Of a run in progress, a scan gives the job's state once it has waited for the cause.
-    return replace(evidence, job=None) if run.active else evidence
+    return replace(inputs, job=None) if run.active else inputs
 
 
-def _judge_job(run: Run, evidence: Evidence, now: float, watch: Watch) -> bool:
+def _judge_job(run: Run, inputs: Inputs, now: float, watch: Watch) -> bool:
     """Open, refine or end the run's `stall`. Returns whether anything changed."""
-    if evidence.job:
-        run.timer.follow_job(evidence.job, now, stalled=run.stalled is not None)
-    run.looked_at = evidence.looked_at or run.looked_at
-    overdue = run.overdue(watch.rules, evidence.looked_at or run.timer.progress_at)
+    if inputs.job:
+        run.timer.follow_job(inputs.job, now, stalled=run.stalled is not None)
+    run.looked_at = inputs.looked_at or run.looked_at
+    overdue = run.overdue(watch.rules, inputs.looked_at or run.timer.progress_at)
     known = run.job
-    job = _present_job(run, evidence.job)
+    job = _present_job(run, inputs.job)
     changed = (job.slurm, job.waiting) != (known.slurm, known.waiting)
-    if launch := evidence.launch:
+    if launch := inputs.launch:
         job = healing.job_of(run, launch, job, now)
     # A death is restarted even where nobody is to be told of it.
     if not (stall.RULE.of(watch.rules).enabled or (launch and launch.outcome)):

@@ -13,7 +13,7 @@ import msgspec
 
 from watcher.files.content import names_in
 from watcher.model.checkpoint_names import checkpoint_name, step_in
-from watcher.model.observation import KEPT_FOLDER, STATE_FILE, Checkpoint
+from watcher.model.snapshot import KEPT_FOLDER, STATE_FILE, Checkpoint
 
 MANIFEST = "_watcher-manifest.json"
 _MANIFEST_BYTES = 16 * 1024**2

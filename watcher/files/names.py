@@ -5,8 +5,8 @@ from fnmatch import fnmatchcase
 from functools import cache
 
 from watcher.model.checkpoint_names import CHECKPOINT, STEP
-from watcher.model.observation import KEPT_FOLDER, SET_ASIDE_FOLDER
 from watcher.model.paths import parts_of
+from watcher.model.snapshot import KEPT_FOLDER, SET_ASIDE_FOLDER
 from watcher.settings import RunLayout
 
 RESULTS = ("train_results.json", "all_results.json")

@@ -7,7 +7,7 @@ from typing import ClassVar
 from msgspec import Struct
 
 from watcher.files.run_files import RunFiles
-from watcher.model.observation import Observation
+from watcher.model.snapshot import Snapshot
 
 
 class Convention(Struct, frozen=True):
@@ -40,7 +40,7 @@ class Framework:
     # Resuming. Watcher keeps and rolls back only the checkpoints that it knows how to resume from.
     resumes = False
 
-    def add_ending(self, seen: Observation, files: RunFiles, last_epoch: float | None) -> None:
+    def add_ending(self, seen: Snapshot, files: RunFiles, last_epoch: float | None) -> None:
         """Set `seen.ending` if the files around the log show an end that the log does not."""
 
     def results(self, run: str) -> list[str]:

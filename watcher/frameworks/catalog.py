@@ -7,7 +7,7 @@ from watcher.frameworks.base import Convention, Framework
 from watcher.frameworks.large_scale import Megatron, Torchtitan, Verl
 from watcher.frameworks.lightning import Lightning
 from watcher.frameworks.trainer.adapter import Trainer
-from watcher.model.observation import Observation
+from watcher.model.snapshot import Snapshot
 
 PLAIN, TRAINER = Framework(), Trainer()
 FRAMEWORKS = (
@@ -34,7 +34,7 @@ def identify(files: RunFiles, logged: str | None) -> Framework:
     return PLAIN
 
 
-def framework_of(seen: Observation) -> Framework:
+def framework_of(seen: Snapshot) -> Framework:
     return _BY_NAME.get(seen.framework, PLAIN)
 
 

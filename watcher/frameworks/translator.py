@@ -21,7 +21,7 @@ _NUMBER_TYPES = frozenset({int, float})
 Keys = tuple[tuple[str, str], ...]  # the `keys` setting: watcher's name, and the logged one
 
 
-class Plan(Struct, gc=False, kw_only=True):
+class KeyRoles(Struct, gc=False, kw_only=True):
     """Where rows with one set of keys keep each figure."""
 
     steps: tuple[str, ...]
@@ -61,7 +61,7 @@ class Translator:
         self._cadence = cadence or Cadence()
         self._users_loss = dict(keys).get("loss")
         self._aliases = [(name, logged) for name, logged in keys if name not in ("loss", logged)]
-        self._plans: dict[tuple[str, ...], Plan] = {}
+        self._plans: dict[tuple[str, ...], KeyRoles] = {}
         self._keys: set[str] = set()
 
     def rows(self, entries: Iterable[Any]) -> list[Row]:
@@ -110,7 +110,7 @@ class Translator:
             values.update(nested)
         return row
 
-    def plan(self, values: dict[str, float]) -> Plan:
+    def plan(self, values: dict[str, float]) -> KeyRoles:
         """Return the plan for these figures, and add to them the second names that `keys` gives."""
         for name, logged in self._aliases:
             if logged in values:
@@ -124,7 +124,7 @@ class Translator:
             plan = self._plans[shape] = self._new_plan(values)
         return plan
 
-    def planned_row(self, step: int, values: dict[str, float], plan: Plan) -> Row:
+    def planned_row(self, step: int, values: dict[str, float], plan: KeyRoles) -> Row:
         row = Row(
             step,
             values,
@@ -160,7 +160,7 @@ class Translator:
         if len(self._keys) > MAX_KEYS:
             raise BadFile(f"more than the limit of {MAX_KEYS:,} different keys")
 
-    def _new_plan(self, values: Mapping[str, float]) -> Plan:
+    def _new_plan(self, values: Mapping[str, float]) -> KeyRoles:
         def present(names: Iterable[str]) -> tuple[str, ...]:
             return tuple(name for name in names if name in values)
 
@@ -178,7 +178,7 @@ class Translator:
         # A summary's runtime includes loading the best model.
         timed = bool(loss) or "train_loss" not in values or "learning_rate" in values
         rates = tuple(logged[name] for name in dialects.LEARNING_RATES if name in logged)
-        plan = Plan(
+        plan = KeyRoles(
             steps=like(dialects.STEPS),
             last_steps=like(dialects.LAST_STEPS),
             wall_clock=_first(like(dialects.WALL_CLOCKS)),

@@ -6,11 +6,11 @@ from watcher.files.run_files import Stamp
 from watcher.frameworks.trainer.saves import Known, Save
 from watcher.logs.cursor import LogCursor
 from watcher.logs.formats import AnyCursor
-from watcher.model.observation import Revision
 from watcher.model.rows import Row
+from watcher.model.snapshot import Revision
 
 
-class Batch(Struct):
+class RowBatch(Struct):
     """Rows that follow those given before.
 
     A run's history is all its `rows`, then all its `live_rows`. Live rows come from a log that is

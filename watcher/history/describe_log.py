@@ -11,14 +11,14 @@ from watcher.history.run_logs import RunLogs
 from watcher.logs.base import Log
 from watcher.logs.cursor import LogCursor
 from watcher.logs.formats import RUN_NAMES
-from watcher.model.observation import Checkpoint, Observation, Schedule
+from watcher.model.snapshot import Checkpoint, SaveSchedule, Snapshot
 from watcher.model.text import printable
 
 NO_END_MARK = "its log has no line that marks an end"
 _NEARLY_ALL = 0.9  # Trainer's last epoch falls short where batches do not fill a step
 
 
-def add_progress(seen: Observation, tail: LogCursor, cursor: Cursor) -> None:
+def add_progress(seen: Snapshot, tail: LogCursor, cursor: Cursor) -> None:
     seen.step, seen.max_steps = max(seen.step, tail.step), tail.max_steps or seen.max_steps
     if not seen.max_steps and tail.epochs and tail.epoch and 0 < tail.epoch <= tail.epochs:
         # The epoch is that of the last training row, which may be well before the end.
@@ -30,7 +30,7 @@ def add_progress(seen: Observation, tail: LogCursor, cursor: Cursor) -> None:
     seen.live_log, seen.process, seen.failure = True, tail.process, tail.failure
     for schedule in filter(None, (each.tail.schedule for each in cursor.logs)):
         pairs = zip(astuple(seen.schedule), astuple(schedule), strict=True)
-        seen.schedule = Schedule(*(own or logged for own, logged in pairs))
+        seen.schedule = SaveSchedule(*(own or logged for own, logged in pairs))
 
 
 def unclear_end(tail: LogCursor) -> str | None:
@@ -63,7 +63,7 @@ def saves_without_state(
     return [each for each in found if not is_abandoned(each, tail, logged_at)]
 
 
-def add_problems(seen: Observation, files: RunFiles, cursor: Cursor, logs: RunLogs) -> None:
+def add_problems(seen: Snapshot, files: RunFiles, cursor: Cursor, logs: RunLogs) -> None:
     """Make the leading log's fault the run's problem, and the others' faults notes."""
     lead, faults = logs.lead, {name: why for name, why in logs.faults.items() if why}
     seen.notes += [f"skipped {name}: {why}" for name, why in faults.items() if name != lead.name]
@@ -71,7 +71,7 @@ def add_problems(seen: Observation, files: RunFiles, cursor: Cursor, logs: RunLo
         seen.problem = seen.problem or f"{lead.file.path}: {why}"
 
 
-def _why_useless(seen: Observation, files: RunFiles, cursor: Cursor, logs: RunLogs) -> str | None:
+def _why_useless(seen: Snapshot, files: RunFiles, cursor: Cursor, logs: RunLogs) -> str | None:
     """Return why the log is of no use, if the run depends on it. Lesser oddities become notes."""
     log, tail, alone = logs.lead, cursor.logs[0].tail, not files.states and cursor.save is None
     for each in cursor.logs:

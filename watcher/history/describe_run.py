@@ -8,12 +8,10 @@ from watcher.history import describe_log
 from watcher.history.cursor import Cursor
 from watcher.history.relaunch import current_tail, saved_ending
 from watcher.history.run_logs import RunLogs
-from watcher.model.observation import STATE_FILE, Ending, Observation
+from watcher.model.snapshot import STATE_FILE, Ending, Snapshot
 
 
-def describe(
-    seen: Observation, files: RunFiles, cursor: Cursor, saves: Saves, logs: RunLogs
-) -> None:
+def describe(seen: Snapshot, files: RunFiles, cursor: Cursor, saves: Saves, logs: RunLogs) -> None:
     save, tail = cursor.save, current_tail(cursor)
     logged_at = logs.lead.file.written_at if cursor.logs else 0.0
     times = [file.written_at for file in files.states if files.as_of in (None, file.path)]

@@ -12,13 +12,13 @@ from watcher import __version__
 from watcher.checkpoints.weights.verifier import Verifier, is_in_progress
 from watcher.files.run_files import RunFiles
 from watcher.frameworks.catalog import framework_of
-from watcher.history.cursor import Batch, Cursor
+from watcher.history.cursor import Cursor, RowBatch
 from watcher.history.curves import progress_metric
 from watcher.history.history import History
 from watcher.history.run_reader import read_rows
 from watcher.model.codec import pack, unpack
-from watcher.model.observation import Cache, Judgement, Observation
 from watcher.model.rows import Row
+from watcher.model.snapshot import Cache, Judgement, Snapshot
 from watcher.rules import bad_checkpoint
 from watcher.rules.base import Context
 from watcher.settings import Watch
@@ -31,12 +31,12 @@ _LATEST_ROWS = 10  # give the run's pace and its training time
 def read(
     files: RunFiles,
     watch: Watch,
-    earlier: Observation | None = None,
+    earlier: Snapshot | None = None,
     verifier: Verifier | None = None,
     *,
     at_rest: bool = False,
     now: float | None = None,
-) -> Observation:
+) -> Snapshot:
     """Return how the run stands now, with its rows judged and its weights verified.
 
     Bad files raise nothing: the snapshot's `problem` says what is wrong. `earlier` only saves
@@ -68,9 +68,7 @@ class _UnusableCache(Exception):
     """The earlier snapshot's cache does not decode."""
 
 
-def _judged(
-    files: RunFiles, watch: Watch, earlier: Observation | None, *, at_rest: bool
-) -> Observation:
+def _judged(files: RunFiles, watch: Watch, earlier: Snapshot | None, *, at_rest: bool) -> Snapshot:
     cursor = _decoded(earlier.cache.cursor, Cursor) if earlier else None
     judge = _Judge(watch, earlier)
     snapshot, cursor = read_rows(files, cursor, judge, at_rest=at_rest)
@@ -92,7 +90,7 @@ class _Judge:
     too, because the next checkpoint takes the live rows back and gives them again in full.
     """
 
-    def __init__(self, watch: Watch, earlier: Observation | None) -> None:
+    def __init__(self, watch: Watch, earlier: Snapshot | None) -> None:
         self._watch, self._earlier = watch, earlier
         self._context = Context(rules=watch.rules, custom_rules=watch.custom_rules)
         cache = earlier.cache if earlier else Cache()
@@ -106,7 +104,7 @@ class _Judge:
         self._whole = self._saved = b""
         self._history, self._is_ahead, self._latest = History(), False, ()
 
-    def add(self, batch: Batch, max_steps: int | None) -> None:
+    def add(self, batch: RowBatch, max_steps: int | None) -> None:
         self._context.max_steps = max_steps
         if batch.replaces_live_rows or (batch.rows and self._whole is not self._saved):
             self._whole, self._history, self._is_ahead = self._saved, None, False
@@ -119,7 +117,7 @@ class _Judge:
             self._is_ahead = True
         self._latest = (batch.live_rows or batch.rows)[-_LATEST_ROWS:] or self._latest
 
-    def fill_in(self, snapshot: Observation, cursor: bytes) -> None:
+    def fill_in(self, snapshot: Snapshot, cursor: bytes) -> None:
         """Give the snapshot what the rules found, and its cache."""
         earlier = self._earlier
         if earlier and self._history is None and earlier.max_steps == snapshot.max_steps:
@@ -135,7 +133,7 @@ class _Judge:
             self._history = _decoded(self._whole, History) if self._whole else History()
         return self._history
 
-    def _judgement(self, snapshot: Observation) -> Judgement:
+    def _judgement(self, snapshot: Snapshot) -> Judgement:
         history, context = self._load(), self._context
         context.takes_training_arguments = framework_of(snapshot).takes_training_arguments
         context.no_loss = snapshot.no_loss
@@ -160,7 +158,7 @@ class _Judge:
         )
 
 
-def _keep_verifications(earlier: Observation, snapshot: Observation) -> None:
+def _keep_verifications(earlier: Snapshot, snapshot: Snapshot) -> None:
     """Carry over what was found of files that were not verified again, such as an ended run's."""
     known = {(c.path, c.written_at): c.verification for c in earlier.checkpoints if c.verification}
     snapshot.checkpoints = [

@@ -11,13 +11,13 @@ from itertools import chain
 
 from watcher.files.run_files import File, Unfinished
 from watcher.frameworks.trainer.saves import CLOSE_SECONDS, Loaded, Save, key_of, same_loss
-from watcher.history.cursor import Batch, Cursor
+from watcher.history.cursor import Cursor, RowBatch
 from watcher.history.merge import Merged, kind
 from watcher.logs.base import Log
 from watcher.logs.cursor import LogCursor
 from watcher.logs.grouping import LEFT_BEHIND_SECONDS
 from watcher.logs.parser import Parser
-from watcher.model.observation import Checkpoint, Ending
+from watcher.model.snapshot import Checkpoint, Ending
 
 # A log that agrees with a checkpoint and runs ahead of it, yet is this much older, is from an
 # earlier run with the same seed.
@@ -128,7 +128,7 @@ def saved_ending(save: Save, tail: LogCursor | None, saving: Unfinished | None) 
     return None if saves_again or resumed or (tail and tail.step > save.step) else save.ending
 
 
-def note_first_loss(cursor: Cursor, batch: Batch) -> bool:
+def note_first_loss(cursor: Cursor, batch: RowBatch) -> bool:
     """Remember the first loss. Return False if it may be another run's, so all must be read."""
     if first := _first_loss(batch):
         if cursor.first_loss and not cursor.has_losses:
@@ -137,7 +137,7 @@ def note_first_loss(cursor: Cursor, batch: Batch) -> bool:
     return True
 
 
-def is_new_run(cursor: Cursor, batch: Batch) -> bool:
+def is_new_run(cursor: Cursor, batch: RowBatch) -> bool:
     """Return whether a history that was read anew is another run's, going by its first loss."""
     first, earlier = _first_loss(batch), cursor.first_loss
     cursor.has_losses = first is not None
@@ -152,6 +152,6 @@ def is_new_run(cursor: Cursor, batch: Batch) -> bool:
     )
 
 
-def _first_loss(batch: Batch) -> tuple[int, float] | None:
+def _first_loss(batch: RowBatch) -> tuple[int, float] | None:
     rows = chain(batch.rows, batch.live_rows)
     return next(((row.step, row.loss) for row in rows if row.loss is not None), None)

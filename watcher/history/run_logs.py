@@ -12,11 +12,11 @@ from watcher.files.errors import BadFile, reason_of
 from watcher.files.run_files import RunFiles
 from watcher.frameworks.trainer.saves import CLOSE_SECONDS
 from watcher.history import extras, relaunch
-from watcher.history.cursor import Batch, Cursor, Following
+from watcher.history.cursor import Cursor, Following, RowBatch
 from watcher.logs import grouping
 from watcher.logs.base import Log
 from watcher.logs.cursor import LogCursor, Record
-from watcher.logs.parser import Launch, Options, Parser
+from watcher.logs.parser import Launch, Parser, ParserOptions
 from watcher.logs.tailer import Rewritten, Tailer
 from watcher.model.rows import Row
 
@@ -26,7 +26,7 @@ class RunLogs:
 
     def __init__(self, files: RunFiles, *, at_rest: bool) -> None:
         self._files = grouping.named(files)
-        self._options = Options(
+        self._options = ParserOptions(
             files.keys,
             beside_trainer=bool(files.states),
             marks_rows=bool(files.states) or len(files.logs) > 1,
@@ -97,7 +97,7 @@ class RunLogs:
                 tailer.parser.records.clear()
                 self.launches[name] = tuple(tailer.parser.launches)
 
-    def add_extras(self, batch: Batch, cursor: Cursor, saved_step: int | None) -> None:
+    def add_extras(self, batch: RowBatch, cursor: Cursor, saved_step: int | None) -> None:
         """Add the other logs' figures to the batch.
 
         With `saved_step`, those logs are read anew from where they were last merged.

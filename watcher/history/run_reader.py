@@ -9,20 +9,20 @@ from msgspec.structs import replace
 from watcher.files.run_files import RunFiles
 from watcher.frameworks.trainer.saves import Loaded, Save, Saves, key_of
 from watcher.history import relaunch
-from watcher.history.cursor import Batch, Cursor
+from watcher.history.cursor import Cursor, RowBatch
 from watcher.history.describe_run import describe
 from watcher.history.merge import Merged, merge
 from watcher.history.relaunch import Outdated
 from watcher.history.run_logs import RunLogs
 from watcher.logs.tailer import PORTION_BYTES, Rewritten
-from watcher.model.observation import Observation, Revision
 from watcher.model.rows import Row
+from watcher.model.snapshot import Revision, Snapshot
 
 
 class RowSink(Protocol):
     """Takes a history in batches, so that a log of any length needs little memory."""
 
-    def add(self, batch: Batch, max_steps: int | None) -> None: ...
+    def add(self, batch: RowBatch, max_steps: int | None) -> None: ...
 
     def clear(self) -> None:
         """Forget every row, because the history comes again from its start."""
@@ -30,7 +30,7 @@ class RowSink(Protocol):
 
 def read_rows(
     files: RunFiles, cursor: Cursor | None, sink: RowSink, *, at_rest: bool = False
-) -> tuple[Observation, Cursor]:
+) -> tuple[Snapshot, Cursor]:
     """Give the sink the rows after the cursor. Returns how the run stands, and the next cursor."""
     reading = _Reading(files, cursor or Cursor(), sink, at_rest=at_rest)
     batch = None
@@ -40,7 +40,7 @@ def read_rows(
     starts_again = batch is None or reading.logs.has_more
     if batch is None or starts_again:
         batch = reading.read_all()
-    snapshot = Observation(look_again_in=0.0 if reading.was_overtaken else None)
+    snapshot = Snapshot(look_again_in=0.0 if reading.was_overtaken else None)
     reading.cursor.known = list(reading.saves.known.values())
     describe(snapshot, files, reading.cursor, reading.saves, reading.logs)
     reading.give(batch, snapshot.max_steps)
@@ -65,11 +65,11 @@ class _Reading:
         self._sink = sink
         self._first_loss = cursor.first_loss
 
-    def give(self, batch: Batch, max_steps: int | None) -> None:
+    def give(self, batch: RowBatch, max_steps: int | None) -> None:
         self.gave_rows = self.gave_rows or bool(batch.rows or batch.live_rows)
         self._sink.add(batch, max_steps)
 
-    def advance(self) -> Batch:
+    def advance(self) -> RowBatch:
         """Return what was added. Raises Rewritten if anything read before is in doubt."""
         cursor, before = self.cursor, self.cursor.save
         self.logs.follow(cursor.logs)
@@ -85,7 +85,7 @@ class _Reading:
         self.saves.judge(save, loaded.state if loaded else None, None)
         return batch
 
-    def read_all(self) -> Batch:
+    def read_all(self) -> RowBatch:
         """Read the history from its start. Returns the last batch, and gives the sink the others.
 
         A long log's later lines may undo its first. Then its launches are found beforehand.
@@ -99,9 +99,9 @@ class _Reading:
         with suppress(Rewritten):
             return self._start_over(whole=True)
         self.cursor, self.was_overtaken = Cursor(first_loss=self._first_loss), True
-        return Batch()
+        return RowBatch()
 
-    def _in_batches(self) -> Batch:
+    def _in_batches(self) -> RowBatch:
         batch = self._start_over(whole=False)
         while self.logs.has_more:
             save, tail = self.cursor.save, self.cursor.logs[0].tail
@@ -111,7 +111,7 @@ class _Reading:
                 self.is_new_run = relaunch.is_new_run(self.cursor, batch)
         return batch
 
-    def _start_over(self, *, whole: bool) -> Batch:
+    def _start_over(self, *, whole: bool) -> RowBatch:
         """Read the checkpoint, and the logs as far as the first stretch that passes it."""
         self._sink.clear()
         self.gave_rows = self.is_new_run = False
@@ -134,7 +134,7 @@ class _Reading:
             candidates.remove(loaded.file)
             loaded = self.saves.newest(candidates, candidates)
         cursor.save = loaded.save if loaded else None
-        batch = Batch(loaded.rows if loaded else [])
+        batch = RowBatch(loaded.rows if loaded else [])
         if cursor.dismissed:
             for other in cursor.logs[1:]:
                 other.stamp = logs.by_name[other.name].file.stamp
@@ -160,10 +160,10 @@ class _Reading:
 
     def _with_logs(
         self, rows: list[Row] | None, save: Save | None, *, only_adding: bool = False
-    ) -> Batch:
+    ) -> RowBatch:
         """Add the logs' news to `rows`, which is None unless a checkpoint has moved on."""
         cursor, before, logs = self.cursor, self.cursor.save, self.logs
-        batch = Batch(rows or [])
+        batch = RowBatch(rows or [])
         if not cursor.logs:
             return batch
         lead = cursor.logs[0]
@@ -196,7 +196,9 @@ class _Reading:
         self._adopt(merged, batch, save, before)
         return batch
 
-    def _adopt(self, merged: Merged, batch: Batch, save: Save | None, before: Save | None) -> None:
+    def _adopt(
+        self, merged: Merged, batch: RowBatch, save: Save | None, before: Save | None
+    ) -> None:
         """Give the merged rows in place of all live rows so far."""
         cursor, lead = self.cursor, self.cursor.logs[0]
         batch.rows, batch.live_rows = merged.rows, merged.live_rows

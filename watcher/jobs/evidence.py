@@ -16,12 +16,12 @@ from watcher.jobs.probes.slurm_match import match
 from watcher.jobs.probes.trainers import trainers_of
 from watcher.jobs.state import JobEvidence
 from watcher.model.job import SlurmJob
-from watcher.model.observation import Observation
+from watcher.model.snapshot import Snapshot
 
 
 def in_files(
     run: str,
-    seen: Observation,
+    seen: Snapshot,
     job_logs: Sequence[str],
     now: float,
     finder: LogFinder | None = None,
@@ -33,7 +33,7 @@ def in_files(
     return _gather(run, JobEvidence(seen=seen, now=now), job_logs, finder or LogFinder(), ())
 
 
-def on_this_host(run: str, seen: Observation, job_logs: Sequence[str], now: float) -> JobEvidence:
+def on_this_host(run: str, seen: Snapshot, job_logs: Sequence[str], now: float) -> JobEvidence:
     """Gather what the files show, and add this host's processes and Slurm's answer."""
     if seen.ended:
         return in_files(run, seen, job_logs, now)
@@ -59,13 +59,13 @@ def with_records(run: str, evidence: JobEvidence) -> JobEvidence:
     return replace(evidence, got_sigterm=got_sigterm, stuck=stacks.stuck(run, ranks))
 
 
-def named_logs(seen: Observation, job: SlurmJob | None) -> list[str]:
+def named_logs(seen: Snapshot, job: SlurmJob | None) -> list[str]:
     """Return the files that the callback and Slurm say the job prints to."""
     own = [seen.process.output] if seen.process and seen.process.output else []
     return [*own, *(job.logs if job else ())]
 
 
-def slurm_id(seen: Observation, job: SlurmJob | None) -> str | None:
+def slurm_id(seen: Snapshot, job: SlurmJob | None) -> str | None:
     return job.id if job else seen.process.slurm_job if seen.process else None
 
 
@@ -80,7 +80,7 @@ def _gather(
     return with_records(run, replace(evidence, output=output.printed()))
 
 
-def _ask_slurm(run: str, seen: Observation, hint: str | None) -> SlurmJob | None:
+def _ask_slurm(run: str, seen: Snapshot, hint: str | None) -> SlurmJob | None:
     if slurm.is_installed():
         with suppress(slurm.SlurmError, OSError):
             owner = os.stat(run).st_uid

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from watcher.files.content import bytes_or_empty, names_in, status_of
 from watcher.jobs.output.masking import quote
 from watcher.model.job import Failure, JobState
-from watcher.model.observation import Observation
+from watcher.model.snapshot import Snapshot
 
 NAME = "_watcher-exit.json"
 _MOST_BYTES = 16 * 1024
@@ -27,7 +27,7 @@ class _Record(Struct, frozen=True):
     step: int
 
 
-def write(run: str, seen: Observation, job: JobState) -> None:
+def write(run: str, seen: Snapshot, job: JobState) -> None:
     """Record a job's end. An empty folder stays empty, since scripts refuse one that is not."""
     launch = seen.process.launch if seen.process else None
     record = msgspec.to_builtins(_Record(job.failure, job.exit_status, launch, seen.step))
@@ -43,7 +43,7 @@ def remove(run: str) -> None:
         os.unlink(os.path.join(run, NAME))
 
 
-def read(run: str, seen: Observation) -> JobState | None:
+def read(run: str, seen: Snapshot) -> JobState | None:
     """Return the recorded end, unless the run has been launched again since."""
     path = os.path.join(run, NAME)
     if not (status := status_of(path)):

@@ -11,7 +11,7 @@ from watcher.jobs.probes.slurm import Queue, Slurm, SlurmError, is_installed
 from watcher.jobs.probes.slurm_match import match, was_running
 from watcher.jobs.probes.slurm_states import has_ended
 from watcher.model.job import SlurmJob
-from watcher.model.observation import Observation
+from watcher.model.snapshot import Snapshot
 
 _LONGEST_BLIND_SECONDS = 6 * 3600.0  # for which a job is believed to be waiting still
 _ASK_EVERY_SECONDS = 30.0
@@ -74,7 +74,7 @@ class SlurmTracker(Struct):
     matched_at: tuple[float, float] = (0.0, 0.0)  # the answer and the move that were matched
 
     def update(
-        self, run: str, seen: Observation, moved_at: float, hint: str | None, now: float
+        self, run: str, seen: Snapshot, moved_at: float, hint: str | None, now: float
     ) -> None:
         """Take in Slurm's latest answer. `moved_at` is when the last progress was noticed."""
         named = seen.process.slurm_job if seen.process else None

@@ -10,7 +10,7 @@ from watcher.jobs.output.classify import failure_in
 from watcher.jobs.output.masking import quote
 from watcher.jobs.probes.slurm_states import ending_of, is_waiting
 from watcher.model.job import ON_PURPOSE, Failure, JobState, SlurmJob, Stuck, first_cause
-from watcher.model.observation import Ending, Observation
+from watcher.model.snapshot import Ending, Snapshot
 
 # What a person, a terminal or a scheduler sends. SIGKILL is as often the kernel's.
 _NOTICES = (signal.SIGUSR1, signal.SIGUSR2)  # a job that handles these is meant to go on
@@ -58,7 +58,7 @@ class Child(Struct, frozen=True):
 class JobEvidence(Struct, frozen=True, kw_only=True):
     """All that is known of one run's job. Each source may be missing."""
 
-    seen: Observation  # the run's files, with the callback's record of its process and failure
+    seen: Snapshot  # the run's files, with the callback's record of its process and failure
     now: float = 0.0
     output: tuple[Printed, ...] = ()
     got_sigterm: bool = False  # every rank wrote its stack on SIGTERM
@@ -217,7 +217,7 @@ def _was_restarted(evidence: JobEvidence) -> bool:
     return (slurm.started_at or 0.0) > (evidence.seen.progress_at or 0.0)
 
 
-def _has_hooks(seen: Observation) -> bool:
+def _has_hooks(seen: Snapshot) -> bool:
     """Return whether the callback records how this launch ends."""
     return bool(seen.process and seen.process.ranks)
 

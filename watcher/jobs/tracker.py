@@ -19,7 +19,7 @@ from watcher.jobs.slurm_tracker import SlurmTracker
 from watcher.jobs.state import Child, JobEvidence, job_state
 from watcher.model.clock import Clock
 from watcher.model.job import Failure, JobState, SlurmJob
-from watcher.model.observation import Observation
+from watcher.model.snapshot import Snapshot
 from watcher.rules import stall
 from watcher.settings import Watch
 
@@ -76,7 +76,7 @@ class Jobs:
         self._tracked: dict[str, _Tracked] = {}
 
     def look(
-        self, active: Mapping[str, Observation], answered: Callable[[], None]
+        self, active: Mapping[str, Snapshot], answered: Callable[[], None]
     ) -> dict[str, JobState]:
         """Return the state of each run's job.
 
@@ -100,7 +100,7 @@ class Jobs:
             answered()
         return found
 
-    def after_read(self, run: str, seen: Observation) -> JobState | None:
+    def after_read(self, run: str, seen: Snapshot) -> JobState | None:
         """Return the state of a job that `look` does not follow: its run is new or has ended.
 
         The output of a run that has just ended may yet show a failure, so this asks for a reread.
@@ -123,7 +123,7 @@ class Jobs:
         owner = status.st_uid if (status := status_of(run)) else -1
         return _Tracked(SlurmTracker(owner, self._known.get(run), self._clock.monotonic()))
 
-    def _search_for_trainers(self, runs: dict[str, Observation]) -> None:
+    def _search_for_trainers(self, runs: dict[str, Snapshot]) -> None:
         """Search for the runs that are new, or have moved with no process known to train them."""
         now, due = self._clock.monotonic(), []
         for run, seen in runs.items():
@@ -137,7 +137,7 @@ class Jobs:
             for run in due:
                 self._tracked[run].searched_at = now
 
-    def _look(self, run: str, seen: Observation, tracked: _Tracked) -> JobState:
+    def _look(self, run: str, seen: Snapshot, tracked: _Tracked) -> JobState:
         now = self._clock.monotonic()
         has_just_moved = tracked.progress_at not in (None, seen.progress_at)
         if seen.progress_at != tracked.progress_at:
@@ -174,7 +174,7 @@ class Jobs:
         settled = waited_enough or (job.over and _is_settled(job, evidence, tracked, now))
         return replace(job, state="ended" if settled else "ending")
 
-    def _is_alive(self, seen: Observation, tracked: _Tracked) -> bool | None:
+    def _is_alive(self, seen: Snapshot, tracked: _Tracked) -> bool | None:
         if seen.process:
             return self._probes.is_alive(seen.process)
         if not tracked.trainers:
@@ -184,7 +184,7 @@ class Jobs:
         tracked.trainers_gone_at = tracked.trainers_gone_at or self._clock.time()
         return False
 
-    def _logs(self, run: str, seen: Observation, tracked: _Tracked) -> list[str]:
+    def _logs(self, run: str, seen: Snapshot, tracked: _Tracked) -> list[str]:
         job, logs = tracked.slurm.job, tracked.output.logs
         is_current = bool(logs) and logs[0].written_at >= (seen.progress_at or 0.0)
         is_missing = bool(self._patterns) and not is_current

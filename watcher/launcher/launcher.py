@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
-from watcher.launcher.channel import Channel
 from watcher.launcher.injected.records import Plan
 from watcher.launcher.job import Job
+from watcher.launcher.job_link import JobLink
 from watcher.launcher.options import Options
 from watcher.launcher.output import PREFIX, Output
 from watcher.launcher.signals import Received, Signals, is_asked_to_end
@@ -46,27 +46,27 @@ class Launcher:
         self.signals = Signals()
         self.plans: Sequence[Plan] = ()  # of the present launch
         self.output: Output | None = None
-        self.channel: Channel | None = None
+        self.link: JobLink | None = None
         self.state_dir = ""
         self._life: Liveness | None = None
         self._exit: Exit | None = None
         try:
             self.output = Output(self.signals.relay_pipe, self.signals.handled)
-            self.state_dir, self.channel = open_state(options.settings.state_dir)
+            self.state_dir, self.link = open_state(options.settings.state_dir)
         except OSError as error:
             say(f"cannot watch this command: {error.strerror}")
 
     def launch(self, plans: Sequence[Plan], command: Sequence[str] | None = None) -> None:
         """Start the user's command, or the given form of it. Raises OSError."""
-        options, channel = self.options, self.channel
-        if channel:
+        options, link = self.options, self.link
+        if link:
             keeps = options.heals or any(each.keep_last_good for each in options.settings.watch)
-            channel.prepare(plans, keeps=keeps)
+            link.prepare(plans, keeps=keeps)
         elif plans:
             raise OSError("it would not resume")
         self.plans = plans
         with self.signals.delivery_lock:
-            injected = str(channel.folder) if channel else None
+            injected = str(link.folder) if link else None
             self.job = Job(command or options.command, injected, self.output)
             self._life, self._exit = None, None
             self.signals.deliver = self.job.deliver
@@ -74,17 +74,17 @@ class Launcher:
     def wait(self, supervise: Callable[["Launcher"], None]) -> int:
         """Supervise the job to its end, and return the last launch's status."""
         try:
-            if self.channel:
+            if self.link:
                 supervise(self)
         except Exception as error:
             say(f"watching has failed, and training goes on: {type(error).__name__}: {error}")
         while self.poll() is None:
-            if self.channel:
-                self.channel.answer_all()
+            if self.link:
+                self.link.answer_all()
             time.sleep(0.1)
         self.take_tail()
-        if self.channel:
-            self.channel.restore()
+        if self.link:
+            self.link.restore()
         return self.job.process.returncode
 
     def poll(self) -> int | None:

@@ -17,7 +17,7 @@ import psutil
 
 from watcher.jobs.output.stacks import waits_for_others
 from watcher.launcher.job import Job
-from watcher.model.observation import STACKS_FOLDER
+from watcher.model.snapshot import STACKS_FOLDER
 
 _PATIENCE_WHEN_BUSY = 5  # times the usual wait
 _QUICKEST_LOOK, _SLOWEST_LOOK = 1.0, 20.0
@@ -26,7 +26,7 @@ _BUSY_SHARE = 0.1  # of one core; the threads that only keep watch use less
 _BULK_RATE = 100_000  # bytes a second; those threads also read less
 
 
-class Sign(Enum):
+class LifeSign(Enum):
     STEP = "it took a step"
     PAUSED = "it is paused"
     OUTPUT = "it is printing"
@@ -49,7 +49,7 @@ class Liveness:
         self, job: Job, has_printed: Callable[[], bool], clock: Callable[[], float] = time.monotonic
     ) -> None:
         """Follow one launch. `has_printed` says whether there was output since its last call."""
-        self.sign: Sign | None = None  # the latest
+        self.sign: LifeSign | None = None  # the latest
         self._job, self._has_printed, self._clock = job, has_printed, clock
         self._alive_at = self._busy_at = self._looked_at = self._stepped_at = clock()
         self._called_at = self._alive_at
@@ -66,44 +66,44 @@ class Liveness:
         """
         now = self._clock()
         if now - self._called_at > _LONGEST_TURN:  # Ctrl-Z held the job up along with watcher
-            self._note(Sign.PAUSED, now)
+            self._note(LifeSign.PAUSED, now)
         self._called_at = now
         if step != self._step:
             self._step, self._stepped_at = step, now
-            self._note(Sign.STEP, now)
+            self._note(LifeSign.STEP, now)
         seconds = now - self._looked_at
         pause = min(max(_QUICKEST_LOOK, (now - self._stepped_at) / 20), _SLOWEST_LOOK)
         if seconds < pause or now - self._stepped_at < _QUICKEST_LOOK:
             return
         self._looked_at = now
         if self._has_printed():
-            self._note(Sign.OUTPUT, now)
+            self._note(LifeSign.OUTPUT, now)
         if run and (marks := _stack_marks(run)) != self._stack_marks:
             self._stack_marks = marks
-            self._note(Sign.STACK, now)
+            self._note(LifeSign.STACK, now)
         for sign in self._signs_in_processes(pids, run, seconds):
             if sign:
                 self._note(sign, now)
             elif has_stepped:
                 self._busy_at = now
             else:  # loading and compiling take any time
-                self._note(Sign.STARTING, now)
+                self._note(LifeSign.STARTING, now)
 
     def is_hung(self, after: float) -> bool:
         """Return whether the looks so far have found no sign of life for this many seconds."""
         lifeless, idle = self._looked_at - self._alive_at, self._looked_at - self._busy_at
         return lifeless > after and (idle > after or lifeless > _PATIENCE_WHEN_BUSY * after)
 
-    def _note(self, sign: Sign, now: float) -> None:
+    def _note(self, sign: LifeSign, now: float) -> None:
         self.sign, self._alive_at = sign, now
 
     def _signs_in_processes(
         self, pids: Sequence[int], run: str | None, seconds: float
-    ) -> Iterator[Sign | None]:
+    ) -> Iterator[LifeSign | None]:
         """Yield each sign, and None for a process that is only busy."""
         everyone = self._job.processes()
         if any(map(_is_paused, everyone)):
-            yield Sign.PAUSED
+            yield LifeSign.PAUSED
         ranks = _ranks(everyone, pids)
         working = _with_descendants(ranks, everyone) if ranks else everyone
         before, self._usage = self._usage, {each: _usage(each) for each in working}
@@ -111,10 +111,10 @@ class Liveness:
             earlier = before.get(process, _Usage())
             is_bulk = usage.all_bytes - earlier.all_bytes > _BULK_RATE * seconds
             if is_bulk or usage.main_bytes != earlier.main_bytes:
-                yield Sign.DATA
+                yield LifeSign.DATA
             is_busy = usage.cpu - earlier.cpu > _BUSY_SHARE * seconds
             if is_busy and ranks and process not in ranks:  # it cannot be waiting in NCCL
-                yield Sign.SUBPROCESS
+                yield LifeSign.SUBPROCESS
             elif is_busy and not (run and _waits_for_others(process, run)):
                 yield None
 

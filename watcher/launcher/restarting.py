@@ -13,11 +13,11 @@ from watcher.launcher.injected.records import Plan, Training
 from watcher.launcher.launcher import Launcher
 from watcher.model.errors import ActionError
 from watcher.model.job import Failure, JobState
-from watcher.model.observation import Observation
 from watcher.model.restart import Restart, RestartState, Setback, Trouble
+from watcher.model.snapshot import Snapshot
 
 
-def end_job(launcher: Launcher, run: str, seen: Observation | None, setback: Setback) -> None:
+def end_job(launcher: Launcher, run: str, seen: Snapshot | None, setback: Setback) -> None:
     """End all the job's processes, and record why, so that `why` blames no person for it.
 
     Raises ActionError.
@@ -40,7 +40,7 @@ def ended_for(setback: Setback) -> Failure:
 
 
 def restart_job(
-    launcher: Launcher, restart: Restart, seen: Observation | None, training: Training | None
+    launcher: Launcher, restart: Restart, seen: Snapshot | None, training: Training | None
 ) -> Restart:
     """End the job, roll its run back, and launch the command again. Returns how that went.
 

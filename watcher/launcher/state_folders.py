@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
 
-from watcher.launcher.channel import Channel
+from watcher.launcher.job_link import JobLink
 from watcher.store import lock
 from watcher.store.errors import StateError
 
@@ -18,8 +18,8 @@ _ROOM_NEEDED = 8 * 1024**2
 _KEPT_FOR = 7 * 86400.0
 
 
-def open_state(base: str) -> tuple[str, Channel]:
-    """Return a new state folder, with the job's channel in it. Raises OSError.
+def open_state(base: str) -> tuple[str, JobLink]:
+    """Return a new state folder, with the job's link in it. Raises OSError.
 
     It lies under `base`, where `watcher status` looks, unless that is full or cannot be used.
     """
@@ -33,11 +33,11 @@ def open_state(base: str) -> tuple[str, Channel]:
     raise OSError(errno.ENOSPC, f"neither {base} nor a temporary folder can be written")
 
 
-def _fill(folder: str) -> tuple[str, Channel]:
+def _fill(folder: str) -> tuple[str, JobLink]:
     """Write the folder's first files, or remove it again: a quota shows only on writing."""
     try:
         os.close(lock.acquire(folder))
-        return folder, Channel(os.path.join(folder, "job"))
+        return folder, JobLink(os.path.join(folder, "job"))
     except (OSError, StateError):
         shutil.rmtree(folder, ignore_errors=True)
         raise

@@ -14,16 +14,24 @@ from watcher.jobs import exit_record
 from watcher.jobs.state import Child, JobEvidence, Signal, job_state
 from watcher.launcher import courier, relaunch, restarting, resuming
 from watcher.launcher.announcer import Announcer
-from watcher.launcher.channel import Channel, Report
 from watcher.launcher.injected.link import PATIENCE
 from watcher.launcher.injected.records import Began, Saved, Stepped
+from watcher.launcher.job_link import JobLink, Report
 from watcher.launcher.launcher import Launcher, say
 from watcher.launcher.options import Options, has_daemon, watch_of
 from watcher.launcher.trainings import Trainings
 from watcher.model.errors import ActionError
 from watcher.model.job import Failure, JobState
 from watcher.model.message import Message
-from watcher.model.restart import EndJob, JobAction, Launch, Life, Policy, Restart, RestartState
+from watcher.model.restart import (
+    EndJob,
+    JobAction,
+    Launch,
+    Life,
+    Restart,
+    RestartPolicy,
+    RestartState,
+)
 from watcher.rules import stall
 from watcher.settings import Watch
 
@@ -39,10 +47,10 @@ _NEVER_BEGAN = Failure("hung", "The relaunch showed no sign of life before it be
 
 def supervise(launcher: Launcher, show: Callable[[Message], None]) -> None:
     """Watch the command, through all its restarts, until it has exited for good."""
-    assert launcher.channel
+    assert launcher.link
     loop = _open_loop(launcher, show)
     try:
-        Supervision(launcher, launcher.channel, loop).run()
+        Supervision(launcher, launcher.link, loop).run()
     finally:
         _send_the_rest(launcher, loop)
 
@@ -50,10 +58,10 @@ def supervise(launcher: Launcher, show: Callable[[Message], None]) -> None:
 class Supervision:
     """Hands the loop the facts of each launch, and carries out the restarts that it decides."""
 
-    def __init__(self, launcher: Launcher, channel: Channel, loop: Loop) -> None:
-        self._launcher, self._channel, self._loop = launcher, channel, loop
+    def __init__(self, launcher: Launcher, link: JobLink, loop: Loop) -> None:
+        self._launcher, self._link, self._loop = launcher, link, loop
         self._options = options = launcher.options
-        self._policy = Policy(
+        self._policy = RestartPolicy(
             restarts=options.restarts,
             lr_scale=options.lr_scale,
             resume_with=options.resume_with is not None,
@@ -93,13 +101,13 @@ class Supervision:
         if self._waiting and not self._action:
             report, deadline = self._waiting
             if time.monotonic() > deadline or self._is_settled():
-                self._channel.answer(report)
+                self._link.answer(report)
                 self._waiting = None
 
     def _judge_exit(self) -> bool:
         """Judge the run with the exit status as evidence. Returns whether a restart follows."""
         self._take_reports()
-        self._channel.restore()
+        self._link.restore()
         self._loop.look_now()
         self._settle()
         if self._action:  # its last rows were reason enough
@@ -209,7 +217,7 @@ class Supervision:
         return restart
 
     def _take_reports(self) -> None:
-        for report in self._channel.new_reports():
+        for report in self._link.new_reports():
             self._trainings.take(report)
             match report:
                 case Began(is_main=True):

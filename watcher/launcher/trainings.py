@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from watcher.launcher.channel import Report
 from watcher.launcher.injected.records import (
     Began,
     Ended,
@@ -12,6 +11,7 @@ from watcher.launcher.injected.records import (
     Refused,
     Stepped,
 )
+from watcher.launcher.job_link import Report
 
 
 class Trainings:

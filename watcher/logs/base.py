@@ -9,7 +9,7 @@ from msgspec import Struct
 from watcher.files.content import read_utf8
 from watcher.files.run_files import File, Stamp, stamp_of
 from watcher.files.values import NON_FINITE
-from watcher.logs.parser import Options, Parser
+from watcher.logs.parser import Parser, ParserOptions
 
 HEAD_BYTES = 16384
 
@@ -84,7 +84,7 @@ class Format:
         """Group one run's files of this format into logs, each with its files in order."""
         return [[name] for name in names]
 
-    def options(self, name: str, others: Collection[str], options: Options) -> Options:
+    def options(self, name: str, others: Collection[str], options: ParserOptions) -> ParserOptions:
         """Return the options for one file, given the names of all the run's logs."""
         return options
 
@@ -95,7 +95,7 @@ class Log(Struct, frozen=True):
     names: tuple[str, ...]
     files: tuple[File, ...]
     format: Format
-    options: Options
+    options: ParserOptions
 
     @property
     def name(self) -> str:

@@ -10,8 +10,8 @@ from watcher.frameworks.steps import is_summary
 from watcher.logs.base import Format
 from watcher.logs.parser import LineCursor, LineParser
 from watcher.model.job import Cause, Failure, first_cause
-from watcher.model.observation import CALLBACK_LOG, Process
 from watcher.model.rows import Memory, Row
+from watcher.model.snapshot import CALLBACK_LOG, Process
 from watcher.model.text import printable
 
 CALLBACK_FORMAT = 1

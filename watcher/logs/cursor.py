@@ -4,8 +4,8 @@ from msgspec import Struct
 
 from watcher.frameworks.catalog import TRAINER
 from watcher.model.job import Failure
-from watcher.model.observation import Process, Schedule
 from watcher.model.rows import Row
+from watcher.model.snapshot import Process, SaveSchedule
 
 
 class LogCursor(Struct, gc=False, tag=True, omit_defaults=True):
@@ -48,7 +48,7 @@ class LogCursor(Struct, gc=False, tag=True, omit_defaults=True):
     # The run:
     max_steps: int | None = None
     epochs: float | None = None  # how many it is to take
-    schedule: Schedule | None = None
+    schedule: SaveSchedule | None = None
     framework: str | None = None  # the name of the one that the log shows, if any
     marks_end: bool = False  # its writer logs the end of training
 

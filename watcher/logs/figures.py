@@ -3,7 +3,7 @@
 from watcher.files.values import MAX_STEP, whole
 from watcher.frameworks.entries import step_of
 from watcher.frameworks.steps import is_summary
-from watcher.frameworks.translator import Plan
+from watcher.frameworks.translator import KeyRoles
 from watcher.logs.parser import Parser
 from watcher.model.rows import Row
 
@@ -85,7 +85,7 @@ def _training_step(parser: Parser, logged: int | None, epoch: float | None) -> i
     return step
 
 
-def _other_step(parser: Parser, logged: int | None, plan: Plan) -> int:
+def _other_step(parser: Parser, logged: int | None, plan: KeyRoles) -> int:
     cursor = parser.cursor
     step = cursor.step if logged is None else min(MAX_STEP, logged + cursor.step_base)
     if cursor.loss_key:

@@ -10,7 +10,7 @@ from watcher.files.run_files import File, RunFiles
 from watcher.logs.base import Format, Log
 from watcher.logs.cursor import LogCursor
 from watcher.logs.formats import FORMATS, format_of
-from watcher.logs.parser import Options
+from watcher.logs.parser import ParserOptions
 from watcher.logs.tailer import Tailer
 from watcher.model.text import printable
 
@@ -23,14 +23,14 @@ def named(files: RunFiles) -> dict[str, File]:
     return {printable(os.path.relpath(file.path, top)): file for file in files.logs}
 
 
-def log_of(names: Iterable[str], files: dict[str, File], options: Options) -> Log:
+def log_of(names: Iterable[str], files: dict[str, File], options: ParserOptions) -> Log:
     names = tuple(names)
     found = format_of(files[names[-1]].path)
     options = found.options(names[-1], files.keys(), options)
     return Log(names, tuple(files[name] for name in names), found, options)
 
 
-def group(files: dict[str, File], options: Options) -> list[Log]:
+def group(files: dict[str, File], options: ParserOptions) -> list[Log]:
     """Return the logs that these files make, with the leading one first."""
     by_format: dict[Format, list[str]] = defaultdict(list)
     for name in sorted(files):

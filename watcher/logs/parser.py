@@ -23,7 +23,7 @@ _MAX_RESYNCS = 8
 Launch = tuple[int, int]  # its number, and the last step that it kept of the ones before
 
 
-class Options(Struct, frozen=True):
+class ParserOptions(Struct, frozen=True):
     """What a parser is told beyond the bytes of its log."""
 
     keys: Keys = ()
@@ -39,7 +39,7 @@ class Parser(ABC):
 
     cursor_class: ClassVar[type[LogCursor]] = LogCursor
 
-    def __init__(self, cursor: LogCursor, options: Options) -> None:
+    def __init__(self, cursor: LogCursor, options: ParserOptions) -> None:
         """A plain `LogCursor()` stands for the start of a log of any format."""
         is_own = type(cursor) is self.cursor_class
         self.cursor, self.options = replace(cursor) if is_own else self.cursor_class(), options

@@ -19,7 +19,7 @@ from watcher.logs.base import HEAD_BYTES, Folders, Format, Head
 from watcher.logs.cursor import LogCursor
 from watcher.logs.event_records import FRAME_BYTES, HEADER_BYTES, MAX_EVENT_BYTES, Scalar
 from watcher.logs.figures import place
-from watcher.logs.parser import Options, Parser
+from watcher.logs.parser import Parser, ParserOptions
 from watcher.model.text import printable
 
 _ROW_SECONDS = 1.0  # scalars of one step that are further apart were logged separately
@@ -62,7 +62,7 @@ class EventParser(Parser):
     cursor_class = EventCursor
     cursor: EventCursor
 
-    def __init__(self, cursor: LogCursor, options: Options) -> None:
+    def __init__(self, cursor: LogCursor, options: ParserOptions) -> None:
         super().__init__(cursor, options)
         self.output_dir: str | None = None
         self._framing = event_records.Framing()
@@ -220,7 +220,7 @@ class EventFormat(Format):
             return Head(is_log=False, may_become_log=True, is_final=False)
         output_dir = None
         if _ARGUMENTS.encode() in head:  # Trainer's come first, and take about 5 kB
-            parser = EventParser(LogCursor(), Options())
+            parser = EventParser(LogCursor(), ParserOptions())
             parser.feed(head, is_last=True)
             output_dir = parser.output_dir
         return Head(True, is_final=bool(output_dir) or size >= HEAD_BYTES, output_dir=output_dir)
@@ -233,7 +233,7 @@ class EventFormat(Format):
             series[None if is_main else os.path.dirname(name)].append(name)
         return list(series.values())
 
-    def options(self, name: str, others: Collection[str], options: Options) -> Options:
+    def options(self, name: str, others: Collection[str], options: ParserOptions) -> ParserOptions:
         evaluates = _VALIDATION.search(os.path.dirname(name)) and any(
             _TRAINING.search(os.path.dirname(other)) for other in others
         )

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from watcher.model.observation import Checkpoint, Process
+from watcher.model.snapshot import Checkpoint, Process
 from watcher.model.status import IncidentRecord
 
 

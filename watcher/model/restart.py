@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from watcher.model.incident import Fault
 from watcher.model.job import JobState
-from watcher.model.observation import Checkpoint
+from watcher.model.snapshot import Checkpoint
 
 # `none`: no step, output, read or change of stack for as long as makes a stall. `fading`: none
 # for most of that time.
@@ -44,7 +44,7 @@ class Setback(Struct, frozen=True, kw_only=True):
         return self.trouble in (Trouble.NON_FINITE, Trouble.DIVERGED)
 
 
-class Plan(Struct, frozen=True, kw_only=True):
+class RestartPlan(Struct, frozen=True, kw_only=True):
     """How the command is to be launched again."""
 
     checkpoint: Checkpoint | None = None  # `None` is from the start, or as `--resume-with` has it
@@ -100,7 +100,7 @@ class Restart(Struct, frozen=True, kw_only=True):
     number: int  # counted against `--restarts`
     allowed: int
     setback: Setback
-    plan: Plan
+    plan: RestartPlan
     replaced: str | None = None  # the `Process.launch` that had the setback
     state: RestartState = RestartState.DECIDED
     error: str = ""  # why it failed
@@ -126,7 +126,7 @@ class EndJob(Struct, frozen=True):
 JobAction = Restart | EndJob
 
 
-class Policy(Struct, frozen=True, kw_only=True):
+class RestartPolicy(Struct, frozen=True, kw_only=True):
     """What the user has allowed."""
 
     restarts: int = 0
@@ -138,7 +138,7 @@ class Policy(Struct, frozen=True, kw_only=True):
 class Launch(Struct, frozen=True, kw_only=True):
     """What `watcher run` knows of its command's present launch, besides the run's files."""
 
-    policy: Policy = Policy()
+    policy: RestartPolicy = RestartPolicy()
     earlier: tuple[Restart, ...] = ()
     running: bool = False
     outcome: JobState | None = None  # once it has exited, or has hung before it trained

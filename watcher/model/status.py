@@ -8,9 +8,9 @@ from watcher.model.curve import Chart
 from watcher.model.incident import Severity
 from watcher.model.job import Cause
 from watcher.model.message import Fact
-from watcher.model.observation import Checkpoint
+from watcher.model.snapshot import Checkpoint
 
-Phase = Literal[
+RunState = Literal[
     "running",
     "waiting",  # Slurm has requeued or suspended it
     "finished",
@@ -51,7 +51,7 @@ class IncidentRecord(Struct, frozen=True, kw_only=True):
 class RunStatus(Struct, frozen=True, kw_only=True):
     run: str
     name: str
-    state: Phase
+    state: RunState
     step: int
     max_steps: int | None = None
     steps_per_second: float | None = None

@@ -8,7 +8,7 @@ from watcher.engine.run import Run
 from watcher.frameworks.catalog import framework_of
 from watcher.model.incident import Fault, Incident, Severity
 from watcher.model.message import Fact, Role
-from watcher.model.observation import Checkpoint
+from watcher.model.snapshot import Checkpoint
 from watcher.model.text import command_line
 from watcher.rules.base import Harm
 from watcher.rules.catalog import harm

@@ -10,7 +10,7 @@ from watcher.engine.routing import Notice
 from watcher.model.curve import Chart
 from watcher.model.incident import Fault, Incident, Severity
 from watcher.model.message import Fact, Kind, Message, Role
-from watcher.model.observation import Ending
+from watcher.model.snapshot import Ending
 from watcher.model.text import duration, number, printable, sparkline
 from watcher.rules import finished
 

@@ -38,7 +38,7 @@ class Query(NamedTuple):
         return f"./?{urlencode(given)}" if given else "./"
 
 
-class Listing(NamedTuple):
+class RunPage(NamedTuple):
     """One page of runs."""
 
     query: Query
@@ -51,7 +51,7 @@ class Listing(NamedTuple):
     pages: int
 
 
-def list_runs(runs: Iterable[RunStatus], query: Query, now: float, default: Show) -> Listing:
+def list_runs(runs: Iterable[RunStatus], query: Query, now: float, default: Show) -> RunPage:
     """Pick one page of runs. A search looks among all of them, unless a filter is chosen."""
     everything = found = grouped(runs, now)
     if words := query.q.casefold().split():
@@ -65,7 +65,7 @@ def list_runs(runs: Iterable[RunStatus], query: Query, now: float, default: Show
     pages = max(1, -(-len(rows) // PAGE_SIZE))
     page = min(query.page, pages)
     on_page = rows[(page - 1) * PAGE_SIZE : page * PAGE_SIZE]
-    return Listing(query, show, everything, found, on_page, len(rows), page, pages)
+    return RunPage(query, show, everything, found, on_page, len(rows), page, pages)
 
 
 def _search_text(run: RunStatus) -> str:

@@ -13,8 +13,8 @@ from watcher.history.curves import start_to_end
 from watcher.model.curve import Chart
 from watcher.model.incident import Severity
 from watcher.model.message import Fact, Kind, Message, Role, Score
-from watcher.model.observation import Ending
 from watcher.model.restart import Restart
+from watcher.model.snapshot import Ending
 from watcher.model.text import command_line, duration, number, printable
 from watcher.present import advice, alert_text, restarts
 from watcher.present.views import View

@@ -11,8 +11,8 @@ from watcher.model.status import (
     Group,
     Health,
     IncidentRecord,
-    Phase,
     RunDetail,
+    RunState,
     RunStatus,
     Silence,
 )
@@ -135,7 +135,7 @@ def verdict(groups: Mapping[Group, Sequence[RunStatus]], health: Health) -> str:
 
 def states(runs: Sequence[RunStatus]) -> str:
     found = Counter(run.state for run in runs)
-    return ", ".join(f"{found[state]:,} {state}" for state in get_args(Phase) if found[state])
+    return ", ".join(f"{found[state]:,} {state}" for state in get_args(RunState) if found[state])
 
 
 def check_summary(details: Sequence[RunDetail], unreadable: int = 0) -> str:

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from watcher.model.disk import Disk
 from watcher.model.incident import Fault, Severity
-from watcher.model.observation import Observation
+from watcher.model.snapshot import Snapshot
 from watcher.model.text import size
 from watcher.rules.base import RuleSpec
 from watcher.rules.settings import Count, RuleSettings, about
@@ -28,7 +28,7 @@ class Demand(Struct, frozen=True):
     checkpoints: int
 
 
-def demand_of(name: str, seen: Observation, disk: Disk, settings: DiskSettings) -> Demand:
+def demand_of(name: str, seen: Snapshot, disk: Disk, settings: DiskSettings) -> Demand:
     """Return what a run needs. With rotation, it never holds more than its limit and one more."""
     limit, saved = seen.schedule.save_total_limit, sum(not each.kept for each in seen.checkpoints)
     until_rotation = max(1, limit + 1 - saved) if limit else settings.checkpoints

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from watcher.model.incident import Fault, Severity
 from watcher.model.job import Failure, JobState
-from watcher.model.observation import Ending, Observation
+from watcher.model.snapshot import Ending, Snapshot
 from watcher.model.text import duration
 from watcher.rules.base import RuleSpec
 from watcher.rules.stall_causes import ACCOUNTS, CTRL_C
@@ -51,7 +51,7 @@ def failed(failure: Failure, source: str | None = None) -> Fault:
     )
 
 
-def ended(seen: Observation, job: JobState) -> tuple[str, Fault] | None:
+def ended(seen: Snapshot, job: JobState) -> tuple[str, Fault] | None:
     """Return the incident key and the fault of a job that is over, or `None` for a clean end."""
     if not (failure := job.failure):
         return None
@@ -75,9 +75,7 @@ def ended(seen: Observation, job: JobState) -> tuple[str, Fault] | None:
     return FAILED_AFTER if seen.ended else DIED, replace(fault, message=message)
 
 
-def overdue(
-    seen: Observation, job: JobState, timer: ProgressTimer, now: float
-) -> tuple[str, Fault]:
+def overdue(seen: Snapshot, job: JobState, timer: ProgressTimer, now: float) -> tuple[str, Fault]:
     """Return the incident key and the fault of a silent job that is not known to be over."""
     key, failure = RULE.name, job.failure
     if failure and (failure.certain or job.state != "alive"):
@@ -127,7 +125,7 @@ def _exit_sentence(status: int | None) -> str:
     )
 
 
-def _hung(seen: Observation, job: JobState) -> Fault:
+def _hung(seen: Snapshot, job: JobState) -> Fault:
     fault = failed(Failure("hung"))
     if job.stuck:
         return replace(
@@ -145,7 +143,7 @@ def _hung(seen: Observation, job: JobState) -> Fault:
     return fault
 
 
-def _went_quiet(fault: Fault, said: str, seen: Observation) -> Fault:
+def _went_quiet(fault: Fault, said: str, seen: Snapshot) -> Fault:
     return replace(
         fault,
         severity=Severity.WARNING,

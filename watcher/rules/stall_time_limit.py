@@ -2,7 +2,7 @@
 
 from watcher.model.incident import Fault, Severity
 from watcher.model.job import SlurmJob
-from watcher.model.observation import Observation
+from watcher.model.snapshot import Snapshot
 from watcher.model.text import duration
 from watcher.rules.stall import RULE
 from watcher.rules.stall_timer import ProgressTimer
@@ -13,7 +13,7 @@ _MUCH_WORK, _LEAST_WORK = 1800.0, 300.0
 _ENOUGH_SPAN, _ENOUGH_SHARE = 600.0, 0.1
 
 
-def foresee(seen: Observation, job: SlurmJob, timer: ProgressTimer) -> Fault | None:
+def foresee(seen: Snapshot, job: SlurmJob, timer: ProgressTimer) -> Fault | None:
     at, limit = seen.progress_at, job.time_limit
     if not (job.state == "RUNNING" and job.started_at and job.ends_at and limit):
         return None
@@ -47,7 +47,7 @@ def foresee(seen: Observation, job: SlurmJob, timer: ProgressTimer) -> Fault | N
     )
 
 
-def _last_save_by(step: int, seen: Observation) -> int | None:
+def _last_save_by(step: int, seen: Snapshot) -> int | None:
     """Return the last save up to a step, or `None` if the files do not show when the run saves."""
     saves = sorted({each.step for each in seen.checkpoints})
     latest, schedule = max(saves, default=0), seen.schedule

@@ -8,7 +8,7 @@ from typing import Annotated
 from msgspec import Struct
 
 from watcher.model.job import JobState
-from watcher.model.observation import Checkpoint, Observation
+from watcher.model.snapshot import Checkpoint, Snapshot
 from watcher.model.text import duration
 from watcher.rules.base import Context
 from watcher.rules.settings import RuleSettings, Seconds, about
@@ -71,8 +71,8 @@ class ProgressTimer(Struct):
 
     def learn_pace(
         self,
-        before: Observation,
-        found: Observation,
+        before: Snapshot,
+        found: Snapshot,
         saves: Sequence[Checkpoint],
         waited: float | None,
         row_gaps: Sequence[float],
@@ -97,7 +97,7 @@ class ProgressTimer(Struct):
             self.least = UNSEEN_EVALUATION
 
     def restart(
-        self, before: Observation, found: Observation, now: float, *, moved: bool, watched: bool
+        self, before: Snapshot, found: Snapshot, now: float, *, moved: bool, watched: bool
     ) -> None:
         """`watched`: the run was under watch, so a change is from now whatever its files say."""
 

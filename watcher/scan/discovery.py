@@ -12,8 +12,8 @@ from watcher.files.names import HUB_CHECKPOINT, naming_of
 from watcher.files.run_files import File, RunFiles
 from watcher.logs.formats import is_log
 from watcher.model.clock import Clock
-from watcher.model.observation import STATE_FILE
 from watcher.model.paths import is_under
+from watcher.model.snapshot import STATE_FILE
 from watcher.scan.inspection import Inspection
 from watcher.scan.listing import Listing, Listings
 from watcher.scan.ownership import Ownership

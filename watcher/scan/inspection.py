@@ -18,7 +18,7 @@ from watcher.files.run_files import (
 from watcher.frameworks.catalog import convention_of
 from watcher.logs.formats import RUN_NAMES, log_stamp
 from watcher.model.checkpoint_names import CHECKPOINT
-from watcher.model.observation import KEPT_FOLDER, STATE_FILE
+from watcher.model.snapshot import KEPT_FOLDER, STATE_FILE
 from watcher.scan.listing import Listing, Listings, join
 
 _SIGN_DEPTH = 2

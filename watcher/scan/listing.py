@@ -22,7 +22,7 @@ from watcher.frameworks.catalog import CONVENTIONS, convention_of
 from watcher.logs.formats import RUN_NAMES, is_log_name
 from watcher.model.checkpoint_names import CHECKPOINT
 from watcher.model.clock import Clock
-from watcher.model.observation import KEPT_FOLDER, STATE_FILE
+from watcher.model.snapshot import KEPT_FOLDER, STATE_FILE
 
 _NAMED = frozenset({STATE_FILE, KEPT_FOLDER, TRACKER, *RUN_NAMES, *RESULTS, *WEIGHTS})
 # Written once, so no sign of life.

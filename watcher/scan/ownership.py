@@ -12,8 +12,8 @@ from watcher.files.errors import BadFile
 from watcher.logs.base import Format, Head
 from watcher.logs.formats import format_named, format_of, log_stamp
 from watcher.model.checkpoint_names import CHECKPOINT
-from watcher.model.observation import STATE_FILE
 from watcher.model.paths import matches, parts_of
+from watcher.model.snapshot import STATE_FILE
 from watcher.scan.listing import Listing, Listings, join
 from watcher.scan.tree import Tree
 

@@ -7,7 +7,7 @@ from watcher.files import names
 from watcher.files.run_files import RunFiles
 from watcher.frameworks.catalog import CONVENTIONS
 from watcher.logs.formats import is_log_name
-from watcher.model.observation import STATE_FILE
+from watcher.model.snapshot import STATE_FILE
 from watcher.scan.events import Event, FileEvents, Interest, warn_of_no_events
 from watcher.scan.listing import Listing, Listings
 

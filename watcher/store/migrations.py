@@ -22,7 +22,7 @@ from watcher.history.history import Findings
 from watcher.model.codec import pack, unpack
 from watcher.model.incident import ACTION, KEEP_LAST_GOOD
 from watcher.model.message import Message, Role
-from watcher.model.observation import Cache, Judgement, Observation, Revision
+from watcher.model.snapshot import Cache, Judgement, Revision, Snapshot
 from watcher.model.status import RunStatus
 from watcher.present.views import View
 from watcher.store.records import DaemonState, PendingNotice, RunRecord, decode
@@ -125,7 +125,7 @@ def _record(old: Stored) -> RunRecord:
     return record
 
 
-def _snapshot(run: Stored, history: bytes) -> Observation:
+def _snapshot(run: Stored, history: bytes) -> Snapshot:
     """Return the old snapshot, with enough of its history to draw until the files are read."""
     findings = Findings()
     with suppress(*_UNDECODABLE):
@@ -143,7 +143,7 @@ def _snapshot(run: Stored, history: bytes) -> Observation:
         seconds_trained=run.get("seconds_trained"),
     )
     framework = PLAIN if run["seen"].get("other_trainer") else TRAINER
-    seen = _typed(run["seen"] | {"framework": framework.name}, Observation)
+    seen = _typed(run["seen"] | {"framework": framework.name}, Snapshot)
     cache = Cache(history=pack(findings))
     return replace(seen, revision=Revision(cache=-1), judgement=judgement, cache=cache)
 

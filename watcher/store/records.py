@@ -9,7 +9,7 @@ from watcher.engine.run import Run
 from watcher.model.action import Action
 from watcher.model.codec import pack, unpack
 from watcher.model.message import Message
-from watcher.model.observation import Cache
+from watcher.model.snapshot import Cache
 from watcher.model.status import Health, IncidentRecord, RunStatus
 
 # The parts of a `Run` that its files, or the next scan, give again.

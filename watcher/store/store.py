@@ -10,7 +10,7 @@ from typing import Literal, Self, TypeVar
 from msgspec import structs
 
 from watcher.model.codec import pack, unpack
-from watcher.model.observation import Observation
+from watcher.model.snapshot import Snapshot
 from watcher.model.status import Health, IncidentRecord, RunDetail, RunStatus
 from watcher.model.text import printable
 from watcher.present.views import View
@@ -104,12 +104,10 @@ class Store(Queues):
             record.run.seen = self.snapshot(path) or record.run.high_water.as_snapshot()
         return record
 
-    def snapshot(self, path: str) -> Observation | None:
+    def snapshot(self, path: str) -> Snapshot | None:
         """Return the run's latest snapshot. It is only a cache, so it may be gone."""
         query = "SELECT snapshot FROM snapshots WHERE path = ?"
-        return next(
-            iter(_readable(self.database.query(query, os.fsencode(path)), Observation)), None
-        )
+        return next(iter(_readable(self.database.query(query, os.fsencode(path)), Snapshot)), None)
 
     def records(self, *, unload: bool = False) -> list[RunRecord]:
         """With `unload`, runs that are over come without their histories.

@@ -9,7 +9,7 @@ from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from watcher.model.status import Fleet, Health, IncidentRecord, Phase, RunStatus
+from watcher.model.status import Fleet, Health, IncidentRecord, RunState, RunStatus
 from watcher.model.text import printable
 from watcher.present.ranking import ranked
 
@@ -67,7 +67,7 @@ def _daemon(health: Health) -> Iterator[Metric]:
 def _totals(health: Health, runs: Sequence[RunStatus]) -> Iterator[Metric]:
     states = Counter(run.state for run in runs)
     yield _gauge(
-        "runs", "Runs in each state.", ("state",), {(s,): states[s] for s in get_args(Phase)}
+        "runs", "Runs in each state.", ("state",), {(s,): states[s] for s in get_args(RunState)}
     )
     incidents = _real([*health.incidents, *(each for run in runs for each in run.incidents)])
     yield _gauge(

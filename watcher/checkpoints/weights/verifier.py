@@ -10,7 +10,7 @@ from xxhash import xxh32_intdigest
 from watcher.checkpoints.weights.verify import files_of, verify
 from watcher.files.content import status_of
 from watcher.files.kept import FileStamps
-from watcher.model.observation import Checkpoint, Observation
+from watcher.model.snapshot import Checkpoint, Snapshot
 from watcher.model.verification import Flaw, Verification
 
 NEWEST = 32  # older checkpoints are verified only when one is to be resumed from
@@ -46,7 +46,7 @@ class Verifier:
         self._has_weights = False  # some checkpoint held them under a known name
 
     def verify(
-        self, run: str, found: Observation, after: float | None = None, now: float | None = None
+        self, run: str, found: Snapshot, after: float | None = None, now: float | None = None
     ) -> None:
         """Fill in the verifications. `after` replaces the usual wait for files that may arrive."""
         now, checkpoints, self._after = now or time.time(), found.checkpoints, after
@@ -153,7 +153,7 @@ def _changed_at(path: str, files: FileStamps, now: float) -> float:
     return min(now, max(times))
 
 
-def is_in_progress(found: Observation, now: float | None = None) -> bool:
+def is_in_progress(found: Snapshot, now: float | None = None) -> bool:
     """Return whether a run is recent enough for its weights to be worth reading."""
     age = (now or time.time()) - found.last_write
     return age < (_JUST_ENDED_SECONDS if found.ended else _IN_PROGRESS_SECONDS)

@@ -8,7 +8,7 @@ from watcher.daemon.reports import Inbox
 from watcher.jobs.probes.host import Probes
 from watcher.model.clock import Clock
 from watcher.model.job import SlurmJob
-from watcher.model.observation import Observation
+from watcher.model.snapshot import Snapshot
 from watcher.scan.schedule import Budget
 from watcher.settings import Watch
 
@@ -20,8 +20,8 @@ class ScanContext(Struct, kw_only=True):
     interval: float
     inbox: Inbox
     clock: Clock
-    snapshot_of: Callable[[str], Observation | None]  # the latest that the main loop has
-    active: dict[str, Observation]  # kept by the main loop: the runs in progress
+    snapshot_of: Callable[[str], Snapshot | None]  # the latest that the main loop has
+    active: dict[str, Snapshot]  # kept by the main loop: the runs in progress
     probes: Probes = field(default_factory=Probes)
     claims: dict[str, str] = {}  # run: watched path; symlinks can lead several to one run
     slurm_jobs: dict[str, SlurmJob] = {}  # by run, as stored

@@ -16,7 +16,7 @@ from watcher.daemon.scanner.context import ScanContext
 from watcher.files.run_files import RunFiles
 from watcher.history.read import fingerprint, read
 from watcher.jobs.tracker import Jobs
-from watcher.model.observation import Observation, Revision
+from watcher.model.snapshot import Revision, Snapshot
 from watcher.scan.schedule import Look, Schedule
 from watcher.settings import Watch
 
@@ -32,9 +32,9 @@ class _Read(Struct):
 
     files: RunFiles
     inode: int
-    earlier: Observation | None
+    earlier: Snapshot | None
     verifier: Verifier
-    snapshot: Observation | None = None
+    snapshot: Snapshot | None = None
 
 
 class Reads:
@@ -54,7 +54,7 @@ class Reads:
         self._report, self._in_scanner = report, in_scanner
         self.under_way: dict[str, _Read] = {}  # the long ones
         self._digests: dict[str, int] = {}  # of each run's files, when it was last read
-        self._on_their_way: WeakValueDictionary[str, Observation] = WeakValueDictionary()
+        self._on_their_way: WeakValueDictionary[str, Snapshot] = WeakValueDictionary()
         self._verifiers: dict[str, Verifier] = {}  # of the recent runs
 
     def read(self, files: RunFiles, inode: int, *, even_if_same: bool) -> None:
@@ -106,7 +106,7 @@ class Reads:
         for table in (self._digests, self.under_way, self._verifiers):
             table.pop(run, None)
 
-    def _has_cache(self, earlier: Observation | None) -> bool:
+    def _has_cache(self, earlier: Snapshot | None) -> bool:
         return earlier is not None and earlier.cache.judged_with == fingerprint(self._watch)
 
     def _carry_out(self, reading: _Read) -> None:
@@ -116,7 +116,7 @@ class Reads:
         except Exception as error:  # a bug in a reader must cost only this run
             log.exception("could not read a run", run=files.run)
             problem = f"reading {files.run} raised {type(error).__name__}: {error}"
-            earlier = earlier or Observation(revision=Revision(cache=-1))
+            earlier = earlier or Snapshot(revision=Revision(cache=-1))
             reading.snapshot = replace(earlier, problem=problem, saving=False)
 
     def _carry_out_beside(self, reading: _Read) -> None:
@@ -132,7 +132,7 @@ class Reads:
         for waiting in self._schedule.take(Look.LONG_READ, _LONG_READS - len(self.under_way)):
             self._schedule.add(Look.READ, waiting)
 
-    def _finish(self, reading: _Read, found: Observation) -> None:
+    def _finish(self, reading: _Read, found: Snapshot) -> None:
         files, verifier, schedule = reading.files, reading.verifier, self._schedule
         run, failed = files.run, bool(found.problem and not found.saving)
         schedule.was_read(run, failed=failed, is_same=self._digests.get(run) == hash(files))

@@ -21,8 +21,8 @@ from watcher.jobs.probes.disk import DiskProbe
 from watcher.jobs.tracker import Jobs
 from watcher.model.disk import Disk
 from watcher.model.job import JobState
-from watcher.model.observation import Observation
 from watcher.model.paths import fixed_part
+from watcher.model.snapshot import Snapshot
 from watcher.rules import disk_space
 from watcher.scan.discovery import Finder
 from watcher.scan.events import Event
@@ -208,7 +208,7 @@ class Scanner(threading.Thread):
         )
 
     def _is_near_alert(
-        self, run: str, seen: Observation | None, job: JobState | None, now: float
+        self, run: str, seen: Snapshot | None, job: JobState | None, now: float
     ) -> bool:
         """Return whether an alert is so near that any file might show it to be needless."""
         if seen and seen.saving:
@@ -235,7 +235,7 @@ class Scanner(threading.Thread):
             *self._reads.under_way,
         }
 
-    def _active(self) -> dict[str, Observation]:
+    def _active(self) -> dict[str, Snapshot]:
         mine = self._claims.mine
         return {run: seen for run, seen in self._shared.active.copy().items() if run in mine}
 

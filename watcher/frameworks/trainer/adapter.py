@@ -7,7 +7,7 @@ from watcher.files.run_files import RunFiles
 from watcher.frameworks.base import Framework
 from watcher.frameworks.trainer.endings import add_hinted_ending
 from watcher.model.checkpoint_names import step_in
-from watcher.model.observation import Observation
+from watcher.model.snapshot import Snapshot
 from watcher.model.text import resume_argument
 
 _RESULTS = re.compile(
@@ -22,7 +22,7 @@ class Trainer(Framework):
     writes_state = True
     resumes = True
 
-    def add_ending(self, seen: Observation, files: RunFiles, last_epoch: float | None) -> None:
+    def add_ending(self, seen: Snapshot, files: RunFiles, last_epoch: float | None) -> None:
         add_hinted_ending(seen, files, last_epoch)
 
     def results(self, run: str) -> list[str]:

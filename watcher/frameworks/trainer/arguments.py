@@ -8,7 +8,7 @@ from itertools import pairwise
 from watcher.files import pickles
 from watcher.files.content import read_bytes
 from watcher.files.values import whole
-from watcher.model.observation import Schedule
+from watcher.model.snapshot import SaveSchedule
 from watcher.model.text import printable
 
 _FILE = "training_args.bin"
@@ -36,9 +36,9 @@ def arguments_in(folder: str) -> dict[str, object]:
     return found
 
 
-def schedule_of(arguments: Mapping[str, object]) -> Schedule:
+def schedule_of(arguments: Mapping[str, object]) -> SaveSchedule:
     strategy = arguments.get("save_strategy")
-    return Schedule(
+    return SaveSchedule(
         save_strategy=printable(strategy[:20]) if isinstance(strategy, str) else None,
         save_total_limit=whole(arguments.get("save_total_limit")) or None,
         save_steps=whole(arguments.get("save_steps")) or None,

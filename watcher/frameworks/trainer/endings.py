@@ -14,7 +14,7 @@ from watcher.files.values import number, whole
 from watcher.frameworks.trainer.arguments import arguments_in
 from watcher.jobs.evidence import in_files
 from watcher.jobs.state import job_state
-from watcher.model.observation import Ending, Observation, Schedule
+from watcher.model.snapshot import Ending, SaveSchedule, Snapshot
 
 ONLY_BEST = "it saves only when its evaluation improves, so its end writes no checkpoint"
 TRIAL = "a hyperparameter trial that is pruned writes nothing more"
@@ -46,7 +46,9 @@ def ending_of_state(
     return Ending.INTERRUPTED
 
 
-def why_end_may_not_show(header: Mapping[str, Any], step: int, schedule: Schedule) -> str | None:
+def why_end_may_not_show(
+    header: Mapping[str, Any], step: int, schedule: SaveSchedule
+) -> str | None:
     """Say why the run may end without a save. Any other saves at its last step."""
     if header.get("is_hyper_param_search") is True:
         return TRIAL
@@ -73,7 +75,7 @@ def _stoppers(header: Mapping[str, Any]) -> list[tuple[float, float]]:
     ]
 
 
-def add_hinted_ending(seen: Observation, files: RunFiles, last_epoch: float | None) -> None:
+def add_hinted_ending(seen: Snapshot, files: RunFiles, last_epoch: float | None) -> None:
     """Set the ending that results or weights show, if they came after the last progress."""
     after = seen.progress_at or 0.0
     newer = [file for file in files.results if file.written_at > after]
@@ -108,7 +110,7 @@ def _training_results(file: File) -> dict[str, Any] | None:
     return results if "train" in kinds or kinds.isdisjoint(("eval", "test", "predict")) else None
 
 
-def _may_have_crashed(seen: Observation, files: RunFiles) -> bool:
+def _may_have_crashed(seen: Snapshot, files: RunFiles) -> bool:
     """Return whether the weights may be from a `finally`, saved just before a traceback."""
     now = time.time()
     evidence = in_files(files.run, seen, files.job_logs, now)
@@ -122,7 +124,7 @@ def _may_have_crashed(seen: Observation, files: RunFiles) -> bool:
     return False
 
 
-def _may_be_a_copy(file: File, seen: Observation, saved_at: float) -> bool:
+def _may_be_a_copy(file: File, seen: Snapshot, saved_at: float) -> bool:
     """Return whether the weights may be a copy of the last save's, as many scripts make."""
     size = file.stamp[1]
     is_soon = file.written_at - saved_at <= _COPY_SECONDS + size / _COPY_BYTES_PER_SECOND

@@ -21,8 +21,8 @@ from watcher.frameworks.trainer.outline import outline_of
 from watcher.frameworks.trainer.state_file import Fingerprint, StateFile, open_state
 from watcher.frameworks.translator import Keys, Translator
 from watcher.model.checkpoint_names import step_in
-from watcher.model.observation import STATE_FILE, Checkpoint, Ending, Schedule
 from watcher.model.rows import Row
+from watcher.model.snapshot import STATE_FILE, Checkpoint, Ending, SaveSchedule
 
 # Files written closer together than this may have been copied, in any order. No relaunch is as
 # quick as the longer span, which applies to files that were not seen to arrive.
@@ -52,7 +52,7 @@ class Save(Struct):
     ending: Ending | None
     best_step: int | None
     note: str | None
-    schedule: Schedule
+    schedule: SaveSchedule
     end_unclear: str | None
 
 

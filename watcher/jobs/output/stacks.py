@@ -8,7 +8,7 @@ from functools import lru_cache
 from watcher.files.content import bytes_or_empty, status_of
 from watcher.jobs.output.tracebacks import LIBRARY
 from watcher.model.job import Stuck
-from watcher.model.observation import STACKS_FOLDER
+from watcher.model.snapshot import STACKS_FOLDER
 from watcher.model.text import printable
 
 _MOST_RANKS = 256

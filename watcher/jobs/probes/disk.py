@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from watcher.files.kept import bytes_being_saved, bytes_held, list_files, opened
 from watcher.model.disk import Disk
-from watcher.model.observation import KEPT_FOLDER, Checkpoint
+from watcher.model.snapshot import KEPT_FOLDER, Checkpoint
 
 _TIGHT = 3  # checkpoints; with more room, what `_borrowed` counts changes no verdict
 

@@ -13,8 +13,8 @@ from msgspec import Struct
 from watcher.jobs.probes.gpus import Gpu, Gpus, GpusUnavailableError
 from watcher.jobs.probes.procfs import ProcFs
 from watcher.jobs.probes.trainers import recognise
-from watcher.model.observation import Process
 from watcher.model.rows import Memory
+from watcher.model.snapshot import Process
 
 _PATIENCE_SECONDS = 1.0
 _SEARCH_EVERY_SECONDS = 60.0

@@ -6,8 +6,8 @@ from enum import IntEnum
 
 from watcher.jobs.probes.slurm import Queue
 from watcher.model.job import SlurmJob
-from watcher.model.observation import Observation
 from watcher.model.paths import is_under
+from watcher.model.snapshot import Snapshot
 
 _GRACE_SECONDS = 45.0  # a job that Slurm has ended can still save
 _SKEW_SECONDS = 3.0
@@ -26,7 +26,7 @@ class _Link(IntEnum):
 
 
 def match(
-    run: str, owner: int, seen: Observation, queue: Queue, hint: str | None = None
+    run: str, owner: int, seen: Snapshot, queue: Queue, hint: str | None = None
 ) -> SlurmJob | None:
     """Find the run's job. `hint` is the job id of a process that is known to train the run."""
     at = seen.progress_at or 0.0
@@ -55,7 +55,7 @@ def was_running(job: SlurmJob, at: float) -> bool:
     return began and (job.state == "RUNNING" or at <= (job.ends_at or at) + slack)
 
 
-def _link(run: str, seen: Observation, job: SlurmJob, script: str) -> _Link:
+def _link(run: str, seen: Snapshot, job: SlurmJob, script: str) -> _Link:
     name = os.path.basename(run)
     script = re.sub(r"(?m)^\s*#(?!SBATCH).*$", "", script)
     words = [word for word in _WORD.findall(script) if name in word.split("/")]
@@ -80,7 +80,7 @@ def _link(run: str, seen: Observation, job: SlurmJob, script: str) -> _Link:
     return _Link.FOLDER if in_folder else _Link.NONE
 
 
-def _was_going_before(seen: Observation, job: SlurmJob) -> bool:
+def _was_going_before(seen: Snapshot, job: SlurmJob) -> bool:
     """Return whether the run kept its pace across the job's start, so another trains it."""
     times, start = [each.written_at for each in seen.checkpoints], job.started_at
     if len(times) < 2 or not start or job.restarts:

@@ -56,7 +56,7 @@ class Process(Struct, frozen=True):
     slurm_restarts: int = 0
 
 
-class Schedule(Struct, frozen=True):
+class SaveSchedule(Struct, frozen=True):
     """What the run's arguments say of its saves. `None` is unknown."""
 
     save_strategy: str | None = None  # "no", "steps", "epoch" or "best"
@@ -99,7 +99,7 @@ class Cache(Struct, frozen=True, gc=False):
     saved_history: bytes | None = None  # as of the newest checkpoint, if live rows follow that
 
 
-class Observation(Struct, kw_only=True, weakref=True):
+class Snapshot(Struct, kw_only=True, weakref=True):
     """A snapshot: how a run stands, by its files. Each one is whole, and needs no earlier one."""
 
     revision: Revision = Revision()
@@ -109,7 +109,7 @@ class Observation(Struct, kw_only=True, weakref=True):
     max_steps: int | None = None
     ending: Ending | None = None
     end_unclear: str | None = None  # why these files would show no end even if there were one
-    schedule: Schedule = Schedule()
+    schedule: SaveSchedule = SaveSchedule()
     checkpoints: list[Checkpoint] = []  # by step; without those of an abandoned attempt
     final_weights: Verification | None = None  # those in the run's own folder, once it has ended
     best_step: int | None = None  # of the Trainer's best checkpoint, even if that is gone

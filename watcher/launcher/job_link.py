@@ -32,7 +32,7 @@ _KINDS = {kind.__name__: kind for kind in get_args(Report)}
 _PACKAGE = "_watcher_job"
 
 
-class Channel:
+class JobLink:
     """A folder that leads the job's PYTHONPATH, and through which both sides talk."""
 
     def __init__(self, folder: str) -> None:
