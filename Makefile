@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# The tests start watcher a thousand times, and an installed one has its bytecode.
+# The benchmarks time watcher's start, and an installed one has its bytecode.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-trainer test-slurm lint score bench

@@ -1,6 +1,7 @@
 """From files to messages, through the real loop."""
 
 import json
+import re
 import shutil
 import time
 
@@ -20,8 +21,8 @@ def test_one_fault_is_one_message_everywhere_and_a_restart_repeats_nothing(tmp_p
         daemon.stop()
         daemon.start().catch_up()
     assert titles(mail) == titles(slack) == ["[critical] gpt: non_finite at step 175"]
-    good = f'resume_from_checkpoint="{daemon.runs}/gpt/checkpoint-150"'
-    assert good in slack.messages[0].text
+    good = re.search(r'resume_from_checkpoint="(.*?)"', slack.messages[0].text)[1]
+    assert re.fullmatch(rf"{daemon.runs}/gpt/(_watcher-kept/)?checkpoint-150", good)
 
 
 def test_a_rollback_resolves_the_incident_and_the_run_can_finish(tmp_path, mail):

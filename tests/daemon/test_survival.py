@@ -50,11 +50,11 @@ def test_thirty_failing_runs_are_all_reported_through_kills_and_an_outage(tmp_pa
             daemon.kill()
             daemon.start()
         wait_for(lambda: all(daemon.status(name) for name in names))
+        daemon.kill()  # or an attempt that began before the last alerts might get through
         mail.up()
         slack.up()
-        daemon.catch_up()
+        daemon.start().catch_up()
     for server in (mail, slack):
-        assert len(titles(server)) == 1
         (digest,) = server.messages
         assert [digest.text.count(f"{name}: non_finite") for name in names] == [1] * 30
 

@@ -6,6 +6,7 @@ from signal import SIGTERM, SIGUSR1
 import pytest
 
 from tests.support.job_logs import OOM, raised
+from watcher.files.names import EXIT_RECORD
 from watcher.jobs import exit_record
 from watcher.jobs.evidence import in_files
 from watcher.jobs.state import Child, JobEvidence, Signal, job_state
@@ -102,5 +103,5 @@ def test_a_recorded_exit_lapses_once_a_run_with_no_callback_moves(tmp_path):
     exit_record.write(run, seen, job)
     assert exit_record.read(run, seen).exit_status == -9
     assert exit_record.read(run, Snapshot(step=1, progress_at=2.0**40)) is None
-    (tmp_path / exit_record.NAME).write_bytes(b'{"failure": \xff')
+    (tmp_path / EXIT_RECORD).write_bytes(b'{"failure": \xff')
     assert exit_record.read(run, seen) is None

@@ -4,7 +4,6 @@ import pickle
 import runpy
 import signal
 import sys
-from unittest.mock import patch
 
 import structlog
 
@@ -34,8 +33,8 @@ def main():
     signal.signal(signal.SIGUSR1, ask)
     if prelude := pickle.loads(bytes.fromhex(sys.argv.pop())):
         prelude()
-    with patch.object(Loop, "turn", look_and_turn):
-        runpy.run_module("tests.support.loopback", run_name="__main__")
+    Loop.turn = look_and_turn
+    runpy.run_module("tests.support.loopback", run_name="__main__")
 
 
 if __name__ == "__main__":

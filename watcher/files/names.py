@@ -27,6 +27,7 @@ SKIPPED = frozenset(
 
 HUB_CHECKPOINT = "last-checkpoint"
 INCOMPLETE_MARK = "checkpoint-is-incomplete.txt"
+EXIT_RECORD = "_watcher-exit.json"
 TRACKER = "latest_checkpointed_iteration.txt"  # holds the step of the newest complete save
 # In a checkpoint that never gets a state file, one of these shows that it is complete.
 COMPLETE_MARKS = (

@@ -49,10 +49,11 @@ def on_this_host(run: str, seen: Snapshot, job_logs: Sequence[str], now: float) 
     return _gather(run, probed, job_logs, LogFinder(), [p for t in trainers for p in t.outputs])
 
 
-def with_records(run: str, evidence: JobEvidence) -> JobEvidence:
+def with_records(run: str, evidence: JobEvidence, *, may_have_exited: bool = True) -> JobEvidence:
     """Add what the callback and `watcher run` have left in the run's folder."""
     seen = evidence.seen
-    evidence = replace(evidence, noted=exit_record.read(run, seen))
+    if may_have_exited:
+        evidence = replace(evidence, noted=exit_record.read(run, seen))
     if seen.ended or not (seen.process and (ranks := seen.process.ranks)):
         return evidence
     got_sigterm = not evidence.process_alive and stacks.got_sigterm(run, ranks)

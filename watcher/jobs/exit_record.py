@@ -12,11 +12,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from watcher.files.content import bytes_or_empty, names_in, status_of
+from watcher.files.names import EXIT_RECORD
 from watcher.jobs.output.masking import quote
 from watcher.model.job import Failure, JobState
 from watcher.model.snapshot import Snapshot
 
-NAME = "_watcher-exit.json"
 _MOST_BYTES = 16 * 1024
 
 
@@ -33,19 +33,22 @@ def write(run: str, seen: Snapshot, job: JobState) -> None:
     record = msgspec.to_builtins(_Record(job.failure, job.exit_status, launch, seen.step))
     flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NONBLOCK | os.O_NOFOLLOW
     if names_in(run):
-        with suppress(OSError), open(os.open(os.path.join(run, NAME), flags, 0o666), "w") as file:
+        with (
+            suppress(OSError),
+            open(os.open(os.path.join(run, EXIT_RECORD), flags, 0o666), "w") as file,
+        ):
             json.dump(record, file)
 
 
 def remove(run: str) -> None:
     """Take the record away, before the command is launched again."""
     with suppress(OSError):
-        os.unlink(os.path.join(run, NAME))
+        os.unlink(os.path.join(run, EXIT_RECORD))
 
 
 def read(run: str, seen: Snapshot) -> JobState | None:
     """Return the recorded end, unless the run has been launched again since."""
-    path = os.path.join(run, NAME)
+    path = os.path.join(run, EXIT_RECORD)
     if not (status := status_of(path)):
         return None
     try:

@@ -16,7 +16,7 @@ from watcher.jobs.probes.host import Probes
 from watcher.jobs.probes.slurm_states import has_ended
 from watcher.jobs.probes.trainers import TrainerSearch, TrainingProcess
 from watcher.jobs.slurm_tracker import SlurmTracker
-from watcher.jobs.state import Child, JobEvidence, job_state
+from watcher.jobs.state import JobEvidence, job_state
 from watcher.model.clock import Clock
 from watcher.model.job import Failure, JobState, SlurmJob
 from watcher.model.snapshot import Snapshot
@@ -62,11 +62,11 @@ class Jobs:
         probes: Probes,
         known: Mapping[str, SlurmJob],
         clock: Clock = time,
-        child_of: Callable[[str], Child | None] = lambda run: None,
+        has_exit_record: Callable[[str], bool] = lambda run: True,
     ) -> None:
         """`known` are the jobs from before a restart, which Slurm may have forgotten by now."""
         self._clock = clock
-        self._child_of = child_of
+        self._has_exit_record = has_exit_record  # as last listed, which costs the storage no call
         self._patterns = watch.layout.job_logs
         self._enabled = stall.RULE.of(watch.rules).enabled
         self._probes = probes
@@ -111,7 +111,7 @@ class Jobs:
         try:
             evidence = in_files(run, seen, self._patterns, now, self._finder)
             alive = self._probes.is_alive(seen.process) if seen.process and not seen.ended else None
-            job = job_state(replace(evidence, process_alive=alive, child=self._child_of(run)))
+            job = job_state(replace(evidence, process_alive=alive))
         except Exception:
             log.exception("could not look at a run's job", run=run)
             return None
@@ -160,11 +160,11 @@ class Jobs:
             process_alive=alive,
             slurm=tracked.slurm.job,
             slurm_answers=tracked.slurm.asked_at is not None,
-            child=self._child_of(run),
         )
         job = job_state(evidence)
         if job.state in ("ending", "ended") or not (has_just_moved or job.waiting):
-            job = job_state(with_records(run, evidence))
+            exited = job.state in ("ending", "ended") or self._has_exit_record(run)
+            job = job_state(with_records(run, evidence, may_have_exited=exited))
         if job.state not in ("ending", "ended"):
             tracked.over_since = None
             return replace(job, output_grew=grew)

@@ -10,6 +10,7 @@ from msgspec import Struct
 from watcher.files.content import status_of
 from watcher.files.errors import reason_of
 from watcher.files.names import (
+    EXIT_RECORD,
     HUB_CHECKPOINT,
     RESULTS,
     SKIPPED,
@@ -24,7 +25,7 @@ from watcher.model.checkpoint_names import CHECKPOINT
 from watcher.model.clock import Clock
 from watcher.model.snapshot import KEPT_FOLDER, STATE_FILE
 
-_NAMED = frozenset({STATE_FILE, KEPT_FOLDER, TRACKER, *RUN_NAMES, *RESULTS, *WEIGHTS})
+_NAMED = frozenset({STATE_FILE, KEPT_FOLDER, EXIT_RECORD, TRACKER, *RUN_NAMES, *RESULTS, *WEIGHTS})
 # Written once, so no sign of life.
 _STATIC = re.compile(
     r"\.|_watcher|tokenizer|vocab|merges|special_tokens|added_tokens|chat_template|README"
@@ -46,7 +47,7 @@ class Listing(Struct, gc=False):
     links: tuple[str, ...]  # may lead to folders, now or later
     checkpoints: tuple[str, ...]  # by Trainer's name or the user's
     saves: tuple[str, ...]  # by one of the CONVENTIONS
-    named: tuple[str, ...]  # the state file, logs, results, final weights and the kept folder
+    named: tuple[str, ...]  # the state file, logs, results, final weights and watcher's own
     logs: tuple[str, ...]  # other logs, which may belong to a run in another folder
     signs: tuple[str, ...]  # other files, whose times show that the run is alive
     is_run: bool  # by its own contents

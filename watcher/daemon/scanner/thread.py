@@ -17,6 +17,7 @@ from watcher.daemon.scanner.context import ScanContext
 from watcher.daemon.scanner.reads import Reads
 from watcher.daemon.scanner.runs import ScannedRuns
 from watcher.files.content import status_of
+from watcher.files.names import EXIT_RECORD
 from watcher.jobs.probes.disk import DiskProbe
 from watcher.jobs.tracker import Jobs
 from watcher.model.disk import Disk
@@ -48,7 +49,9 @@ class Scanner(threading.Thread):
         self._schedule = schedule = Schedule(shared.interval, shared.budget, shared.clock)
         self._finder = Finder(watch.path, watch.layout, self._answered, shared.clock)
         self._claims = Claims(watch, shared.watches, shared.claims)
-        self._jobs = Jobs(watch, shared.probes, shared.slurm_jobs, shared.clock)
+        self._jobs = Jobs(
+            watch, shared.probes, shared.slurm_jobs, shared.clock, self._has_exit_record
+        )
         self._reads = Reads(watch, shared, schedule, self._jobs, self._report, self._tasks.put)
         self._runs = ScannedRuns(self._finder, schedule, self._claims, self._reads, self._hear)
         self._disks = DiskProbe()
@@ -234,6 +237,10 @@ class Scanner(threading.Thread):
             *waiting(Look.LONG_READ),
             *self._reads.under_way,
         }
+
+    def _has_exit_record(self, run: str) -> bool:
+        listing = self._finder.listings.cached(run)
+        return listing is None or EXIT_RECORD in listing.named
 
     def _active(self) -> dict[str, Snapshot]:
         mine = self._claims.mine
