@@ -2,7 +2,9 @@
 
 import json
 import os
+import secrets
 import shutil
+import tempfile
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
@@ -23,11 +25,25 @@ from watcher.launcher.injected.records import (
     OtherWork,
     Plan,
     Refused,
+    Replayed,
     Saved,
+    StepFailed,
     Stepped,
 )
 
-Report = Imported | OtherWork | Began | Refused | Stepped | Saved | Dropped | Ended | Crashed
+Report = (
+    Imported
+    | OtherWork
+    | Began
+    | Replayed
+    | Refused
+    | Stepped
+    | Saved
+    | Dropped
+    | StepFailed
+    | Ended
+    | Crashed
+)
 _KINDS = {kind.__name__: kind for kind in get_args(Report)}
 _PACKAGE = "_watcher_job"
 
@@ -40,6 +56,9 @@ class JobLink:
         self._read = self._answered = 0
         self._unanswered: deque[tuple[Report, int]] = deque()  # each with the offset of its end
         self._spares: dict[str, str] = {}
+        self._launches = 0
+        # It is on the node's own disk, where it takes nothing from the run's quota.
+        self._weights = os.path.join(tempfile.gettempdir(), f"watcher-{secrets.token_hex(8)}")
         here, package = Path(__file__).parent, self.folder / _PACKAGE
         package.mkdir(parents=True)
         for source in [*(here / "injected").glob("*.py"), here.parent / "callback.py"]:
@@ -54,6 +73,7 @@ class JobLink:
         """
         self.answer_all()
         self.restore()
+        self._launches += 1
         shutil.rmtree(self.folder / USED, ignore_errors=True)
         (self.folder / USED).mkdir()
         try:
@@ -61,8 +81,13 @@ class JobLink:
                 folder = plan.training.folder
                 if folder not in self._spares and (spare := spares.set_by(folder, plan.checkpoint)):
                     self._spares[folder] = spare
-            launch = {"plans": list(map(asdict, plans)), "spares": self._spares, "keeps": keeps}
-            self._write(PLANS, json.dumps(launch | {"first_report": self._read}))
+            launch: dict[str, object] = {
+                "plans": list(map(asdict, plans)),
+                "spares": self._spares,
+                "keeps": keeps,
+            }
+            launch |= {"number": self._launches, "first_report": self._read}
+            self._write(PLANS, json.dumps(launch | {"weights_folder": self._weights}))
         except OSError:
             self.restore()
             raise
@@ -73,6 +98,11 @@ class JobLink:
             with suppress(OSError):  # the spare stays on disk, and the next call tries again
                 spares.put_back(spare, folder)
                 del self._spares[folder]
+
+    def close(self) -> None:
+        """Restores the spares, and removes the final weights that the job left for a relaunch."""
+        self.restore()
+        shutil.rmtree(self._weights, ignore_errors=True)
 
     def new_reports(self) -> list[Report]:
         reports = []

@@ -10,7 +10,7 @@ import traceback
 from dataclasses import asdict
 from typing import Any
 
-from . import identity, spares
+from . import identity, spares, trackers
 from .job_process import JobProcess, harmless
 from .link import plan_from
 from .ranks import Ranks
@@ -19,6 +19,7 @@ from .records import (
     Ended,
     Plan,
     Refused,
+    Replayed,
     Saved,
     Stepped,
     Training,
@@ -55,6 +56,7 @@ class Attempt:
 
         Raises SystemExit where training afresh would overwrite the checkpoints of a refused plan.
         """
+        trackers.training_starts(self.training, resumes=False)
         if not self.link.plans:
             return None
         verdict = self.ranks.agree(self._choose)
@@ -68,6 +70,7 @@ class Attempt:
         is_visible = not plan.checkpoint or os.path.exists(plan.checkpoint)
         if not choice["reason"] and self.ranks.agree(str, willing=is_visible) is not None:
             self.plan = plan
+            trackers.training_starts(self.training, resumes=True)
             return plan
         shares_folder = plan.training.folder == self.training.folder
         exits = bool(plan.checkpoint) and shares_folder and not resumes_itself
@@ -82,6 +85,8 @@ class Attempt:
     def began(self, step: int, **facts: Any) -> None:
         """Reports the start, and waits until the launcher has dealt with it."""
         self.has_begun = True
+        if self.is_main:
+            trackers.note_open_runs()
         if self.ranks.leads_node:
             report = Began(
                 self.training,
@@ -105,13 +110,28 @@ class Attempt:
         """Reports a save. Call `link.wait_for_answer` before the next, which may delete it."""
         self.send(Saved(self.training, int(step)), awaited=True)
 
-    def ended(self, step: int, error: BaseException | None, *, stopped: bool = False) -> None:
+    def ended(
+        self,
+        step: int,
+        error: BaseException | None,
+        *,
+        stopped: bool = False,
+        final_weights: str | None = None,
+    ) -> None:
         how: Any = ending_of(error) if error else "stopped" if stopped else "finished"
         code = None
         if isinstance(error, SystemExit):
             code = error.code if isinstance(error.code, int) else int(error.code is not None)
         name = type(error).__name__ if error else None
-        self.send(Ended(self.training, int(step), how, code, name, self.has_begun))
+        self._close(Ended(self.training, int(step), how, code, name, self.has_begun, final_weights))
+
+    def replayed(self, plan: Plan) -> None:
+        """Takes the place of `began` and `ended` for a plan of a finished training."""
+        self._close(Replayed(self.training, plan))
+
+    def _close(self, report: Ended | Replayed) -> None:
+        self.send(report)
+        trackers.training_ended()
         self._process.count_training(-1)
 
     def send(self, report: Any, *, awaited: bool = False) -> None:
@@ -121,10 +141,13 @@ class Attempt:
     def _choose(self, *, all_present: bool = True) -> str:
         """Returns, as JSON, the closest unused plan and any reason to refuse it. For rank 0."""
         self._put_back(self.training.folder)
+        here = [
+            each for each in self.link.plans if identity.same_folder(each.training, self.training)
+        ]
         candidates = [
-            (differences, plan)
-            for plan in self.link.unused_plans()
-            if (differences := identity.differences(plan.training, self.training)) is not None
+            (identity.differences(plan.training, self.training, has_siblings=len(here) > 1), plan)
+            for plan in here
+            if not self.link.is_used(plan)
         ]
         if not candidates:
             return "{}"

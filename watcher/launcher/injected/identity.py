@@ -8,6 +8,7 @@ import re
 import sys
 from collections.abc import Mapping
 from enum import Enum
+from itertools import islice
 from typing import Any
 
 from .records import Training
@@ -31,11 +32,13 @@ def without_stamps(folder: str) -> str:
     return _STAMP.sub("*", folder)
 
 
-def differences(planned: Training, found: Training) -> tuple[str, ...] | None:
-    """Returns the names of what differs, or `None` if `found` trains in another folder."""
-    if without_stamps(planned.folder) != without_stamps(found.folder):
-        return None
-    ignored = _UNSTEADY if planned.folder == found.folder else ()
+def same_folder(planned: Training, found: Training) -> bool:
+    return without_stamps(planned.folder) == without_stamps(found.folder)
+
+
+def differences(planned: Training, found: Training, *, has_siblings: bool) -> tuple[str, ...]:
+    """Returns the names of what differs. `has_siblings`: other trainings use the folder too."""
+    ignored = _UNSTEADY if planned.folder == found.folder and not has_siblings else ()
     names = [name for name, value in planned.traits.items() if found.traits.get(name) != value]
     if planned.place not in (None, found.place):
         names.append("place")
@@ -64,16 +67,21 @@ def model_digest(model: Any) -> str:
 
 
 def data_digest(dataset: Any) -> str:
-    """Sums up a few examples, where reading them cannot run any code of the script's."""
-    if hasattr(dataset, "indices"):  # torch's Subset, as k-fold makes it
-        return digest([int(each) for each in dataset.indices[:1000]])
+    """Sums up a few examples, and runs no code of the script's to get them."""
     if type(dataset).__module__ == "datasets.arrow_dataset":
         dataset = dataset.with_format("arrow")
-    elif not isinstance(dataset, (list, tuple)):
-        return ""
-    rows = sorted({len(dataset) * n // _SAMPLED_EXAMPLES for n in range(_SAMPLED_EXAMPLES)})
-    examples = repr([dataset[row] for row in rows if row < len(dataset)])
-    return digest(re.sub(r" at 0x\w+", "", examples))
+    return digest(re.sub(r" at 0x\w+", "", repr(_sample(dataset, depth=3))))
+
+
+def _sample(value: Any, depth: int) -> Any:
+    is_array = bool(getattr(value, "shape", None)) and not hasattr(value, "iloc")
+    if isinstance(value, (list, tuple, range)) or is_array:
+        rows = {len(value) * n // _SAMPLED_EXAMPLES for n in range(_SAMPLED_EXAMPLES)}
+        return [value[row] for row in sorted(rows) if row < len(value)]
+    if hasattr(value, "iloc"):  # of pandas
+        return value.iloc[:_SAMPLED_EXAMPLES]
+    parts = value if isinstance(value, Mapping) else getattr(value, "__dict__", {})
+    return [_sample(each, depth - 1) for each in islice(parts.values(), 20)] if depth else None
 
 
 def current_trial() -> str | None:

@@ -82,7 +82,8 @@ class JobProcess:
                 target if isinstance(target, os.PathLike) else getattr(target, "name", target)
             )
             path = os.path.realpath(os.fsdecode(name))
-            if not _IN_CHECKPOINT.search(path):
+            is_ours = path.startswith(os.path.realpath(self.link.weights_folder))
+            if not (is_ours or _IN_CHECKPOINT.search(path)):
                 self._report_once(OtherWork(path))
         return save(*given, **named)
 

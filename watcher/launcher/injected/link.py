@@ -26,11 +26,13 @@ class Link:
         self.keeps: bool = launch["keeps"]
         self.plans = [plan_from(each) for each in launch["plans"]]
         self.spares: dict[str, str] = launch["spares"]  # by the folder that each is a copy of
+        self.weights_folder: str = launch["weights_folder"]  # for those of finished trainings
+        self.number: int = launch["number"]  # of the launch
         self._first_report: int = launch["first_report"]
         self._awaited = self._ignored = 0  # offsets in the reports
 
-    def unused_plans(self) -> list[Plan]:
-        return [plan for plan in self.plans if not os.path.exists(self._mark(plan))]
+    def is_used(self, plan: Plan) -> bool:
+        return os.path.exists(self._mark(plan))
 
     def use(self, plan: Plan) -> bool:
         """Marks the plan as used, and returns whether this process was the first to do so."""
@@ -50,7 +52,7 @@ class Link:
             file.seek(self._first_report)
             last = None
             for report in map(json.loads, file):
-                if report["kind"] == "Ended":
+                if report["kind"] in ("Ended", "Replayed"):
                     last = report["training"]
                     folders.append(last["folder"])
                 elif report["kind"] == "Crashed" and last and report["training"] == last:

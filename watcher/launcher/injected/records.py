@@ -67,6 +67,7 @@ class Began:
     lr_scale: float = 1.0  # in force, as far as shows before a step
     is_trial: bool = False  # of Optuna, Ray Tune, a wandb sweep or `hyperparameter_search`
     can_resume: bool = True  # whether a plan could reach it, and its checkpoints can be loaded
+    can_drop: bool = False  # whether a plan could drop or skip its updates
     saves_optimizer: bool = True
     emptied_folder: bool = False  # the script deleted the checkpoints, and they were put back
 
@@ -122,6 +123,22 @@ class Ended:
 
 
 @dataclass(frozen=True)
+class Replayed:
+    """A finished training got its final weights from a plan. It sends no other report."""
+
+    training: Training
+    plan: Plan
+
+
+@dataclass(frozen=True)
+class StepFailed:
+    """The forward or backward pass of a step raised. Any rank sends it."""
+
+    training: Training
+    step: int  # as `Plan.skip_steps` counts
+
+
+@dataclass(frozen=True)
 class Crashed:
     """A process is exiting on an uncaught exception, whatever a pipe may hide."""
 
@@ -131,10 +148,10 @@ class Crashed:
 
 @dataclass(frozen=True)
 class Dropped:
-    """A step changed no weights."""
+    """A step's update was dropped, so it changed no weights."""
 
     training: Training
     step: int
     reason: Literal["non_finite", "planned"]
-    examples: str | None = None  # the file that holds its batches
-    over_budget: bool = False  # the plan allowed no more, so the training raises
+    examples: str | None = None  # the folder with a file of its batches for each rank
+    over_budget: bool = False  # the plan allowed no more, so this update and all later ones stand

@@ -6,13 +6,16 @@ import functools
 import importlib
 import inspect
 import os
+import traceback
 from contextlib import suppress
 from typing import Any
 
-from . import identity
+from . import finished, identity
 from .attempt import Attempt, ending_of
 from .job_process import JobProcess, harmless, wrap
 from .learning_rate import Rate
+from .records import StepFailed
+from .updates import Guard, can_guard, is_replicated
 
 _RESUME = "resume_from_checkpoint"
 # A script may set these by whether it finds a checkpoint, or a launcher by the rank.
@@ -39,6 +42,7 @@ class _Call:
         self.checkpoint: str | None = None
         self.callback: Any = None
         self.unchecked_rate: Rate | None = None
+        self.guard: Guard | None = None
 
     def choose_checkpoint(self, own: Any) -> Any:
         """Returns the `resume_from_checkpoint` to use in place of the script's own."""
@@ -75,6 +79,24 @@ class _Call:
         rate.set_scale(plan.lr_scale if plan else None if state.global_step else 1.0)
         return rate.scale
 
+    def guard_updates(self) -> None:
+        if self.guard:  # auto_find_batch_size tries again
+            self.guard.remove()
+        plan = self.attempt.plan
+        if plan and (plan.drop_budget or plan.skip_steps) and can_guard(self.trainer):
+            self.guard = Guard(self.trainer, self.attempt, plan)
+
+    def save_final_weights(self, result: Any) -> str | None:
+        """Returns the folder from which a relaunch can take this training's outcome, if any."""
+        attempt, trainer = self.attempt, self.trainer
+        if not attempt.link.keeps or attempt.trial or attempt.ranks.several_nodes:
+            return None
+        if not (is_replicated(trainer) and isinstance(result, tuple)):
+            return None
+        folder = finished.folder_for(attempt.link, attempt.training)
+        finished.save_random_state(folder, attempt.ranks.rank)
+        return folder if attempt.is_main and finished.save(folder, trainer, result) else None
+
     def report_start(self, args: Any, state: Any, lr_scale: float) -> None:
         only_model = bool(getattr(args, "save_only_model", False))
         self.attempt.began(
@@ -83,10 +105,16 @@ class _Call:
             checkpoint=self.checkpoint,
             lr_scale=lr_scale,
             can_resume=self.trainer is not None and not (only_model and args.deepspeed),
+            can_drop=self.trainer is not None and can_guard(self.trainer),
             saves_optimizer=not only_model,
         )
 
-    def end(self, step: int, error: BaseException | None) -> None:
+    def end(self, step: int, error: BaseException | None, final_weights: str | None = None) -> None:
+        if self.guard:
+            self.guard.remove()
+        frames = traceback.walk_tb(error.__traceback__) if isinstance(error, Exception) else ()
+        if any(frame.f_code.co_name == "training_step" for frame, _ in frames):
+            self.attempt.link.send(StepFailed(self.attempt.training, step + 1))
         # A script's own copy of the callback may be older than this code.
         if error and hasattr(self.callback, "on_train_error"):
             how = ending_of(error)
@@ -94,30 +122,34 @@ class _Call:
             if how != "interrupted" or isinstance(error, KeyboardInterrupt):  # else a signal tells
                 self.callback.on_train_error(error, on_purpose=on_purpose)
         stopped = bool(getattr(self.callback, "was_stopped", False))
-        self.attempt.ended(step, error, stopped=stopped)
+        self.attempt.ended(step, error, stopped=stopped, final_weights=final_weights)
 
 
 def _train(process: JobProcess, train: Any, trainer: Any, /, *given: Any, **named: Any) -> Any:
-    call, error = None, None
+    call, key = None, id(trainer.callback_handler)
     with harmless("follow this training"):
         bound = inspect.signature(train).bind(trainer, *given, **named)
         call = _Call(_attempt(process, trainer, bound.arguments.get("trial")), trainer)
+        bound.arguments[_RESUME] = call.choose_checkpoint(bound.arguments.get(_RESUME))
     if call is None:
         return train(trainer, *given, **named)
-    key = id(trainer.callback_handler)
-    _calls[key] = call
+    if (plan := call.attempt.plan) and plan.finished and plan.checkpoint:
+        call.attempt.replayed(plan)
+        return finished.restore(plan.checkpoint, trainer, call.attempt.ranks.rank)
+    _calls[key], final_weights = call, None
     try:
-        with harmless("resume"):
-            bound.arguments[_RESUME] = call.choose_checkpoint(bound.arguments.get(_RESUME))
-        return train(*bound.args, **bound.kwargs)
-    except BaseException as raised:
-        error = raised
+        result = train(*bound.args, **bound.kwargs)
+    except BaseException as error:
+        with harmless("report to the launcher"):
+            call.end(trainer.state.global_step, error)
         raise
     finally:
         _calls.pop(key, None)
-        with harmless("report to the launcher"):
-            call.end(trainer.state.global_step, error)
-        error = None  # its traceback holds this frame, and so the model
+    with harmless("note the final weights"):
+        final_weights = call.save_final_weights(result)
+    with harmless("report to the launcher"):
+        call.end(trainer.state.global_step, None, final_weights)
+    return result
 
 
 def _attempt(process: JobProcess, trainer: Any, trial: Any) -> Attempt:
@@ -155,6 +187,8 @@ def _on_train_begin(
     with harmless("set the learning rate"):
         if handler.optimizer is not None:
             scale = call.set_rate(handler, state)
+    with harmless("guard the updates"):
+        call.guard_updates()
     control = begin(handler, args, state, *more, **named)
     with harmless("report to the launcher"):
         call.report_start(args, state, scale)
