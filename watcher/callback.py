@@ -597,33 +597,34 @@ def _plain(value: Any) -> Any:
 
 
 def _read_memory(device: Any, ranks: int) -> list[dict[str, Any]]:
-    """Returns the fullest reading of each pool."""
-    readers: dict[str, Callable[[], list[tuple[int, int]]]] = {
-        "GPU memory": lambda: _accelerator_memory(device, ranks),
-        "host RAM": _host_memory,
-        "cgroup memory": _cgroup_memory,
-    }
+    """Returns the fullest reading of each pool. A pool that cannot be read is left out."""
     pools = []
-    for pool, read in readers.items():
-        with suppress(Exception):  # also when there is no reading
+    with suppress(Exception):
+        card = max(_accelerator_memory(device, ranks), key=lambda e: e["used"] / e["capacity"])
+        pools.append({"pool": "GPU memory", **card, "accelerator": True})
+    for pool, read in (("host RAM", _host_memory), ("cgroup memory", _cgroup_memory)):
+        with suppress(Exception):
             used, capacity = max(read(), key=lambda reading: reading[0] / reading[1])
-            on_device = pool == "GPU memory"
-            pools.append(
-                {"pool": pool, "used": used, "capacity": capacity, "accelerator": on_device}
-            )
+            pools.append({"pool": pool, "used": used, "capacity": capacity, "accelerator": False})
     return pools
 
 
-def _accelerator_memory(device: Any, ranks: int) -> list[tuple[int, int]]:
-    """Reads the allocator's counters, without its cache, which it gives up when pressed."""
+def _accelerator_memory(device: Any, ranks: int) -> list[dict[str, int]]:
+    """Reads each card in use. The allocator's cache is not counted, since it can give that up."""
     backend = getattr(torch, device.type)
     if device.type == "cpu" or not backend.is_initialized():
         return []
-    devices = [device] if ranks > 1 else range(backend.device_count())
-    peaks = [(each, backend.max_memory_allocated(each)) for each in devices]
-    return [
-        (peak, backend.get_device_properties(each).total_memory) for each, peak in peaks if peak
-    ]
+    cards = []
+    for each in [device] if ranks > 1 else range(backend.device_count()):
+        counters = backend.memory_stats(each)
+        if peak := counters.get("allocated_bytes.all.peak"):  # asking an idle card would claim it
+            card = {"used": peak, "capacity": backend.get_device_properties(each).total_memory}
+            with suppress(Exception):  # not every backend has these
+                free, total = backend.mem_get_info(each)
+                card["outside"] = max(0, total - free - counters["reserved_bytes.all.current"])
+                card["alloc_retries"] = counters["num_alloc_retries"]
+            cards.append(card)
+    return cards
 
 
 def _host_memory() -> list[tuple[int, int]]:

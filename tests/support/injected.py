@@ -1,4 +1,4 @@
-"""Runs a function as a job of `watcher run` would run it: with the injected code, and a channel.
+"""Runs a function as a job of `watcher run` would run it: with the injected code, and a link.
 
 Each launch is a fork of the test's process, which saves importing torch again.
 """
@@ -20,14 +20,14 @@ class Jobs:
 
     def __init__(self, folder):
         self.folder = Path(folder)
-        self.channel = JobLink(str(self.folder / "state"))
+        self.link = JobLink(str(self.folder / "state"))
         self.reports, self.codes = [], []
 
     def launch(self, script, *plans, ranks=1, ranks_without_watcher=(), environment=None):
         """Returns what `script()` returned on each rank, or `None` where it raised."""
         importlib.import_module("transformers.trainer")
         importlib.import_module("transformers.models.gpt2.modeling_gpt2")
-        self.channel.prepare(plans, keeps=True)
+        self.link.prepare(plans, keeps=True)
         with reserve_port() as holder:
             port = holder.getsockname()[1]
         processes = []
@@ -50,19 +50,22 @@ class Jobs:
             for each in processes:
                 each.kill()
         self._answer()
-        self.channel.restore()
+        self.link.restore()
         self.codes = [each.exitcode for each in processes]
         results = map(self._result, range(ranks))
         return [json.loads(each.read_text()) if each.exists() else None for each in results]
+
+    def close(self):
+        self.link.close()
 
     def of(self, kind):
         """Returns the last launch's reports of one kind."""
         return [each for each in self.reports if isinstance(each, kind)]
 
     def _answer(self):
-        self.reports += self.channel.new_reports()
+        self.reports += self.link.new_reports()
         if self.reports:
-            self.channel.answer(self.reports[-1])
+            self.link.answer(self.reports[-1])
 
     def _result(self, rank):
         return self.folder / f"result-{rank}.json"
@@ -76,7 +79,8 @@ class Jobs:
         os.chdir(self.folder)
         os.environ.update(variables)
         if has_watcher:
-            sys.path.insert(0, str(self.channel.folder))
+            sys.path.insert(0, str(self.link.folder))
+            importlib.import_module("_watcher_job.import_hook")
             patch = importlib.import_module("_watcher_job.trainer_patch").patch
             patch(sys.modules["transformers.trainer"])
         self._result(rank).write_text(json.dumps(script()))

@@ -185,12 +185,19 @@ def test_gpu_memory_is_the_peak_of_the_fullest_device_in_use(monkeypatch):
     sizes = {0: 80, 2: 40}
     monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
-    monkeypatch.setattr(torch.cuda, "max_memory_allocated", [50, 0, 30].__getitem__)
+    names = "allocated_bytes.all.peak", "reserved_bytes.all.current", "num_alloc_retries"
+    assert all(name.split(".")[0] in torch.cuda.memory_stats.__doc__ for name in names)
+    counters = [
+        dict(zip(names, each, strict=True)) for each in ((50, 60, 0), (0, 0, 0), (30, 33, 2))
+    ]
+    monkeypatch.setattr(torch.cuda, "memory_stats", counters.__getitem__)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda each: (1, sizes[each]))
     monkeypatch.setattr(
         torch.cuda, "get_device_properties", lambda each: SimpleNamespace(total_memory=sizes[each])
     )
     reading = _read_memory(torch.device("cuda:0"), ranks=1)[0]
-    assert reading == {"pool": "GPU memory", "used": 30, "capacity": 40, "accelerator": True}
+    card = {"used": 30, "capacity": 40, "outside": 6, "alloc_retries": 2}
+    assert reading == {"pool": "GPU memory", **card, "accelerator": True}
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.support.injected import Jobs, crash, examples, small_model, small_trainer, train
+from tests.support.injected import crash, examples, small_model, small_trainer, train
 from tests.support.training import checkpoints, read_log
 from watcher.launcher.injected.records import (
     Began,
@@ -21,11 +21,6 @@ from watcher.launcher.injected.records import (
 )
 
 pytestmark = pytest.mark.trainer
-
-
-@pytest.fixture
-def jobs(tmp_path):
-    return Jobs(tmp_path)
 
 
 def crashed(jobs, folder="out", ranks=1, lr_scale=None, **options):

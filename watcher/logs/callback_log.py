@@ -126,7 +126,14 @@ def _text(value: Any) -> str:
 
 def _readings(pools: Any) -> tuple[Memory, ...]:
     return tuple(
-        Memory(name, used, amount(pool.get("capacity")) or None, bool(pool.get("accelerator")))
+        Memory(
+            name,
+            used,
+            amount(pool.get("capacity")) or None,
+            bool(pool.get("accelerator")),
+            outside=amount(pool.get("outside")),
+            alloc_retries=whole(pool.get("alloc_retries")),
+        )
         for pool in (pools if isinstance(pools, list) else [])
         if isinstance(pool, dict)
         and (name := _text(pool.get("pool")))

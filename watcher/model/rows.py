@@ -13,6 +13,8 @@ class Memory(Struct, frozen=True, gc=False):
     capacity: float | None = None
     accelerator: bool = True  # `memory_ceiling.limit` applies to these only
     with_cache: bool = False  # `used` counts what torch holds for reuse, as the driver sees it
+    outside: float | None = None  # of the card, what torch's allocator neither holds nor can get
+    alloc_retries: int | None = None  # how often the allocator has had to empty its cache so far
 
 
 class RlKeys(Struct, frozen=True, gc=False):
