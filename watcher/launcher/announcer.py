@@ -23,9 +23,10 @@ from watcher.present.views import View
 
 _LONGEST_WAIT = 120.0  # for a relaunch's first step, before its restart is told anyway
 _UNSEEN = (
-    "no Trainer was seen, so only the exit status is watched. The command must use transformers'"
-    " Trainer, and keep what is on PYTHONPATH. `watcher watch DIR` needs neither."
+    "no loss shows in the job's output or in a log that it writes, so only its exit is watched."
+    " If the loss has another name, give that under `keys` in a config."
 )
+_FIRST_WORD = 60.0  # seconds after which a job with no metrics is said to have none
 _LONGEST_START = 3600.0
 _REFUSALS = {
     "other_training": "The script now trains something else in this folder",
@@ -39,6 +40,7 @@ class Announcer:
         self._loop, self._options = loop, options
         self._started_at = time.monotonic()
         self._alert: Message | None = None  # for the fault behind the latest restart
+        self._has_source = False
         self._said: set[object] = set()
 
     def prepare(self, run: Run, restart: Restart) -> None:
@@ -55,14 +57,25 @@ class Announcer:
             self._tell_of_restart(made[-1], self._alert, is_over=exited or bool(trainings.ended))
         elif trainings.plan:
             self._tell_of_resume(trainings)
-        elif not trainings.began and time.monotonic() - self._started_at > _LONGEST_START:
-            self._notify(os.getcwd(), "training has not begun", f"After an hour, {_UNSEEN}")
+        elif not (self._has_source or trainings.is_other_node):
+            waited = time.monotonic() - self._started_at
+            if waited > _FIRST_WORD and not trainings.only_loading and self._is_new(_UNSEEN):
+                say(f"no metrics yet: {_UNSEEN}", apart=True)
+            if waited > _LONGEST_START:
+                self._notify(os.getcwd(), "training has not begun", f"After an hour, {_UNSEEN}")
         if refused := trainings.refused:
             self._notify(refused.training.folder, "did not resume", _why_refused(refused))
 
     def tell_of_exit(self, trainings: Trainings, outcome: JobState) -> None:
-        if not (outcome.failure or trainings.began or trainings.is_other_node or self._alert):
-            say(_UNSEEN)
+        is_known = outcome.failure or self._has_source or trainings.is_other_node or self._alert
+        if not is_known and self._is_new(_UNSEEN):
+            say(f"no metrics: {_UNSEEN}")
+
+    def tell_of_source(self, source: str) -> None:
+        """Say on the terminal, the first time, where the job's metrics were found."""
+        if not self._has_source:
+            self._has_source = True
+            say(f"watching {source}", apart=True)
 
     def tell_what_the_daemon_cannot(self, run: Run) -> None:
         """Where a daemon sends the run's alerts, add why there is no restart."""

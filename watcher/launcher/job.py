@@ -56,8 +56,8 @@ class Job:
             if not (handlers or (number in NOTICES and self._launches_ranks())):
                 self.process.send_signal(number)
 
-    def processes(self) -> "list[psutil.Process]":
-        """Return the command's process and its descendants, without an experiment tracker's."""
+    def processes(self, *, with_trackers: bool = False) -> "list[psutil.Process]":
+        """Return the command's process and its descendants, by default without a tracker's."""
         import psutil
 
         found: list[psutil.Process] = []
@@ -66,7 +66,7 @@ class Job:
                 command = psutil.Process(self.process.pid)
                 found = [command, *command.children(recursive=True)]
         trackers: set[psutil.Process] = set()
-        for each in found[1:]:
+        for each in () if with_trackers else found[1:]:
             with suppress(psutil.Error):
                 if each.name().startswith(_TRACKER) and "agent" not in each.cmdline():
                     trackers.update([each, *each.children(recursive=True)])

@@ -48,6 +48,7 @@ class Launcher:
         self.output: Output | None = None
         self.link: JobLink | None = None
         self.state_dir = ""
+        self.began_at = time.time()
         self._life: Liveness | None = None
         self._exit: Exit | None = None
         try:

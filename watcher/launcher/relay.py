@@ -16,7 +16,7 @@ import termios
 import time
 from typing import Any
 
-TAIL_BYTES = 1024 * 1024
+HELD_BYTES = 8 * 1024**2  # of output that watcher has yet to ask for
 _STDERR = 2
 _OUTPUT_FLAGS, _LOCAL_FLAGS = 1, 3  # in a terminal's modes
 _TIOCGPTPEER = 0x5441  # opens the other end of a pseudo-terminal
@@ -29,7 +29,7 @@ def main(source: int, requests: int, signal_pipe: int, *signals: int) -> None:
     signal.set_wakeup_fd(signal_pipe, warn_on_full_buffer=False)
     for number in signals:
         signal.signal(number, lambda *_: None)
-    signal.signal(signal.SIGWINCH, lambda *_: copy_size(source))
+    signal.signal(signal.SIGWINCH, lambda *_: _copy_size(source))
     keyboard = Keyboard(source) if source >= 0 and os.isatty(source) else None
     if keyboard:
         signal.signal(signal.SIGCONT, lambda *_: keyboard.resume())
@@ -42,14 +42,14 @@ def main(source: int, requests: int, signal_pipe: int, *signals: int) -> None:
     while inputs:
         ready = keyboard.serve_until(inputs) if keyboard else select.select(inputs, [], [])[0]
         # Output comes first, so that a tail is complete, unless a leftover process never pauses.
-        if source in ready and passed_since_request < TAIL_BYTES:
+        if source in ready and passed_since_request < HELD_BYTES:
             if not (chunk := _read(source)):
                 inputs.remove(source)
             elif not _write(_STDERR, chunk):
                 return  # so the job meets the same closed pipe or terminal
             passed_since_request += len(chunk) if requests in ready else 0
             tail += chunk
-            del tail[:-TAIL_BYTES]
+            del tail[:-HELD_BYTES]
         else:
             if not (_read(requests) and _write(requests, b"%8d" % len(tail) + tail)):
                 inputs.remove(requests)
@@ -87,7 +87,7 @@ class Keyboard:
 
     def resume(self) -> None:
         """Catch up after Ctrl-Z, during which the shell had the terminal."""
-        copy_size(self._ours)
+        _copy_size(self._ours)
         self._copied = self._first
 
     def _copy_modes(self) -> None:
@@ -139,7 +139,7 @@ def _is_foreground() -> bool:
     return os.tcgetpgrp(_STDERR) == os.getpgrp()
 
 
-def copy_size(terminal: int) -> None:
+def _copy_size(terminal: int) -> None:
     if terminal >= 0 and os.isatty(terminal) and os.isatty(_STDERR):
         termios.tcsetwinsize(terminal, termios.tcgetwinsize(_STDERR))
 

@@ -1,5 +1,6 @@
 """Turns the daemon's loop beside the command, and gives it what only the launcher knows."""
 
+import glob
 import os
 import sys
 import time
@@ -14,6 +15,7 @@ from watcher.jobs import exit_record
 from watcher.jobs.state import Child, JobEvidence, Signal, job_state
 from watcher.launcher import courier, relaunch, restarting, resuming
 from watcher.launcher.announcer import Announcer
+from watcher.launcher.any_script import AnyScript
 from watcher.launcher.injected.link import PATIENCE
 from watcher.launcher.injected.records import Began, Saved, Stepped
 from watcher.launcher.job_link import JobLink, Report
@@ -49,16 +51,18 @@ def supervise(launcher: Launcher, show: Callable[[Message], None]) -> None:
     """Watch the command, through all its restarts, until it has exited for good."""
     assert launcher.link
     loop = _open_loop(launcher, show)
+    script = AnyScript(launcher, _name_of(launcher.options))
     try:
-        Supervision(launcher, launcher.link, loop).run()
+        Supervision(launcher, launcher.link, loop, script).run()
     finally:
+        script.close()
         _send_the_rest(launcher, loop)
 
 
 class Supervision:
     """Hands the loop the facts of each launch, and carries out the restarts that it decides."""
 
-    def __init__(self, launcher: Launcher, link: JobLink, loop: Loop) -> None:
+    def __init__(self, launcher: Launcher, link: JobLink, loop: Loop, script: AnyScript) -> None:
         self._launcher, self._link, self._loop = launcher, link, loop
         self._options = options = launcher.options
         self._policy = RestartPolicy(
@@ -67,6 +71,7 @@ class Supervision:
             resume_with=options.resume_with is not None,
             names_checkpoint=relaunch.needs_checkpoint(options.resume_with or ""),
         )
+        self._script = script
         self._announcer = Announcer(loop, options)
         # It stands for the command while no folder is known.
         self._command = Run(path=os.getcwd(), name=_name_of(options))
@@ -95,6 +100,7 @@ class Supervision:
     def _follow(self) -> None:
         """Take one turn beside the running job."""
         self._take_reports()
+        self._follow_script()
         if self._options.heals:
             self._look_for_life()
         self._turn(_QUICK_TURN if self._waiting else _TURN)
@@ -107,6 +113,7 @@ class Supervision:
     def _judge_exit(self) -> bool:
         """Judge the run with the exit status as evidence. Returns whether a restart follows."""
         self._take_reports()
+        self._follow_script(has_exited=True)
         self._link.restore()
         self._loop.look_now()
         self._settle()
@@ -246,8 +253,28 @@ class Supervision:
             left = Launch(earlier=tuple(self._restarts), running=True)
             runs.unfollow(self._folder, left, self._loop.now())
         self._folder, self._outcome = folder, None
+        self._script.close()
+        self._announcer.tell_of_source(f"the run in {folder}")
         resuming.note_scale(folder, began.pid, began.lr_scale)
         self._loop.add_watch(self._watch(folder))
+
+    def _follow_script(self, *, has_exited: bool = False) -> None:
+        """Watch what the job prints and writes, as long as no framework has reported a run."""
+        script = self._script
+        script.look(has_exited=has_exited)
+        if script.logs and self._folder is None and not self._trainings.is_other_node:
+            log = script.structured_log
+            watch = self._watch(os.path.dirname(log) if log else None)
+            if not log:  # `_watch` gave it the settings of a command that has no rows
+                watch = replace(
+                    watch, command=watch_of(os.getcwd(), self._options.settings).command
+                )
+            self._folder = script.folder
+            path = glob.escape(script.folder)
+            self._loop.add_watch(replace(watch, path=path, keep_last_good=False, stop=()))
+            self._announcer.tell_of_source(f"the loss from {log or 'printed output'}")
+        if self._folder == script.folder and script.list_files():
+            self._loop.look_now()
 
     def _note_relaunch(self, state: RestartState, **facts: object) -> None:
         """Record the first thing that a relaunch did."""

@@ -15,6 +15,7 @@ from watcher.files.run_files import (
     stamp_from,
     stamp_of,
 )
+from watcher.files.written import WRITTEN_LIST, Written, read_written
 from watcher.frameworks.catalog import convention_of
 from watcher.logs.formats import RUN_NAMES, log_stamp
 from watcher.model.checkpoint_names import CHECKPOINT
@@ -33,6 +34,7 @@ class Inspection:
         self._run = run
         self._listings = listings
         self._naming = listings.naming_at(run)
+        self._written = read_written(run) if WRITTEN_LIST in listing.named else Written()
         self._known: set[File] = set()
         self._states: list[File] = []
         self._others: list[File] = []
@@ -48,6 +50,7 @@ class Inspection:
             self._add_checkpoints(folder, held)
             self._add_saves(folder, held)
         self._count_users_checkpoints()
+        self._others = [each for each in self._others if each.written_at >= self._written.since]
         saved_at = max((file.written_at for file in self._states + self._others), default=0.0)
         unfinished = self._unfinished(self._stateless, saved_at)
         other_unfinished = self._unfinished(self._incomplete, saved_at)
@@ -55,6 +58,8 @@ class Inspection:
         for log in logs:
             self._folder(os.path.dirname(log))
         written: list[File | Unfinished] = [*results, *unfinished, *other_unfinished]
+        written += self._files(WRITTEN_LIST)
+        logs = tuple(dict.fromkeys((*logs, *self._written.logs)))
         activity_at = max(
             [self._signs(run, listing, {*logs}, _SIGN_DEPTH), *(x.written_at for x in written)]
         )
@@ -100,6 +105,10 @@ class Inspection:
         yield run, listing
         below = (*listing.folders, *listing.links)
         places = {join(run, name) for name in names.CHECKPOINT_FOLDERS if name in below}
+        for folder in map(os.path.dirname, self._written.saves):
+            parent, name = os.path.split(folder)
+            is_a_save = convention_of(name) or self._naming.step_of(name) is not None
+            places.add(parent if is_a_save else folder)
         if self._naming.checkpoints_in:
             places.add(join(run, "/".join(self._naming.checkpoints_in)))
         if mirrored := names.MIRRORED.fullmatch(run):

@@ -1,4 +1,4 @@
-"""Patches transformers if and when the job imports it. Other Pythons load nothing more."""
+"""Patches torch and transformers if and when the job imports them."""
 
 from __future__ import annotations
 
@@ -8,14 +8,15 @@ TYPE_CHECKING = False  # `typing` is slow to import
 if TYPE_CHECKING:
     from typing import Any
 
-_TRAINER = "transformers.trainer"
+# The module of this package that patches each.
+_PATCHES = {"transformers.trainer": "trainer_patch", "torch.serialization": "written"}
 
 
 class _Finder:
     searching = False
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        if name != _TRAINER or self.searching:
+        if name not in _PATCHES or self.searching:
             return None
         from importlib.util import find_spec
 
@@ -31,7 +32,7 @@ class _Finder:
 
         def execute_and_patch(module: Any) -> None:
             execute(module)
-            if module.__name__ == _TRAINER:  # a zip has one loader for all its modules
+            if module.__name__ == name:  # a zip has one loader for all its modules
                 _patch(module)
 
         loader.exec_module = execute_and_patch
@@ -39,12 +40,13 @@ class _Finder:
 
 
 def _patch(module: Any) -> None:
-    try:
-        from .trainer_patch import patch
+    from importlib import import_module
 
-        patch(module)
+    try:
+        import_module(f".{_PATCHES[module.__name__]}", __package__).patch(module)
     except Exception as error:
-        print(f"watcher: cannot attach to Trainer, and training goes on: {error}", file=sys.stderr)
+        text = f"watcher: cannot attach to {module.__name__}, and training goes on: {error}"
+        print(text, file=sys.stderr)
 
 
 if __name__.startswith("_watcher_job."):

@@ -4,8 +4,9 @@ import os
 import sys
 
 if sys.version_info >= (3, 9):  # noqa: UP036
-    try:  # noqa: SIM105
+    try:
         __import__("_watcher_job.import_hook")
+        __import__("_watcher_job.written").written.start()
     except Exception:
         pass
 
