@@ -108,3 +108,10 @@ def test_a_critical_custom_rule_condemns_later_checkpoints_for_every_command(tmp
     found = watcher("last-good", run, cwd=tmp_path)
     assert (found.stdout, "using" in found.stderr) == (f"{kept}\n", True)
     assert str(kept) in watcher("check", run, "--config", daemon.config, "--format", "json").stdout
+
+
+def test_a_run_that_never_learned_has_no_good_checkpoint(tmp_path):
+    save(tmp_path, 500, rows=[row | {"loss": 10.825} for row in history(500)])
+    refused = watcher("last-good", tmp_path)
+    assert (refused.returncode, refused.stdout, "never learned" in refused.stderr) == (1, "", True)
+    assert watcher("rollback", tmp_path / "checkpoint-500", "--dry-run").returncode == 0

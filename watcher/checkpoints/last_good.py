@@ -12,6 +12,10 @@ def worth_going_back(incident: Incident) -> bool:
     return harm(incident.fault) is not Harm.NONE
 
 
+def never_learned(incidents: Sequence[Incident]) -> bool:
+    return any(each.is_open and each.fault.never_learned for each in incidents)
+
+
 def newest_sound(
     checkpoints: Sequence[Checkpoint], incidents: Sequence[Incident], until: int | None = None
 ) -> Checkpoint | None:
@@ -45,6 +49,8 @@ def before(
     incident: Incident, checkpoints: Sequence[Checkpoint], incidents: Sequence[Incident]
 ) -> Checkpoint | None:
     """Return the newest sound checkpoint from before this trouble began."""
+    if incident.fault.never_learned:
+        return None
     good_step = incident.fault.good_step
     onset_step = incident.fault.onset_step or incident.step
     return newest_sound(checkpoints, incidents, onset_step if good_step is None else good_step)
@@ -53,7 +59,12 @@ def before(
 def to_resume(
     checkpoints: Sequence[Checkpoint], incidents: Sequence[Incident]
 ) -> Checkpoint | None:
-    """Return the best checkpoint during an eval regression, and otherwise the newest sound one."""
+    """Return the best checkpoint during an eval regression, and otherwise the newest sound one.
+
+    A run that has never learned has none.
+    """
+    if never_learned(incidents):
+        return None
     for incident in incidents:
         if incident.is_open and harm(incident.fault) is Harm.WORSE:
             return before(incident, checkpoints, incidents) or newest_sound(checkpoints, incidents)

@@ -4,6 +4,7 @@ import argparse
 import os
 import sys
 
+from watcher.checkpoints.last_good import never_learned
 from watcher.checkpoints.rollback import Rollback
 from watcher.cli.stderr import note, refuse, say
 from watcher.config.locate import look_up
@@ -51,6 +52,8 @@ def last_good(args: argparse.Namespace) -> int:
     checkpoint = judged.last_good()
     if checkpoint is None and judged.seen.problem:
         return refuse(judged.seen.problem, 1 if judged.seen.saving else 2)
+    if never_learned(judged.incidents):
+        return refuse(f"{judged.path} has never learned, so it has no good checkpoint", 1)
     if checkpoint is None:
         return refuse(f"{judged.path} has no good checkpoint on disk", 1)
     for caveat in caveats(judged, checkpoint, training=False):

@@ -42,6 +42,7 @@ class Fault(Struct, frozen=True, kw_only=True):
     normal: float | None = None
     good_step: int | None = None  # last step before the trouble began; None: weights are unharmed
     onset_step: int | None = None  # when trouble that leaves the weights unharmed began
+    never_learned: bool = False  # so no checkpoint is worth resuming from
     advice: str = ""  # what to try
     lower_rate: bool = False  # a lower learning rate is the likely cure
     headline: str = ""  # a few plain words for the title, where the rule's name says too little

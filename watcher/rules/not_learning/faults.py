@@ -27,6 +27,7 @@ def zero_rate(since: int, *, from_start: bool) -> Fault:
     return fault(
         headline="the learning rate is 0",
         message=f"The learning rate has been 0 since step {since:,}, so the weights do not change.",
+        never_learned=from_start,
         metric="learning_rate",
         value=0.0,
         onset_step=since,
@@ -40,11 +41,12 @@ def zero_rate(since: int, *, from_start: bool) -> Fault:
     )
 
 
-def zero_gradient(since: int, *, rewarded: bool) -> Fault:
+def zero_gradient(since: int, *, rewarded: bool, from_start: bool) -> Fault:
     despite = ", though the rewards differ" if rewarded else ""
     return _warning(
         headline="there is no gradient",
         message=f"The gradient norm has been 0 since step {since:,}{despite}.",
+        never_learned=from_start,
         metric="grad_norm",
         value=0.0,
         onset_step=since,
@@ -56,6 +58,7 @@ def fixed_loss(loss: float, since: int, *, preference: bool) -> Fault:
     meaning = ", which is ln 2: the model prefers neither answer" if preference else ""
     return _critical(
         headline="the loss never changes",
+        never_learned=True,
         message=f"Loss has been {number(loss)} on every row since step {since:,}{meaning}.",
         metric="loss",
         value=loss,
@@ -78,6 +81,7 @@ def flat_loss(loss: LossTrend, since: int, step: int, *, evaluated: bool) -> Fau
         meaning = f", about what guessing among {classes} classes scores" if classes else ""
     return _warning(
         headline="the loss is not falling",
+        never_learned=True,
         message=(
             f"Loss was {number(loss.start)} at the start and {number(loss.level)} at step "
             f"{step:,}{meaning}{', and no eval metric has improved' if evaluated else ''}."
@@ -93,6 +97,7 @@ def flat_loss(loss: LossTrend, since: int, step: int, *, evaluated: bool) -> Fau
 def still_eval(metric: EvalTrend, since: int) -> Fault:
     return _warning(
         headline="the eval loss barely moves",
+        never_learned=True,
         message=(
             f"{metric.name} was {number(metric.first)} at first and {number(metric.latest)} at "
             f"step {metric.step:,}, and the training loss has not fallen beyond its noise."
@@ -115,6 +120,7 @@ def frozen_eval(metric: EvalTrend, *, loss_falls: bool) -> Fault:
         "merged or switched off, and for a cached result."
         if loss_falls
         else _FROZEN,
+        never_learned=not loss_falls and metric.repeats == metric.count,
     )
 
 
@@ -125,12 +131,14 @@ def one_class(metric: EvalTrend) -> Fault:
         "as when a model predicts one class for everything",
         "The likely causes are too high a learning rate and unbalanced classes. Start a new run "
         "with a tenth of the rate and a warm-up, or weight the classes.",
+        never_learned=True,
     )
 
 
 def all_wrong(metric: EvalTrend) -> Fault:
     return _warning(
         headline="nothing is transcribed",
+        never_learned=True,
         message=f"{metric.name} was still {number(metric.latest)} at step {metric.step:,}.",
         metric=metric.name,
         value=metric.latest,
@@ -139,9 +147,12 @@ def all_wrong(metric: EvalTrend) -> Fault:
     )
 
 
-def _of_eval(metric: EvalTrend, headline: str, meaning: str, advice: str) -> Fault:
+def _of_eval(
+    metric: EvalTrend, headline: str, meaning: str, advice: str, *, never_learned: bool
+) -> Fault:
     return _warning(
         headline=headline,
+        never_learned=never_learned,
         message=(
             f"{metric.name} has been {number(metric.latest)} at every evaluation since step "
             f"{metric.since_step:,}, {meaning}."

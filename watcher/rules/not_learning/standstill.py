@@ -61,7 +61,9 @@ class Standstill(Struct):
                 signs.take("gradient", None)
             elif gradient.has_lasted(step, rows, least_steps(max_steps)):
                 rewarded = bool(row.rl and row.rl.spread)
-                signs.take("gradient", faults.zero_gradient(gradient.first_step, rewarded=rewarded))
+                since, from_start = gradient.first_step, gradient.from_start
+                fault = faults.zero_gradient(since, rewarded=rewarded, from_start=from_start)
+                signs.take("gradient", fault)
 
     def take_loss(self, row: Row, loss: float, max_steps: int | None, signs: Signs) -> None:
         streak = self.same_loss

@@ -56,7 +56,9 @@ class Exploration(Struct):
         elif not reward.has_risen(sigmas=3):
             steps = RARE_STEPS if self.differed else NEVER_DIFFERED_STEPS
             if block.last_step - tied.since >= patience(steps, max_steps):
-                fault = faults.no_signal(keys.reward or "", reward.level, tied.since)
+                fault = faults.no_signal(
+                    keys.reward or "", reward.level, tied.since, from_start=not self.differed
+                )
                 signs.take("no signal", fault)
 
     def _tied_share(self, block: Block) -> float | None:

@@ -69,9 +69,10 @@ def not_a_number(name: str, since: int, *, is_kl: bool) -> Fault:
     )
 
 
-def no_signal(name: str, level: float, since: int) -> Fault:
+def no_signal(name: str, level: float, since: int, *, from_start: bool) -> Fault:
     return _warning(
         headline="there is no reward signal",
+        never_learned=from_start,
         message=(
             f"Since step {since:,}, the completions of nearly every prompt have all got the same "
             f"reward, which leaves nothing to learn from; {name} is stuck at {number(level)}."
