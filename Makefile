@@ -26,7 +26,7 @@ lint: .venv/installed-dev
 score: .venv/installed
 	$(BIN)/python -m benchmarks.detection --ci
 
-BENCHMARKS ?= check_speed history checkpoints logs why callback_cost run_cost \
+BENCHMARKS ?= check_speed history checkpoints logs why callback_cost guard_cost run_cost \
 	fleet large_fleet logging_fleet slow_storage morning_check
 
 bench: .venv/installed-trainer
@@ -44,7 +44,8 @@ bench: .venv/installed-trainer
 	touch $@
 
 .venv/installed-trainer: .venv/installed-dev
-	$(BIN)/pip install -q torch==2.13.0 'transformers>=5,<6' accelerate lightning tensorboard trl datasets
+	$(BIN)/pip install -q torch==2.13.0 'transformers>=5,<6' accelerate lightning tensorboard trl datasets \
+		wandb mlflow-skinny
 	touch $@
 
 # For a second Python, which borrows torch and the rest from the first and has no watcher.

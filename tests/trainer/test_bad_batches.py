@@ -2,12 +2,18 @@
 
 import json
 import math
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
+from tests.support.daemon import REPOSITORY
 from tests.support.injected import examples, outcome, small_model, small_trainer, train
+from tests.support.loopback import reserve_port
 from tests.support.training import read_log
+from tests.trainer.test_run import TRANSFORMERS_4
 from watcher.launcher.injected.records import Began, Dropped, Plan, StepFailed, Training
 
 pytestmark = pytest.mark.trainer
@@ -98,3 +104,34 @@ def test_a_step_that_fails_on_one_rank_is_skipped_on_all(jobs):
     assert len(first["rates"]) == 12
     (dropped,) = jobs.of(Dropped)
     assert (dropped.step, dropped.reason, len(set(rows_of(dropped)))) == (5, "planned", 16)
+
+
+def test_transformers_4_drops_it_too_under_torchrun_with_accumulation(jobs):
+    if not TRANSFORMERS_4.is_dir():
+        pytest.skip("`make test-trainer` installs transformers 4")
+    (jobs.folder / "train.py").write_text("""if True:
+        import json, os, sys
+        sys.modules.update(datasets=None, peft=None)  # they are too new for this Trainer
+        import transformers
+        from tests.trainer.test_bad_batches import train, with_bad_rows
+        assert transformers.__version__.startswith("4.")
+        result = train(data=with_bad_rows(41), max_steps=8, gradient_accumulation_steps=2)
+        with open(f"rank-{os.environ['RANK']}.json", "w") as file:
+            json.dump(result["weights"], file, allow_nan=False)
+    """)
+    jobs.link.prepare([plan(jobs, drop_budget=2)], keeps=False)
+    with reserve_port() as holder:
+        address = f"--master-addr 127.0.0.1 --master-port {holder.getsockname()[1]}"
+    path = os.pathsep.join(map(str, [jobs.link.folder, TRANSFORMERS_4, REPOSITORY]))
+    subprocess.run(
+        [
+            sys.executable,
+            *f"-m torch.distributed.run --nproc-per-node 2 {address} train.py".split(),
+        ],
+        cwd=jobs.folder,
+        env=os.environ | {"PYTHONPATH": path, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"},
+        check=True,
+    )
+    assert len({(jobs.folder / f"rank-{rank}.json").read_text() for rank in (0, 1)}) == 1
+    dropped = [each for each in jobs.link.new_reports() if isinstance(each, Dropped)]
+    assert [41 in rows_of(each) for each in dropped] == [True, True]

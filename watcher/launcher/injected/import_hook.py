@@ -1,4 +1,4 @@
-"""Patches torch and transformers if and when the job imports them."""
+"""Patches libraries if and when the job imports them."""
 
 from __future__ import annotations
 
@@ -9,7 +9,12 @@ if TYPE_CHECKING:
     from typing import Any
 
 # The module of this package that patches each.
-_PATCHES = {"transformers.trainer": "trainer_patch", "torch.serialization": "written"}
+_PATCHES = {
+    "transformers.trainer": "trainer_patch",
+    "torch.serialization": "written",
+    "wandb": "trackers",
+    "mlflow.tracking.client": "trackers",
+}
 
 
 class _Finder:

@@ -77,13 +77,12 @@ def training_ended() -> None:
     _runs.training = None
 
 
-def patch_wandb(module: Any) -> None:
-    if _link().keeps:
+def patch(module: Any) -> None:
+    if not _link().keeps:
+        return
+    if module.__name__ == "wandb":
         wrap(module, "init", _wandb_init)
-
-
-def patch_mlflow(module: Any) -> None:
-    if _link().keeps:
+    else:
         wrap(module.MlflowClient, "create_run", _create_run)
         wrap(module.MlflowClient, "log_batch", _log_batch)
         wrap(module.MlflowClient, "log_param", _log_param)
