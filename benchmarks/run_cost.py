@@ -13,9 +13,9 @@ import sys
 import tempfile
 import time
 
-START_TARGET, STEP_TARGET = 1.0, 0.01
+START_TARGET, STEP_TARGET = 0.3, 0.01
 STEPS = 600
-UNUSED_URL = "json://127.0.0.1:9"  # is checked at the start; the job ends before any message
+UNUSED_URL = "json://127.0.0.1:9"  # the job ends before any message
 
 
 def job(folder):

@@ -75,6 +75,7 @@ def test_the_status_is_the_commands(tmp_path, script, status):
         (["--lr-scale", "10", "--", "true"], 2, "--lr-scale"),
         (["--restarts", "-1", "--", "true"], 2, "--restarts"),
         (["--notify", "nonsense", "--", "true"], 2, "--notify"),
+        (["--notify", "slack://", "--", "sleep", "600"], 2, "--notify"),
         (["--resume", "/no/such/run", "--", "true"], 2, "/no/such/run"),
     ],
 )

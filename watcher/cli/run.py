@@ -3,10 +3,13 @@
 import argparse
 import gc
 import logging
+import re
 import shutil
 import warnings
 
 from watcher.cli.stderr import refuse
+from watcher.config.errors import ConfigError
+from watcher.config.load import check_urls
 from watcher.launcher import nodes, relaunch
 from watcher.launcher.injected.records import Plan
 from watcher.launcher.launcher import Launcher, say
@@ -17,13 +20,18 @@ from watcher.model.message import Message
 from watcher.present.lines import body
 
 _NOT_FOUND, _NOT_EXECUTABLE = 127, 126  # as a shell has them
+# Checking a URL loads all of Apprise. For one that is likely to be right, the job does not wait.
+_USUAL_URL = re.compile(r"https://hooks\.slack\.com/|(slack|mailto|json|discord|ntfy|tgram)s?://")
 
 
 def run(args: argparse.Namespace) -> int:
     command = args.job[1:] if args.job[:1] == ["--"] else args.job
     if problem := _usage_problem(args, command):
         return refuse(problem)
-    gc.disable()  # checking a URL loads all of Apprise, and the job is waiting
+    gc.disable()  # the job is waiting
+    can_wait = not args.resume and all(map(_USUAL_URL.match, args.notify))
+    if not can_wait:
+        check_urls(args.notify)
     settings, own_destinations = load_settings(args.config, args.notify)
     options = Options(
         command=command,
@@ -52,8 +60,22 @@ def run(args: argparse.Namespace) -> int:
     except OSError as error:
         code = _NOT_FOUND if isinstance(error, FileNotFoundError) else _NOT_EXECUTABLE
         return refuse(f"cannot run {command[0]}: {error.strerror or error}", code)
+    if can_wait:
+        _end_job_unless_usable(args.notify, launcher)
     gc.enable()
     return exit_like(launcher.wait(_supervise))
+
+
+def _end_job_unless_usable(urls: list[str], launcher: Launcher) -> None:
+    """Check the URLs while the job loads. Raises ConfigError: it must not train unheard."""
+    try:
+        check_urls(urls)
+    except ConfigError:
+        launcher.job.end()
+        launcher.take_tail()
+        raise
+    except Exception:  # training outlives a broken watcher, and the first message reports it
+        pass
 
 
 def _supervise(launcher: Launcher) -> None:

@@ -73,17 +73,29 @@ def settings_for_folders(folders: Sequence[str], urls: Sequence[str]) -> Setting
     """Return default settings, with a state folder that only this set of folders uses."""
     paths = list(dict.fromkeys(watch_pattern(folder, os.getcwd()) for folder in folders))
     key = hashlib.sha256(b"\0".join(sorted(map(os.fsencode, paths)))).hexdigest()[:16]
-    destinations: dict[str, Destination] = {}
-    problems = []
-    for url in dict.fromkeys(url.strip() for url in urls):
-        name = name_for(url, destinations)
-        destinations[name] = Destination(name=name, url=Secret(url))
-        if problem := notify_url_problem(url):
-            problems.append(Problem(None, f"{name}: {problem}"))
-    if problems:
-        raise ConfigError("--notify", problems)
+    check_urls(urls)
     return Settings(
         watch=tuple(Watch(path=path) for path in paths),
         state_dir=os.path.join(default_state_dir(), f"watch-{key}"),
-        destinations=tuple(destinations.values()),
+        destinations=destinations_for(urls),
     )
+
+
+def destinations_for(urls: Sequence[str]) -> tuple[Destination, ...]:
+    """Return a destination for each URL of `--notify`, unchecked."""
+    destinations: dict[str, Destination] = {}
+    for url in dict.fromkeys(url.strip() for url in urls):
+        name = name_for(url, destinations)
+        destinations[name] = Destination(name=name, url=Secret(url))
+    return tuple(destinations.values())
+
+
+def check_urls(urls: Sequence[str]) -> None:
+    """Raise ConfigError for the URLs of `--notify` that cannot be used. This loads Apprise."""
+    problems = [
+        Problem(None, f"{each.name}: {problem}")
+        for each in destinations_for(urls)
+        if (problem := notify_url_problem(each.url.reveal()))
+    ]
+    if problems:
+        raise ConfigError("--notify", problems)

@@ -173,13 +173,14 @@ def _after_exit(evidence: JobEvidence, child: Child, status: int) -> JobState:
 
 def _got_over(received: Signal, evidence: JobEvidence, failure: Failure | None) -> bool:
     """Return whether the job outlived a signal, which then does not explain its end."""
-    lived = evidence.now - received.at
+    lived, status = evidence.now - received.at, evidence.child and evidence.child.status
     steps = 0 if received.step is None else evidence.seen.step - received.step
     trained_on = lived >= _TRAINED_ON_SECONDS and steps >= _TRAINED_ON_STEPS
     failed_by_itself = failure is not None and not failure.second_hand
-    return lived > _GOT_OVER_SECONDS or (
-        failed_by_itself and (trained_on or received.number in _NOTICES)
-    )
+    is_notice = received.number in _NOTICES
+    ran_to_its_end = is_notice and status == 0 and (trained_on or not evidence.seen.step)
+    crashed_later = failed_by_itself and (trained_on or is_notice)
+    return lived > _GOT_OVER_SECONDS or ran_to_its_end or crashed_later
 
 
 def _failed_log(evidence: JobEvidence, *, restarted: bool) -> Printed | None:

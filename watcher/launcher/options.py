@@ -8,8 +8,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from watcher.config import watch_paths
-from watcher.config.load import read_config, settings_for_folders
+from watcher.config.load import destinations_for, read_config
 from watcher.config.locate import look_up
+from watcher.config.paths import default_state_dir
 from watcher.settings import Settings, Watch
 from watcher.store import lock
 
@@ -34,7 +35,7 @@ def load_settings(config: str | None, urls: Sequence[str]) -> tuple[Settings, tu
     A config that is only found says how to judge the folders that it watches. Its destinations
     and actions are its daemon's. Raises ConfigError.
     """
-    plain = settings_for_folders([os.sep], urls)
+    given = destinations_for(urls)
     if config is None:
         found = look_up(None, lambda _: None, about=[os.sep]).watch
         judging = [
@@ -43,14 +44,14 @@ def load_settings(config: str | None, urls: Sequence[str]) -> tuple[Settings, tu
             )
             for each in found
         ]
-        state_dir = os.path.dirname(plain.state_dir)
-        return replace(plain, watch=(*judging, *plain.watch), state_dir=state_dir), ()
+        watches = (*judging, Watch(path=os.sep))
+        return Settings(watch=watches, state_dir=default_state_dir(), destinations=given), ()
     settings = read_config(config, secrets=True, everywhere=True).settings
     taken = {each.name for each in settings.destinations}
     configured = {each.url for each in settings.destinations}
     added = [
         replace(each, name=f"{each.name} (--notify)") if each.name in taken else each
-        for each in plain.destinations
+        for each in given
     ]
     names = tuple(each.name for each in added)
     merged = replace(
