@@ -21,7 +21,7 @@ def test_one_fault_is_one_message_everywhere_and_a_restart_repeats_nothing(tmp_p
         daemon.stop()
         daemon.start().catch_up()
     assert titles(mail) == titles(slack) == ["[critical] gpt: non_finite at step 175"]
-    good = re.search(r'resume_from_checkpoint="(.*?)"', slack.messages[0].text)[1]
+    good = re.search(r"watcher run --resume (\S+)", slack.messages[0].text)[1]
     assert re.fullmatch(rf"{daemon.runs}/gpt/(_watcher-kept/)?checkpoint-150", good)
 
 

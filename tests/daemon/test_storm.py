@@ -42,8 +42,7 @@ def test_the_way_back_is_above_slacks_fold(tmp_path, slack):
             save(tmp_path / "llama", step, nan_at=175)
         (tmp_path / "llama").rename(daemon.runs / "llama")
         (message,) = daemon.wait_for(lambda: slack.messages)
-    print(message.text)
     shown = "\n".join(message.text.splitlines()[:5])
-    assert "watcher rollback " in shown
-    assert "resume_from_checkpoint=" in shown
+    assert "watcher run --resume " in shown
+    assert message.text.count("checkpoint-150") == 1
     assert message.raw["attachments"][0]["mrkdwn_in"] == []

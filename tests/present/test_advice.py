@@ -7,7 +7,7 @@ from tests.support.runs import history, save, state_text
 from tests.support.weights import weights
 from watcher.judging import judge_folder
 from watcher.model.message import Role
-from watcher.present.advice import way_back
+from watcher.present.advice import other_ways, way_back
 
 
 def notes(run, steps, *, limit=None, keeps=False, rows=None):
@@ -57,8 +57,22 @@ def test_weights_without_an_optimizer_are_pointed_out(tmp_path):
 def test_rolling_back_is_advised_before_the_dead_checkpoints_exist(tmp_path):
     save(tmp_path, 150)
     (tmp_path / "trainer_state.json").write_text(state_text(history(190, nan_at=175)))
-    texts = [fact.text for fact in way_back(judge_folder(str(tmp_path)))]
-    assert f"watcher rollback {tmp_path}/checkpoint-150" in texts
+    run, good = judge_folder(str(tmp_path)), tmp_path / "checkpoint-150"
+    assert [fact.text for fact in way_back(run) if fact.is_to_copy] == [
+        f"watcher run --resume {good} --lr-scale 0.1 -- YOUR_COMMAND"
+    ]
+    assert [fact.text for fact in other_ways(run)] == [
+        f"watcher rollback {good}",
+        f'resume_from_checkpoint="{good}"',
+    ]
+
+
+def test_an_old_best_checkpoint_is_explained_and_the_newest_sound_one_named(tmp_path):
+    evals = [{"step": s, "eval_loss": 1 + abs(s - 100) / 200} for s in range(25, 276, 25)]
+    rows = sorted(history(300, nan_at=280) + evals, key=lambda row: row["step"])
+    said = notes(tmp_path, range(50, 301, 50), rows=rows)
+    assert "Step 100 is offered because eval_loss has been worse" in said
+    assert f"The newest sound checkpoint is {tmp_path}/checkpoint-250" in said
 
 
 def test_an_unverified_checkpoint_among_verified_ones_is_pointed_out(tmp_path):

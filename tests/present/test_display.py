@@ -93,5 +93,5 @@ def test_a_cause_and_a_bad_checkpoint_show_on_the_page():
     with serving(GivenFleet([detail])) as port:
         listed, page = (fetch(port, path).body.decode() for path in ("/", run_page("/runs/a")))
     assert "CUDA out of &lt;memory&gt;" in listed
-    for said in ("Cause: gpu memory", "CUDA out of", "200 · bad", "its weights hold NaN"):
+    for said in ("stall, gpu memory", "CUDA out of", "200 · bad", "its weights hold NaN"):
         assert said in page

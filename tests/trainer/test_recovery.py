@@ -3,6 +3,7 @@
 import math
 import re
 import shlex
+import sys
 
 import pytest
 
@@ -41,8 +42,8 @@ def daemon(tmp_path, mail):
         yield daemon
 
 
-@pytest.mark.parametrize("bare", [True, False])
-def test_the_alerts_way_back_ends_in_a_healthy_run(daemon, mail, bare):
+@pytest.mark.parametrize("way", ["command", "argument", "bare"])
+def test_the_alerts_way_back_ends_in_a_healthy_run(daemon, mail, way):
     run = daemon.runs / "gpt"
 
     def wait_until_kept(trainer):
@@ -56,10 +57,16 @@ def test_the_alerts_way_back_ends_in_a_healthy_run(daemon, mail, bare):
     assert checkpoints(run) == ["checkpoint-50", "checkpoint-60"]
 
     alert = mail.messages[0].text
-    done = watcher(*shlex.split(re.search(r"watcher (rollback \S+)", alert)[1]))
-    assert (done.returncode, checkpoints(run)) == (0, ["checkpoint-20"])
-    path = re.search(r'resume_from_checkpoint="(.*?)"', alert)[1]
-    trainer_for(run, flags, on_save=in_step_with(daemon)).train(bare or path)
+    if way == "command":
+        words = shlex.split(re.search(r"watcher (run --resume .*) YOUR_COMMAND", alert)[1])
+        script = [sys.executable, "-m", "tests.support.train", "--output-dir", run]
+        assert watcher(*words, *script, *f"{SHORT} {flags}".split()).returncode == 0
+    else:
+        others = watcher(*shlex.split(re.search(r"watcher (check \S+)", alert)[1])).stdout
+        done = watcher(*shlex.split(re.search(r"watcher (rollback \S+)", others)[1]))
+        assert (done.returncode, checkpoints(run)) == (0, ["checkpoint-20"])
+        path = re.search(r'resume_from_checkpoint="(.*?)"', others)[1]
+        trainer_for(run, flags, on_save=in_step_with(daemon)).train(way == "bare" or path)
     daemon.catch_up()
     assert checkpoints(run) == ["checkpoint-50", "checkpoint-60"]
     assert watcher("check", run).returncode == 0

@@ -62,7 +62,7 @@ def digest(batch: Batch, room: Room) -> Digest:
 
 
 def _entry(message: Message, depth: int) -> _Entry:
-    resume = [fact.text for fact in message.facts if fact.role is Role.RESUME]
+    resume = [fact.text for fact in message.facts if fact.role in (Role.RECOVERY, Role.RESUME)]
     lines = [printable(line) for line in (message.title, message.summary, *resume[:1]) if line]
     if score := message.score:
         lines[0] += printable(f" ({score.metric} {number(score.value)})")

@@ -18,6 +18,8 @@ OVERVIEW_POINTS = 480
 REWARD_ROWS = 10
 TRACE_BEFORE, TRACE_AFTER = 60, 40
 
+Series = tuple[CurveKind, list[Point]]
+
 _step, _value = itemgetter(0), itemgetter(1)
 
 
@@ -34,8 +36,9 @@ class Curve(Struct):
             self.first = self.first + points[: REWARD_ROWS - len(self.first)]
         self.recent = (self.recent + points[-TRACE_BEFORE:])[-TRACE_BEFORE:]
         self.overview = self.overview + points
-        if len(self.overview) > OVERVIEW_POINTS:
-            points = self.overview = thin(self.overview, OVERVIEW_POINTS // 4)  # keeps extremes
+        most = OVERVIEW_POINTS // 2 if self.kind == "other" else OVERVIEW_POINTS
+        if len(self.overview) > most:
+            points = self.overview = thin(self.overview, most // 4)  # keeps extremes
         known = [*filter(None, (self.lowest, self.highest)), *points]
         finite = [point for point in known if math.isfinite(point[1])]
         self.lowest = min(finite, key=_value, default=None)
@@ -46,12 +49,12 @@ class Curve(Struct):
 
 
 def progress_metric(named: Mapping[str, Curve]) -> str:
-    """The curve that shows how a run is doing: an RL run's reward, else the loss."""
+    """Name the curve that shows how a run is doing: an RL run's reward, else the loss."""
     return next((name for name, curve in named.items() if curve.kind == "reward"), "loss")
 
 
 def start_to_end(curve: Curve) -> str:
-    """Of a reward, whose single rows are too noisy to quote."""
+    """Compare a reward's first and last rows as means, since one row is too noisy to quote."""
     count = min(REWARD_ROWS, len(curve.recent) // 4 or 1)
     start, end = (
         sum(map(_value, points)) / count for points in (curve.first[:count], curve.recent[-count:])
@@ -66,16 +69,18 @@ class Curves(Struct):
     def extend(
         self,
         rows: Sequence[Row],
-        plotted: Mapping[str, tuple[CurveKind, list[Point]]],
+        plotted: Mapping[str, Series],
         incidents: Sequence[Incident],
     ) -> None:
-        batch: dict[str, tuple[CurveKind, list[Point]]] = {
+        batch: dict[str, Series] = {
             "loss": ("loss", [(row.step, row.loss) for row in rows if row.loss is not None])
         }
         for row in [row for row in rows if row.evals]:
             for name, value in (row.evals or {}).items():
                 batch.setdefault(name, ("eval", []))[1].append((row.step, value))
-        batch = {**plotted, **_rewards(rows), **batch}
+        batch = {**plotted, **_of_optimizer(rows), **batch}
+        alarming = {each.fault.metric for each in incidents} - batch.keys()
+        batch |= _named(rows, alarming)
         for incident in incidents:
             self._trace(incident, batch)
         for name, (kind, points) in batch.items():
@@ -89,9 +94,7 @@ class Curves(Struct):
     def _has_room_for(self, kind: CurveKind) -> bool:
         return kind == "loss" or sum(c.kind == kind for c in self.named.values()) < MAX_CURVES
 
-    def _trace(
-        self, incident: Incident, batch: Mapping[str, tuple[CurveKind, list[Point]]]
-    ) -> None:
+    def _trace(self, incident: Incident, batch: Mapping[str, Series]) -> None:
         metric = incident.fault.metric or ""
         points = batch[metric][1] if metric in batch else []
         if not incident.trace or incident.traced != metric:
@@ -104,14 +107,24 @@ class Curves(Struct):
             incident.trace += points[: max(0, TRACE_AFTER - after)]
 
 
-def _rewards(rows: Sequence[Row]) -> dict[str, tuple[CurveKind, list[Point]]]:
-    """A preference run goes by its loss, which unlike a policy loss measures progress."""
-    found: dict[str, tuple[CurveKind, list[Point]]] = {}
-    for keys, alike in groupby(rows, attrgetter("rl")):
-        if keys and (name := keys.reward or keys.margin):
-            _, points = found.setdefault(name, ("reward" if keys.reward else "other", []))
-            points += [(row.step, row.values[name]) for row in alike if name in row.values]
-    return found
+def _of_optimizer(rows: Sequence[Row]) -> dict[str, Series]:
+    norms = [(row.step, row.grad_norm) for row in rows if row.grad_norm is not None]
+    rates = [(row.step, row.learning_rate) for row in rows if row.learning_rate is not None]
+    return {"grad_norm": ("other", norms), "learning_rate": ("other", rates)}
+
+
+def _named(rows: Sequence[Row], alarming: set[str | None]) -> dict[str, Series]:
+    """Pick, by their logged names, an RL run's figures and any other that raised an alarm."""
+    kinds: dict[str | None, CurveKind] = dict.fromkeys(alarming, "other")
+    for keys, _ in groupby(rows, attrgetter("rl")):
+        if keys:  # a preference run has a margin for a reward, and goes by its loss
+            others = (keys.margin, keys.kl, keys.length, keys.spread, keys.entropy, *keys.parts)
+            kinds |= {keys.reward: "reward", **dict.fromkeys(others, "other")}
+    return {
+        name: (kind, points)
+        for name, kind in kinds.items()
+        if name and (points := [(row.step, row.values[name]) for row in rows if name in row.values])
+    }
 
 
 def thin(points: list[Point], buckets: int) -> list[Point]:

@@ -13,9 +13,24 @@ class Span(Struct, frozen=True):
     """An incident as a chart marks it."""
 
     label: str
-    step: int
+    step: int  # at which it was detected
     end_step: int | None
     critical: bool
+    onset_step: int | None = None  # at which it began, if that was earlier
+    dismissed: bool = False
+
+    @property
+    def since(self) -> int:
+        return self.step if self.onset_step is None else self.onset_step
+
+
+class Intervention(Struct, frozen=True):
+    """Something that watcher did to a run."""
+
+    kind: Literal["rollback", "restart", "rate change", "dropped step"]
+    step: int | None  # where a chart marks it
+    text: str
+    at: float | None = None
 
 
 class Chart(Struct, frozen=True, kw_only=True):
@@ -25,3 +40,4 @@ class Chart(Struct, frozen=True, kw_only=True):
     incidents: list[Span] = []
     checkpoint_steps: list[int] = []
     last_good_step: int | None = None
+    interventions: list[Intervention] = []

@@ -4,7 +4,7 @@ from typing import Literal, Protocol
 
 from msgspec import Struct
 
-from watcher.model.curve import Chart
+from watcher.model.curve import Chart, Intervention
 from watcher.model.incident import Severity
 from watcher.model.job import Cause
 from watcher.model.message import Fact
@@ -46,6 +46,12 @@ class IncidentRecord(Struct, frozen=True, kw_only=True):
     latest_value: float | None = None  # of an open one; `value` is what `message` tells of
     acknowledged: bool = False
     dismissed: bool = False  # as a false alarm
+    headline: str = ""  # a few plain words, where the rule's name says too little
+    onset_step: int | None = None  # at which it began, if that was before `step`
+
+    @property
+    def since(self) -> int:
+        return self.step if self.onset_step is None else self.onset_step
 
 
 class RunStatus(Struct, frozen=True, kw_only=True):
@@ -75,6 +81,7 @@ class RunDetail(Struct, frozen=True, kw_only=True):
     close_ups: list[Chart | None]  # one for each of `incidents`: its metric around the onset
     checkpoints: list[Checkpoint]
     way_back: list[Fact] = []  # how to resume, if there is cause to
+    interventions: list[Intervention] = []
     uncharted: list[str] = []  # metrics for which there was no room
     gone_at: float | None = None  # when its folder was found to be missing
 
@@ -120,6 +127,6 @@ class Fleet(Protocol):
     def health(self) -> Health: ...
 
     def incidents(self, limit: int) -> list[IncidentRecord]:
-        """Newest first."""
+        """Return the newest incidents, newest first."""
 
     def silences(self, now: float) -> list[Silence]: ...

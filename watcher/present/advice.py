@@ -1,6 +1,5 @@
 """How to get a run back. Each line here has a test that follows it with the real Trainer."""
 
-import os
 from itertools import pairwise
 
 from watcher.checkpoints import last_good
@@ -17,9 +16,9 @@ _LAST_GOOD = "Last good checkpoint"
 
 
 def way_back(run: Run, incident: Incident | None = None, *, keeps: bool = False) -> list[Fact]:
-    """Say how to resume after one incident, or after all that are open.
+    """Name the checkpoint to go back to, and the one command that resumes from it.
 
-    `keeps` is whether `keep_last_good` is on.
+    It is for one incident, or for all that are open. `keeps` is whether `keep_last_good` is on.
     """
     if incident and not incident.is_open:
         earlier = last_good.before(incident, run.resumable, run.incidents)
@@ -27,30 +26,63 @@ def way_back(run: Run, incident: Incident | None = None, *, keeps: bool = False)
     good, framework = run.last_good(), framework_of(run.seen)
     at_risk = not (run.ended or run.stalled) and bool(_harmful(run))
     notes = caveats(run, good, training=at_risk and framework.resumes, keeps=keeps)
+    if last_good.never_learned(run.incidents):
+        return [Fact(_LAST_GOOD, "none, since the run has never learned", Role.CHECKPOINT)]
     if good is None:
         return [Fact(_LAST_GOOD, "none on disk", Role.CHECKPOINT), *notes]
     traits = [f"step {good.step}"]
     traits += ["weights verified"] if good.integrity == "verified" else []
     traits += ["kept safe by watcher"] if good.kept else []
-    facts = [Fact(_LAST_GOOD, ", ".join(traits), Role.CHECKPOINT)]
-    name = os.path.basename(good.path)
-    # Naming the checkpoint gives the same answer with or without the daemon's config.
-    target = command_line(os.path.join(run.path, name))
-    resumes = framework.can_resume_from(good.path)
     troubles = [incident] if incident else [each for each in run.incidents if each.is_open]
-    if resumes and (at_risk or any(each.step > good.step for each in run.checkpoints)):
-        is_grave = run.stalled or any(e.fault.severity is Severity.CRITICAL for e in troubles)
-        label = "Stop the job, then run" if is_grave else "If it does not recover, stop it and run"
-        is_over = run.state == "died" or any(each.job_ended for each in run.ledger.open_entries())
-        label = "First run" if is_over or run.ended else label
-        facts.append(Fact(label, f"watcher rollback {target}", Role.RECOVERY))
-    argument = framework.resume_argument(good.path) if resumes else good.path
-    facts.append(Fact("Resume with", argument, Role.RESUME))
-    if resumes and any(each.fault.lower_rate for each in troubles):
-        # A plain resume restores the old rate, whatever the command line says.
-        command = f"watcher run --resume {target} --lr-scale 0.1 -- YOUR_COMMAND"
-        facts.append(Fact("Or, at a lower learning rate", command, Role.RECOVERY))
-    return facts + notes
+    checkpoint = Fact(_LAST_GOOD, ", ".join(traits), Role.CHECKPOINT)
+    return [checkpoint, _next_move(run, good, troubles), *_newer_but_worse(run, good), *notes]
+
+
+def other_ways(run: Run) -> list[Fact]:
+    """Say how to resume without `watcher run`. The page and `check` have room for this."""
+    good, framework = run.last_good(), framework_of(run.seen)
+    if good is None or not framework.can_resume_from(good.path):
+        return []
+    argument = framework.resume_argument(good.path)
+    if not any(each.step > good.step for each in run.checkpoints) and not _harmful(run):
+        return [Fact("Or give your script", argument, Role.RESUME)]
+    rollback = command_line("watcher", "rollback", good.path)
+    return [
+        Fact("Or, with the job stopped, set the later checkpoints aside", rollback, Role.RECOVERY),
+        Fact("and give your script", argument, Role.RESUME),
+    ]
+
+
+def _next_move(run: Run, good: Checkpoint, troubles: list[Incident]) -> Fact:
+    if not framework_of(run.seen).can_resume_from(good.path):
+        return Fact("Resume with", good.path, Role.RESUME)
+    if {harm(each.fault) for each in troubles} == {Harm.WORSE} and not run.stalled:
+        return Fact("Use", good.path, Role.RESUME)  # training on from it would overfit again
+    entries = run.ledger.open_entries()
+    is_over = run.ended or run.state == "died" or any(each.job_ended for each in entries)
+    if is_over:
+        label = "Resume with"
+    elif run.stalled or any(each.fault.severity is Severity.CRITICAL for each in troubles):
+        label = "Stop the job, then run"
+    else:
+        label = "If it does not recover, stop it and run"
+    # A plain resume restores the old rate, whatever the script's own flags say.
+    rate = ["--lr-scale", "0.1"] if any(each.fault.lower_rate for each in troubles) else []
+    command = command_line("watcher", "run", "--resume", good.path, *rate, "--", "YOUR_COMMAND")
+    return Fact(label, command, Role.RECOVERY)
+
+
+def _newer_but_worse(run: Run, good: Checkpoint) -> list[Fact]:
+    """Say why an old checkpoint is offered, where a newer one is sound too."""
+    newest = last_good.newest_sound(run.resumable, run.incidents)
+    worse = [e.fault for e in run.incidents if e.is_open and harm(e.fault) is Harm.WORSE]
+    if not (worse and newest and newest.step > good.step):
+        return []
+    text = (
+        f"Step {good.step} is offered because {worse[0].metric} has been worse since its best, at"
+        f" step {worse[0].good_step}. The newest sound checkpoint is {newest.path}"
+    )
+    return [Fact("Note", text, Role.CAVEAT)]
 
 
 def caveats(

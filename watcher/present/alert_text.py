@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from msgspec import Struct, structs
 
 from watcher.engine.ledger import Quote
+from watcher.engine.records import onset_of
 from watcher.engine.routing import Notice
 from watcher.model.curve import Chart
 from watcher.model.incident import Fault, Incident, Severity
@@ -84,7 +85,7 @@ def finish_message(
         summary = f"Training stopped early, at step {_progress(subject)}."
     if still_open:
         title += " with an open incident"
-        names = ", ".join(f"{each.fault.rule} since step {each.step}" for each in still_open)
+        names = ", ".join(f"{each.fault.rule} since step {_since(each)}" for each in still_open)
         summary += f" It ended with an incident still open: {names}."
     message = Message(
         kind=Kind.FINISHED,
@@ -137,13 +138,18 @@ def _title(notice: Notice, subject: Subject, rule: str) -> str:
     if incident.fault.headline:
         what += f", {incident.fault.headline}"
     if subject.step is not None:
-        what += f" {'since' if notice.kind is Kind.ESCALATED else 'at'} step {incident.step}"
+        is_later = notice.kind is Kind.ESCALATED or onset_of(incident) is not None
+        what += f" {'since' if is_later else 'at'} step {_since(incident)}"
     tag = {
         Kind.ESCALATED: f"now {incident.fault.severity}",
         Kind.REMINDER: f"still {incident.fault.severity}",
         Kind.PASSED: "already resolved",
     }.get(notice.kind, str(incident.fault.severity))
     return f"[{tag}] {what}"
+
+
+def _since(incident: Incident) -> int:
+    return incident.step if (onset := onset_of(incident)) is None else onset
 
 
 def _as_it_was(fault: Fault, chart: Chart | None) -> str:
@@ -194,11 +200,13 @@ def _whereabouts(subject: Subject) -> list[Fact]:
 def _captioned_sparkline(chart: Chart, kind: Kind) -> str:
     points = chart.points
     if kind in (Kind.OPENED, Kind.PASSED):
-        onset = sum(step < chart.incidents[0].step for step, _ in points)
-        points = points[: onset + _SPARKLINE_AFTER_ONSET][-_SPARKLINE_POINTS:]
+        span = chart.incidents[0]
+        onset, detected = (sum(s < step for s, _ in points) for step in (span.since, span.step))
+        end = min(len(points), detected + _SPARKLINE_AFTER_ONSET)
+        points = points[max(0, min(end - _SPARKLINE_POINTS, onset - _SPARKLINE_AFTER_ONSET)) : end]
     if len(points) < 2:
         return ""
     bars = sparkline([value for _, value in points], _SPARKLINE_POINTS)
     (first_step, first), (last_step, last) = points[0], points[-1]
-    span = f"{number(first)} to {number(last)}, steps {first_step}-{last_step}"
-    return f"{chart.metric} {bars} {span}"
+    ends = f"{number(first)} to {number(last)}, steps {first_step}-{last_step}"
+    return f"{chart.metric} {bars} {ends}"

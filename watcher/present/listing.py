@@ -1,5 +1,6 @@
 """Search, filter and pages over the runs."""
 
+import unicodedata
 from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple, get_args
 from urllib.parse import urlencode
@@ -54,9 +55,9 @@ class RunPage(NamedTuple):
 def list_runs(runs: Iterable[RunStatus], query: Query, now: float, default: Show) -> RunPage:
     """Pick one page of runs. A search looks among all of them, unless a filter is chosen."""
     everything = found = grouped(runs, now)
-    if words := query.q.casefold().split():
+    if words := _folded(query.q).split():
         found = {
-            group: [run for run in members if all(map(_search_text(run).__contains__, words))]
+            group: [run for run in members if all(map(search_text(run).__contains__, words))]
             for group, members in everything.items()
         }
     show = query.show or ("all" if words else default)
@@ -68,6 +69,18 @@ def list_runs(runs: Iterable[RunStatus], query: Query, now: float, default: Show
     return RunPage(query, show, everything, found, on_page, len(rows), page, pages)
 
 
-def _search_text(run: RunStatus) -> str:
-    faults = [f"{each.rule} {each.severity} {each.cause or ''}" for each in run.incidents]
-    return printable(" ".join([run.name, run.run, run.state, *faults])).casefold()
+def search_text(run: RunStatus) -> str:
+    """Return all that a search can find a run by."""
+    faults = [
+        f"{e.rule} {e.severity} {e.cause or ''} {e.headline} {e.evidence or ''}"
+        for e in run.incidents
+    ]
+    return _folded(" ".join([run.name, f"{run.run}/", run.state, *faults]))
+
+
+def _folded(text: str) -> str:
+    """Drop case and accents, however they are encoded. report.js does the same to its query."""
+    if not text.isascii():
+        letters = unicodedata.normalize("NFKD", text)
+        text = "".join(each for each in letters if not unicodedata.category(each).startswith("M"))
+    return printable(text).lower()

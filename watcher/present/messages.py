@@ -47,6 +47,10 @@ def about_incident(
     way_back, more = [], _page(run, settings, host)
     if run.has_folder and notice.kind is not Kind.RESOLVED:
         way_back = advice.way_back(run, incident, keeps=watch.keep_last_good)
+    if not more and any(fact.role is Role.RECOVERY for fact in way_back):
+        more = [
+            Fact("Other ways to resume", command_line("watcher", "check", run.path), Role.COMMAND)
+        ]
     if run.has_folder and incident.is_open and incident.fault.severity > Severity.INFO:
         config = ["--config", settings.config_file] if settings.config_file else []
         command = command_line("watcher", "ack", run.path, *config)

@@ -28,7 +28,7 @@ def _ended_lately(run: RunStatus, now: float) -> bool:
 
 
 def run_tone(run: RunStatus, now: float) -> Tone:
-    """Red and amber are kept for what needs attention, and green for what has no fault."""
+    """Colour a run: red or amber if it needs attention, and green only if it has no fault."""
     if group_of(run, now) == "attention":
         return _tone(each for each in run.incidents if not each.acknowledged) or "warning"
     faulty = _tone(each for each in run.incidents if not each.dismissed)
@@ -36,7 +36,7 @@ def run_tone(run: RunStatus, now: float) -> Tone:
 
 
 def fleet_tone(groups: Mapping[Group, Sequence[RunStatus]], health: Health, now: float) -> Tone:
-    worst = [run_tone(run, now) for run in groups["attention"][:1]]
+    worst = [run_tone(run, now) for run in groups["attention"]]
     host = _tone(each for each in health.incidents if not each.acknowledged)
     otherwise: Tone = "critical" if not health.ok else "good" if groups["running"] else "idle"
     return min([*worst, host or otherwise, otherwise], key=TONES.index)
@@ -49,7 +49,7 @@ def least_healthy(healths: Iterable[Health]) -> Health:
 
 
 def history_tone(detail: RunDetail) -> Tone:
-    """A report judges the whole history, so incidents that have ended count too."""
+    """Colour a run in a report, where incidents that have ended count too."""
     return _true_tone(detail.incidents) or "good"
 
 
@@ -66,12 +66,12 @@ def _tone(incidents: Iterable[IncidentRecord]) -> Tone | None:
 
 
 def grouped(runs: Iterable[RunStatus], now: float) -> dict[Group, list[RunStatus]]:
-    """Trouble by its gravity, running runs by name, so that they stay put, and the rest by age."""
+    """Group the runs: trouble with live runs first, running ones by name, and the rest by age."""
     groups: dict[Group, list[RunStatus]] = {group: [] for group in GROUPS}
     for run in runs:
         groups[group_of(run, now)].append(run)
     groups["attention"].sort(
-        key=lambda run: (TONES.index(run_tone(run, now)), run.state in OVER, run.run)
+        key=lambda run: (run.state in OVER, TONES.index(run_tone(run, now)), run.run)
     )
     groups["running"].sort(key=lambda run: run.run)
     groups["rest"].sort(key=lambda run: (-(run.alive_at or 0.0), run.run))
@@ -83,7 +83,7 @@ def ranked(runs: Iterable[RunStatus], now: float) -> list[RunStatus]:
 
 
 def open_incidents(run: RunStatus) -> list[IncidentRecord]:
-    """The one that matters most comes first."""
+    """Return the open incidents, the one that matters most first."""
     return sorted(run.incidents, key=lambda i: (not i.acknowledged, i.severity), reverse=True)
 
 
@@ -96,7 +96,7 @@ def has_had_fault(detail: RunDetail) -> bool:
 
 
 def worst_history_first(details: Iterable[RunDetail]) -> list[RunDetail]:
-    """What is still wrong comes before what has healed, and the newer before the older."""
+    """Put what is still wrong before what has healed, and the newer before the older."""
     return sorted(
         details,
         key=lambda each: (

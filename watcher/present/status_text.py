@@ -57,7 +57,7 @@ def ago(then: float, now: float) -> str:
 
 
 def percent_done(run: RunStatus) -> int | None:
-    """Rounded down: 100 means done."""
+    """Return the share of steps done, rounded down so that 100 means done."""
     if run.max_steps is None or run.max_steps <= 0:
         return None
     return min(100, max(0, 100 * run.step // run.max_steps))
@@ -75,24 +75,36 @@ def time_left(run: RunStatus) -> str:
 
 
 def state_on_disk(detail: RunDetail) -> str:
-    """Files alone cannot tell whether a run that has not ended is still going."""
+    """Name a run's state for `check`, which cannot tell whether the run is still going."""
     return "unfinished" if detail.status.state in ("running", "abandoned") else detail.status.state
 
 
 def step_range(incident: IncidentRecord) -> str:
     if incident.end_step is None:
-        return f"since step {incident.step:,}"
-    if incident.end_step == incident.step:
+        return f"since step {incident.since:,}"
+    if incident.end_step == incident.since:
         return f"at step {incident.step:,}, resolved"
-    return f"steps {incident.step:,} to {incident.end_step:,}, resolved"
+    return f"steps {incident.since:,} to {incident.end_step:,}, resolved"
 
 
 def account(incident: IncidentRecord) -> str:
-    """A message is from when the incident opened or last got worse, so add how things stand."""
+    """Return the incident's message, with the latest value if that has changed since."""
     latest = incident.latest_value
     if latest is None or incident.value is None or number(latest) == number(incident.value):
         return incident.message
     return f"{incident.message} Latest: {number(latest)}."
+
+
+def tag(incident: IncidentRecord) -> str:
+    """Name an incident in a few words: a job that stopped by its cause, any other by its rule."""
+    return (incident.cause and (incident.headline or cause(incident))) or incident.rule
+
+
+def in_brief(incident: IncidentRecord) -> str:
+    """Return what a row of the list adds to the tag. A death's cause is enough by itself."""
+    if incident.cause and incident.metric is None and tag(incident) != incident.rule:
+        return ""
+    return account(incident)
 
 
 def handling(incident: IncidentRecord) -> str:
@@ -104,7 +116,7 @@ def cause(incident: IncidentRecord) -> str:
 
 
 def evidence(incident: IncidentRecord) -> str:
-    """Unless the message already quotes it."""
+    """Return the line of evidence, unless the message already quotes it."""
     return "" if (incident.evidence or "") in incident.message else incident.evidence or ""
 
 
@@ -125,7 +137,7 @@ def clock_time(when: float) -> str:
 
 
 def verdict(groups: Mapping[Group, Sequence[RunStatus]], health: Health) -> str:
-    """The answer to "what needs me now?"."""
+    """Say in a few words whether anything needs attention."""
     if troubled := len(groups["attention"]):
         return f"{count(troubled, 'run')} need{'s' * (troubled == 1)} attention"
     if not health.ok or any(not each.acknowledged for each in health.incidents):
@@ -156,7 +168,7 @@ def uncharted(detail: RunDetail) -> str:
 
 
 def blind_spots(runs: Sequence[RunStatus], kind: str = "run") -> list[BlindSpot]:
-    """Each reason once, however many runs share it."""
+    """List why rules are blind, each reason once however many runs share it."""
     names: dict[tuple[str, str], list[str]] = {}
     for run in runs:
         for spot in run.blind.items():
@@ -182,7 +194,7 @@ def daemon(health: Health, now: float) -> str:
 
 
 def troubles(health: Health, now: float) -> list[str]:
-    """Why the daemon's silence cannot be trusted."""
+    """List the reasons why the daemon's silence cannot be trusted."""
     failing = [each for each in health.destinations if each.failing_since is not None]
     return [
         *([] if health.running else [daemon(health, now)]),
@@ -212,7 +224,7 @@ def muting(silence: Silence, now: float) -> str:
 
 
 def silenced(run: RunStatus, silences: Sequence[Silence], now: float) -> list[str]:
-    """For the run's own row."""
+    """Describe each silence that covers this run."""
     until: dict[str | None, float] = {}
     for each in silences:
         if matches(each.run_glob, run.run) or matches(each.run_glob, run.name):

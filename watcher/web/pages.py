@@ -1,6 +1,9 @@
 """Fills the templates, for the server and for the HTML report alike."""
 
+import heapq
+import json
 from base64 import b64encode
+from collections.abc import Sequence
 from hashlib import sha256
 from importlib.resources import files
 from urllib.parse import quote
@@ -10,7 +13,8 @@ from markupsafe import Markup
 
 from watcher.model import text
 from watcher.model.curve import Chart
-from watcher.model.status import IncidentRecord, RunDetail
+from watcher.model.incident import Severity
+from watcher.model.status import IncidentRecord, RunDetail, RunStatus
 from watcher.present import listing, ranking, status_text
 from watcher.present.charts.layout import lay_out
 from watcher.present.charts.svg import render_sparkline, render_svg
@@ -37,6 +41,21 @@ def _run_link(path: str) -> str:
 def _element_id(*parts: object) -> str:
     """Make an id that is the same at each refresh, so the script can leave it in place."""
     return "e" + sha256(ascii(parts).encode()).hexdigest()[:12]
+
+
+def _faults(runs: Sequence[RunStatus]) -> str:
+    """List unseen faults as JSON, by which an open page tells that a new one has come."""
+    unseen = [(run, e) for run in runs for e in run.incidents if not e.acknowledged]
+    newest = heapq.nlargest(listing.PAGE_SIZE, unseen, key=lambda pair: pair[1].opened_at or 0)
+    return json.dumps(
+        {
+            _element_id(
+                run.run, e.rule, e.step, e.severity
+            ): f"{text.printable(run.name)}: {status_text.tag(e)}"
+            for run, e in newest
+            if e.severity > Severity.INFO
+        }
+    )
 
 
 def _icon(tone: ranking.Tone) -> str:
@@ -84,6 +103,8 @@ _templates.globals.update(
     policy=POLICY,
     wording=status_text,
     ranking=ranking,
+    search_text=listing.search_text,
+    faults=_faults,
     page_size=listing.PAGE_SIZE,
     element_id=_element_id,
     icon=_icon,

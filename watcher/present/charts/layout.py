@@ -1,6 +1,8 @@
 """Where everything on a chart goes, as fractions of the plot from its bottom left corner."""
 
 import math
+from collections import Counter
+from collections.abc import Sequence
 from itertools import groupby
 from typing import Literal, NamedTuple
 
@@ -8,7 +10,9 @@ from watcher.model.curve import Chart, Point, Span
 from watcher.model.text import number, printable
 from watcher.present.charts.scales import LinearScale, LogScale, StepScale, Tick, value_scale
 
-Tone = Literal["critical", "warning", "good", "checkpoint", "gap"]
+_NAMED_STEPS = 3
+
+Tone = Literal["critical", "warning", "good", "checkpoint", "gap", "action", "idle"]
 
 
 class Band(NamedTuple):
@@ -16,6 +20,7 @@ class Band(NamedTuple):
     end: float
     tone: Tone
     has_onset: bool = False  # `start` is where it began, not merely the edge of the plot
+    detected: float | None = None  # where it was detected, if that was after it began
 
 
 class Key(NamedTuple):
@@ -23,6 +28,7 @@ class Key(NamedTuple):
 
     tone: Tone
     label: str
+    shape: Literal["dot", "line", "dashes", "arrow"] = "dot"
 
 
 class Layout(NamedTuple):
@@ -34,13 +40,14 @@ class Layout(NamedTuple):
     bands: list[Band]  # incidents, then stretches without a finite value
     checkpoints: list[float]
     last_good: float | None
+    interventions: list[float]
     legend: list[Key]
 
 
 def lay_out(chart: Chart) -> Layout:
     title = printable(chart.metric)
     if not chart.points:
-        return Layout(title, False, [], [], [], [], [], None, [])
+        return Layout(title, False, [], [], [], [], [], None, [], [])
     steps = _step_scale(chart)
     finite = [value for _, value in chart.points if math.isfinite(value)]
     # From zero, a speed or a memory figure shows in proportion and its noise looks like noise.
@@ -56,6 +63,10 @@ def lay_out(chart: Chart) -> Layout:
     if gaps:
         names = sorted({number(value) for gap in gaps for _, value in gap})
         legend.append(Key("gap", " or ".join(names)))
+    done = [
+        (e.kind, e.step) for e in chart.interventions if e.step is not None and steps.covers(e.step)
+    ]
+    legend += _intervention_keys(done)
     if last_good is not None:
         where = "" if steps.covers(last_good) else " (off the chart)"
         legend.append(Key("good", f"last good checkpoint at {last_good:,}{where}"))
@@ -78,6 +89,7 @@ def lay_out(chart: Chart) -> Layout:
         last_good=steps.at(last_good)
         if last_good is not None and steps.covers(last_good)
         else None,
+        interventions=sorted({steps.at(step) for _, step in done}),
         legend=legend,
     )
 
@@ -99,24 +111,46 @@ def _step_scale(chart: Chart) -> StepScale:
 
 
 def _overlaps(span: Span, steps: StepScale) -> bool:
-    return span.step <= steps.last and (span.end_step is None or span.end_step >= steps.first)
+    return span.since <= steps.last and (span.end_step is None or span.end_step >= steps.first)
 
 
 def _tone(span: Span) -> Tone:
-    return "critical" if span.critical else "warning"
+    return "idle" if span.dismissed else "critical" if span.critical else "warning"
 
 
 def _band(span: Span, steps: StepScale) -> Band:
     end = steps.last if span.end_step is None else max(span.step, span.end_step)
-    return Band(steps.at(span.step), steps.at(end), _tone(span), steps.covers(span.step))
+    is_later = span.since < span.step and steps.covers(span.step)
+    detected = steps.at(span.step) if is_later else None
+    return Band(
+        steps.at(span.since), steps.at(end), _tone(span), steps.covers(span.since), detected
+    )
 
 
 def _incident_keys(spans: list[Span]) -> list[Key]:
-    """Make one legend entry for each rule, critical ones first."""
-    onsets: dict[Key, list[int]] = {}
+    """Name each rule once, critical ones first. A lone incident also says when it was detected."""
+    alike: dict[tuple[Tone, str], list[Span]] = {}
     for span in sorted(spans, key=lambda span: not span.critical):
-        onsets.setdefault(Key(_tone(span), printable(span.label)), []).append(span.step)
-    return [
-        Key(tone, f"{label} at {steps[0]:,}" if len(steps) == 1 else f"{label}, {len(steps)} times")
-        for (tone, label), steps in onsets.items()
-    ]
+        alike.setdefault((_tone(span), printable(span.label)), []).append(span)
+    keys = []
+    for (tone, label), (first, *others) in alike.items():
+        if others:
+            keys.append(Key(tone, f"{label}, {len(others) + 1} times", "line"))
+        elif first.since < first.step:
+            keys.append(Key(tone, f"{label} since {first.since:,}", "line"))
+            keys.append(Key(tone, f"detected at {first.step:,}", "dashes"))
+        else:
+            keys.append(Key(tone, f"{label} at {first.step:,}", "line"))
+    return keys
+
+
+def _intervention_keys(done: Sequence[tuple[str, int]]) -> list[Key]:
+    """Name what watcher did at each step, or count each kind if there are many steps."""
+    by_step: dict[int, dict[str, None]] = {}
+    for kind, step in done:
+        by_step.setdefault(step, {})[kind] = None
+    labels = [f"{', '.join(kinds)} at {step:,}" for step, kinds in by_step.items()]
+    if len(labels) > _NAMED_STEPS:
+        counts = Counter(kind for kind, _ in done)
+        labels = [", ".join(f"{n} {kind}{'s' * (n > 1)}" for kind, n in counts.items())]
+    return [Key("action", label, "arrow") for label in labels]

@@ -19,6 +19,8 @@ _TONES: dict[Tone, str] = {
     "good": "#1a8a55",
     "checkpoint": "#8b96a6",
     "gap": "#6b5ca5",
+    "action": "#0b7f8c",
+    "idle": "#8b96a6",
 }
 _MOST_LETTERS = 120  # more than fit on a line
 _WASH = "1c"  # alpha of a band
@@ -78,12 +80,16 @@ class _Picture:
                 self._box(start, _TOP, end, _BOTTOM, colour + _WASH)
             if band.has_onset:
                 self._box(start - 1, _TOP, start + 1, _BOTTOM, colour)
+            if band.detected is not None:
+                self._dashes(self._x(band.detected), _TOP, _BOTTOM, colour)
+        for x in map(self._x, self._layout.interventions):
+            self._box(x - 0.5, _TOP, x + 0.5, _BOTTOM, _TONES["action"])
+            self._arrow(x, _TOP - 8, _TONES["action"])
         for at in self._layout.checkpoints:
             self._dot(self._x(at), _BOTTOM, 6, _TONES["checkpoint"])
         if self._layout.last_good is not None:
             x = self._x(self._layout.last_good)
-            for y in range(_TOP, _BOTTOM - 8, 14):
-                self._box(x - 1, y, x + 1, y + 8, _TONES["good"])
+            self._dashes(x, _TOP, _BOTTOM, _TONES["good"])
             self._dot(x, _BOTTOM, 11, _TONES["good"])
 
     def draw_lines(self) -> None:
@@ -95,13 +101,21 @@ class _Picture:
 
     def draw_legend(self) -> None:
         x, row = float(_EDGE), 0
-        for tone, label in self._layout.legend:
+        for tone, label, shape in self._layout.legend:
             label = self._fitted(label, WIDTH - 2 * _EDGE - 32)
             if x + 32 + self._width(label) > WIDTH - _EDGE:
                 x, row = _EDGE, row + 1
             if row == len(_LEGEND_ROWS):
                 return
-            self._dot(x + 11, _LEGEND_ROWS[row], 6 if tone == "checkpoint" else 11, _TONES[tone])
+            y, colour = _LEGEND_ROWS[row], _TONES[tone]
+            if shape == "dot":
+                self._dot(x + 11, y, 6 if tone == "checkpoint" else 11, colour)
+            elif shape == "arrow":
+                self._arrow(x + 11, y, colour)
+            elif shape == "line":
+                self._box(x + 9, y - 17, x + 13, y + 17, colour)
+            else:
+                self._dashes(x + 11, y - 18, y + 19, colour)
             self._text(x + 32, _LEGEND_ROWS[row], label, "lm", _INK)
             x += self._width(label) + 64
 
@@ -126,6 +140,14 @@ class _Picture:
 
     def _box(self, left: float, top: float, right: float, bottom: float, colour: str) -> None:
         self._draw.rectangle((_scaled(left, top), _scaled(right, bottom)), colour)
+
+    def _dashes(self, x: float, top: int, bottom: int, colour: str) -> None:
+        for y in range(top, bottom - 8, 14):
+            self._box(x - 1, y, x + 1, y + 8, colour)
+
+    def _arrow(self, x: float, y: float, colour: str) -> None:
+        corners = ((x - 11, y - 9), (x + 11, y - 9), (x, y + 10))
+        self._draw.polygon([_scaled(*each) for each in corners], colour)
 
     def _dot(self, x: float, y: float, radius: float, colour: str) -> None:
         self._draw.circle(_scaled(x, y), radius * _SCALE, colour)

@@ -51,14 +51,20 @@ def _axes(layout: Layout) -> Iterator[str]:
 
 
 def _marks(layout: Layout) -> Iterator[str]:
-    for start, end, tone, has_onset in layout.bands:
+    for start, end, tone, has_onset, detected in layout.bands:
         if tone == "gap":
             yield f'<line class="gap" x1="{_x(start)}" x2="{_x(end)}" y1="-4" y2="-4"/>'
-        else:
+        elif tone != "idle":  # a false alarm keeps its lines, in grey
             width = _x(end - start)
             yield f'<rect class="band {tone}" x="{_x(start)}" width="{width}" height="100%"/>'
         if has_onset:
             yield _upright(start, f"onset {tone}")
+        if detected is not None:
+            yield _upright(detected, f"detected {tone}")
+    for step in layout.interventions:
+        yield _upright(step, "action")
+        arrow = '<polygon class="action" points="-5,-9 5,-9 0,0"/>'
+        yield f'<svg x="{_x(step)}">{arrow}</svg>'
     for at in sorted({_x(at) for at in layout.checkpoints}):
         yield f'<circle class="checkpoint" cx="{at}" cy="100%" r="2.5"/>'
     if layout.last_good is not None:

@@ -5,6 +5,9 @@ const icon = document.querySelector("link[rel=icon]");
 let freshAt = new Date();
 let latest = 0;
 let typing;
+const faults = () => JSON.parse(document.querySelector("main").dataset.faults);
+const seen = new Set(Object.keys(faults()));
+const news = document.getElementById("news");
 
 // The cookie has taken over, so the token leaves the address bar, and any link copied from it.
 const given = location.search.slice(1).split("&");
@@ -41,6 +44,17 @@ function show(page) {
   document.title = page.title;
   icon.href = page.querySelector("link[rel=icon]").href;
   freshAt = new Date();
+  showNews();
+}
+
+// A fault is listed at the top, so a reader who is further down is told until they go there.
+function showNews() {
+  if (scrollY < 1) Object.keys(faults()).forEach((key) => seen.add(key));
+  const fresh = Object.entries(faults()).filter(([key]) => !seen.has(key));
+  const more = fresh.length > 1 ? `, and ${fresh.length - 1} more` : "";
+  const text = fresh.length ? `↑ New: ${fresh[0][1]}${more}` : "";
+  if (news.textContent !== text) news.textContent = text;
+  news.hidden = !text;
 }
 
 function showTrouble(trouble) {
@@ -64,6 +78,8 @@ document.addEventListener("input", ({ target }) => {
   clearTimeout(typing);
   typing = setTimeout(refresh, TYPING_MS);
 });
+news.addEventListener("click", () => scrollTo(0, 0));
+addEventListener("scroll", () => news.hidden || showNews());
 setInterval(refresh, EVERY_MS);
 document.addEventListener("visibilitychange", () => document.hidden || refresh());
 addEventListener("pageshow", ({ persisted }) => persisted && refresh());

@@ -1,9 +1,10 @@
 // Search, filter and pages, kept after the "#" of the address. Without it, every run shows.
 const byId = (id) => document.getElementById(id);
 const pageSize = Number(byId("runs").dataset.pageSize);
+const folded = (text) => text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase();
 const runs = [...document.querySelectorAll("details.run")].map((element) => {
-  const parts = [...element.querySelectorAll("summary, .path")].map((part) => part.textContent);
-  return { element, kind: element.dataset.kind, text: parts.join(" ").toLowerCase() };
+  const summary = element.querySelector("summary").textContent;
+  return { element, kind: element.dataset.kind, text: `${element.dataset.search} ${folded(summary)}` };
 });
 const asked = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
 
@@ -14,7 +15,7 @@ function link(changes) {
 
 function list() {
   const { q = "", show = "all", page } = asked();
-  const words = q.toLowerCase().split(/\s+/);
+  const words = folded(q).split(/\s+/);
   const found = runs.filter(({ text }) => words.every((word) => text.includes(word)));
   const ofKind = (kind) => found.filter((run) => kind === "all" || run.kind === kind);
   const chosen = ofKind(show);
