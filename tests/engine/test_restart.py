@@ -30,9 +30,9 @@ NAMING = replace(WORDS, names_checkpoint=True)
 PLAIN_LOOP = {"resumable": False, "began_at": None}
 
 
-def setback(trouble=Trouble.DIED, cause=None, onset=173, **more):
+def setback(trouble=Trouble.DIED, cause=None, onset=173, leeway=10, **more):
     fault = Fault(rule="stall", severity=Severity.CRITICAL, message="", cause=cause)
-    return Setback(trouble=trouble, fault=fault, step=onset, onset=onset, leeway=10, **more)
+    return Setback(trouble=trouble, fault=fault, step=onset, onset=onset, leeway=leeway, **more)
 
 
 def rise(onset=205, height=1.0, recovering=False, lr_scale=1.0):
@@ -48,10 +48,10 @@ def checkpoint(step):
     return Checkpoint(f"/run/checkpoint-{step}", step, 0.0) if step else None
 
 
-def decision(trouble, good=150, over=False, **launch):
+def decision(trouble, good=150, over=False, later=False, **launch):
     launch = Launch(**({"policy": TWICE, "resumable": True, "began_at": 0} | launch))
     evidence = RestartEvidence(
-        setback=trouble, launch=launch, good=checkpoint(good), training_over=over
+        setback=trouble, launch=launch, good=checkpoint(good), has_later=later, training_over=over
     )
     return decide(evidence)
 
@@ -64,11 +64,13 @@ def restarted(trouble, made, **more):
     return Restart(run="/run", at=0, number=1, allowed=2, setback=trouble, plan=made, **more)
 
 
-def night(*failures, policy=RestartPolicy(restarts=9)):  # noqa: B008
+def night(*failures, policy=RestartPolicy(restarts=9), **launch):  # noqa: B008
     """Return the decisions, up to the first reason, if each launch ends in the next failure."""
     earlier, decisions = (), []
     for trouble, good in failures:
-        decisions.append(decision(trouble, good, policy=policy, earlier=earlier))
+        used = sum(not each.plan.restores_rate for each in earlier)
+        past = {"earlier": earlier, "restarts_used": used}
+        decisions.append(decision(trouble, good, policy=policy, **past, **launch))
         if isinstance(decisions[-1], Reason):
             break
         earlier += (restarted(trouble, decisions[-1]),)
@@ -91,11 +93,17 @@ def night(*failures, policy=RestartPolicy(restarts=9)):  # noqa: B008
         (CRASH, {"good": 0, **PLAIN_LOOP, "policy": NAMING}, Reason.NO_CHECKPOINT_TO_NAME),
         (CRASH, {**PLAIN_LOOP, "policy": NAMING}, plan(by_words=True)),
         (NAN, {"good": 0, **PLAIN_LOOP, "policy": WORDS}, Reason.NO_CHECKPOINT_TO_NAME),
+        (NAN, {**PLAIN_LOOP, "policy": WORDS}, plan(by_words=True)),
+        (NAN, {**PLAIN_LOOP, "policy": WORDS, "later": True}, Reason.WOULD_RESUME_HARM),
+        (NAN, {**PLAIN_LOOP, "policy": NAMING, "later": True}, plan(by_words=True)),
+        (rise(), {**PLAIN_LOOP, "policy": NAMING}, Reason.WOULD_DIVERGE_AGAIN),
         # A plan reaches no other run.
         (CRASH, {"moved_on": True}, Reason.MOVED_ON),
         (CRASH, {"plan_refused": True}, Reason.PLAN_REFUSED),
         (CRASH, {"several_nodes": True}, Reason.SEVERAL_NODES),
-        (CRASH, {"earlier_trainings": 1}, Reason.EARLIER_TRAINING),
+        (CRASH, {"unsaved_stage": True}, Reason.EARLIER_TRAINING),
+        (NAN, {"in_sweep": True}, Reason.TRIAL),
+        (CRASH, {"in_sweep": True}, plan()),
         (NAN, {"is_trial": True, "running": True}, Reason.TRIAL),
         # Only a job with no sign of life is hung.
         (HANG, {"running": True}, Reason.SHOWS_LIFE),
@@ -160,6 +168,87 @@ def test_the_same_rise_at_the_same_rate_is_let_run():
 @pytest.mark.parametrize("second", [rise(onset=260, lr_scale=0.1), rise(height=0.3, lr_scale=0.1)])
 def test_a_rise_that_the_lower_rate_put_off_or_shrank_is_the_rates(second):
     assert night((rise(), 200), (second, 200), policy=LOWERING)[1].lr_scale == pytest.approx(0.01)
+
+
+def test_a_bad_batch_is_dropped_before_the_rate_is_cut_and_the_rate_is_cut_once():
+    failures = [(NAN, 150), (NAN, 150), (replace(NAN, lr_scale=0.1), 150)]
+    assert night(*failures, policy=replace(LOWERING, restarts=9), can_drop=True) == [
+        plan(drops_updates=True),
+        plan(drops_updates=True, lr_scale=0.1),
+        Reason.SAME_STEP,
+    ]
+
+
+def test_nan_at_the_end_of_a_rise_is_the_rate():
+    found = decision(replace(NAN, after_rise=True), policy=LOWERING, can_drop=True)
+    assert found == plan(drops_updates=True, lr_scale=0.1)
+
+
+def test_a_loss_that_is_only_zero_keeps_its_rate_and_is_not_stopped():
+    zero = replace(NAN, fault=replace(NAN.fault, value=0.0))
+    assert night((zero, 150), (zero, 150), policy=LOWERING) == [plan(), Reason.SAME_STEP]
+    assert not restart.stops_training(zero, Reason.SAME_STEP)
+    assert restart.stops_training(NAN, Reason.SAME_STEP)
+    assert not restart.stops_training(NAN, Reason.SEVERAL_NODES)
+
+
+def test_too_many_drops_are_not_the_data():
+    earlier = (restarted(NAN, plan(drops_updates=True)),)
+    assert (
+        decision(NAN, earlier=earlier, can_drop=True, over_budget_from=173) is Reason.NOT_THE_DATA
+    )
+
+
+def test_what_a_plan_changed_outlasts_a_later_crash():
+    assert night((NAN, 150), (CRASH, 200), can_drop=True)[1] == plan(200, drops_updates=True)
+
+
+def out_of_memory(*steps):
+    return [(setback(cause="gpu_memory", onset=n, leeway=0, in_step=True), 0) for n in steps]
+
+
+@pytest.mark.parametrize(
+    ("steps", "can_drop", "last"),
+    [
+        ((51, 51), True, plan(0, skip_steps=(51,))),
+        ((51, 53), True, plan(0)),
+        ((51, 51, 57, 57), True, plan(0, skip_steps=(51, 57))),
+        ((51, 51, 52), True, Reason.NOT_THE_DATA),
+        ((11, 11, 21, 21, 31, 31, 41, 41), True, Reason.NOT_THE_DATA),
+        ((1, 1, 1), True, Reason.NO_PROGRESS),
+        ((51, 51, 51), False, Reason.NO_PROGRESS),
+    ],
+)
+def test_a_batch_that_runs_out_of_memory_twice_is_skipped(steps, can_drop, last):
+    decisions = night(*out_of_memory(*steps), can_drop=can_drop)
+    assert (len(decisions), decisions[-1]) == (len(steps), last)
+
+
+@pytest.mark.parametrize(
+    ("error", "onsets", "restarts"),
+    [
+        ("ValueError", (None, None, None), 1),
+        ("KeyError", (8, 8, 8), 1),
+        ("KeyError", (8, 40, 80), 2),
+        ("ConnectionError", (None, None, None), 2),
+    ],
+)
+def test_an_error_that_plainly_repeats_is_retried_once(error, onsets, restarts):
+    failures = [(setback(cause="exception", onset=each), 0) for each in onsets]
+    assert sum(isinstance(each, RestartPlan) for each in night(*failures, error=error)) == restarts
+
+
+@pytest.mark.parametrize(
+    ("again", "first_plan", "expected"),
+    [
+        (NAN, plan(), True),
+        (replace(NAN, onset=230), plan(), False),
+        (replace(NAN, after_rise=True), plan(), False),
+        (replace(NAN, after_rise=True), plan(lr_scale=0.1), True),
+    ],
+)
+def test_when_the_rate_is_ruled_out(again, first_plan, expected):
+    assert restart.rules_out_the_rate(again, [restarted(NAN, first_plan)]) == expected
 
 
 def test_with_no_restart_to_follow_only_a_hung_job_is_ended():

@@ -23,7 +23,8 @@ def decide(run: Run, watch: Watch, state: ActionState, now: float) -> list[Actio
         if entry.superseded and entry.incident.fault.rule == stall.RULE.name:
             continue  # a command that resubmits would start a second job beside the restart
         rule, present = entry.incident.fault.rule, triggers(entry.incident.fault)
-        if rule in watch.stop and "stop" not in entry.actions and not run.ended:
+        stops = rule in watch.stop or (entry.stops_training and run.seen.process)
+        if stops and "stop" not in entry.actions and not run.ended:
             actions += _stop(run, watch, entry)
         for number, command in enumerate(watch.command):
             wanted = _triggers_of(command)

@@ -3,7 +3,6 @@
 It gathers the evidence for `restart.decide`, and settles the restart and the alert together.
 """
 
-from collections.abc import Sequence
 from itertools import pairwise
 from statistics import median_low
 
@@ -13,9 +12,10 @@ from watcher.checkpoints.last_good import newest_sound, worth_going_back
 from watcher.engine import restart, rises
 from watcher.engine.ledger import Entry
 from watcher.engine.run import Run
+from watcher.model.codec import unpack
 from watcher.model.curve import Point
 from watcher.model.incident import Incident, Severity
-from watcher.model.job import JobState
+from watcher.model.job import Failure, JobState
 from watcher.model.restart import (
     EndJob,
     JobAction,
@@ -27,11 +27,17 @@ from watcher.model.restart import (
     Setback,
     Trouble,
 )
+from watcher.model.snapshot import Ending
 from watcher.rules import loss, non_finite, stall, unreadable
 from watcher.rules.catalog import starts_actions
 
 EXIT_PATIENCE = 60.0  # torchrun gives its other ranks 30 s to end
 _LEEWAY_ROWS = 2
+_PATIENCE_WHILE_ALIVE = 5  # times the wait for a stall; a job can also print errors for ever
+_NOT_THE_RATE = (
+    "It came back at the same step, so it is the data or the code, and not the learning rate."
+    " Look at that step's batch, and at what the script does there."
+)
 
 
 def job_of(run: Run, launch: Launch, job: JobState, now: float) -> JobState:
@@ -45,13 +51,34 @@ def job_of(run: Run, launch: Launch, job: JobState, now: float) -> JobState:
             job = replace(job, state="ending")
         elif not job.over:
             job = replace(job, state="alive")
+    if launch.life == "none" and not (launch.outcome or run.seen.process):
+        job = replace(job, failure=Failure("hung"))  # which its files alone could not tell
     return replace(job, as_of=run.seen.progress_at)
 
 
-def take_restarts(run: Run, restarts: Sequence[Restart], now: float) -> None:
-    """Note what has come of the run's restarts."""
+def is_at_work(run: Run, launch: Launch, overdue: float, now: float) -> bool:
+    """Return whether a job that is overdue by so many seconds is better not called stalled yet."""
+    limit = now - run.timer.alive_at - overdue
+    is_alive = launch.running and launch.life == "alive" and not launch.outcome
+    return is_alive and overdue < (_PATIENCE_WHILE_ALIVE - 1) * limit
+
+
+def recorded_restarts(run: Run) -> list[Restart]:
+    """Return the restarts that a `watcher run` has noted in the run's folder."""
+    try:
+        return unpack(run.seen.restart_log, list[Restart]) if run.seen.restart_log else []
+    except ValueError:
+        return []
+
+
+def take_launch(run: Run, launch: Launch, now: float) -> None:
+    """Note what has come of the run's restarts, and an exit that its files do not show."""
+    seen, outcome = run.seen, launch.outcome
+    if outcome and not (outcome.failure or seen.ending) and run.has_folder:
+        is_early = seen.process is not None and seen.step < (seen.max_steps or 0)
+        run.seen = replace(seen, ending=Ending.STOPPED_EARLY if is_early else Ending.FINISHED)
     known = {each.at: each for each in run.restarts}
-    mine = {each.at: each for each in restarts if run.path in (each.run, each.continued_in)}
+    mine = {each.at: each for each in launch.earlier}
     news = [each for at, each in mine.items() if known.get(at) != each]
     run.restarts = sorted((known | mine).values(), key=lambda each: each.at)
     if any(each.state is RestartState.NEVER_BEGAN for each in news):
@@ -64,11 +91,16 @@ def respond(run: Run, launch: Launch | None, now: float) -> JobAction | None:
     """Decide about the run's worst trouble, and mark the incidents that a restart answers."""
     action = _decide(run, launch, now) if launch and not run.is_replaced else None
     began_at = launch.began_at if launch and launch.began_at else -1
+    run.will_restart = bool(launch and restart.would_heal(launch))
     for entry in run.ledger.entries:
-        if entry.incident.is_open:
+        if launch and launch.in_sweep and entry.dropped:
+            entry.superseded = True  # the next trial in the same folder is no recovery
+        elif entry.incident.is_open:
             entry.superseded = run.is_replaced and _ends_with_the_launch(entry.incident)
         elif entry.from_rows and not entry.told and (entry.incident.end_step or 0) <= began_at:
             entry.done = True  # it was over before this launch
+    for entry in run.ledger.open_entries() if run.continued_in else []:
+        run.ledger.drop(entry, f"the run goes on in {run.continued_in}", run.seen.step, now)
     return action
 
 
@@ -92,9 +124,10 @@ def _decide(run: Run, launch: Launch, now: float) -> JobAction | None:
         return None
     entry, trouble = found
     setback = _setback(run, launch, entry.incident, trouble)
-    good = newest_sound(run.resumable, run.incidents)
+    good = newest_sound(run.resumable, run.incidents) or launch.resumed_from
+    has_later = any(good is None or each.step > good.step for each in run.checkpoints)
     evidence = restart.RestartEvidence(
-        setback=setback, launch=launch, good=good, training_over=run.ended
+        setback=setback, launch=launch, good=good, has_later=has_later, training_over=run.ended
     )
     decision = restart.decide(evidence)
     if isinstance(decision, RestartPlan):
@@ -104,6 +137,9 @@ def _decide(run: Run, launch: Launch, now: float) -> JobAction | None:
     if decision is Reason.FAILED and entry.not_restarted is not decision:
         entry.tell_again()
     entry.not_restarted = decision
+    entry.stops_training |= restart.stops_training(setback, decision) and launch.running
+    if restart.rules_out_the_rate(setback, launch.earlier) and setback.harms_weights:
+        entry.incident.fault = replace(setback.fault, advice=_NOT_THE_RATE, lower_rate=False)
     if launch.running and not entry.job_ended and restart.ends_job(setback, decision):
         entry.job_ended = True
         entry.tell_again()
@@ -115,7 +151,7 @@ def _restart(run: Run, launch: Launch, setback: Setback, plan: RestartPlan, now:
     return Restart(
         run=run.path,
         at=now,
-        number=restart.restarts_used(launch.earlier) + (not plan.restores_rate),
+        number=launch.restarts_used + (not plan.restores_rate),
         allowed=launch.policy.restarts,
         setback=setback,
         plan=plan,
@@ -157,13 +193,19 @@ def _setback(run: Run, launch: Launch, incident: Incident, trouble: Trouble) -> 
     gaps = [later[0] - earlier[0] for earlier, later in pairwise(losses[-10:])]
     has_begun = launch.began_at is not None
     is_rise = trouble is Trouble.DIVERGED
+    # The log shows a fault some steps late, and the job may have named the very step.
+    exact = {Trouble.NON_FINITE: launch.over_budget_from, Trouble.DIED: launch.failed_step}
+    onset = exact.get(trouble) or incident.step
+    rising = [each for each in run.incidents if each.is_open and each.key == loss.RISE]
     return Setback(
         trouble=trouble,
         fault=incident.fault,
         step=run.seen.step if has_begun else None,
-        onset=incident.step if has_begun else None,
+        onset=onset if has_begun else None,
         leeway=_LEEWAY_ROWS * median_low(gaps) if gaps else 0,
         rise=rises.describe(losses, incident.step, incident.fault.normal) if is_rise else None,
+        after_rise=any(each.step < onset for each in rising),
+        in_step=trouble is Trouble.DIED and launch.failed_step is not None,
         lr_scale=launch.lr_scale,
     )
 

@@ -56,6 +56,7 @@ class Run(Struct, kw_only=True):
     followed: bool = False  # since its last snapshot, so a change is from now whatever files say
     dormant: bool = False  # over, and told or too old to tell: no news until it moves again
     restarts: list[Restart] = []  # by `watcher run`, oldest first
+    will_restart: bool = False  # `watcher run` would answer a fault by itself
 
     @property
     def ended(self) -> bool:
@@ -77,8 +78,14 @@ class Run(Struct, kw_only=True):
             return False
         last, process = self.restarts[-1], self.seen.process
         if last.state in (RestartState.TRAINING, RestartState.MOVED_ON):
-            return last.run == self.path and last.replaced == (process.launch if process else None)
+            return process is not None and last.replaced == process.launch
         return last.state in (RestartState.DECIDED, RestartState.LAUNCHED)
+
+    @property
+    def continued_in(self) -> str | None:
+        """The folder that the run goes on in, if a relaunch has chosen a new one."""
+        elsewhere = self.restarts[-1].continued_in if self.is_replaced else None
+        return elsewhere if self.has_folder and elsewhere != self.path else None
 
     @property
     def loss_step(self) -> int:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from watcher.engine import actions, healing, old_news, progress, stalls
 from watcher.engine.ledger import Entry
 from watcher.engine.old_news import Coverage
-from watcher.engine.routing import Audience, Notice, route
+from watcher.engine.routing import LOG, Audience, Notice, route
 from watcher.engine.run import Run
 from watcher.frameworks.catalog import framework_of
 from watcher.model.action import Action
@@ -71,7 +71,9 @@ def step(
     if inputs.memory:
         progress.take_memory(run, inputs.memory, _context(watch, run.seen), now)
     if inputs.launch:
-        healing.take_restarts(run, inputs.launch.earlier, now)
+        healing.take_launch(run, inputs.launch, now)
+    elif inputs.snapshot:
+        run.restarts = healing.recorded_restarts(run)
     if inputs.snapshot or inputs.job or inputs.looked_at or inputs.launch:
         changed |= _judge_job(run, inputs, now, watch)
         changed |= _judge_files(run, now, watch)
@@ -81,12 +83,16 @@ def step(
         if inputs.launch or run.restarts:
             effects.job_action = healing.respond(run, inputs.launch, now)
         _decide(run, effects, now, watch, audience, coverage)
+    if effects.finish and inputs.launch and inputs.launch.in_sweep:
+        effects.finish.recipients = [LOG.name]  # one summary tells of all the trials
     return effects
 
 
 def _state_of(run: Run, watch: Watch) -> RunState:
     """Return the run's one named state."""
     seen = run.seen
+    if run.continued_in:
+        return "continued"
     if run.ended:
         return "finished" if seen.ending is Ending.FINISHED else "stopped early"
     if run.dormant and seen.problem and not seen.judgement.has_rows:
@@ -144,8 +150,10 @@ def _judge_job(run: Run, inputs: Inputs, now: float, watch: Watch) -> bool:
     changed = (job.slurm, job.waiting) != (known.slurm, known.waiting)
     if launch := inputs.launch:
         job = healing.job_of(run, launch, job, now)
+        overdue = 0.0 if healing.is_at_work(run, launch, overdue, now) else overdue
     # A death is restarted even where nobody is to be told of it.
-    if not (stall.RULE.of(watch.rules).enabled or (launch and launch.outcome)):
+    is_judged = stall.RULE.of(watch.rules).enabled or (launch and launch.outcome)
+    if run.continued_in or not is_judged:
         return stalls.end_all(run, now) or changed
     return stalls.judge(run, job, now, overdue=overdue > 0) or changed
 
@@ -196,6 +204,7 @@ def _decide(
         effects.actions = actions.decide(run, watch, run.actions, now)
     effects.ended = [each for each in ledger.entries if not (each.done or each.incident.is_open)]
     effects.notices = route(ledger, audience, now)
+    run.dormant |= run.state == "continued"
     if healing.is_undecided(run):
         return
     if run.ended and not ledger.finish_told:

@@ -1,5 +1,6 @@
 """`read`: from a run's files to a whole snapshot of it. Every command and the daemon use this."""
 
+import os
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import pairwise
@@ -10,6 +11,7 @@ from xxhash import xxh3_64_hexdigest
 
 from watcher import __version__
 from watcher.checkpoints.weights.verifier import Verifier, is_in_progress
+from watcher.files.content import bytes_or_empty
 from watcher.files.run_files import RunFiles
 from watcher.frameworks.catalog import framework_of
 from watcher.history.cursor import Cursor, RowBatch
@@ -18,13 +20,14 @@ from watcher.history.history import History
 from watcher.history.run_reader import read_rows
 from watcher.model.codec import pack, unpack
 from watcher.model.rows import Row
-from watcher.model.snapshot import Cache, Judgement, Snapshot
+from watcher.model.snapshot import RESTART_LOG, Cache, Judgement, Snapshot
 from watcher.rules import bad_checkpoint
 from watcher.rules.base import Context
 from watcher.settings import Watch
 
 T = TypeVar("T")
 
+_LONGEST_RESTART_LOG = 1024 * 1024
 _LATEST_ROWS = 10  # give the run's pace and its training time
 
 
@@ -50,6 +53,9 @@ def read(
             snapshot = _judged(files, watch, usable, at_rest=at_rest)
     snapshot = snapshot or _judged(files, watch, None, at_rest=at_rest)
 
+    if snapshot.process:
+        log = os.path.join(files.run, RESTART_LOG)
+        snapshot.restart_log = bytes_or_empty(log, count=_LONGEST_RESTART_LOG)
     settings = bad_checkpoint.RULE.of(watch.rules)
     is_due = at_rest or is_in_progress(snapshot, now)
     if verifier and settings.enabled and (is_due or verifier.due_at):

@@ -13,7 +13,7 @@ from watcher.launcher.injected.records import Refused
 from watcher.launcher.launcher import say
 from watcher.launcher.options import Options, has_daemon, watch_of
 from watcher.launcher.trainings import Trainings
-from watcher.model.incident import ACTION
+from watcher.model.incident import ACTION, Severity
 from watcher.model.job import JobState
 from watcher.model.message import DestinationKind, Message
 from watcher.model.restart import Reason, Restart, RestartState
@@ -77,6 +77,11 @@ class Announcer:
             self._has_source = True
             say(f"watching {source}", apart=True)
 
+    def tell_of_sweep(self, finishes: Sequence[Message], trials: int) -> None:
+        """Send one summary in place of a notice for each trial."""
+        if finishes:
+            self._send(restarts.sweep_summary(finishes, trials))
+
     def tell_what_the_daemon_cannot(self, run: Run) -> None:
         """Where a daemon sends the run's alerts, add why there is no restart."""
         options = self._options
@@ -114,7 +119,7 @@ class Announcer:
                 f" {number(wanted)} times: watcher cannot change this schedule."
             )
             self._notify(folder, "learning rate not changed", text)
-        elif began.training.folder == folder and len(trainings.began) == 1 and not began.step:
+        elif began.training.folder == folder and trainings.count == 1 and not began.step:
             text = f"Training began at step 0, and not from {plan.checkpoint}."
             self._notify(folder, "did not resume", text)
 
@@ -127,7 +132,7 @@ class Announcer:
     def _send(self, message: Message, but: Sequence[str] = ()) -> None:
         dispatcher, watch = self._loop.dispatcher, watch_of(message.run, self._options.settings)
         audience = dispatcher.audience(watch, [message.run], self._loop.now())
-        wanting = audience.wanting(message.rule, message.severity)
+        wanting = audience.wanting(message.rule, Severity.WARNING)
         names = [
             r.name
             for r in wanting

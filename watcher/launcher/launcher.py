@@ -85,7 +85,7 @@ class Launcher:
             time.sleep(0.1)
         self.take_tail()
         if self.link:
-            self.link.restore()
+            self.link.close()
         return self.job.process.returncode
 
     def poll(self) -> int | None:

@@ -89,9 +89,14 @@ class Liveness:
             else:  # loading and compiling take any time
                 self._note(LifeSign.STARTING, now)
 
+    @property
+    def lifeless_for(self) -> float:
+        """The seconds for which the looks so far have found no sign of life."""
+        return self._looked_at - self._alive_at
+
     def is_hung(self, after: float) -> bool:
         """Return whether the looks so far have found no sign of life for this many seconds."""
-        lifeless, idle = self._looked_at - self._alive_at, self._looked_at - self._busy_at
+        lifeless, idle = self.lifeless_for, self._looked_at - self._busy_at
         return lifeless > after and (idle > after or lifeless > _PATIENCE_WHEN_BUSY * after)
 
     def _note(self, sign: LifeSign, now: float) -> None:

@@ -6,14 +6,16 @@ import time
 from msgspec.structs import replace
 
 from watcher.checkpoints import rollback
+from watcher.engine.restart import drop_budget
 from watcher.frameworks.catalog import framework_of
 from watcher.jobs import exit_record
 from watcher.launcher import relaunch
-from watcher.launcher.injected.records import Plan, Training
+from watcher.launcher.injected.records import Plan
 from watcher.launcher.launcher import Launcher
+from watcher.launcher.trainings import Trainings
 from watcher.model.errors import ActionError
 from watcher.model.job import Failure, JobState
-from watcher.model.restart import Restart, RestartState, Setback, Trouble
+from watcher.model.restart import Restart, RestartPlan, RestartState, Setback, Trouble
 from watcher.model.snapshot import Snapshot
 
 
@@ -40,33 +42,25 @@ def ended_for(setback: Setback) -> Failure:
 
 
 def restart_job(
-    launcher: Launcher, restart: Restart, seen: Snapshot | None, training: Training | None
+    launcher: Launcher, restart: Restart, seen: Snapshot | None, trainings: Trainings
 ) -> Restart:
     """End the job, roll its run back, and launch the command again. Returns how that went.
 
-    `seen` is the run, if a folder is known, and `training` is the one that is to take the plan.
+    `seen` is the run, if a folder is known.
     """
-    plan, options = restart.plan, launcher.options
-    checkpoint = plan.checkpoint.path if plan.checkpoint else None
+    options = launcher.options
     try:
         end_job(launcher, restart.run, seen, restart.setback)
-        if seen and framework_of(seen).resumes:
-            since = _launched_at(launcher) if restart.setback.harms_weights else None
-            done = rollback.plan(
-                restart.run, plan.checkpoint, framework_of(seen), results_since=since
-            )
-            rollback.carry_out(done)
-            checkpoint = done.path if plan.checkpoint else None
-            restart = replace(restart, set_aside=tuple(done.set_aside), set_aside_in=done.folder)
+        restart, checkpoint = _roll_back(launcher, restart, seen)
         if launcher.is_asked_to_end(seen.progress_at if seen else None):
             raise ActionError("a person or the scheduler ended it meanwhile")
         command, words = options.command, options.resume_with
-        if words is not None and (checkpoint or plan.by_words):
+        if words is not None and (checkpoint or restart.plan.by_words):
             command = relaunch.resumed_command(command, words, checkpoint)
         plans = launcher.plans  # a launch that never reached its folder has left them unused
         if seen:
             exit_record.remove(restart.run)
-            plans = [Plan(training, checkpoint, plan.lr_scale)] if training else []
+            plans = _plans(launcher, restart.plan, checkpoint, trainings)
         launcher.launch(plans, command)
     except ActionError as error:
         return replace(restart, state=RestartState.FAILED, error=str(error))
@@ -75,6 +69,43 @@ def restart_job(
         why = f"the command could not be launched again: {name}: {error.strerror or error}"
         return replace(restart, state=RestartState.FAILED, error=why)
     return replace(restart, state=RestartState.LAUNCHED)
+
+
+def _roll_back(
+    launcher: Launcher, restart: Restart, seen: Snapshot | None
+) -> tuple[Restart, str | None]:
+    """Return the restart with what was set aside, and the path to resume from."""
+    good, is_harmed = restart.plan.checkpoint, restart.setback.harms_weights
+    path = good.path if good else None
+    if not (seen and framework_of(seen).resumes):
+        is_file = good and is_harmed and os.path.isfile(good.path)
+        if good and is_file and os.stat(good.path).st_mtime > good.written_at:
+            raise ActionError(f"the job overwrote {path} before it could be ended")
+        return restart, path
+    own = good if good and good.path.startswith(restart.run + os.sep) else None
+    since = _launched_at(launcher) if is_harmed else None
+    done = rollback.plan(restart.run, own, framework_of(seen), results_since=since)
+    rollback.carry_out(done)
+    restart = replace(restart, set_aside=tuple(done.set_aside), set_aside_in=done.folder)
+    return restart, done.path if own else path
+
+
+def _plans(
+    launcher: Launcher, plan: RestartPlan, checkpoint: str | None, trainings: Trainings
+) -> list[Plan]:
+    """Return the plans for the job: those of its finished stages, and then the broken one's."""
+    taker = trainings.latest or trainings.plan
+    if plan.by_words or taker is None:
+        return []
+    earlier = trainings.plans_for_earlier_stages(launcher.plans)
+    if earlier is None:
+        raise ActionError("the final weights of an earlier stage are gone")
+    steps = trainings.latest.max_steps if trainings.latest else 0
+    budget = drop_budget(steps) if plan.drops_updates else 0
+    broken = Plan(
+        taker.training, checkpoint, plan.lr_scale, drop_budget=budget, skip_steps=plan.skip_steps
+    )
+    return [*earlier, broken]
 
 
 def _launched_at(launcher: Launcher) -> float:

@@ -4,7 +4,7 @@ import glob
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
@@ -17,14 +17,15 @@ from watcher.launcher import courier, relaunch, restarting, resuming
 from watcher.launcher.announcer import Announcer
 from watcher.launcher.any_script import AnyScript
 from watcher.launcher.injected.link import PATIENCE
-from watcher.launcher.injected.records import Began, Saved, Stepped
+from watcher.launcher.injected.records import Began, Dropped, Saved, Stepped
 from watcher.launcher.job_link import JobLink, Report
 from watcher.launcher.launcher import Launcher, say
 from watcher.launcher.options import Options, has_daemon, watch_of
+from watcher.launcher.restart_log import RestartLog
 from watcher.launcher.trainings import Trainings
 from watcher.model.errors import ActionError
 from watcher.model.job import Failure, JobState
-from watcher.model.message import Message
+from watcher.model.message import Kind, Message
 from watcher.model.restart import (
     EndJob,
     JobAction,
@@ -34,6 +35,7 @@ from watcher.model.restart import (
     RestartPolicy,
     RestartState,
 )
+from watcher.model.snapshot import Revision
 from watcher.rules import stall
 from watcher.settings import Watch
 
@@ -50,10 +52,17 @@ _NEVER_BEGAN = Failure("hung", "The relaunch showed no sign of life before it be
 def supervise(launcher: Launcher, show: Callable[[Message], None]) -> None:
     """Watch the command, through all its restarts, until it has exited for good."""
     assert launcher.link
-    loop = _open_loop(launcher, show)
+    finishes: list[Message] = []
+
+    def note_and_show(message: Message) -> None:
+        if message.kind is Kind.FINISHED:
+            finishes.append(message)
+        show(message)
+
+    loop = _open_loop(launcher, note_and_show)
     script = AnyScript(launcher, _name_of(launcher.options))
     try:
-        Supervision(launcher, launcher.link, loop, script).run()
+        Supervision(launcher, launcher.link, loop, script).run(finishes)
     finally:
         script.close()
         _send_the_rest(launcher, loop)
@@ -76,33 +85,37 @@ class Supervision:
         # It stands for the command while no folder is known.
         self._command = Run(path=os.getcwd(), name=_name_of(options))
         self._folder: str | None = None  # of the present run
-        self._restarts: list[Restart] = []
+        self._restarts = RestartLog()
         self._steps_at: dict[float, int] = {}  # the run's step when each signal came
         self._action: JobAction | None = None  # decided, and not yet carried out
+        self._is_sweep = False
         self._turned_at = self._noted_at = time.monotonic()
         self._begin_launch()
 
-    def run(self) -> None:
+    def run(self, finishes: Sequence[Message]) -> None:
+        """`finishes` gains the notice of each training's finish as that is decided."""
         while True:
             if self._action:
                 self._act(self._action)
             elif self._launcher.poll() is None:
                 self._follow()
             elif not self._judge_exit():
-                return
+                break
+        if self._is_sweep:
+            self._announcer.tell_of_sweep(finishes, self._trainings.count)
 
     def _begin_launch(self) -> None:
         self._trainings = Trainings(self._launcher.plans)
         self._waiting: tuple[Report, float] | None = None  # the job does, until this deadline
         self._outcome: JobState | None = None
         self._ended_for: Failure | None = None
+        self._old_rows: Revision | None = None  # of a script that takes no plans, at its relaunch
 
     def _follow(self) -> None:
         """Take one turn beside the running job."""
         self._take_reports()
         self._follow_script()
-        if self._options.heals:
-            self._look_for_life()
+        self._look_for_life()
         self._turn(_QUICK_TURN if self._waiting else _TURN)
         if self._waiting and not self._action:
             report, deadline = self._waiting
@@ -123,7 +136,7 @@ class Supervision:
         signals = (Signal(n, at, self._steps_at.get(at)) for n, at in ending.received)
         child = Child(ending.status, ending.tail, tuple(signals), self._ended_for)
         self._outcome = job_state(JobEvidence(seen=run.seen, now=time.time(), child=child))
-        self._note_relaunch(RestartState.NEVER_BEGAN)
+        self._restarts.note_outcome(RestartState.NEVER_BEGAN)
         if self._folder and (self._outcome.failure or not run.ended):
             exit_record.write(run.path, run.seen, self._outcome)
         self._announcer.tell_of_exit(self._trainings, self._outcome)
@@ -147,12 +160,16 @@ class Supervision:
                 say(f"cannot end the job: {error}")
         else:
             self._announcer.prepare(run, action)
-            taker = None if action.plan.by_words else trainings.latest or trainings.plan
-            training = taker.training if taker else None
-            self._restarts.append(restarting.restart_job(self._launcher, action, seen, training))
-            if self._restarts[-1].state is RestartState.LAUNCHED:
-                self._begin_launch()
+            self._restarts.all.append(
+                restarting.restart_job(self._launcher, action, seen, trainings)
+            )
         self._action, self._turned_at = None, time.monotonic()
+        if isinstance(action, Restart) and self._restarts.last_is(RestartState.LAUNCHED):
+            self._begin_launch()
+            if self._folder == self._script.folder:
+                self._loop.look_now()
+                self._settle()
+                self._old_rows = self._run.seen.revision
 
     def _settle(self) -> None:
         """Turn until all that is on disk is judged and kept, or an action on the job begins."""
@@ -171,12 +188,14 @@ class Supervision:
             loop.shift(paused)  # the job was held up too
         if not self._action:
             self._announcer.tell_of_plan(
-                self._restarts, self._trainings, exited=self._outcome is not None
+                self._restarts.all, self._trainings, exited=self._outcome is not None
             )
             self._give_launch()
         loop.turn(wait)
         self._turned_at = time.monotonic()
         self._action = self._action or loop.runs.take_job_action()
+        if self._old_rows and self._run.seen.revision != self._old_rows:
+            self._restarts.note_outcome(RestartState.TRAINING)
         self._announcer.tell_what_the_daemon_cannot(self._run)
 
     def _give_launch(self) -> None:
@@ -194,28 +213,40 @@ class Supervision:
     def _launch(self) -> Launch:
         trainings, launcher, run = self._trainings, self._launcher, self._run
         began, refused = trainings.latest, trainings.refused
-        last = self._restarts[-1] if self._restarts else None
         is_lost = run is self._command and self._outcome is not None
         return Launch(
             policy=self._policy,
-            earlier=tuple(map(self._as_told, self._restarts)),
+            restarts_used=self._restarts.used,
+            earlier=tuple(map(self._as_told, self._restarts.present)),
             running=self._outcome is None or launcher.poll() is None,
             outcome=self._outcome,
             on_purpose=trainings.ended_on_purpose
             or (self._outcome is None and launcher.is_asked_to_end(run.seen.progress_at)),
             life=self._life(),
             several_nodes=trainings.several_nodes or self._options.obstacle is not None,
-            began_at=began.step if began else None,
+            began_at=began.step if began else 0 if self._script_trains else None,
             pid=began.pid if began else None,
             resumable=(began.can_resume and not is_lost) if began else trainings.plan is not None,
-            only_loading=trainings.only_loading,
+            only_loading=trainings.only_loading and self._folder != self._script.folder,
             other_work=trainings.other_work,
-            earlier_trainings=max(0, len(trainings.began) - 1),
+            unsaved_stage=trainings.has_unsaved_stage,
             is_trial=began is not None and began.is_trial,
-            moved_on=last is not None and last.state is RestartState.MOVED_ON,
+            in_sweep=trainings.in_sweep,
+            moved_on=self._restarts.last_is(RestartState.MOVED_ON),
             plan_refused=refused is not None and refused.exits,
+            resumed_from=trainings.checkpoint_elsewhere,
             lr_scale=trainings.lr_scale,
+            can_drop=began is not None and began.can_drop,
+            over_budget_from=trainings.over_budget_from,
+            failed_step=trainings.failed_step,
+            error=trainings.error,
         )
+
+    @property
+    def _script_trains(self) -> bool:
+        """Whether a script that takes no plans has logged rows in the present launch."""
+        is_new = self._old_rows is None or self._restarts.last_is(RestartState.TRAINING)
+        return self._folder == self._script.folder and is_new
 
     def _as_told(self, restart: Restart) -> Restart:
         """Return a restart as still under way until it is told, so that no alert overtakes it."""
@@ -225,33 +256,35 @@ class Supervision:
 
     def _take_reports(self) -> None:
         for report in self._link.new_reports():
+            before = self._trainings.latest
             self._trainings.take(report)
             match report:
                 case Began(is_main=True):
-                    self._begin_training(report)
+                    self._begin_training(report, before)
                 case Stepped() if began := self._trainings.latest:
                     resuming.note_scale(report.training.folder, began.pid, report.lr_scale)
-                    if began.plan:
-                        self._amend_restart(lr_scale=report.lr_scale)
+                    self._restarts.note_progress(report)
+                case Dropped():
+                    self._restarts.note_progress(report)
             if isinstance(report, Saved) or (isinstance(report, Began) and report.is_main):
                 self._loop.look_now()
                 self._waiting = report, time.monotonic() + PATIENCE
         for _, at in self._launcher.signals.received:
             self._steps_at.setdefault(at, self._run.seen.step)
 
-    def _begin_training(self, began: Began) -> None:
-        folder, runs = began.training.folder, self._loop.runs
-        if began.plan or not self._trainings.plan:
-            is_elsewhere = self._folder not in (None, folder)
-            continued_in = folder if is_elsewhere or not self._folder else None
-            self._note_relaunch(
-                RestartState.TRAINING, began_at=began.step, continued_in=continued_in
-            )
-        else:
-            self._note_relaunch(RestartState.MOVED_ON)
+    def _begin_training(self, began: Began, before: Began | None) -> None:
+        folder, restarts = began.training.folder, self._restarts
+        is_next = before is not None and before.training != began.training
+        if is_next:
+            restarts.begin_next_training()
+        restarts.note_beginning(began, had_plan=self._trainings.plan is not None)
         if self._folder and self._folder != folder:
-            left = Launch(earlier=tuple(self._restarts), running=True)
-            runs.unfollow(self._folder, left, self._loop.now())
+            earlier = tuple(each for each in restarts.all if each.run == self._folder)
+            left = Launch(earlier=earlier, running=True, life="busy", in_sweep=self._is_sweep)
+            self._loop.runs.unfollow(self._folder, left, self._loop.now())
+        if restarts.last_is(RestartState.MOVED_ON):
+            restarts.begin_next_training()
+        self._is_sweep |= self._trainings.in_sweep
         self._folder, self._outcome = folder, None
         self._script.close()
         self._announcer.tell_of_source(f"the run in {folder}")
@@ -276,15 +309,6 @@ class Supervision:
         if self._folder == script.folder and script.list_files():
             self._loop.look_now()
 
-    def _note_relaunch(self, state: RestartState, **facts: object) -> None:
-        """Record the first thing that a relaunch did."""
-        if self._restarts and self._restarts[-1].state is RestartState.LAUNCHED:
-            self._amend_restart(state=state, **facts)
-
-    def _amend_restart(self, **facts: object) -> None:
-        if self._restarts:
-            self._restarts[-1] = replace(self._restarts[-1], **facts)
-
     def _watch(self, folder: str | None) -> Watch:
         """Return the settings for a run's folder, or for the command itself."""
         options = self._options
@@ -300,22 +324,28 @@ class Supervision:
         trainings, job = self._trainings, self._launcher.job
         began = trainings.latest
         self._launcher.life.look(
-            step=self._run.seen.step if began else None,
-            has_stepped=trainings.stepped is not None,
+            step=self._run.seen.step if began or self._script_trains else None,
+            has_stepped=trainings.stepped is not None or self._script_trains,
             pids=[began.pid] if began and began.host == self._loop.dispatcher.host else [],
             run=self._folder,
         )
-        if trainings.plan and not began and self._restarts and self._life() == "none":
+        if (
+            self._restarts.last_is(RestartState.LAUNCHED)
+            and self._folder
+            and self._life() == "none"
+        ):
             self._outcome = JobState(state="ended", failure=_NEVER_BEGAN)
-            self._note_relaunch(RestartState.NEVER_BEGAN)
-        if time.monotonic() - self._noted_at > _NOTE_DESCENDANTS_EVERY:
+            self._restarts.note_outcome(RestartState.NEVER_BEGAN)
+        if self._options.heals and time.monotonic() - self._noted_at > _NOTE_DESCENDANTS_EVERY:
             self._noted_at = time.monotonic()
             job.note_descendants()
 
     def _life(self) -> Life:
         run, life = self._run, self._launcher.life
         after = run.timer.limit(stall.RULE.of(watch_of(run.path, self._options.settings).rules))
-        return "none" if life.is_hung(after) else "fading" if life.is_hung(after / 2) else "alive"
+        if life.is_hung(after / 2):
+            return "none" if life.is_hung(after) else "fading"
+        return "busy" if life.lifeless_for > after / 2 else "alive"
 
 
 def _open_loop(launcher: Launcher, show: Callable[[Message], None]) -> Loop:

@@ -1,31 +1,50 @@
 """What the job has reported of its trainings during one launch."""
 
+import os
 from collections.abc import Sequence
 
+from watcher.files.content import status_of
+from watcher.launcher.injected import finished
 from watcher.launcher.injected.records import (
     Began,
+    Crashed,
+    Dropped,
     Ended,
     Imported,
     OtherWork,
     Plan,
     Refused,
+    Replayed,
+    StepFailed,
     Stepped,
+    Training,
 )
 from watcher.launcher.job_link import Report
+from watcher.model.checkpoint_names import step_in
+from watcher.model.snapshot import Checkpoint
+
+_WHAT_IS_TRAINED = ("trainer", "model", "examples", "data")  # the other traits are settings
 
 
 class Trainings:
     def __init__(self, plans: Sequence[Plan]) -> None:
         """`plans` are those that the launch was given. The last is for the run that broke."""
         self.plan = plans[-1] if plans else None
-        self.began: list[Began] = []  # of rank 0, if that is on this node
-        self.stepped: Stepped | None = None  # of the latest training, like `ended`
-        self.ended: Ended | None = None
         self.refused: Refused | None = None
         self.is_other_node = False  # ranks train here, but rank 0 does not
         self.several_nodes = False
         self.other_work = False
+        self.error: str | None = None  # the class of the latest exception that ended anything
         self._imported = False
+        self._earlier: list[tuple[Training, str | None]] = []  # each with its final weights
+        self._begin(None)
+
+    def _begin(self, began: Began | None) -> None:
+        self.latest = began  # of rank 0, if that is on this node. The rest is about this one
+        self.stepped: Stepped | None = None
+        self.ended: Ended | None = None
+        self.failed_step: int | None = None
+        self.dropped: list[Dropped] = []
 
     def take(self, report: Report) -> None:
         match report:
@@ -34,30 +53,63 @@ class Trainings:
             case OtherWork():
                 self.other_work |= self.ended is None  # the final save is no work of its own
             case Began(is_main=False):
-                self.is_other_node, self.several_nodes = not self.began, True
+                self.is_other_node, self.several_nodes = not self.latest, True
             case Began():
                 # torchrun's own restart, or a smaller batch size, begins the same training again.
-                if self.latest and self.latest.training == report.training:
-                    self.began.pop()
-                self.began.append(report)
-                self.stepped = self.ended = None
+                if self.latest and self.latest.training != report.training:
+                    weights = self.ended.final_weights if self.ended else None
+                    self._earlier.append((self.latest.training, weights))
+                self._begin(report)
                 self.is_other_node = False
                 self.several_nodes |= report.several_nodes
+            case Replayed():
+                self._earlier.append((report.training, report.plan.checkpoint))
             case Stepped():
                 self.stepped = report
-            case Ended(began=True):
-                self.ended = report
+            case Dropped():
+                self.dropped.append(report)
+            case StepFailed():
+                self.failed_step = self.failed_step or report.step
+            case Ended():
+                self.ended = report if report.began else self.ended
+                self.error = report.error
+            case Crashed():
+                self.error = self.error or report.error
             case Refused():
                 self.refused = report
 
+    def plans_for_earlier_stages(self, given: Sequence[Plan]) -> list[Plan] | None:
+        """Return the plans that spare each finished training, or `None` if one cannot be spared.
+
+        `given` are this launch's own, which still stand if it ended before it trained.
+        """
+        if self.latest is None:
+            return [each for each in given if each.finished]
+        if not all(weights and finished.is_usable(weights) for _, weights in self._earlier):
+            return None
+        return [Plan(training, weights, finished=True) for training, weights in self._earlier]
+
     @property
-    def latest(self) -> Began | None:
-        return self.began[-1] if self.began else None
+    def count(self) -> int:
+        return len(self._earlier) + (self.latest is not None)
+
+    @property
+    def has_unsaved_stage(self) -> bool:
+        return not all(weights for _, weights in self._earlier)
+
+    @property
+    def in_sweep(self) -> bool:
+        """Whether the latest training is a trial, or repeats the last one with other settings."""
+        if not (self.latest and self._earlier):
+            return self.latest is not None and self.latest.is_trial
+        before, now = self._earlier[-1][0].traits, self.latest.training.traits
+        is_same_work = all(before.get(name) == now.get(name) for name in _WHAT_IS_TRAINED)
+        return self.latest.is_trial or (is_same_work and bool(now.get("data")) and before != now)
 
     @property
     def only_loading(self) -> bool:
         """Whether the script is one that takes plans, and has yet to do any work."""
-        return self._imported and not (self.began or self.other_work or self.is_other_node)
+        return self._imported and not (self.latest or self.other_work or self.is_other_node)
 
     @property
     def ended_on_purpose(self) -> bool:
@@ -65,6 +117,26 @@ class Trainings:
         if ended and ended.how == "sys_exit":
             return not ended.exit_code
         return ended is not None and ended.how in ("pruned", "interrupted")
+
+    @property
+    def over_budget_from(self) -> int | None:
+        """The first of the steps in a row that took the dropped updates past their budget."""
+        steps = {each.step for each in self.dropped}
+        step = next((each.step for each in self.dropped if each.over_budget), None)
+        while step and step - 1 in steps:
+            step -= 1
+        return step
+
+    @property
+    def checkpoint_elsewhere(self) -> Checkpoint | None:
+        """The checkpoint that the plan names, if it lies outside the training's present folder."""
+        plan = self.latest.plan if self.latest else self.plan
+        taker = self.latest or plan
+        path = plan.checkpoint if plan else None
+        if not (taker and path) or path.startswith(taker.training.folder + os.sep):
+            return None
+        status = status_of(path)
+        return Checkpoint(path, step_in(path) or 0, status.st_mtime) if status else None
 
     @property
     def lr_scale(self) -> float:

@@ -9,9 +9,9 @@ from watcher.model.incident import Fault
 from watcher.model.job import JobState
 from watcher.model.snapshot import Checkpoint
 
-# `none`: no step, output, read or change of stack for as long as makes a stall. `fading`: none
-# for most of that time.
-Life = Literal["alive", "fading", "none"]
+# The signs of life are a step, output, data read and a stack that moves. `fading`: there has been
+# none for most of the time that makes a stall. `none`: for all of it. `busy`: none but CPU use.
+Life = Literal["alive", "busy", "fading", "none"]
 
 
 class Trouble(Enum):
@@ -37,7 +37,15 @@ class Setback(Struct, frozen=True, kw_only=True):
     onset: int | None = None  # the step at which the fault showed
     leeway: int = 0  # steps by which the onset of the same fault may differ, as logs are coarse
     rise: Rise | None = None
+    after_rise: bool = False  # the loss was already up when it turned NaN
+    in_step: bool = False  # a training step raised it, so `onset` names one batch
     lr_scale: float = 1.0  # of the script's own rate, at the time
+
+    @property
+    def is_nan(self) -> bool:
+        """Whether the weights are dead. A loss that is only stuck at zero may be right."""
+        is_zero = self.fault.value == 0 and not self.fault.lower_rate  # Trainer logs NaN as 0
+        return self.trouble is Trouble.NON_FINITE and not is_zero
 
     @property
     def harms_weights(self) -> bool:
@@ -49,6 +57,8 @@ class RestartPlan(Struct, frozen=True, kw_only=True):
 
     checkpoint: Checkpoint | None = None  # `None` is from the start, or as `--resume-with` has it
     lr_scale: float = 1.0  # of the script's own rate
+    drops_updates: bool = False  # those that are not finite
+    skip_steps: tuple[int, ...] = ()  # whose batches run out of memory
     by_words: bool = False  # the command resumes through `--resume-with`, and not through watcher
     restores_rate: bool = False  # it only undoes a cut, so `--restarts` does not count it
 
@@ -74,9 +84,13 @@ class Reason(Enum):
     EARLIER_TRAINING = "earlier training"
     CANNOT_RESUME = "cannot resume"
     NO_CHECKPOINT_TO_NAME = "no checkpoint to name"
+    WOULD_RESUME_HARM = "would resume harm"
     WOULD_OVERWRITE = "would overwrite"
     WOULD_DIVERGE_AGAIN = "would diverge again"
     SAME_RISE = "same rise"
+    SAME_STEP = "same step"
+    SAME_ERROR = "same error"
+    NOT_THE_DATA = "not the data"
     NO_PROGRESS = "no progress"
     USED_UP = "used up"
     PLAN_REFUSED = "plan refused"
@@ -108,7 +122,10 @@ class Restart(Struct, frozen=True, kw_only=True):
     set_aside_in: str = ""
     continued_in: str | None = None  # the relaunch's folder, if the script chose another
     began_at: int | None = None  # the step from which the relaunch trained
+    stepped_at: float | None = None  # when it had taken its first step
     lr_scale: float | None = None  # as the job measured it
+    dropped: tuple[int, ...] = ()  # its steps that changed no weights
+    examples: str | None = None  # the folder that holds their batches
 
     @property
     def steps_lost(self) -> int | None:
@@ -139,7 +156,8 @@ class Launch(Struct, frozen=True, kw_only=True):
     """What `watcher run` knows of its command's present launch, besides the run's files."""
 
     policy: RestartPolicy = RestartPolicy()
-    earlier: tuple[Restart, ...] = ()
+    restarts_used: int = 0  # by all the script's trainings
+    earlier: tuple[Restart, ...] = ()  # of the present one
     running: bool = False
     outcome: JobState | None = None  # once it has exited, or has hung before it trained
     on_purpose: bool = False  # a person, the scheduler or the script itself is ending it
@@ -150,8 +168,14 @@ class Launch(Struct, frozen=True, kw_only=True):
     resumable: bool = False  # watcher can make that training, or the one it awaits, resume
     only_loading: bool = False  # the script is one that watcher can resume, and has not trained
     other_work: bool = False  # it has trained or saved weights in a way that no plan covers
-    earlier_trainings: int = 0  # that began in this launch before the present one
-    is_trial: bool = False  # of a hyperparameter search
+    unsaved_stage: bool = False  # an earlier training of the script would have to be run again
+    is_trial: bool = False  # of a search, whose library decides what a relaunch would train
+    in_sweep: bool = False  # it is such a trial, or repeats the last training with other settings
     moved_on: bool = False  # the script passed over the plan of the last restart
     plan_refused: bool = False  # the job ended itself, since it could not take its plan
+    resumed_from: Checkpoint | None = None  # by watcher's plan, if that lies in another folder
     lr_scale: float = 1.0  # in force
+    can_drop: bool = False  # watcher can keep a step from changing the weights
+    over_budget_from: int | None = None  # the step since which there were too many to drop
+    failed_step: int | None = None  # that raised an exception
+    error: str | None = None  # the class of the exception that ended it

@@ -15,6 +15,7 @@ KEPT_FOLDER = "_watcher-kept"
 SET_ASIDE_FOLDER = "_watcher-rolled-back"
 CALLBACK_LOG = "_watcher_log.jsonl"  # the underscore keeps it out of Trainer's `push_to_hub`
 STACKS_FOLDER = "_watcher-stacks"
+RESTART_LOG = "_watcher-restarts"
 STOP_REQUEST = "_watcher-stop.json"
 
 
@@ -125,6 +126,7 @@ class Snapshot(Struct, kw_only=True, weakref=True):
     saving: bool = False  # the problem is only a checkpoint that has no state file yet
     look_again_in: float | None = None  # seconds; something may change that no sweep would notice
     no_loss: str | None = None  # the log has keys, but none known as a loss; says what to set
+    restart_log: bytes = b""  # what `watcher run` has noted of its restarts, still packed
     notes: list[str] = []  # harmless oddities, such as skipped text around the JSON
 
     @property

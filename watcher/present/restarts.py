@@ -11,8 +11,9 @@ from watcher.engine.run import Run
 from watcher.model.incident import Severity
 from watcher.model.message import Fact, Kind, Message
 from watcher.model.restart import Reason, Restart, RestartState
-from watcher.model.text import number, printable
+from watcher.model.text import duration, number, printable
 
+_MOST_LISTED = 20
 _SAME_SCALE = 0.01  # a relative difference that is only rounding
 
 _WHY_NOT = {
@@ -21,18 +22,23 @@ _WHY_NOT = {
     Reason.ON_PURPOSE: "it was ended on purpose",
     Reason.SEVERAL_NODES: "it runs on several nodes, and watcher can end only its own processes",
     Reason.TRAINING_OVER: "training itself had finished",
-    Reason.TRIAL: "it is one trial of a search, and a relaunch would repeat or skip the others",
+    Reason.TRIAL: "it is one trial of a sweep, which is left to go on with the others",
     Reason.MOVED_ON: "the last relaunch went on to another training, and did not resume",
-    Reason.EARLIER_TRAINING: "a relaunch would train the script's earlier stages again",
+    Reason.EARLIER_TRAINING: "watcher has no copy of an earlier stage's final weights, so a"
+    " relaunch would train that stage again",
     Reason.CANNOT_RESUME: "watcher cannot make this command resume, and a fresh start could"
     " overwrite its work. Give --resume-with the words that make it resume, or '' if it does so"
     " unasked",
     Reason.NO_CHECKPOINT_TO_NAME: "no checkpoint from before the fault is known",
+    Reason.WOULD_RESUME_HARM: "it would resume from a checkpoint saved after the fault. With"
+    " {checkpoint} in --resume-with, watcher can name the good one",
     Reason.WOULD_OVERWRITE: "it has no checkpoint to resume from, and a fresh start would"
     " overwrite the weights that it saves by itself",
-    Reason.WOULD_DIVERGE_AGAIN: "there is no good checkpoint, and without --lr-scale it would all"
-    " happen again",
+    Reason.WOULD_DIVERGE_AGAIN: "it would only diverge again, unless --lr-scale can lower its rate",
     Reason.SAME_RISE: "the same rise came back at the same step, so it is left to run",
+    Reason.SAME_STEP: "the fault came back at the same step, so it is in the data or the code",
+    Reason.SAME_ERROR: "the same error came back at the same point, and would again",
+    Reason.NOT_THE_DATA: "more steps fail than a few bad batches explain, so it is not the data",
     Reason.NO_PROGRESS: f"the same happened {FAILURES_WITHOUT_PROGRESS} times with no progress",
     Reason.USED_UP: "the restarts that --restarts allows are used up",
     Reason.PLAN_REFUSED: "the relaunch could not resume, and stopped before it overwrote anything",
@@ -97,18 +103,16 @@ def account(restart: Restart) -> str:
 
 def facts(restart: Restart) -> list[Fact]:
     """List what a restart has changed."""
-    found = []
-    measured, planned = restart.lr_scale, restart.plan.lr_scale
-    if measured is not None and (min(measured, planned) < 1 or restart.plan.restores_rate):
-        text = "the script's own" if measured == 1 else f"{number(measured)} times the script's own"
-        if not took_its_rate(restart):
-            text += f", since watcher could not set it to {number(planned)} times"
-        found.append(Fact("Learning rate", text))
+    found = _rate(restart)
+    if restart.plan.drops_updates:
+        found.append(Fact("From now on", "an update that is not finite is dropped"))
+    if restart.plan.skip_steps:
+        found.append(Fact("Skips", f"{_steps(restart.plan.skip_steps)}, for lack of memory"))
     if restart.set_aside:
         found.append(
             Fact("Set aside", f"{', '.join(restart.set_aside)}, in {restart.set_aside_in}")
         )
-    if restart.continued_in:
+    if restart.continued_in and restart.setback.step is not None:
         found.append(Fact("Continued in", restart.continued_in))
     return found
 
@@ -127,12 +131,74 @@ def is_same_scale(measured: float, planned: float) -> bool:
 
 
 def summary(restarts: Sequence[Restart]) -> list[Fact]:
-    """Sum up a run's restarts for the message of its finish."""
+    """Say what broke, what watcher did, what that cost, and what it changed in the training."""
     done = [each for each in restarts if each.state is not RestartState.FAILED]
     if not done:
         return []
-    rate = facts(replace(done[-1], set_aside=(), continued_in=None))
-    return [Fact("Restarts", str(len(done))), *rate]
+    found = [Fact("Restarts", str(len(done))), *map(_one_line, done), *_rate(done[-1])]
+    dropped: list[int] = []
+    for each in done:  # a rollback undoes what came after its checkpoint
+        dropped = [step for step in dropped if step <= each.plan.step] + list(each.dropped)
+    if dropped:
+        examples = next(filter(None, (each.examples for each in reversed(done))), None)
+        where = f"; their examples are in {examples}" if examples else ""
+        found.append(Fact("Dropped", f"{_steps(dropped)}{where}"))
+    return found
+
+
+def sweep_summary(finishes: Sequence[Message], trials: int) -> Message:
+    """Sum up a sweep in one message, from the notices that its trials' finishes would have been."""
+    last = finishes[-1]
+    sound = [each for each in finishes if each.severity is Severity.INFO]
+    scored = [(each.score, each) for each in sound if each.score]
+    scored.sort(key=lambda pair: -pair[0].value if pair[0].higher_is_better else pair[0].value)
+    lines = [Fact(each.name, f"{score.metric} {number(score.value)}") for score, each in scored]
+    lines += [Fact(each.name, each.summary) for each in finishes if each not in sound]
+    best = f" The best is {scored[0][1].name}." if scored else ""
+    folder = os.path.commonpath([each.run for each in finishes])
+    name = os.path.basename(folder) or last.name
+    return Message(
+        kind=Kind.FINISHED,
+        rule=last.rule,
+        severity=Severity.INFO,
+        run=folder,
+        name=name,
+        host=last.host,
+        title=f"{name}: sweep finished",
+        summary=f"{len(sound)} of {trials} trials ended with no incident open.{best}",
+        facts=lines[:_MOST_LISTED],
+    )
+
+
+def _one_line(restart: Restart) -> Fact:
+    fault, step = restart.setback.fault, restart.setback.onset
+    broke = (fault.headline or fault.rule) + ("" if step is None else f" at step {step}")
+    if restart.began_at is None:
+        began = restart.plan.by_words
+        did = "launched again" + (" with --resume-with" if began else ", which did not resume it")
+    else:
+        did = f"resumed from step {restart.began_at}" if restart.began_at else "started again"
+    costs = [f"{restart.steps_lost} steps"] if restart.steps_lost else []
+    if restart.stepped_at and restart.plan.checkpoint:
+        costs.append(duration(restart.stepped_at - restart.plan.checkpoint.written_at))
+    cost = f", which cost {' and '.join(costs)}" if costs else ""
+    label = "Rate restored" if restart.plan.restores_rate else f"Restart {restart.number}"
+    return Fact(label, f"{broke}; {did}{cost}")
+
+
+def _rate(restart: Restart) -> list[Fact]:
+    measured, planned = restart.lr_scale, restart.plan.lr_scale
+    if measured is None or not (min(measured, planned) < 1 or restart.plan.restores_rate):
+        return []
+    text = "the script's own" if measured == 1 else f"{number(measured)} times the script's own"
+    if not took_its_rate(restart):
+        text += f", since watcher could not set it to {number(planned)} times"
+    return [Fact("Learning rate", text)]
+
+
+def _steps(steps: Sequence[int]) -> str:
+    more = f" and {len(steps) - _MOST_LISTED} more" if len(steps) > _MOST_LISTED else ""
+    return f"step{'s' * (len(steps) > 1)} {', '.join(map(str, steps[:_MOST_LISTED]))}{more}"
 
 
 def _start(restart: Restart) -> str:
