@@ -15,6 +15,7 @@ RunState = Literal[
     "waiting",  # Slurm has requeued or suspended it
     "finished",
     "stopped early",
+    "continued",  # in another folder, after a restart
     "interrupted",
     "stalled",
     "went quiet",  # its files cannot tell an end from a hang

@@ -12,7 +12,7 @@ TONES: tuple[Tone, ...] = get_args(Tone)
 
 _DAY = 86400.0
 RECENT = 3 * _DAY  # a run that ended badly on Friday evening is still news on Monday
-OVER = ("finished", "stopped early", "abandoned", "unreadable")
+OVER = ("finished", "stopped early", "continued", "abandoned", "unreadable")
 
 
 def group_of(run: RunStatus, now: float) -> Group:
