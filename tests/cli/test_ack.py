@@ -59,7 +59,7 @@ def test_an_acknowledged_run_comes_back_when_it_gets_worse(tmp_path, command):
 
 
 def test_a_false_alarm_frees_its_checkpoints_even_while_the_daemon_is_down(tmp_path, command):
-    daemon = Stepped(tmp_path)
+    daemon = Stepped(tmp_path, keep_last_good=False)
     run = daemon.runs / "a"
     rows = [{**row, "loss": 0.0} if row["step"] > 150 else row for row in history(300)]
     for step in (100, 200, 300):
