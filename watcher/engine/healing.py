@@ -34,6 +34,8 @@ from watcher.rules.catalog import starts_actions
 EXIT_PATIENCE = 60.0  # torchrun gives its other ranks 30 s to end
 _LEEWAY_ROWS = 2
 _PATIENCE_WHILE_ALIVE = 5  # times the wait for a stall; a job can also print errors for ever
+_RECOVERING = "The data may have turned harder here. If that is meant, there is nothing to do."
+_NEITHER = "It began at the same step again, so look at what the script does there."
 _NOT_THE_RATE = (
     "It came back at the same step, so it is the data or the code, and not the learning rate."
     " Look at that step's batch, and at what the script does there."
@@ -139,7 +141,10 @@ def _decide(run: Run, launch: Launch, now: float) -> JobAction | None:
     entry.not_restarted = decision
     entry.stops_training |= restart.stops_training(setback, decision) and launch.running
     if restart.rules_out_the_rate(setback, launch.earlier) and setback.harms_weights:
-        entry.incident.fault = replace(setback.fault, advice=_NOT_THE_RATE, lower_rate=False)
+        advice = _NEITHER if decision is Reason.NOT_THE_DATA else _NOT_THE_RATE
+        entry.incident.fault = replace(setback.fault, advice=advice, lower_rate=False)
+    elif decision is Reason.RECOVERING:
+        entry.incident.fault = replace(setback.fault, advice=_RECOVERING, lower_rate=False)
     if launch.running and not entry.job_ended and restart.ends_job(setback, decision):
         entry.job_ended = True
         entry.tell_again()

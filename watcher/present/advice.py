@@ -7,12 +7,16 @@ from watcher.engine.run import Run
 from watcher.frameworks.catalog import framework_of
 from watcher.model.incident import Fault, Incident, Severity
 from watcher.model.message import Fact, Role
+from watcher.model.restart import Reason
 from watcher.model.snapshot import Checkpoint
 from watcher.model.text import command_line
+from watcher.rules import loss, stall
 from watcher.rules.base import Harm
 from watcher.rules.catalog import harm
 
 _LAST_GOOD = "Last good checkpoint"
+_MAY_RESTART = {None, Reason.RECOVERING, Reason.SHOWS_LIFE}
+_LET_RUN = {Reason.RECOVERING, Reason.SAME_RISE}
 
 
 def way_back(run: Run, incident: Incident | None = None, *, keeps: bool = False) -> list[Fact]:
@@ -59,10 +63,14 @@ def _next_move(run: Run, good: Checkpoint, troubles: list[Incident]) -> Fact:
     if {harm(each.fault) for each in troubles} == {Harm.WORSE} and not run.stalled:
         return Fact("Use", good.path, Role.RESUME)  # training on from it would overfit again
     entries = run.ledger.open_entries()
-    is_over = run.ended or run.state == "died" or any(each.job_ended for each in entries)
-    if is_over:
+    reasons = {each.not_restarted for each in entries}
+    if run.will_restart and reasons <= _MAY_RESTART and all(map(_is_restarted, troubles)):
+        return Fact("Next", "Watcher restarts it if it does not recover.")
+    is_ended = any(each.job_ended or each.stops_training for each in entries)
+    is_critical = any(each.fault.severity is Severity.CRITICAL for each in troubles)
+    if run.ended or run.state == "died" or is_ended:
         label = "Resume with"
-    elif run.stalled or any(each.fault.severity is Severity.CRITICAL for each in troubles):
+    elif run.stalled or (is_critical and reasons.isdisjoint(_LET_RUN)):
         label = "Stop the job, then run"
     else:
         label = "If it does not recover, stop it and run"
@@ -70,6 +78,11 @@ def _next_move(run: Run, good: Checkpoint, troubles: list[Incident]) -> Fact:
     rate = ["--lr-scale", "0.1"] if any(each.fault.lower_rate for each in troubles) else []
     command = command_line("watcher", "run", "--resume", good.path, *rate, "--", "YOUR_COMMAND")
     return Fact(label, command, Role.RECOVERY)
+
+
+def _is_restarted(incident: Incident) -> bool:
+    """Return whether this is of a kind that `--restarts` answers, once it is bad enough."""
+    return incident.key == loss.RISE or incident.key in stall.STOPPED_KEYS
 
 
 def _newer_but_worse(run: Run, good: Checkpoint) -> list[Fact]:

@@ -32,3 +32,6 @@ def _of_restart(restart: Restart, scale_before: float) -> Iterator[Intervention]
     if (scale := restart.lr_scale) and not restarts.is_same_scale(scale, scale_before):
         text = f"Set the learning rate to {number(scale)} times the script's own."
         yield Intervention("rate change", began, text, at)
+    for step in restart.dropped:
+        text = f"Dropped the update of step {step:,}. Its examples are in {restart.examples}."
+        yield Intervention("dropped step", step, text, at)
