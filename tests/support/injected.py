@@ -27,7 +27,7 @@ class Jobs:
         """Returns what `script()` returned on each rank, or `None` where it raised."""
         importlib.import_module("transformers.trainer")
         importlib.import_module("transformers.models.gpt2.modeling_gpt2")
-        self.link.prepare(plans, keeps=True)
+        self.link.prepare(plans, keeps=True, heals=True)
         with reserve_port() as holder:
             port = holder.getsockname()[1]
         processes = []

@@ -66,10 +66,11 @@ class JobLink:
             shutil.copyfile(source, place / source.name)
         (self.folder / REPORTS).touch()
 
-    def prepare(self, plans: Sequence[Plan], *, keeps: bool) -> None:
+    def prepare(self, plans: Sequence[Plan], *, keeps: bool, heals: bool = False) -> None:
         """Sets up the next launch, with a spare of each folder that has a plan. Raises OSError.
 
         With `keeps`, the job reports each save, and lets watcher have its turn before the next.
+        With `heals`, it also notes what a relaunch would need.
         """
         self.answer_all()
         self.restore()
@@ -86,7 +87,7 @@ class JobLink:
                 "spares": self._spares,
                 "keeps": keeps,
             }
-            launch |= {"number": self._launches, "first_report": self._read}
+            launch |= {"heals": heals, "number": self._launches, "first_report": self._read}
             self._write(PLANS, json.dumps(launch | {"weights_folder": self._weights}))
         except OSError:
             self.restore()

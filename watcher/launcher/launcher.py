@@ -62,7 +62,7 @@ class Launcher:
         options, link = self.options, self.link
         if link:
             keeps = options.heals or any(each.keep_last_good for each in options.settings.watch)
-            link.prepare(plans, keeps=keeps)
+            link.prepare(plans, keeps=keeps, heals=options.heals)
         elif plans:
             raise OSError("it would not resume")
         self.plans = plans

@@ -51,10 +51,10 @@ class JobProcess:
         atexit.register(self._report_crash)
         self.count_training(0)
         torch: Any = sys.modules.get("torch")
-        if link.keeps and torch:
+        if link.heals and torch:
             wrap(torch.serialization, "save", self._save)
             torch.save = torch.serialization.save  # pickle wants both names to be one function
-        if link.keeps and hasattr(sys.modules.get("safetensors.torch"), "serialize_file"):
+        if link.heals and hasattr(sys.modules.get("safetensors.torch"), "serialize_file"):
             wrap(sys.modules["safetensors.torch"], "serialize_file", self._save)
 
     @classmethod
@@ -70,7 +70,7 @@ class JobProcess:
         if self._step_hook:
             self._step_hook.remove()
         module = sys.modules.get("torch.optim.optimizer")
-        if module and self.link.keeps and not self._trainings_under_way:
+        if module and self.link.heals and not self._trainings_under_way:
             self._step_hook = module.register_optimizer_step_post_hook(
                 lambda *_: self._report_once(OtherWork())
             )

@@ -24,6 +24,7 @@ class Link:
         with open(self._path(PLANS), encoding="ascii") as file:
             launch = json.load(file)
         self.keeps: bool = launch["keeps"]
+        self.heals: bool = launch["heals"]
         self.plans = [plan_from(each) for each in launch["plans"]]
         self.spares: dict[str, str] = launch["spares"]  # by the folder that each is a copy of
         self.weights_folder: str = launch["weights_folder"]  # for those of finished trainings

@@ -40,7 +40,7 @@ class Imported:
 
 @dataclass(frozen=True)
 class OtherWork:
-    """The script does work that no plan covers. It is reported only under `keeps`."""
+    """The script does work that no plan covers. It is reported only under `--restarts`."""
 
     # A file outside any checkpoint that it wrote with torch.save or safetensors, each one once.
     # `None`: an optimizer has stepped outside any training.

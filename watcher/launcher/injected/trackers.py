@@ -78,7 +78,7 @@ def training_ended() -> None:
 
 
 def patch(module: Any) -> None:
-    if not _link().keeps:
+    if not _link().heals:
         return
     if module.__name__ == "wandb":
         wrap(module, "init", _wandb_init)

@@ -89,7 +89,7 @@ class _Call:
     def save_final_weights(self, result: Any) -> str | None:
         """Returns the folder from which a relaunch can take this training's outcome, if any."""
         attempt, trainer = self.attempt, self.trainer
-        if not attempt.link.keeps or attempt.trial or attempt.ranks.several_nodes:
+        if not attempt.link.heals or attempt.trial or attempt.ranks.several_nodes:
             return None
         if not (is_replicated(trainer) and isinstance(result, tuple)):
             return None
