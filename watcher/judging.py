@@ -39,7 +39,7 @@ def judge(
     watch = watch_of(settings, files.found_as, files.run)
     verifier = Verifier(waits=False)
     run = stepped(files, watch, name_of(files.found_as, under), verifier)
-    if files.as_of is None:  # the job's end is no part of an earlier checkpoint
+    if files.as_of is None or files.logs:  # the job's end is no part of an earlier checkpoint
         evidence = in_files(files.run, run.seen, watch.layout.job_logs, time.time(), finder)
         job, timer = job_state(evidence), timer_by_files(run, evidence)
         is_overdue = timer.overdue(stall.RULE.of(watch.rules), evidence.now) > 0

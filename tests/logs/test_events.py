@@ -19,7 +19,8 @@ from tests.support.run_folders import (
     save,
     steps,
 )
-from watcher.logs.tensorboard import EventFormat
+from watcher.files.run_files import File, stamp_of
+from watcher.logs.grouping import lone_log
 from watcher.model.rows import GIB
 from watcher.model.snapshot import CALLBACK_LOG, Ending, SaveSchedule
 
@@ -194,11 +195,15 @@ def test_a_file_with_no_scalars_is_no_problem(tmp_path):
         assert (seen.problem, seen.step, bool(seen.end_unclear)) == (None, 0, True)
 
 
+def head_of(path):
+    log = lone_log(File(str(path), stamp_of(path)), ())
+    return log.format.read_head(log, 0)
+
+
 def test_the_output_folder_is_read_from_the_arguments(tmp_path):
     path = events.write(tmp_path / "a", events.arguments(output_dir="../out"), 0)
-    assert EventFormat().read_head(str(path), path.stat().st_size).output_dir == "../out"
-    path = events.write(tmp_path / "b", b"", 0)
-    assert EventFormat().read_head(str(path), path.stat().st_size).may_become_log
+    assert head_of(path).output_dir == "../out"
+    assert head_of(events.write(tmp_path / "b", b"", 0)).may_become_log
 
 
 def test_protobuf_loads_only_for_an_event_file(tmp_path):

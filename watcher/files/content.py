@@ -76,10 +76,14 @@ def decode(data: bytes) -> str:
     return codecs.getincrementaldecoder(json.detect_encoding(data))("replace").decode(data)
 
 
+def is_binary(start: bytes) -> bool:
+    return bool(_CONTROL.search(decode(start[:_HEAD])))
+
+
 def read_utf8(path: str, offset: int = 0, count: int | None = None) -> bytes:
     """Return part of a text file as plain UTF-8. The offset counts in that form."""
     head = read_bytes(path, count=_HEAD)
-    if _CONTROL.search(decode(head)):
+    if is_binary(head):
         raise BadFile("binary data, not text")
     if head.startswith(LFS_POINTER):
         raise BadFile("a Git LFS pointer, not the file itself; run `git lfs pull`")

@@ -22,7 +22,7 @@ SKIPPED = frozenset(
     {KEPT_FOLDER, SET_ASIDE_FOLDER, "_watcher-spare"}
     | {".git", ".hg", ".svn", ".cache", ".venv", ".tox", ".ipynb_checkpoints"}
     | {".snapshot", ".snapshots", ".zfs", "lost+found", "node_modules", "site-packages"}
-    | {"__pycache__", "wandb", "_watcher-stacks"}  # the last two change while a run hangs
+    | {"__pycache__", "_watcher-stacks"}  # the last changes while a run hangs
 )
 
 HUB_CHECKPOINT = "last-checkpoint"

@@ -26,6 +26,10 @@ LOSSES = (
     *("train_total_loss", "train_loss_total", "total_loss", "train_batch_loss", "batch_loss"),
     *("train_loss_epoch", "loss_epoch", "train_epoch_loss", "epoch_loss"),  # Lightning, Keras
 )
+LIKE_A_LOSS = re.compile(
+    r"(?!train_loss$|.*(?<![^_])(eval|val|valid|validation|test|best|min|final|scale|weight)(_|$))"
+    r"\w*loss(_\w+)?"
+)
 GRAD_NORMS = ("grad_norm", "train_grad_norm", "gradient_norm", *keys_for("grad_norm"))
 LEARNING_RATES = (
     *("learning_rate", "lr", "train_learning_rate", "train_lr", "ppo_learning_rate"),

@@ -54,10 +54,12 @@ class Translator:
         keys: Keys = (),
         *,
         any_trainer: bool = False,
+        guesses_loss: bool = False,
     ) -> None:
         """Without `any_trainer` the rows are Trainer's, whose own names are the vocabulary."""
         self.trail = trail
         self.any_trainer = any_trainer
+        self._guesses_loss = guesses_loss
         self._cadence = cadence or Cadence()
         self._users_loss = dict(keys).get("loss")
         self._aliases = [(name, logged) for name, logged in keys if name not in ("loss", logged)]
@@ -212,6 +214,8 @@ class Translator:
                     found = key
                 if found or name == plain(kept):
                     break
+        if not found and self._guesses_loss and not self._users_loss:
+            found = (kept if kept in values else None) if kept else _only_loss(values)
         if found and found != kept:
             self.trail.loss_key = found
             self._plans.clear()
@@ -226,6 +230,13 @@ class Translator:
             clock = self.trail.clock = clocks[0]
         seconds = dialects.CLOCKS[clock](row.values[clock], row.step)
         return seconds if 0 <= seconds < math.inf else None
+
+
+def _only_loss(values: Mapping[str, float]) -> str | None:
+    """Return the one name that may be a training loss, or the first of its parts under `train/`."""
+    names = sorted(name for name in values if dialects.LIKE_A_LOSS.fullmatch(plain(name)))
+    are_parts = all(name.startswith("train/") for name in names)
+    return names[0] if names and (are_parts or len(names) == 1) else None
 
 
 def _rl_keys(values: Mapping[str, float]) -> RlKeys | None:

@@ -90,6 +90,8 @@ def _why_useless(seen: Snapshot, files: RunFiles, cursor: Cursor, logs: RunLogs)
         wanted = dict(files.keys).get("loss", tail.loss_key)
         if tail.loss_key and wanted != tail.loss_key:
             seen.notes.append(f"{log.name} has no {printable(wanted)}, so {tail.loss_key} is used")
+    elif log.format.is_fallback and not files.as_of:
+        return None  # the job has printed no loss yet
     elif tail.foreign and not files.as_of:
         seen.notes.append(f"ignored {log.name}, which is not a training log of a known kind")
     elif alone and (files.as_of or tail.damaged or os.path.basename(log.name) in RUN_NAMES):

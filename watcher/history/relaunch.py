@@ -13,9 +13,8 @@ from watcher.files.run_files import File, Unfinished
 from watcher.frameworks.trainer.saves import CLOSE_SECONDS, Loaded, Save, key_of, same_loss
 from watcher.history.cursor import Cursor, RowBatch
 from watcher.history.merge import Merged, kind
-from watcher.logs.base import Log
+from watcher.logs.base import LEFT_BEHIND_SECONDS, Log
 from watcher.logs.cursor import LogCursor
-from watcher.logs.grouping import LEFT_BEHIND_SECONDS
 from watcher.logs.parser import Parser
 from watcher.model.snapshot import Checkpoint, Ending
 

@@ -16,6 +16,7 @@ from watcher.history.cursor import Cursor, Following, RowBatch
 from watcher.logs import grouping
 from watcher.logs.base import Log
 from watcher.logs.cursor import LogCursor, Record
+from watcher.logs.formats import format_of
 from watcher.logs.parser import Launch, Parser, ParserOptions
 from watcher.logs.tailer import Rewritten, Tailer
 from watcher.model.rows import Row
@@ -45,9 +46,15 @@ class RunLogs:
 
     def follow(self, followed: Sequence[Following]) -> None:
         """Take up the logs of a cursor. Raises Rewritten if the run now has others."""
-        if self._files.keys() != {name for each in followed for name in each.names}:
+        names = {name for each in followed for name in each.names}
+        if not names <= self._files.keys():
             raise Rewritten
+        # A fallback log is left out while the leading one has a loss.
+        others = [format_of(self._files[name].path) for name in self._files.keys() - names]
+        has_loss = any(lead.tail.loss_key or lead.tail.process for lead in followed[:1])
         logs = [grouping.log_of(each.names, self._files, self._options) for each in followed]
+        if any(not (each.is_fallback and has_loss) for each in others):
+            raise Rewritten
         self.by_name = {log.name: log for log in logs}
 
     def choose(self) -> list[Following]:
@@ -67,7 +74,7 @@ class RunLogs:
     def portions(self, following: Following) -> Iterator[Tailer]:
         """Read on a portion at a time. After each, move `following` on and yield the tailer."""
         log = self.by_name[following.name]
-        tailer = Tailer(log, following.tail) if log.file.stamp != following.stamp else None
+        tailer = log.open(following.tail) if log.file.stamp != following.stamp else None
         if tailer and _is_being_rewritten(log, following.tail):
             self.look_again_in = CLOSE_SECONDS
             return
@@ -84,7 +91,7 @@ class RunLogs:
     def read_again(self, following: Following) -> list[Record]:
         """Return again all the records that were given as live rows."""
         log = self.by_name[following.name]
-        tailer = Tailer(log, following.merged_until)
+        tailer = log.open(following.merged_until)
         with self._noting_faults(log):
             tailer.read_until(following.tail)
             return tailer.parser.records

@@ -19,9 +19,9 @@ from watcher.launcher.options import watch_of
 from watcher.launcher.transcript import Transcript
 from watcher.logs.cursor import LogCursor
 from watcher.logs.formats import format_named, format_of, is_log, log_stamp
-from watcher.logs.grouping import log_of
+from watcher.logs.grouping import log_of, lone_log
 from watcher.logs.parser import ParserOptions
-from watcher.logs.tailer import PORTION_BYTES, Rewritten, Tailer
+from watcher.logs.tailer import PORTION_BYTES, Rewritten
 
 _LOOK_EVERY = 1.0
 _LOOK_AT_PROCESSES_EVERY = 5.0
@@ -127,14 +127,14 @@ class AnyScript:
         with suppress(BadFile, OSError):
             named = format_named(os.path.basename(path))
             if named and self.structured_log and not self._is_printed(path):
-                return named.read_head(path, stamp[1]).is_log
+                return named.read_head(lone_log(File(path, stamp), (), named), 0).is_log
             is_data = cursor.offset > _MOST_SEARCHED and not self._is_printed(path)
             if stamp == before or is_data or not is_log(path):
                 return False
             self._candidates[path] = stamp, LogCursor()  # in case it cannot be read on
             keys = watch_of(os.getcwd(), self._launcher.options.settings).layout.keys
             log = log_of([path], {path: File(path, stamp)}, ParserOptions(keys=keys))
-            tailer = Tailer(log, cursor)
+            tailer = log.open(cursor)
             try:
                 tailer.read_portion(stop=lambda cursor: bool(cursor.loss_key))
             except Rewritten:

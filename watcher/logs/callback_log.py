@@ -1,8 +1,10 @@
 """The log that `WatcherCallback` writes."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, get_args
 
+from watcher.files.content import decode
 from watcher.files.values import amount, whole
 from watcher.frameworks.catalog import TRAINER
 from watcher.frameworks.entries import numbers_of
@@ -90,9 +92,11 @@ class CallbackParser(LineParser):
 class CallbackFormat(Format):
     parser = CallbackParser
     run_names = (_OLD_NAME, CALLBACK_LOG)
-    start = rb'\s*\{"v": ?\d+, ?"event"'
     is_always_training = True
     urgent = (*Format.urgent, rb'"event": ?"(?!log")\w+"')
+
+    def recognizes(self, start: bytes) -> bool:
+        return bool(re.match(r'\s*\{"v": ?\d+, ?"event"', decode(start)))
 
     def series(self, names: Sequence[str], has_loss: Callable[[str], bool]) -> list[list[str]]:
         """Join a log under the old name with the one that a resume went on in."""

@@ -5,13 +5,15 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
+from watcher.files.content import decode
 from watcher.files.names import LIGHTNING_VERSION
 from watcher.files.values import number
 from watcher.frameworks.dialects import EPOCHS, LOSSES, STEPS, plain
 from watcher.frameworks.entries import flat_numbers
-from watcher.logs.base import HEAD_BYTES, Folders, Format, Head
+from watcher.logs.base import HEAD_BYTES, Folders, Format, Head, Log
 from watcher.logs.figures import place
 from watcher.logs.parser import LineCursor, LineParser
 from watcher.model.rows import Row
@@ -95,8 +97,7 @@ class CsvParser(LineParser):
 class CsvFormat(Format):
     parser = CsvParser
     names = r"metrics\.csv"  # Lightning
-    suffixes = (".csv", ".tsv")
-    start = rb"(?is).{0,1000}?(loss|step)[^\r\n]*+[\r\n]++[^\r\n]*\d[,;\t]"
+    paths = r"(?i).*\.[ct]sv"
     is_rewritten = True  # by Lightning, for each new column
 
     def owners(
@@ -106,7 +107,19 @@ class CsvFormat(Format):
             if LIGHTNING_VERSION.search(folder) or around.head(path).is_log:
                 yield folder, path
 
-    def read_head(self, path: str, size: int) -> Head:
+    def recognizes(self, start: bytes) -> bool:
+        lines = [line for line in decode(start).splitlines() if line.strip()][: _HEADER_LINES + 1]
+        return any(
+            len(names := _cells(header, delimiter)) == len(cells := _cells(row, delimiter)) > 1
+            and not _KNOWN.isdisjoint(map(plain, names))
+            and not any(map(_is_figure, names))
+            and any(map(_is_figure, cells))
+            for header, row in pairwise(lines)
+            for delimiter in _DELIMITERS
+        )
+
+    def read_head(self, log: Log, known: int) -> Head:
+        path, size = log.file.path, log.file.stamp[1]
         # Many a metrics.csv holds final scores, or is no part of training at all.
         lines = self.read(path, 0, HEAD_BYTES).splitlines()[:_HEADER_LINES]
         has_steps = any(map(_STEP_COLUMN.search, lines))

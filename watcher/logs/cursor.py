@@ -41,6 +41,8 @@ class LogCursor(Struct, gc=False, tag=True, omit_defaults=True):
     resumed_from: int | None = None  # where the log states it
     began_at: float = 0.0
     elapsed: float | None = None  # seconds since it began
+    # Only for a writer that holds rows back: the seconds that it shows to have passed with none.
+    known_silence: float | None = None
     ended: bool = False
     failure: Failure | None = None
     process: Process | None = None
@@ -50,6 +52,7 @@ class LogCursor(Struct, gc=False, tag=True, omit_defaults=True):
     epochs: float | None = None  # how many it is to take
     schedule: SaveSchedule | None = None
     framework: str | None = None  # the name of the one that the log shows, if any
+    output_dir: str | None = None  # the folder that the job saves to, as the job names it
     marks_end: bool = False  # its writer logs the end of training
 
     @property

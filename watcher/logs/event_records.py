@@ -1,4 +1,4 @@
-"""The bytes of a TensorBoard event file. Protobuf loads only when there is one to read.
+"""The bytes of a TensorBoard event file.
 
 A record is its length (8 bytes), the length's checksum (4), an `Event`, and its checksum (4).
 """
@@ -6,8 +6,9 @@ A record is its length (8 bytes), the length's checksum (4), an `Event`, and its
 import re
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache
 from typing import Any
+
+from watcher.logs.protobuf import Schema
 
 MAX_EVENT_BYTES = 256 * 1024  # a larger one is an image or a graph, and is skipped unread
 HEAD = rb"(?s).{4}\0{4}.{4}\x09"  # a length, its checksum, and the field of the wall time
@@ -17,26 +18,27 @@ Scalar = tuple[int, int, float, str, float]  # where its record starts, step, ti
 
 _MAX_HEADERS = 4096
 _TENSOR_FORMATS = {1: "<f", 2: "<d", 3: "<i", 9: "<q", 19: "<e"}  # by TensorFlow's `DataType`
-# The few fields that are read; a star marks a repeated one.
-_MESSAGES = {
-    "Event": {"wall_time": (1, "double"), "step": (2, "int64"), "summary": (5, "Summary")},
-    "Summary": {"value": (1, "Value*")},
-    "Value": {"tag": (1, "string"), "simple_value": (2, "float"), "tensor": (8, "Tensor")},
-    "Tensor": {
-        "dtype": (1, "int32"),
-        "tensor_content": (4, "bytes"),
-        "float_val": (5, "float*"),
-        "double_val": (6, "double*"),
-        "int_val": (7, "int32*"),
-        "string_val": (8, "bytes*"),
-        "int64_val": (10, "int64*"),
-    },
-    # Protobuf merges messages that are joined, so these turn many events into columns at once.
-    "Events": {"wall_time": (1, "double*"), "step": (2, "int64*"), "summary": (5, "Summaries")},
-    "Summaries": {"value": (1, "Values")},
-    "Values": {"tag": (1, "string*"), "simple_value": (2, "float*")},
-    "RawSummaries": {"summary": (5, "bytes*")},
-}
+_SCHEMA = Schema(
+    {
+        "Event": {"wall_time": (1, "double"), "step": (2, "int64"), "summary": (5, "Summary")},
+        "Summary": {"value": (1, "Value*")},
+        "Value": {"tag": (1, "string"), "simple_value": (2, "float"), "tensor": (8, "Tensor")},
+        "Tensor": {
+            "dtype": (1, "int32"),
+            "tensor_content": (4, "bytes"),
+            "float_val": (5, "float*"),
+            "double_val": (6, "double*"),
+            "int_val": (7, "int32*"),
+            "string_val": (8, "bytes*"),
+            "int64_val": (10, "int64*"),
+        },
+        # Protobuf merges messages that are joined, so these turn many events into columns at once.
+        "Events": {"wall_time": (1, "double*"), "step": (2, "int64*"), "summary": (5, "Summaries")},
+        "Summaries": {"value": (1, "Values")},
+        "Values": {"tag": (1, "string*"), "simple_value": (2, "float*")},
+        "RawSummaries": {"summary": (5, "bytes*")},
+    }
+)
 
 
 class Framing:
@@ -94,20 +96,15 @@ def next_head(data: bytes, after: int) -> int:
 def scalars(
     starts: Sequence[int], events: Sequence[bytes], take_text: Callable[[str, bytes], None]
 ) -> Iterable[Scalar]:
-    from google.protobuf.message import DecodeError
-
-    try:
-        joined = b"".join(events)
-        merged = _message("Events").FromString(joined)
+    joined = b"".join(events)
+    if (merged := _SCHEMA.decode("Events", joined)) is not None:
         values = merged.summary.value
         columns = (merged.step, merged.wall_time, values.tag, values.simple_value)
-        summaries = _message("RawSummaries").FromString(joined).summary
+        summaries = _SCHEMA.decode("RawSummaries", joined).summary
         if all(len(column) == len(events) for column in (*columns, summaries)):
             steps, times, tags, figures = (column[:] for column in columns)
             if bytes not in map(type, set(tags)):  # as protobuf gives a tag that is not UTF-8
                 return zip(starts, steps, times, tags, figures, strict=True)
-    except (DecodeError, UnicodeDecodeError):
-        pass
     return _one_by_one(starts, events, take_text)
 
 
@@ -120,13 +117,8 @@ def wall_time(event: bytes) -> float | None:
 def _one_by_one(
     starts: Sequence[int], events: Sequence[bytes], take_text: Callable[[str, bytes], None]
 ) -> Iterator[Scalar]:
-    from google.protobuf.message import DecodeError
-
-    decode = _message("Event").FromString
     for start, data in zip(starts, events, strict=True):
-        try:
-            event = decode(data)
-        except (DecodeError, UnicodeDecodeError):
+        if (event := _SCHEMA.decode("Event", data)) is None:
             continue
         for value in event.summary.value:
             tag = value.tag if isinstance(value.tag, str) else value.tag.decode(errors="replace")
@@ -144,30 +136,3 @@ def _lone_number(tensor: Any) -> float | None:
         return float(struct.unpack(layout, tensor.tensor_content)[0])
     listed = [*tensor.float_val, *tensor.double_val, *tensor.int_val, *tensor.int64_val]
     return float(listed[0]) if len(listed) == 1 else None
-
-
-@cache
-def _message(name: str) -> Any:
-    from google.protobuf import message_factory
-
-    return message_factory.GetMessageClass(_pool().FindMessageTypeByName(name))
-
-
-@cache
-def _pool() -> Any:
-    from google.protobuf import descriptor_pb2, descriptor_pool
-
-    field = descriptor_pb2.FieldDescriptorProto
-    file = descriptor_pb2.FileDescriptorProto(name="event.proto")
-    for name, fields in _MESSAGES.items():
-        message = file.message_type.add(name=name)
-        for member, (number, declared) in fields.items():
-            added, kind = message.field.add(name=member, number=number), declared.rstrip("*")
-            added.label = field.LABEL_OPTIONAL if kind == declared else field.LABEL_REPEATED
-            if kind in _MESSAGES:
-                added.type, added.type_name = field.TYPE_MESSAGE, f".{kind}"
-            else:
-                added.type = field.Type.Value(f"TYPE_{kind.upper()}")
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return pool

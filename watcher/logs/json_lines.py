@@ -1,21 +1,19 @@
 """Logs of one JSON object a line, whoever writes them."""
 
+import re
 from typing import Any
 
 from xxhash import xxh3_64_digest
 
-from watcher.files.content import parse_object, read_utf8
+from watcher.files.content import decode, parse_object
 from watcher.files.values import MAX_STEP, amount, whole
 from watcher.frameworks.catalog import TRAINER
 from watcher.frameworks.dialects import (
     ENVELOPES,
     LAST_STEPS,
-    LOSSES,
     SIDECAR_CLOSING,
     SIDECAR_MARKS,
     SIDECAR_PROGRESS,
-    STEPS,
-    plain,
 )
 from watcher.frameworks.entries import flat_numbers, numbers_of, step_of
 from watcher.frameworks.steps import is_summary
@@ -25,7 +23,8 @@ from watcher.logs.parser import LineCursor, LineParser
 from watcher.model.job import Failure
 from watcher.model.rows import Row
 
-_SNIFFED_BYTES, _SNIFFED_LINES = 65536, 20
+_SNIFFED_LINES = 20
+_DOCUMENT = re.compile(r'"log_history"\s*:|\[\s*\{[^{}]*"(loss|step)"\s*:')  # or a list of rows
 
 
 class JsonLinesCursor(LineCursor):
@@ -49,18 +48,23 @@ class JsonLinesParser(LineParser):
 class JsonLinesFormat(Format):
     parser = JsonLinesParser
     run_names = ("trainer_log.jsonl", "logging.jsonl")  # LLaMA-Factory, ms-swift
-    start = rb'(?sm).*?^[ \t]*\{\s*"'
+
+    def recognizes(self, start: bytes) -> bool:
+        return _first_json_line(decode(start)) is not None
 
 
-def is_json_document(path: str) -> bool | None:
-    """Return whether the file is one JSON value rather than one a line, or `None` if neither."""
-    for line in read_utf8(path, count=_SNIFFED_BYTES).splitlines()[:_SNIFFED_LINES]:
-        if line.strip() in (b"[", b"{") or b'"log_history"' in line:
-            return True
-        names = set(map(plain, parse_object(line) or ()))
-        if any("step" in name for name in names) or not names.isdisjoint((*STEPS, *LOSSES)):
-            return False
-    return None
+def is_json_document(start: bytes) -> bool:
+    """Return whether a file that starts so holds a Trainer's state, perhaps among other text."""
+    text = decode(start)
+    first = _first_json_line(text)
+    return bool(_DOCUMENT.search(text)) if first is None else "log_history" in first
+
+
+def _first_json_line(text: str) -> dict[str, Any] | None:
+    """Return the first line that is a JSON object, if at least half of the first lines are."""
+    lines = [line for line in text.splitlines() if line.strip()][:_SNIFFED_LINES]
+    entries = list(filter(None, (parse_object(line.encode()) for line in lines)))
+    return entries[0] if entries and 2 * len(entries) >= len(lines) else None
 
 
 def _is_sidecar_line(entry: dict[str, Any]) -> bool:

@@ -1,4 +1,4 @@
-"""What the parsers of all formats share. A parser sees bytes, never a file."""
+"""What the parsers of all formats share. A parser never opens a file."""
 
 import math
 from abc import ABC, abstractmethod
@@ -34,10 +34,11 @@ class ParserOptions(Struct, frozen=True):
     launches: tuple[Launch, ...] = ()  # known from a read ahead, so what they redo is left out
 
 
-class Parser(ABC):
+class Parser:
     """Moves a copy of a cursor on, and gathers the rows that it passes."""
 
     cursor_class: ClassVar[type[LogCursor]] = LogCursor
+    guesses_loss: ClassVar[bool] = False  # a loss of an unknown name counts, if it is the only one
 
     def __init__(self, cursor: LogCursor, options: ParserOptions) -> None:
         """A plain `LogCursor()` stands for the start of a log of any format."""
@@ -48,17 +49,10 @@ class Parser(ABC):
         self.cut: int | None = None  # rows past this step, read earlier, no longer hold
         self.launches: list[Launch] = []
         trail = Trail(clock=cursor.clock, loss_key=cursor.loss_key)
-        self.translator = Translator(trail, keys=options.keys, any_trainer=True)
+        self.translator = Translator(
+            trail, keys=options.keys, any_trainer=True, guesses_loss=self.guesses_loss
+        )
         self._redone_after = self._next_cut()
-
-    @abstractmethod
-    def feed(self, data: bytes, *, is_last: bool) -> None:
-        """Parse the bytes at the cursor's offset, and move it past all that is complete."""
-
-    def next_file(self) -> None:
-        cursor = self.cursor
-        cursor.file, cursor.offset, cursor.last_read = cursor.file + 1, 0, (0, 0, b"")
-        cursor.in_new_file = True
 
     def add(self, row: Row) -> None:
         cursor, trail = self.cursor, self.translator.trail
@@ -87,11 +81,24 @@ class Parser(ABC):
         return min(later, default=math.inf)
 
 
+class ByteParser(Parser, ABC):
+    """Parses a log that is a stream of bytes."""
+
+    @abstractmethod
+    def feed(self, data: bytes, *, is_last: bool) -> None:
+        """Parse the bytes at the cursor's offset, and move it past all that is complete."""
+
+    def next_file(self) -> None:
+        cursor = self.cursor
+        cursor.file, cursor.offset, cursor.last_read = cursor.file + 1, 0, (0, 0, b"")
+        cursor.in_new_file = True
+
+
 class LineCursor(LogCursor):
     recent: bytes = b""  # digests of the latest lines that had a step
 
 
-class LineParser(Parser):
+class LineParser(ByteParser):
     """Parses one entry a line. A half-written line waits, and a damaged one is skipped.
 
     Several ranks may each write the same line, so a repeat is skipped too. That is known only of

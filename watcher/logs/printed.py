@@ -9,7 +9,7 @@ from xxhash import xxh3_64_digest
 
 from watcher.files.values import MAX_STEP
 from watcher.logs.cursor import LogCursor
-from watcher.logs.parser import Parser
+from watcher.logs.parser import ByteParser
 from watcher.logs.printed_lines import FINITE_NUMBERS, NUMBERS, Count, Number, Shape, shape_of
 from watcher.logs.printed_names import LossName
 
@@ -71,7 +71,7 @@ class PrintedCursor(LogCursor):
     last_evals: tuple[bytes, ...] = ()
 
 
-class PrintedParser(Parser):
+class PrintedParser(ByteParser):
     """Gives rows from one series of losses: the most frequent of those with the plainest name."""
 
     cursor_class: ClassVar[type[LogCursor]] = PrintedCursor

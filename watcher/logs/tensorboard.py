@@ -10,16 +10,16 @@ from xxhash import xxh3_64_digest
 
 from watcher.files.content import parse_object, read_bytes
 from watcher.files.names import LIGHTNING_VERSION
-from watcher.files.values import MAX_STEP, amount, whole
+from watcher.files.values import MAX_STEP, amount
 from watcher.frameworks.catalog import TRAINER
 from watcher.frameworks.dialects import EVALS, IGNORED
-from watcher.frameworks.trainer.arguments import schedule_of
 from watcher.logs import event_records
-from watcher.logs.base import HEAD_BYTES, Folders, Format, Head
+from watcher.logs.base import HEAD_BYTES, Folders, Format, Head, Log
 from watcher.logs.cursor import LogCursor
 from watcher.logs.event_records import FRAME_BYTES, HEADER_BYTES, MAX_EVENT_BYTES, Scalar
 from watcher.logs.figures import place
-from watcher.logs.parser import Parser, ParserOptions
+from watcher.logs.job_config import take_config, trainers_name
+from watcher.logs.parser import ByteParser, ParserOptions
 from watcher.model.text import printable
 
 _ROW_SECONDS = 1.0  # scalars of one step that are further apart were logged separately
@@ -27,7 +27,6 @@ _MARK_BYTES = 8  # the end of a record, with its checksum
 _MAX_CACHED = 20_000
 _ARGUMENTS, _MODEL_CONFIG = "args/text_summary", "model_config/text_summary"
 _TRAINERS_TAGS = frozenset({"train/learning_rate", "eval/runtime", "train/train_runtime"})
-_TRAINERS_PREFIXES = {"train": "", "eval": "eval_", "test": "test_"}
 # Trainer ends a row with its epoch, and then these if it counts tokens.
 _EPOCH, _TOKENS = "train/epoch", "train/num_input_tokens_seen"
 _AFTER_TOKENS = ("train/train_runtime", "train/train_tokens_per_second")
@@ -56,7 +55,7 @@ class EventCursor(LogCursor):
     in_damage: bool = False  # so a stretch of damage is counted once
 
 
-class EventParser(Parser):
+class EventParser(ByteParser):
     """Gathers the scalars of one step into a row, and reads Trainer's arguments."""
 
     cursor_class = EventCursor
@@ -64,7 +63,6 @@ class EventParser(Parser):
 
     def __init__(self, cursor: LogCursor, options: ParserOptions) -> None:
         super().__init__(cursor, options)
-        self.output_dir: str | None = None
         self._framing = event_records.Framing()
         self._kept_tags: set[str] = set()
         self._keys: dict[tuple[str, ...], tuple[str, ...]] = {}  # a row's tags: their keys
@@ -169,7 +167,7 @@ class EventParser(Parser):
         if self.options.evaluates:
             keys = tuple(key if EVALS.search(key) else f"validation/{key}" for key in keys)
         elif self.cursor.by_trainer or self.options.beside_trainer:
-            keys = tuple(map(_trainers_name, keys))
+            keys = tuple(map(trainers_name, keys))
         if len(self._keys) < _MAX_CACHED:
             self._keys[tags] = keys
         return keys
@@ -181,20 +179,19 @@ class EventParser(Parser):
             self._set_by_trainer()
         elif isinstance(fields.get("output_dir"), str) and "logging_steps" in fields:
             self._set_by_trainer()
-            self.output_dir = fields["output_dir"]
-            cursor.max_steps = whole(fields.get("max_steps")) or None
-            cursor.epochs = amount(fields.get("num_train_epochs"))
-            cursor.schedule = schedule_of(fields)
+            take_config(cursor, fields)
 
 
 class EventFormat(Format):
     parser = EventParser
     # Not rsync's temporary copy, nor the markers that profilers and uploaders leave.
     names = r"(?!\.).*tfevents.*(?<!-empty)(?<!-uploaded)"
-    start = event_records.HEAD
     is_text = False
     unreadable_head = Head(is_log=True, is_final=False)  # so that reading it reports the cause
     urgent = (rb"\x15\x00\x00[\x80\xc0][\x7f\xff]",)  # a 32-bit NaN or infinity
+
+    def recognizes(self, start: bytes) -> bool:
+        return bool(re.match(event_records.HEAD, start))
 
     def read(self, path: str, offset: int, count: int) -> bytes:
         return read_bytes(path, offset, count)
@@ -213,8 +210,8 @@ class EventFormat(Format):
             if run:
                 yield run, path
 
-    def read_head(self, path: str, size: int) -> Head:
-        head = read_bytes(path, count=MAX_EVENT_BYTES // 4)
+    def read_head(self, log: Log, known: int) -> Head:
+        head, size = read_bytes(log.file.path, count=MAX_EVENT_BYTES // 4), log.file.stamp[1]
         # The first record only names the format.
         if size < _SHORT_BYTES and size <= FRAME_BYTES + int.from_bytes(head[:8], "little"):
             return Head(is_log=False, may_become_log=True, is_final=False)
@@ -222,7 +219,7 @@ class EventFormat(Format):
         if _ARGUMENTS.encode() in head:  # Trainer's come first, and take about 5 kB
             parser = EventParser(LogCursor(), ParserOptions())
             parser.feed(head, is_last=True)
-            output_dir = parser.output_dir
+            output_dir = parser.cursor.output_dir
         return Head(True, is_final=bool(output_dir) or size >= HEAD_BYTES, output_dir=output_dir)
 
     def series(self, names: Sequence[str], has_loss: Callable[[str], bool]) -> list[list[str]]:
@@ -278,9 +275,3 @@ def _launch_order(name: str) -> tuple[int, list[int], str]:
     created = _CREATED.search(os.path.basename(name))
     numbers = re.findall(r"\.([0-9]{1,18})(?![^.])", os.path.basename(name))
     return int(created[1][:18]) if created else 0, list(map(int, numbers)), name
-
-
-def _trainers_name(tag: str) -> str:
-    """Return the name that a checkpoint has for what Trainer filed under `train/` or `eval/`."""
-    section, slash, name = tag.partition("/")
-    return _TRAINERS_PREFIXES[section] + name if slash and section in _TRAINERS_PREFIXES else tag

@@ -7,15 +7,16 @@ from collections.abc import Callable
 from msgspec import Struct
 from msgspec.structs import replace
 
-from watcher.files.errors import Unreadable, reason_of
-from watcher.files.names import HUB_CHECKPOINT, naming_of
+from watcher.files.errors import BadFile, Unreadable, reason_of
+from watcher.files.names import HUB_CHECKPOINT, Naming, naming_of
 from watcher.files.run_files import File, RunFiles
-from watcher.logs.formats import is_log
+from watcher.logs.formats import is_log, logs_with
 from watcher.model.clock import Clock
 from watcher.model.paths import is_under
 from watcher.model.snapshot import STATE_FILE
 from watcher.scan.inspection import Inspection
-from watcher.scan.listing import Listing, Listings
+from watcher.scan.job_output import has_usual_name
+from watcher.scan.listing import NO_FOLDER, Listing, Listings
 from watcher.scan.ownership import Ownership
 from watcher.scan.tree import Tree
 from watcher.settings import RunLayout
@@ -52,6 +53,7 @@ class Finder:
         self.ownership = Ownership(self.listings)
         self.tree = Tree(self.listings)
         self.runs: dict[str, tuple[str, ...]] = {}  # with their logs, but for those of RUN_NAMES
+        self.found_as: dict[str, str] = {}  # the path by which each run was reached
 
     def locate(self) -> None:
         """Bring `tree` and `runs` in line with the listings."""
@@ -63,6 +65,7 @@ class Finder:
             self.listings.outdated = True
             raise
         self.listings.runs = self.runs.keys()
+        self.found_as = {run: self.tree.found_as(run) for run in self.runs}
 
     def scan(self) -> Scan:
         """Look at every folder and run afresh."""
@@ -78,11 +81,14 @@ class Finder:
 
     def look(self, run: str, before: RunFiles | None = None) -> RunFiles | None:
         """Return the files of one of the `runs`, or `None` if it is gone."""
-        listing = self.listings.refresh(run) if run in self.runs else None
+        if run not in self.runs:
+            return None
+        listing = self.listings.refresh(run) if run in self.tree.folders else NO_FOLDER
         if not (isinstance(listing, Listing) and (listing.is_run or self.runs[run])):
             return None
-        inspection = Inspection(run, listing, self.listings)
-        return inspection.files(self.tree.folders[run], self.runs[run], before)
+        inspection = Inspection(run, listing, self.listings, self.ownership.saves_in.get(run))
+        files = inspection.files(self.found_as[run], self.runs[run], before)
+        return files if files.logs or listing is not NO_FOLDER else None
 
 
 def find_targets(path: str, layout: RunLayout | LayoutAt = _USUAL) -> list[RunFiles]:
@@ -97,19 +103,20 @@ def find_targets(path: str, layout: RunLayout | LayoutAt = _USUAL) -> list[RunFi
         folder = os.path.dirname(given)
         if files := _as_of(folder, layout_at) or _run_in(os.path.realpath(folder), layout_at):
             return [files if files.as_of else replace(files, found_as=folder)]
-    try:
-        status = os.stat(given)
-    except OSError as error:
-        raise Unreadable(f"{path}: {reason_of(error)}") from None
     naming = naming_of(layout_at(os.path.dirname(given)))
+    try:
+        if within := _runs_within(given, real, naming):
+            return within
+        status = os.stat(given)
+    except (BadFile, OSError) as error:
+        raise Unreadable(f"{path}: {reason_of(error)}") from None
     if not os.path.isdir(given):
         if not os.path.isfile(given):
             raise Unreadable(f"{path}: not a regular file")
-        file = File(real, (status.st_mtime_ns, status.st_size, 0))
-        lone = RunFiles(real, given, as_of=real, keys=naming.layout.keys)
         if naming.may_be_log(os.path.basename(given)) or is_log(given):
-            return [replace(lone, logs=(file,))]
-        return [replace(lone, states=(file,))]
+            return [_lone_run(real, given, naming)]
+        state = File(real, (status.st_mtime_ns, status.st_size, 0))
+        return [RunFiles(real, given, (state,), as_of=real, keys=naming.layout.keys)]
     if files := _as_of(given, layout_at):
         return [files]
     if naming.step_of(os.path.basename(real)) is not None:
@@ -127,6 +134,24 @@ def find_targets(path: str, layout: RunLayout | LayoutAt = _USUAL) -> list[RunFi
         RunFiles(folder, folder, (File(folder, (0, 0, 0)),), as_of=folder) for folder in scan.lost
     ]
     return sorted([*scan.runs.values(), *lost], key=lambda files: files.run)
+
+
+def _runs_within(given: str, real: str, naming: Naming) -> list[RunFiles]:
+    """Return the runs in a file that holds many, or those that `FILE/NAME` or `FILE/ID` means."""
+    holder, name = os.path.split(real)
+    if os.path.isfile(holder):
+        logs = [log for log in logs_with(holder) if log.endswith(name) or f"/{name}-" in log]
+        return [_lone_run(log, log, naming) for log in logs]
+    logs = logs_with(real) if os.path.isfile(real) else []
+    return [_lone_run(log, log.replace(real, given, 1), naming) for log in logs]
+
+
+def _lone_run(log: str, found_as: str, naming: Naming) -> RunFiles:
+    """Return the run of one log that the user has named."""
+    folder, name = os.path.split(log)
+    listings = Listings(lambda _: naming, lambda: None, time)
+    inspection = Inspection(log, NO_FOLDER, listings, folder if has_usual_name(name) else None)
+    return replace(inspection.files(found_as, (log,), None), as_of=log)
 
 
 def _also_as_given(layout: RunLayout | LayoutAt, given: str, real: str) -> LayoutAt:

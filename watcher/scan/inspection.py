@@ -17,7 +17,7 @@ from watcher.files.run_files import (
 )
 from watcher.files.written import WRITTEN_LIST, Written, read_written
 from watcher.frameworks.catalog import convention_of
-from watcher.logs.formats import RUN_NAMES, log_stamp
+from watcher.logs.formats import HOMES, RUN_NAMES, chosen, log_stamp
 from watcher.model.checkpoint_names import CHECKPOINT
 from watcher.model.snapshot import KEPT_FOLDER, STATE_FILE
 from watcher.scan.listing import Listing, Listings, join
@@ -29,7 +29,11 @@ _MAX_SUBFOLDERS = 32  # of a run that holds more, only the latest are searched f
 class Inspection:
     """One look at the files of one run."""
 
-    def __init__(self, run: str, listing: Listing, listings: Listings) -> None:
+    def __init__(
+        self, run: str, listing: Listing, listings: Listings, saves_in: str | None = None
+    ) -> None:
+        """`saves_in` is a folder elsewhere that holds the run's checkpoints."""
+        self._saves_in = saves_in
         self._folders = {run: listing}
         self._run = run
         self._listings = listings
@@ -68,7 +72,7 @@ class Inspection:
             found_as,
             tuple(self._states),
             unfinished,
-            (*self._files(*RUN_NAMES), *filter(None, map(self._log, logs))),
+            (*self._files(*RUN_NAMES), *chosen(filter(None, map(self._log, logs)))),
             results,
             activity_at or None,
             self._kept() if KEPT_FOLDER in listing.named else (),
@@ -109,6 +113,9 @@ class Inspection:
             parent, name = os.path.split(folder)
             is_a_save = convention_of(name) or self._naming.step_of(name) is not None
             places.add(parent if is_a_save else folder)
+        if self._saves_in and (held := self._folder(self._saves_in)):
+            inner = {*names.CHECKPOINT_FOLDERS}.intersection(held.folders)
+            places |= {self._saves_in, *(join(self._saves_in, name) for name in inner)}
         if self._naming.checkpoints_in:
             places.add(join(run, "/".join(self._naming.checkpoints_in)))
         if mirrored := names.MIRRORED.fullmatch(run):
@@ -199,7 +206,7 @@ class Inspection:
 
     def _subfolders(self, folder: str, listing: Listing) -> list[str]:
         changed_at = {}
-        for path in (join(folder, name) for name in listing.folders):
+        for path in (join(folder, name) for name in listing.folders if name not in HOMES):
             known = self._listings.cached(path)
             if path not in self._listings.runs:
                 changed_at[path] = known.changed_at if known else float("inf")

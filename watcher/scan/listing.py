@@ -19,13 +19,16 @@ from watcher.files.names import (
     Naming,
 )
 from watcher.files.run_files import Stamp, stamp_from
+from watcher.files.written import WRITTEN_LIST
 from watcher.frameworks.catalog import CONVENTIONS, convention_of
-from watcher.logs.formats import RUN_NAMES, is_log_name
+from watcher.logs.formats import HOMES, RUN_NAMES, format_named
 from watcher.model.checkpoint_names import CHECKPOINT
 from watcher.model.clock import Clock
 from watcher.model.snapshot import KEPT_FOLDER, STATE_FILE
 
-_NAMED = frozenset({STATE_FILE, KEPT_FOLDER, EXIT_RECORD, TRACKER, *RUN_NAMES, *RESULTS, *WEIGHTS})
+_NAMED = frozenset(
+    {STATE_FILE, WRITTEN_LIST, KEPT_FOLDER, EXIT_RECORD, TRACKER, *RUN_NAMES, *RESULTS, *WEIGHTS}
+)
 # Written once, so no sign of life.
 _STATIC = re.compile(
     r"\.|_watcher|tokenizer|vocab|merges|special_tokens|added_tokens|chat_template|README"
@@ -43,14 +46,16 @@ class Listing(Struct, gc=False):
     stamp: Stamp
     device: int
     inode: int
-    folders: tuple[str, ...]
-    links: tuple[str, ...]  # may lead to folders, now or later
-    checkpoints: tuple[str, ...]  # by Trainer's name or the user's
-    saves: tuple[str, ...]  # by one of the CONVENTIONS
-    named: tuple[str, ...]  # the state file, logs, results, final weights and watcher's own
-    logs: tuple[str, ...]  # other logs, which may belong to a run in another folder
-    signs: tuple[str, ...]  # other files, whose times show that the run is alive
-    is_run: bool  # by its own contents
+    folders: tuple[str, ...] = ()
+    links: tuple[str, ...] = ()  # may lead to folders, now or later
+    checkpoints: tuple[str, ...] = ()  # by Trainer's name or the user's
+    saves: tuple[str, ...] = ()  # by one of the CONVENTIONS
+    named: tuple[str, ...] = ()  # the state file, logs, results, final weights and watcher's own
+    logs: tuple[str, ...] = ()  # other logs, which may belong to a run in another folder
+    output: tuple[str, ...] = ()  # files that may hold what a job printed, unless it `has_own_rows`
+    signs: tuple[str, ...] = ()  # other files, whose times show that the run is alive
+    is_run: bool = False  # by its own contents
+    has_own_rows: bool = False  # in a state file, or in a log of one of the RUN_NAMES
 
     @property
     def changed_at(self) -> float:
@@ -60,7 +65,11 @@ class Listing(Struct, gc=False):
     def outline(self) -> tuple[object, ...]:
         """Return all that bears on which runs there are."""
         place = self.device, self.inode, self.folders, self.links
-        return *place, self.logs, self.is_run, bool(self.checkpoints)
+        return *place, self.logs, self.output, self.is_run, bool(self.checkpoints)
+
+
+# Stands for the folder of a run that is a file, or a part of one.
+NO_FOLDER = Listing((0, 0, 0), 0, 0)
 
 
 class Unlisted(Struct, frozen=True, gc=False):
@@ -196,10 +205,17 @@ def _list(folder: str, status: os.stat_result, naming: Naming) -> Listing:
     saves = [name for name in files if name.endswith(".ckpt") and convention_of(name)]
     if TRACKER in named or any(folder.endswith(f"/{each.inside}") for each in CONVENTIONS):
         saves += [name for name in folders if _is_save(folder, name, tracked=TRACKER in named)]
-    logs = list(filter(is_log_name, files))
+    if searched := HOMES.get(os.path.basename(folder)):
+        folders = [name for name in folders if re.fullmatch(searched, name)]
+        files, links = [], []
+    formats = {name: found for name in files if (found := format_named(name))}
+    logs = [name for name, found in formats.items() if not found.is_fallback]
+    own = {below for name in logs for below in formats[name].own_folders(folder)}
+    folders = [name for name in folders if name not in own]
     if naming.log_globs:
         logs = [*{*logs, *filter(naming.may_be_log, files)}]
-    is_run = bool(checkpoints) or any(name in named for name in (STATE_FILE, *RUN_NAMES))
+    has_own_rows = any(name in named for name in (STATE_FILE, *RUN_NAMES))
+    is_run = has_own_rows or bool(checkpoints) or WRITTEN_LIST in named
     taken = {*logs, *saves, *checkpoints}
     signs = [
         name
@@ -218,8 +234,10 @@ def _list(folder: str, status: os.stat_result, naming: Naming) -> Listing:
         saves=_names(saves),
         named=_names(named),
         logs=_names(logs),
+        output=() if has_own_rows else _names(formats.keys() - taken),
         signs=_names(signs),
         is_run=is_run,
+        has_own_rows=has_own_rows,
     )
 
 

@@ -9,11 +9,14 @@ from msgspec.structs import replace
 
 from watcher.files import names
 from watcher.files.errors import BadFile
+from watcher.files.run_files import File, Stamp
 from watcher.logs.base import Format, Head
-from watcher.logs.formats import format_named, format_of, log_stamp
+from watcher.logs.formats import format_named, log_stamp
+from watcher.logs.grouping import lone_log
 from watcher.model.checkpoint_names import CHECKPOINT
 from watcher.model.paths import matches, parts_of
 from watcher.model.snapshot import STATE_FILE
+from watcher.scan.job_output import JobOutput
 from watcher.scan.listing import Listing, Listings, join
 from watcher.scan.tree import Tree
 
@@ -24,8 +27,7 @@ _COPY = re.compile(r"checkpoint|ckpt|^(best|last|latest|final|merged)(\b|_)", re
 class _Opened(Struct, gc=False):
     """A file whose start was read, as it was then."""
 
-    size: int
-    written_at: float
+    stamp: Stamp
     head: Head
 
 
@@ -37,11 +39,14 @@ class Ownership:
         self._heads: dict[str, _Opened] = {}
         self._earlier_heads: dict[str, _Opened] = {}
         self._folders: dict[str, str] = {}
+        self._output = JobOutput(listings, self)
+        self.saves_in: dict[str, str] = {}  # by run, a folder elsewhere that holds its checkpoints
         self.pending: dict[str, float] = {}  # files that are no log until they grow, with times
 
     def runs(self, tree: Tree) -> dict[str, tuple[str, ...]]:
         """Return each run with the paths of its logs, but for those that make its folder a run."""
-        self._folders = tree.folders
+        self._folders, self.saves_in = tree.folders, {}
+        with_output = []
         self._earlier_heads, self._heads = self._heads, {}
         runs: dict[str, list[str]] = {}
         for folder in tree.folders:
@@ -52,9 +57,16 @@ class Ownership:
             if listing.logs:
                 for run, log in self._owners(folder, listing):
                     runs.setdefault(run, []).append(log)
+            if listing.output:
+                with_output.append(folder)
+        for run, files in self._output.owners(with_output, runs).items():
+            runs.setdefault(run, []).extend(files)
+        self.saves_in |= self._output.saves_in
         self._earlier_heads = {}
         self.pending = {
-            path: each.written_at for path, each in self._heads.items() if each.head.may_become_log
+            path: each.stamp[0] / 1e9
+            for path, each in self._heads.items()
+            if each.head.may_become_log
         }
         return {run: tuple(logs) for run, logs in runs.items()}
 
@@ -65,6 +77,7 @@ class Ownership:
 
     def reconsider(self, log: str) -> None:
         """Read a file's start again if it has grown, and may now tell more."""
+        self._listings.outdated |= self._output.has_grown(log)
         before = self._heads.get(log)
         if before and not before.head.is_final:
             after = self._heads[log] = self._open(log, before)
@@ -103,6 +116,9 @@ class Ownership:
         found = [guess for guess in guesses if guess in self._folders]
         others = [guess for guess in found if guess != logged_in and parts != ["."]]
         return next(filter(self.is_run, found), others[0] if others else None)
+
+    def note_saves(self, run: str, folder: str) -> None:
+        self.saves_in[run] = folder
 
     def _listing(self, folder: str) -> Listing | None:
         return self._listings.cached(folder) if folder in self._folders else None
@@ -159,15 +175,18 @@ class Ownership:
         return None
 
     def _open(self, path: str, before: _Opened | None) -> _Opened:
-        modified, size, _ = log_stamp(path) or (0, 0, 0)
+        stamp = log_stamp(path) or (0, 0, 0)
         self._listings.answered()
-        if before and before.size == size:
+        if before and before.stamp[:2] == stamp[:2]:
             return before
+        folder, name = os.path.split(path)
+        keys = self._listings.naming_at(folder).layout.keys
+        log = lone_log(File(path, stamp), keys, format_named(name))
+        known = before.stamp[1] if before and before.stamp[1] <= stamp[1] else 0
         try:
-            head = format_of(path).read_head(path, size)
+            return _Opened(stamp, log.format.read_head(log, known))
         except (BadFile, OSError):
-            head = format_of(path).unreadable_head
-        return _Opened(size, modified / 1e9, head)
+            return _Opened(stamp, log.format.unreadable_head)
 
 
 def _upwards(folder: str) -> Iterator[str]:

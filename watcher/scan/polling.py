@@ -33,7 +33,7 @@ class _Run(Struct, gc=False):
 
     files: RunFiles | None  # only while the run is live
     digest: int
-    folder: Stamp
+    folder: Stamp | None  # a run may also be a file, or a part of one
     paths: tuple[str, ...]  # of a glance, logs aside; relative to the run where they can be
     stamps: int
     logs: tuple[str, ...]
@@ -69,7 +69,7 @@ class Poller:
         return [
             run
             for run in runs
-            if run not in self._runs or self._runs[run].folder != getattr(known[run], "stamp", None)
+            if run not in self._runs or self._runs[run].folder != self._folder_stamp(run)
         ]
 
     def places_due(self) -> list[str]:
@@ -101,7 +101,7 @@ class Poller:
             return None
         if known.files is None or None in stamps:
             return self.inspect(run)
-        paths = (os.path.join(run, log) for log in known.logs)
+        paths = (os.path.join(run, log) if log else run for log in known.logs)
         grown = {
             path: File(path, stamp) for path, stamp in zip(paths, stamps, strict=True) if stamp
         }
@@ -122,7 +122,7 @@ class Poller:
         known = self._runs[run] = _Run(
             files,
             hash(files),
-            others[run],
+            others.get(run),
             tuple(_relative(path, run) for path in others),
             hash(tuple(others.values())),
             tuple(_relative(log.path, run) for log in logs),
@@ -169,6 +169,9 @@ class Poller:
             folder = folder.rpartition("/")[0]
         return None
 
+    def _folder_stamp(self, run: str) -> Stamp | None:
+        return listing.stamp if (listing := self._listings.cached(run)) else None
+
     def _note_change(self, files: RunFiles) -> None:
         self._schedule.changed(files.run)
         for log in files.logs:
@@ -185,8 +188,9 @@ class Poller:
         """Return the folders that gain a log or a checkpoint, then states to be written over."""
         run = files.run
         folders = [run, *(join(run, name) for name in CHECKPOINT_FOLDERS)]
+        folders += filter(None, [self._finder.ownership.saves_in.get(run)])
         folders += [os.path.dirname(save.path) for save in files.other_checkpoints[-1:]]
-        for folder in (os.path.dirname(log.path) for log in logs[-1:]):
+        for folder in (os.path.dirname(log.path) for log in logs[-1:] if log.path != run):
             inside = folder != run and is_under(folder, run)
             folders.append(
                 join(run, _relative(folder, run).partition("/")[0]) if inside else folder

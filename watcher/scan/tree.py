@@ -39,6 +39,13 @@ class Tree:
         self._used = set()
         return self
 
+    def found_as(self, path: str) -> str:
+        """Return how a searched folder was reached, or something inside one."""
+        folder = path
+        while folder not in self.folders:
+            folder = os.path.dirname(folder)
+        return self.folders[folder] + path[len(folder) :] if folder != path else self.folders[path]
+
     def _of(self, folder: str) -> Listing | Unlisted:
         self._used.add(folder)
         return self._listings.of(folder)

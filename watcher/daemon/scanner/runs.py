@@ -61,9 +61,9 @@ class ScannedRuns:
     def locate(self) -> set[str]:
         """Work out anew which runs there are. Returns those to inspect."""
         finder, claims = self._finder, self._claims
-        logs, found_as = finder.runs, finder.tree.folders
+        logs, found_as = finder.runs, finder.found_as
         finder.locate()
-        for run in claims.update(finder.runs, finder.tree.folders):
+        for run in claims.update(finder.runs, finder.found_as):
             self._reads.forget(run)
             self._schedule.forget(run)
             self._leave(run)
@@ -71,7 +71,7 @@ class ScannedRuns:
         due.update(
             run
             for run in claims.mine
-            if logs.get(run) != finder.runs[run] or found_as[run] != finder.tree.folders[run]
+            if logs.get(run) != finder.runs[run] or found_as[run] != finder.found_as[run]
         )
         # Whatever changed before its watch was on made no event.
         for path in self._subscriptions.follow_tree(list(finder.ownership.pending), claims.others):
@@ -107,8 +107,9 @@ class ScannedRuns:
         files = poller.inspect(run) if inspect else poller.glance(run)
         if files is None:
             return
-        if listing := self._finder.listings.cached(run):
-            self._reads.read(files, listing.inode, even_if_same=look is Look.READ)
+        listing = self._finder.listings.cached(run)  # a run that is a file has none
+        if listing or run not in self._finder.tree.folders:
+            self._reads.read(files, listing.inode if listing else 0, even_if_same=look is Look.READ)
         is_live = in_progress or run in self._followed or schedule.has_changed_lately(run)
         if is_live or self._reads.is_recent(run) or len(self._claims.mine) <= _FEW_RUNS:
             self._followed.add(run)

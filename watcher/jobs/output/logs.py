@@ -23,6 +23,8 @@ _OUTPUT_NAME = re.compile(
 )
 _JOB_NAME = re.compile(r"slurm|train|job|nohup|^run|^std|^output")
 _OTHER_TASK = re.compile(r"(?!.*train).*(?:eval|infer|predict|merge|convert|load|monitor|smi)")
+# The files that may hold a training job's output.
+OUTPUT_NAMES = f"(?!{_OTHER_TASK.pattern})(?:{_OUTPUT_NAME.pattern})"
 _SUBFOLDERS = ("logs", "log", "slurm", "slurm_logs")
 _BESIDE = (".log", ".out", ".err")
 _PER_PROCESS = re.compile(r"rank|worker|node|gpu|task")
@@ -80,7 +82,7 @@ class LogFinder:
 
     def find(self, run: str, patterns: Sequence[str] = (), job: str | None = None) -> list[str]:
         """Return the latest attempt's logs. `patterns` are `job_logs`; `job` is Slurm's id."""
-        logs = look_at([*_inside(run), *(run + suffix for suffix in _BESIDE)])
+        logs = look_at([*_itself(run), *_inside(run), *(run + suffix for suffix in _BESIDE)])
         for pattern in patterns:
             whole = os.path.normpath(os.path.join(glob.escape(run), os.path.expanduser(pattern)))
             if is_under(whole, glob.escape(run)):
@@ -130,6 +132,11 @@ class LogFinder:
         if path not in self._heads:
             self._heads[path] = bytes_or_empty(path, count=_HEAD_BYTES)
         return self._heads[path]
+
+
+def _itself(run: str) -> list[str]:
+    """Return the run's own path if the run is one file of output."""
+    return [run] if _OUTPUT_NAME.fullmatch(os.path.basename(run)) else []
 
 
 def _inside(run: str) -> list[str]:
