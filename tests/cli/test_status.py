@@ -32,7 +32,9 @@ def output(daemon, *arguments):
 def daemon(tmp_path_factory):
     port = spare_port()
     daemon = Daemon(
-        tmp_path_factory.mktemp("status"), http={"listen": f"127.0.0.1:{port}", "token": "key"}
+        tmp_path_factory.mktemp("status"),
+        http={"listen": f"127.0.0.1:{port}", "token": "key"},
+        keep_last_good=False,
     )
     daemon.port = port
     save(daemon.runs / "fine", 200, spike_at=100)

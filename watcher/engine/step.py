@@ -202,7 +202,9 @@ def _decide(
         if coverage.state_lost:
             old_news.skip_commands(run, watch)
         effects.actions = actions.decide(run, watch, run.actions, now)
-    effects.ended = [each for each in ledger.entries if not (each.done or each.incident.is_open)]
+    over = (each for each in ledger.entries if not each.incident.is_open)
+    # One that was over at first sight is done with at once, but still belongs in the history.
+    effects.ended = [each for each in over if not each.done or each.ended_at == now]
     effects.notices = route(ledger, audience, now)
     run.dormant |= run.state == "continued"
     if healing.is_undecided(run):
