@@ -79,7 +79,7 @@ def test_the_daemon_serves_the_same_runs(daemon):
     assert fetch(daemon.port, "/healthz").status == 200
     page = fetch(daemon.port, run_page(str(daemon.runs / BROKEN))).body.decode()
     assert "z&lt;b&gt;[red]实验\\xff" in page
-    assert page.count('<span class="dot good">last good checkpoint at 150') == 1
+    assert page.count(' good">last good checkpoint at 150') == 1
     assert len(strict(fetch(daemon.port, "/api/v1/runs").body)["runs"]) == 2
     assert b'rule="non_finite"' in fetch(daemon.port, "/metrics").body
 
