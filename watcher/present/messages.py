@@ -92,7 +92,7 @@ def about_finish(
     facts = advice.way_back(run, keeps=watch.keep_last_good) if is_harmed else []
     facts += restarts.summary(run.restarts) + _results(view, evals)
     if took := _took(run):
-        facts.append(Fact("Took", took))
+        facts.append(Fact("Since the last restart" if run.restarts else "Took", took))
     if unseen := _unseen(run):
         facts.append(Fact("Not seen", "; ".join(unseen)))
     facts += [Fact("Action", text) for text in actions] + _page(run, settings, host)

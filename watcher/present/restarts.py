@@ -135,13 +135,17 @@ def summary(restarts: Sequence[Restart]) -> list[Fact]:
     done = [each for each in restarts if each.state is not RestartState.FAILED]
     if not done:
         return []
-    found = [Fact("Restarts", str(len(done))), *map(_one_line, done), *_rate(done[-1])]
+    found = [
+        Fact("Restarts", str(len(done))),
+        *map(_one_line, done, [None, *done]),
+        *_rate(done[-1]),
+    ]
     dropped: list[int] = []
     for each in done:  # a rollback undoes what came after its checkpoint
         dropped = [step for step in dropped if step <= each.plan.step] + list(each.dropped)
     if dropped:
         examples = next(filter(None, (each.examples for each in reversed(done))), None)
-        where = f"; their examples are in {examples}" if examples else ""
+        where = f"; the examples are in {examples}" if examples else ""
         found.append(Fact("Dropped", f"{_steps(dropped)}{where}"))
     return found
 
@@ -170,17 +174,18 @@ def sweep_summary(finishes: Sequence[Message], trials: int) -> Message:
     )
 
 
-def _one_line(restart: Restart) -> Fact:
+def _one_line(restart: Restart, before: Restart | None) -> Fact:
     fault, step = restart.setback.fault, restart.setback.onset
     broke = (fault.headline or fault.rule) + ("" if step is None else f" at step {step}")
     if restart.began_at is None:
-        began = restart.plan.by_words
-        did = "launched again" + (" with --resume-with" if began else ", which did not resume it")
+        how = " with --resume-with" if restart.plan.by_words else ", but that did not resume it"
+        did = f"launched again{how}"
     else:
         did = f"resumed from step {restart.began_at}" if restart.began_at else "started again"
     costs = [f"{restart.steps_lost} steps"] if restart.steps_lost else []
     if restart.stepped_at and restart.plan.checkpoint:
-        costs.append(duration(restart.stepped_at - restart.plan.checkpoint.written_at))
+        since = max(restart.plan.checkpoint.written_at, (before and before.stepped_at) or 0.0)
+        costs.append(duration(restart.stepped_at - since))
     cost = f", which cost {' and '.join(costs)}" if costs else ""
     label = "Rate restored" if restart.plan.restores_rate else f"Restart {restart.number}"
     return Fact(label, f"{broke}; {did}{cost}")
