@@ -27,7 +27,11 @@ from contextlib import suppress
 from typing import Any
 
 import torch
-from transformers import TrainerCallback
+
+try:
+    from transformers import TrainerCallback
+except ImportError:  # `watcher run` also follows Lightning with this file
+    TrainerCallback = object
 
 LOG_FILE = "_watcher_log.jsonl"
 STOP_FILE = "_watcher-stop.json"
@@ -144,6 +148,7 @@ class _Launch:
     def __init__(self, folder: str, args: Any, state: Any) -> None:
         self.folder = folder
         self.is_main = state.is_world_process_zero
+        self.framework = getattr(args, "framework", "trainer")
         self.rank, self.ranks, self.device = args.process_index, args.world_size, args.device
         self.name, self.started_at = _identify()
         self.origin = {"host": socket.gethostname(), "pid": os.getpid(), "launch": self.name}
@@ -173,6 +178,7 @@ class _Launch:
         self.write(
             state,
             "start",
+            framework=self.framework,
             started_at=self.started_at,
             pid_namespace=namespace,
             ranks=self.ranks,

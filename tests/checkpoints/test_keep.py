@@ -14,7 +14,7 @@ from watcher.checkpoints.keep import hold, keep, let_go, release
 from watcher.files.kept import MANIFEST, kept_checkpoints
 from watcher.model.action import Keep
 from watcher.model.errors import ActionError, CheckpointGoneError, NoRoomError
-from watcher.model.snapshot import KEPT_FOLDER, STATE_FILE, Checkpoint
+from watcher.model.snapshot import KEPT_FOLDER, STATE_FILE, Checkpoint, Snapshot
 
 FILES = ("model.safetensors", "global_step/shard \udcff.pt", STATE_FILE)
 LONG_AGO = 1_700_000_000
@@ -111,7 +111,7 @@ def test_relative_symlinks_lead_to_the_same_files_in_a_copy_and_after_a_rollback
     copy = Path(keep(str(run), checkpoint))
     shutil.rmtree(checkpoint.path)
     assert [(copy / name).read_text() for name in links] == ["shared", "shared", "healthy"]
-    rollback.carry_out(rollback.plan(str(run), kept_checkpoints(str(run))[0]))
+    rollback.carry_out(rollback.plan(str(run), Snapshot(), kept_checkpoints(str(run))[0]))
     assert {name: os.readlink(Path(checkpoint.path, name)) for name in links} == links
 
 

@@ -7,6 +7,7 @@ import pytest
 from tests.support.events import arguments, opening, scalars
 from tests.support.run_folders import dump, history, put, read, save, state
 from watcher.files.errors import Unreadable
+from watcher.files.run_files import UNNUMBERED
 from watcher.scan.discovery import Finder, find_targets
 from watcher.settings import RunLayout
 
@@ -126,6 +127,7 @@ def test_lightning(tmp_path):
     assert saves_of(run) == {
         "checkpoints/epoch=0-step=100.ckpt": 100,
         "checkpoints/epoch=1-step=200-v1.ckpt": 200,
+        "checkpoints/last.ckpt": UNNUMBERED,
     }
 
 
@@ -217,11 +219,11 @@ def test_renamed_checkpoints_with_state_files_are_one_run(tmp_path):
 
 def test_each_folder_goes_by_its_own_layout_also_through_a_link(tmp_path):
     for name in ("mine", "theirs"):
-        put(tmp_path / "real" / name / "log.txt", ROWS)
+        put(tmp_path / "real" / name / "rows.txt", ROWS)
     (tmp_path / "link").symlink_to("real")
 
     def layout_at(folder):
-        return RunLayout(logs=("log.txt",) if folder == str(tmp_path / "link/mine") else ())
+        return RunLayout(logs=("rows.txt",) if folder == str(tmp_path / "link/mine") else ())
 
     (files,) = find_targets(str(tmp_path / "link"), layout_at)
     assert files.run == str(tmp_path / "real/mine")

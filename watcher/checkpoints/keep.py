@@ -69,7 +69,7 @@ def let_go(action: Keep) -> None:
 
 
 def keep(run: str, checkpoint: Checkpoint) -> str:
-    """Link a checkpoint, and return the copy's path. Raises ActionError."""
+    """Link a checkpoint, and return the copy's folder. Raises ActionError."""
     name = checkpoint_name(checkpoint.step)
     folder = os.path.join(run, KEPT_FOLDER)
     try:
@@ -77,7 +77,7 @@ def keep(run: str, checkpoint: Checkpoint) -> str:
         with _kept_folder(run) as kept:
             if not checkpoint.kept:
                 with suppress(FileNotFoundError):  # an earlier copy outlives its original
-                    _mirror(checkpoint, kept)
+                    _mirror(run, checkpoint, kept)
             manifest = intact_manifest(kept, name)
             if manifest is None or not _same_time(manifest.written_at, checkpoint.written_at):
                 raise FileNotFoundError
@@ -149,9 +149,12 @@ def _room(run: str) -> float:
     return disk.f_bavail * disk.f_frsize + bytes_being_saved(run) if disk.f_blocks else math.inf
 
 
-def _mirror(checkpoint: Checkpoint, kept: int) -> None:
+def _mirror(run: str, checkpoint: Checkpoint, kept: int) -> None:
     """Link at once, since rotation may be near, and again if the original was still growing."""
     name = checkpoint_name(checkpoint.step)
+    if os.path.isfile(checkpoint.path):
+        _mirror_file(run, checkpoint, kept)
+        return
     with opened(checkpoint.path) as source:
         for _ in range(_ATTEMPTS):
             files = list_files(source)
@@ -166,6 +169,18 @@ def _mirror(checkpoint: Checkpoint, kept: int) -> None:
             )
             age = time.time() - max(written for _, written in files.values()) / 1e9
             time.sleep(min(_LATE_FILE_SECONDS, max(0.0, _LATE_FILE_SECONDS - age)))
+
+
+def _mirror_file(run: str, checkpoint: Checkpoint, kept: int) -> None:
+    folder, name = os.path.split(checkpoint.path)
+    with opened(os.path.realpath(folder)) as source:
+        status = os.lstat(name, dir_fd=source)
+        files = {name: (status.st_size, status.st_mtime_ns)}
+        original = os.path.relpath(checkpoint.path, run)
+        manifest = Manifest(checkpoint.step, checkpoint.written_at, files, original=original)
+        is_linked = intact_manifest(kept, checkpoint_name(checkpoint.step)) == manifest
+        if _same_time(status.st_mtime, checkpoint.written_at) and not is_linked:
+            _publish(source, kept, manifest)
 
 
 def _is_as_judged(checkpoint: Checkpoint, source: int, files: FileStamps) -> bool:

@@ -2,8 +2,11 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from watcher.model.incident import Incident
 from watcher.model.snapshot import Checkpoint
+from watcher.rules import non_finite
 from watcher.rules.base import Harm
 from watcher.rules.catalog import harm
 
@@ -24,6 +27,7 @@ def newest_sound(
     One that lacks files for a resume is chosen only if all do.
     """
     damaging = [each for each in incidents if harm(each.fault) is Harm.RUINED]
+    checkpoints = [_dated_by_nan(each, damaging) for each in checkpoints]
     sound = [
         checkpoint
         for checkpoint in checkpoints
@@ -32,7 +36,9 @@ def newest_sound(
         and not any(_taints(incident, checkpoint.step) for incident in damaging)
     ]
     # Of two copies the kept one is safe from rotation.
-    return max(sound, key=lambda each: (not _is_stripped(each), each.step, each.kept), default=None)
+    return max(
+        sound, key=lambda c: (not _is_stripped(c), c.step, c.kept, c.written_at), default=None
+    )
 
 
 def beyond_doubt(
@@ -69,6 +75,18 @@ def to_resume(
         if incident.is_open and harm(incident.fault) is Harm.WORSE:
             return before(incident, checkpoints, incidents) or newest_sound(checkpoints, incidents)
     return newest_sound(checkpoints, incidents)
+
+
+def _dated_by_nan(checkpoint: Checkpoint, incidents: Sequence[Incident]) -> Checkpoint:
+    """Lower a step that is only a bound: finite weights were saved before the run turned NaN."""
+    if checkpoint.is_step_exact or checkpoint.integrity != "verified":
+        return checkpoint
+    steps = [
+        each.fault.good_step or 0
+        for each in incidents
+        if each.is_open and each.key == non_finite.NAME and each.fault.value != 0
+    ]
+    return replace(checkpoint, step=min([checkpoint.step, *steps]))
 
 
 def _is_stripped(checkpoint: Checkpoint) -> bool:

@@ -4,78 +4,69 @@ import os
 import shutil
 import time
 from contextlib import suppress
-from pathlib import Path
 
 from msgspec import Struct
 
-from watcher.files.content import status_of
+from watcher.files.content import names_in, status_of
 from watcher.files.kept import MANIFEST, opened, read_manifest
-from watcher.frameworks.base import Framework
-from watcher.frameworks.catalog import TRAINER
+from watcher.frameworks.catalog import framework_of
 from watcher.model.errors import ActionError
-from watcher.model.snapshot import SET_ASIDE_FOLDER, Checkpoint
+from watcher.model.snapshot import SET_ASIDE_FOLDER, Checkpoint, Snapshot
 
 
 class Rollback(Struct, frozen=True, kw_only=True):
-    run: str
+    home: str  # the folder that holds the checkpoints
     step: int
-    path: str  # where the checkpoint is afterwards; the run's folder for a rollback to the start
+    path: str | None  # where the checkpoint is afterwards; `None` for a rollback to the start
     restored_from: str | None  # a kept copy
-    set_aside: list[str]  # paths within the run's folder
+    set_aside: list[str]  # names in `home`
     folder: str  # that they go to
 
 
 def plan(
-    run: str,
-    checkpoint: Checkpoint | None,
-    framework: Framework = TRAINER,
-    *,
-    results_since: float | None = None,
+    run: str, seen: Snapshot, checkpoint: Checkpoint | None, *, results_since: float | None = None
 ) -> Rollback:
     """Plan a rollback to a checkpoint, or to the start for `None`. Raises ActionError.
 
     Final weights and results that were written after `results_since` are set aside too.
     """
+    framework = framework_of(seen)
     if not framework.resumes or (checkpoint and not framework.can_resume_from(checkpoint.path)):
         instead = f"; resume from {checkpoint.path}" if checkpoint else ""
         raise ActionError(f"watcher cannot roll back this trainer's checkpoints{instead}")
     step = checkpoint.step if checkpoint else 0
-    path = os.path.join(run, os.path.basename(checkpoint.path)) if checkpoint else run
-    is_needed = checkpoint and checkpoint.kept and not _is_whole(path, checkpoint.path)
-    restored_from = checkpoint.path if checkpoint and is_needed else None
+    originals = [each for each in seen.checkpoints if not each.kept]
+    if checkpoint and checkpoint.kept:  # nothing needs restoring while the original is there
+        twins = (c for c in originals if c.written_at == checkpoint.written_at and not c.flaw)
+        checkpoint = next((each for each in twins if each.step == step), checkpoint)
+    restored_from = checkpoint.path if checkpoint and checkpoint.kept else None
     try:
-        set_aside = framework.set_aside(run, step)
+        path = _original_of(run, restored_from) if restored_from else checkpoint and checkpoint.path
+        home = os.path.dirname(path or originals[-1].path) if path or originals else run
+        set_aside = framework.set_aside(home, step, originals)
         if results_since is not None:
-            results = {name: status_of(f"{run}/{name}") for name in framework.results(run)}
+            results = {name: status_of(f"{home}/{name}") for name in framework.results(home)}
             set_aside += [name for name, s in results.items() if s and s.st_mtime >= results_since]
     except OSError as error:
-        raise ActionError(f"cannot list {run}: {error.strerror}") from error
-    if restored_from and os.path.lexists(path):
-        set_aside.insert(0, os.path.relpath(path, run))
-    folder = os.path.join(run, SET_ASIDE_FOLDER, time.strftime("%Y%m%d-%H%M%S"))
+        raise ActionError(f"cannot list {error.filename}: {error.strerror}") from error
+    if path and restored_from and os.path.lexists(path):
+        set_aside = list(dict.fromkeys([os.path.basename(path), *set_aside]))
+    folder = os.path.join(home, SET_ASIDE_FOLDER, time.strftime("%Y%m%d-%H%M%S"))
     while os.path.lexists(folder):
         folder += "+"
     return Rollback(
-        run=run,
+        home=home,
         step=step,
-        path=path,
+        path=path or None,
         restored_from=restored_from,
         set_aside=set_aside,
         folder=folder,
     )
 
 
-def _is_whole(original: str, copy: str) -> bool:
-    """Return whether the original still has every file of its kept copy, under the same link."""
-    with suppress(OSError):
-        files = [each for each in Path(copy).rglob("*") if each.is_file() and each.name != MANIFEST]
-        return all(each.samefile(original / each.relative_to(copy)) for each in files)
-    return False
-
-
 def carry_out(rollback: Rollback) -> None:
     """Do all of a rollback, or none of it. Raises ActionError."""
-    run, folder, moved = rollback.run, rollback.folder, []
+    home, folder, moved = rollback.home, rollback.folder, []
     staged = os.path.join(folder, ".restoring")
     try:
         if rollback.set_aside or rollback.restored_from:
@@ -83,24 +74,62 @@ def carry_out(rollback: Rollback) -> None:
         if rollback.restored_from:
             _restore(rollback.restored_from, staged)
         for name in rollback.set_aside:
-            os.rename(f"{run}/{name}", f"{folder}/{name}")
+            os.rename(f"{home}/{name}", f"{folder}/{name}")
             moved.append(name)
-        if rollback.restored_from:
+        if rollback.restored_from and rollback.path:
             os.rename(staged, rollback.path)
     except OSError as error:
         for name in moved:
             with suppress(OSError):
-                os.rename(f"{folder}/{name}", f"{run}/{name}")
+                os.rename(f"{folder}/{name}", f"{home}/{name}")
         shutil.rmtree(staged, ignore_errors=True)
-        raise ActionError(f"cannot roll back {run}: {error.strerror or error}") from error
+        raise ActionError(f"cannot roll back {home}: {error.strerror or error}") from error
     finally:
         for empty in (folder, os.path.dirname(folder)):
             with suppress(OSError):
                 os.rmdir(empty)
+    _move_symlinks(rollback)
+
+
+def copy_as(rollback: Rollback, name: str) -> None:
+    """Give the checkpoint a name that was set aside, so that a script finds it under that name.
+
+    It is a copy, since a script may overwrite that name in place. Raises ActionError.
+    """
+    target = os.path.join(rollback.home, name)
+    if rollback.path and name in rollback.set_aside and not os.path.lexists(target):
+        try:
+            shutil.copy2(rollback.path, target)
+        except OSError as error:
+            with suppress(OSError):
+                os.unlink(target)
+            raise ActionError(f"cannot copy {rollback.path} to {name}: {error.strerror}") from error
+
+
+def _original_of(run: str, copy: str) -> str:
+    """Return the path of the checkpoint that a kept copy was made of. Raises OSError."""
+    with opened(copy if os.path.isdir(copy) else os.path.dirname(copy)) as folder:
+        manifest = read_manifest(folder)
+    original = (manifest and manifest.original) or os.path.basename(copy)
+    return os.path.normpath(os.path.join(run, original))
+
+
+def _move_symlinks(rollback: Rollback) -> None:
+    """Make a symlink such as `latest` lead to the checkpoint, if its target was set aside."""
+    gone = {os.path.join(rollback.home, name) for name in rollback.set_aside}
+    for link in (os.path.join(rollback.home, name) for name in names_in(rollback.home)):
+        with suppress(OSError):
+            if os.path.islink(link) and os.path.realpath(link) in gone:
+                os.unlink(link)
+                if rollback.path:
+                    os.symlink(os.path.basename(rollback.path), link)
 
 
 def _restore(copy: str, target: str) -> None:
     """Make a kept copy into a checkpoint again, with its symlinks as they first were."""
+    if os.path.isfile(copy):
+        _link_or_copy(copy, target)
+        return
     with opened(copy) as folder:
         manifest = read_manifest(folder)
     shutil.copytree(copy, target, True, shutil.ignore_patterns(MANIFEST), _link_or_copy)

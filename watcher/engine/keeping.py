@@ -21,8 +21,6 @@ _SPARES = 2  # trouble can begin before the newest checkpoint and be noticed aft
 _SAVE_IS_NEAR = 0.75  # of the steps from one save to the next
 _ROOM_SECONDS = 30.0  # others fill the disk too
 
-_Version = tuple[int, float]  # the step and time, which a checkpoint shares with its copy
-
 
 def decide(run: Run, watch: Watch, entries: Sequence[Entry], now: float) -> list[Action]:
     """Ask for the copies that the run needs now. `entries` are its incidents that count."""
@@ -43,20 +41,18 @@ def decide(run: Run, watch: Watch, entries: Sequence[Entry], now: float) -> list
     for entry, good in named:
         if good and (text := _account(run, good, state.failure)):
             entry.actions[KEEP_LAST_GOOD] = text
-    needed = {_version(each) for each in (*(good for _, good in named), _in_doubt(run)) if each}
-    wanted = needed | set(map(_version, _spares(run)))
-    # An original is named where there is one, so that files that came late are linked too.
-    chosen = {
-        _version(each): each
-        for each in sorted(run.checkpoints, key=lambda each: (each.step, not each.kept))
-        if _version(each) in wanted and each.integrity != "bad"
-    }
-    linked = {_version(each) for each in copies if each.integrity != "bad"}
-    missing = tuple(each for version, each in chosen.items() if version not in linked)
-    surplus = tuple(each.step for each in copies if _version(each) not in wanted)
+    needed = {each.step for each in (*(good for _, good in named), _in_doubt(run)) if each}
+    wanted = needed | _spares(run)
+    # An original is named where there is one, so that files that came late are linked too. Of two,
+    # the later is Lightning's `last.ckpt`, which the next save overwrites.
+    sound = [each for each in run.checkpoints if each.step in wanted and each.integrity != "bad"]
+    chosen = {c.step: c for c in sorted(sound, key=lambda c: (c.step, not c.kept, -c.written_at))}
+    linked = {each.step for each in sound if each.kept}
+    missing = tuple(each for step, each in chosen.items() if step not in linked)
+    surplus = tuple(each.step for each in copies if each.step not in wanted)
     saves_again = any(each.kept for each in chosen.values()) and _saves_again(run)
     room_check = (run.checkpoints[-1].step, now // _ROOM_SECONDS) if saves_again else None
-    protected = sorted(step for step, _ in needed)
+    protected = sorted(needed)
 
     asked = hash((missing, surplus, room_check, *protected))
     # The runner must learn of copies from before a restart too, to remove them when it stops.
@@ -72,7 +68,7 @@ def decide(run: Run, watch: Watch, entries: Sequence[Entry], now: float) -> list
             watch=watch.path,
             name=KEEP_LAST_GOOD,
             checkpoints=list(chosen.values()),
-            protect=[each.path for version, each in chosen.items() if version in needed],
+            protect=[each.path for step, each in chosen.items() if step in needed],
             judged_until=max([run.seen.last_write, *(c.written_at for c in run.checkpoints)]),
             saves_again=saves_again,
         )
@@ -110,13 +106,15 @@ def _account(run: Run, good: Checkpoint, failure: str | None) -> str | None:
     )
 
 
-def _spares(run: Run) -> list[Checkpoint]:
-    """Return the newest sound originals, but none that the latest save is about to rotate away."""
+def _spares(run: Run) -> set[int]:
+    """Return the steps of the newest sound originals, less any that rotation is about to delete."""
     if run.dormant:
-        return []
+        return set()
     count = min(run.seen.schedule.save_total_limit or _SPARES, _SPARES)
-    newest = [each for each in run.checkpoints if not each.kept][-count:]
-    return [each for each in newest if last_good.newest_sound([each], run.incidents)]
+    originals = [each for each in run.checkpoints if not each.kept and each.is_step_exact]
+    newest = sorted({each.step for each in originals})[-count:]
+    sound = (each for each in originals if last_good.newest_sound([each], run.incidents))
+    return {each.step for each in sound if each.step in newest}
 
 
 def _in_doubt(run: Run) -> Checkpoint | None:
@@ -142,7 +140,3 @@ def _saves_again(run: Run) -> bool:
         return True
     newest_is_sound = last_good.newest_sound(run.checkpoints[-1:], run.incidents) is not None
     return newest_is_sound and run.seen.final_weights is None
-
-
-def _version(checkpoint: Checkpoint) -> _Version:
-    return checkpoint.step, checkpoint.written_at

@@ -29,6 +29,7 @@ class Manifest(msgspec.Struct, frozen=True):
     files: FileStamps
     # Relative symlinks that lead out of the checkpoint, with the targets that the original has.
     symlinks: dict[str, str] = {}
+    original: str | None = None  # of a checkpoint that is one file: its path, from the run's folder
 
     def describes(self, files: FileStamps) -> bool:
         return all(
@@ -46,9 +47,10 @@ def kept_checkpoints(run: str) -> list[Checkpoint]:
     except (OSError, ValueError):
         return []
     found = [
-        Checkpoint(os.path.join(folder, name), manifest.step, manifest.written_at, kept=True)
+        Checkpoint(os.path.join(folder, name, *file), manifest.step, manifest.written_at, kept=True)
         for name, manifest in manifests.items()
         if manifest
+        for file in [[os.path.basename(manifest.original)] if manifest.original else []]
     ]
     return sorted(found, key=lambda checkpoint: checkpoint.step)
 

@@ -29,18 +29,37 @@ HUB_CHECKPOINT = "last-checkpoint"
 INCOMPLETE_MARK = "checkpoint-is-incomplete.txt"
 EXIT_RECORD = "_watcher-exit.json"
 TRACKER = "latest_checkpointed_iteration.txt"  # holds the step of the newest complete save
+RANDOM_STATES = "random_states_0.pkl"  # accelerate's `save_state` writes it last
 # In a checkpoint that never gets a state file, one of these shows that it is complete.
 COMPLETE_MARKS = (
     "CHECKPOINT_COMPLETE",  # LLaMA-Factory v1
     TRACKER,  # Megatron-SWIFT
+    RANDOM_STATES,
 )
 
 
 CHECKPOINT_FOLDERS = ("checkpoints", "checkpoint", "ckpt", "ckpts")  # of a run, beside its logs
+CHECKPOINTS_LINK = "_watcher-checkpoints"  # `watcher run` leads it to those of Lightning
+# What scripts call their saves. A `.pt` file of another name may as well be a data set.
+SAVE_NAME = re.compile(
+    r"ckpt|ch(?:ec)?kp|last|latest|best|final|model|weights|state|snapshot|save|resume|net"
+    r"|epoch|step|iter|^\d+$",
+    re.IGNORECASE,
+)
+_NO_WEIGHTS = (".", "optim", "sched", "scaler", "rng", "sampler")  # how their names begin
 # tensorboard_log/PROJECT/NAME saves to checkpoints/PROJECT/NAME: verl, and Megatron's examples.
 MIRRORED = re.compile(r"(.*)/tensorboard(?:_log)?/([^/]+(?:/[^/]+)?)")
 
 LIGHTNING_VERSION = re.compile(r"/version_\d+$")
+
+
+def is_saved_file(name: str) -> bool:
+    """Return whether a file may be a whole checkpoint, or marks its folder as one."""
+    if name.endswith((".pt", ".safetensors", ".keras", ".h5", ".msgpack")):
+        is_weights = SAVE_NAME.search(name.rpartition(".")[0]) is not None
+    else:
+        is_weights = name.endswith((".ckpt", ".pth", ".pth.tar"))
+    return name == RANDOM_STATES or (is_weights and not name.startswith(_NO_WEIGHTS))
 
 
 class Naming:

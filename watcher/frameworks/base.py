@@ -1,13 +1,14 @@
 """The adapter between watcher and a training framework."""
 
+import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from msgspec import Struct
 
 from watcher.files.run_files import RunFiles
-from watcher.model.snapshot import Snapshot
+from watcher.model.snapshot import Checkpoint, Snapshot
 
 
 class Convention(Struct, frozen=True):
@@ -17,7 +18,6 @@ class Convention(Struct, frozen=True):
     """
 
     name: re.Pattern[str]  # has a group called `step`
-    is_file: bool = False
     inside: str | None = None  # the name of the folder that holds them
     tracked: bool = False  # a file beside them holds the step of the newest complete one
     mark: str | None = None  # the file that is written last
@@ -39,6 +39,11 @@ class Framework:
 
     # Resuming. Watcher keeps and rolls back only the checkpoints that it knows how to resume from.
     resumes = False
+    newest_name: str | None = None  # of a file that scripts resume from, as their newest checkpoint
+
+    def wrote(self, checkpoint: str) -> bool:
+        """Return whether a checkpoint without a state file shows that it is this framework's."""
+        return any(each.name.fullmatch(os.path.basename(checkpoint)) for each in self.conventions)
 
     def add_ending(self, seen: Snapshot, files: RunFiles, last_epoch: float | None) -> None:
         """Set `seen.ending` if the files around the log show an end that the log does not."""
@@ -48,16 +53,16 @@ class Framework:
         return []
 
     def can_resume_from(self, checkpoint: str) -> bool:
-        """Return whether the framework itself made and named the checkpoint at this path."""
+        """Return whether the framework resumes from checkpoints with such a name."""
         return False
 
     def resume_argument(self, checkpoint: str) -> str:
         """Return what the user gives the script to resume from the checkpoint at this path."""
         return checkpoint
 
-    def set_aside(self, run: str, step: int) -> list[str]:
-        """List what a resume from this step must not find, as paths within the run.
+    def set_aside(self, folder: str, step: int, known: Sequence[Checkpoint]) -> list[str]:
+        """List the names in a folder of checkpoints that a resume from this step must not find.
 
-        Raises OSError.
+        `known` are the checkpoints of the run's present history. Raises OSError.
         """
         return []

@@ -1,7 +1,5 @@
 """Every framework that watcher knows. A new one is a subclass of `Framework` and a line here."""
 
-import os
-
 from watcher.files.run_files import RunFiles
 from watcher.frameworks.base import Convention, Framework
 from watcher.frameworks.large_scale import Megatron, Torchtitan, Verl
@@ -27,11 +25,9 @@ def identify(files: RunFiles, logged: str | None) -> Framework:
         return TRAINER
     if logged:
         return _BY_NAME.get(logged, PLAIN)
-    names = [os.path.basename(each.path) for each in files.other_checkpoints[-1:]]
-    for framework in FRAMEWORKS:
-        if any(each.name.fullmatch(name) for each in framework.conventions for name in names):
-            return framework
-    return PLAIN
+    newest_first = sorted(files.other_checkpoints, key=lambda file: -file.written_at)
+    found = (each for file in newest_first for each in FRAMEWORKS if each.wrote(file.path))
+    return next(found, PLAIN)
 
 
 def framework_of(seen: Snapshot) -> Framework:

@@ -4,7 +4,7 @@ import os
 
 from msgspec.structs import astuple
 
-from watcher.files.run_files import RunFiles
+from watcher.files.run_files import UNNUMBERED, RunFiles
 from watcher.history.cursor import Cursor
 from watcher.history.relaunch import is_abandoned
 from watcher.history.run_logs import RunLogs
@@ -47,7 +47,10 @@ def saves_without_state(
 ) -> list[Checkpoint]:
     """Return another trainer's checkpoints, less those of an abandoned attempt."""
     found = [
-        Checkpoint(file.path, file.number, file.written_at) for file in files.other_checkpoints
+        Checkpoint(file.path, file.number, file.written_at)
+        if file.number != UNNUMBERED
+        else Checkpoint(file.path, tail.step if tail else 0, file.written_at, is_step_exact=False)
+        for file in files.other_checkpoints
     ]
     if tail is None:
         return found

@@ -6,9 +6,9 @@ from watcher.frameworks.trainer.endings import after_return
 from watcher.frameworks.trainer.saves import CLOSE_SECONDS, Save, Saves
 from watcher.history import describe_log
 from watcher.history.cursor import Cursor
-from watcher.history.relaunch import current_tail, saved_ending
+from watcher.history.relaunch import current_tail, is_abandoned, saved_ending
 from watcher.history.run_logs import RunLogs
-from watcher.model.snapshot import STATE_FILE, Ending, Snapshot
+from watcher.model.snapshot import STATE_FILE, Checkpoint, Ending, Snapshot
 
 
 def describe(seen: Snapshot, files: RunFiles, cursor: Cursor, saves: Saves, logs: RunLogs) -> None:
@@ -25,9 +25,14 @@ def describe(seen: Snapshot, files: RunFiles, cursor: Cursor, saves: Saves, logs
         times.append(logged_at)
         saved_at = max(saved_at, logged_at - tail.elapsed if tail.elapsed is not None else 0)
         describe_log.add_progress(seen, tail, cursor)
+    lead = cursor.logs[0].tail if cursor.logs and not cursor.dismissed else None
+    framework = identify(files, lead.framework if lead else TRAINER.name)
+    seen.framework, seen.general_log = framework.name, bool(lead and not lead.marks_end)
     seen.checkpoints = saves.checkpoints()
+    if tail and not framework.writes_state:  # so no history of their own shows whose they are
+        seen.checkpoints = [c for c in seen.checkpoints if not is_abandoned(c, tail, logged_at)]
     if others := describe_log.saves_without_state(files, tail, logged_at):
-        seen.checkpoints = sorted([*seen.checkpoints, *others], key=lambda each: each.step)
+        seen.checkpoints = sorted([*seen.checkpoints, *others], key=_in_order)
     best = [each.path for each in seen.checkpoints if save and each.step == save.best_step]
     seen.best_checkpoint = best[-1] if best else None
 
@@ -40,9 +45,6 @@ def describe(seen: Snapshot, files: RunFiles, cursor: Cursor, saves: Saves, logs
     if cursor.logs:
         describe_log.add_problems(seen, files, cursor, logs)
         times = times or [logged_at]
-    lead = cursor.logs[0].tail if cursor.logs and not cursor.dismissed else None
-    framework = identify(files, lead.framework if lead else TRAINER.name)
-    seen.framework, seen.general_log = framework.name, bool(lead and not lead.marks_end)
     # A log that has yet to show a row says nothing against a checkpoint in Trainer's layout.
     awaits_state = framework.writes_state or tail is None
     unfinished = _being_saved(files, saved_at, save) if awaits_state else None
@@ -60,6 +62,10 @@ def describe(seen: Snapshot, files: RunFiles, cursor: Cursor, saves: Saves, logs
         elif cursor.logs:
             seen.end_unclear = describe_log.unclear_end(cursor.logs[0].tail)
         framework.add_ending(seen, files, save.last_epoch if save else None)
+
+
+def _in_order(checkpoint: Checkpoint) -> tuple[int, float]:
+    return checkpoint.step, checkpoint.written_at
 
 
 def _is_newest(file: File, save: Save | None) -> bool:

@@ -56,6 +56,8 @@ def read(
     if snapshot.process:
         log = os.path.join(files.run, RESTART_LOG)
         snapshot.restart_log = bytes_or_empty(log, count=_LONGEST_RESTART_LOG)
+    if usable and usable.revision.rewrites == snapshot.revision.rewrites:
+        _keep_latest_steps(usable, snapshot)
     settings = bad_checkpoint.RULE.of(watch.rules)
     is_due = at_rest or is_in_progress(snapshot, now)
     if verifier and settings.enabled and (is_due or verifier.due_at):
@@ -162,6 +164,19 @@ class _Judge:
             row_gaps=[later - sooner for sooner, later in pairwise(times)],
             seconds_trained=next(filter(None, clocks), before),
         )
+
+
+def _keep_latest_steps(earlier: Snapshot, snapshot: Snapshot) -> None:
+    """Date each checkpoint that names no step by the first row that was logged after it."""
+    dated = {
+        (each.path, each.written_at): each.step
+        for each in earlier.checkpoints
+        if not each.is_step_exact and each.written_at <= (earlier.progress_at or 0.0)
+    }
+    if dated:
+        found = snapshot.checkpoints
+        found = [replace(c, step=dated.get((c.path, c.written_at), c.step)) for c in found]
+        snapshot.checkpoints = sorted(found, key=lambda each: (each.step, each.written_at))
 
 
 def _keep_verifications(earlier: Snapshot, snapshot: Snapshot) -> None:

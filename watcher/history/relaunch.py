@@ -68,7 +68,8 @@ def is_abandoned(saved: Checkpoint, tail: LogCursor, logged_at: float) -> bool:
     """Return whether a checkpoint with no state file is of steps that a later launch does again."""
     if saved.step > tail.step + max(1, tail.gap) and saved.written_at <= logged_at:
         return True
-    is_redone = tail.launch > 1 and saved.step > tail.joined_at + 1
+    from_start = tail.launch == 1 and tail.resumed_from == 0  # so an older one is another run's
+    is_redone = from_start or (tail.launch > 1 and saved.step > tail.joined_at + 1)
     return is_redone and predates(tail, saved.written_at - logged_at)
 
 

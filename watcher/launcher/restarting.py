@@ -82,9 +82,10 @@ def _roll_back(
         if good and is_file and os.stat(good.path).st_mtime > good.written_at:
             raise ActionError(f"the job overwrote {path} before it could be ended")
         return restart, path
-    own = good if good and good.path.startswith(restart.run + os.sep) else None
+    is_own = good and (good in seen.checkpoints or good.path.startswith(restart.run + os.sep))
+    own = good if is_own else None
     since = _launched_at(launcher) if is_harmed else None
-    done = rollback.plan(restart.run, own, framework_of(seen), results_since=since)
+    done = rollback.plan(restart.run, seen, own, results_since=since)
     rollback.carry_out(done)
     restart = replace(restart, set_aside=tuple(done.set_aside), set_aside_in=done.folder)
     return restart, done.path if own else path

@@ -30,7 +30,7 @@ class _Notes(msgspec.Struct, frozen=True):
 
 def prepare(path: str, settings: Settings, lr_scale: float | None) -> Plan:
     """Roll back the run or checkpoint at `path`. Raises ActionError or Unreadable."""
-    folder, step = run_and_step(path)
+    folder, step = run_and_step(path, settings)
     with _one_node_at_a_time(folder):
         run = judge_folder(folder, settings)
         notes, request = _read(run.path), ResumeRequest(step=step, lr_scale=lr_scale)

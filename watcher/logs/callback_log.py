@@ -86,7 +86,8 @@ class CallbackParser(LineParser):
             slurm_restarts=whole(entry.get("slurm_restarts")) or 0,
         )
         cursor.began_at, cursor.resumed_from, cursor.row_elapsed = time, step, 0.0
-        cursor.refusal, cursor.framework, cursor.marks_end = None, TRAINER.name, True
+        cursor.framework = _text(entry.get("framework")) or cursor.framework or TRAINER.name
+        cursor.refusal, cursor.marks_end = None, True
 
 
 class CallbackFormat(Format):

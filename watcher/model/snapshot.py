@@ -27,6 +27,7 @@ class Checkpoint(Struct, frozen=True):
     written_at: float
     kept: bool = False  # watcher's own hard-linked copy
     verification: Verification | None = None  # `None`: not looked into
+    is_step_exact: bool = True  # else nothing names its step, and `step` is the latest it can be
 
     @property
     def integrity(self) -> Integrity:

@@ -78,15 +78,15 @@ def _shell_word(word: str) -> str:
     return f"\"$(printf '{spelled}')\""
 
 
-def resume_argument(path: str) -> str:
-    """Python source that gives back exactly this path, whatever characters it holds."""
+def resume_argument(path: str, name: str = "resume_from_checkpoint") -> str:
+    """Return a Python argument that gives exactly this path, whatever characters it holds."""
     literal = "".join(
         char
         if (char.isprintable() and char != "\\") or _is_spelling(char, path[index - 1 : index])
         else char.encode("unicode_escape").decode()
         for index, char in enumerate(path)
     ).replace('"', '\\"')
-    return f'resume_from_checkpoint="{literal}"'
+    return f'{name}="{literal}"'
 
 
 def sparkline(values: Sequence[float], width: int = 24) -> str:

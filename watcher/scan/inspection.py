@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from watcher.files import names
 from watcher.files.content import bytes_or_empty, names_in, status_of
@@ -21,8 +21,9 @@ from watcher.logs.formats import HOMES, RUN_NAMES, chosen, log_stamp
 from watcher.model.checkpoint_names import CHECKPOINT
 from watcher.model.snapshot import KEPT_FOLDER, STATE_FILE
 from watcher.scan.listing import Listing, Listings, join
+from watcher.scan.other_saves import other_saves
 
-_SIGN_DEPTH = 2
+_SIGN_DEPTH = _LEVELS_ABOVE = 2
 _MAX_SUBFOLDERS = 32  # of a run that holds more, only the latest are searched for signs of life
 
 
@@ -50,10 +51,13 @@ class Inspection:
         run, listing = self._run, self._folders[self._run]
         self._known = set(before.states if before else ())
         self._states += self._files(STATE_FILE)
-        for folder, held in self._checkpoint_folders():
+        places = list(self._checkpoint_folders())
+        for folder, held in places:
             self._add_checkpoints(folder, held)
             self._add_saves(folder, held)
         self._count_users_checkpoints()
+        if not (self._states or self._others or self._stateless or self._incomplete):
+            self._others = self._other_saves(places) or self._other_saves(self._folders_above())
         self._others = [each for each in self._others if each.written_at >= self._written.since]
         saved_at = max((file.written_at for file in self._states + self._others), default=0.0)
         unfinished = self._unfinished(self._stateless, saved_at)
@@ -109,6 +113,8 @@ class Inspection:
         yield run, listing
         below = (*listing.folders, *listing.links)
         places = {join(run, name) for name in names.CHECKPOINT_FOLDERS if name in below}
+        if names.CHECKPOINTS_LINK in listing.links:
+            places.add(os.path.realpath(join(run, names.CHECKPOINTS_LINK)))
         for folder in map(os.path.dirname, self._written.saves):
             parent, name = os.path.split(folder)
             is_a_save = convention_of(name) or self._naming.step_of(name) is not None
@@ -126,6 +132,28 @@ class Inspection:
         for place in sorted(places):
             if (held := self._folder(place)) and not _is_trainers(held):
                 yield place, held
+
+    def _folders_above(self) -> Iterator[tuple[str, Listing]]:
+        """Yield the searched folders just above the run, as far as no other run lies beside it.
+
+        Scripts often log to `out/logs/NAME` and save to `out`.
+        """
+        folder, runs = self._run, self._listings.runs
+        for _ in range(0 if self._folders[folder].has_own_rows else _LEVELS_ABOVE):
+            parent, name = os.path.split(folder)
+            held = self._listings.cached(parent) and self._folder(parent)
+            if not held or parent in runs:
+                return
+            beside = [each for each in held.folders if not _is_earlier_version(each, name)]
+            if any(join(parent, each) in runs for each in beside if each != name):
+                return
+            yield (folder := parent), held
+
+    def _other_saves(self, places: Iterable[tuple[str, Listing]]) -> list[File]:
+        found = {f.path: f for at, held in places for f in other_saves(at, held, self._folder)}
+        # Of runs with a state file or the callback's log, only Lightning's save in this way.
+        only = ".ckpt" if self._folders[self._run].has_own_rows else ""
+        return [file for path, file in found.items() if path.endswith(only)]
 
     def _add_checkpoints(self, folder: str, listing: Listing) -> None:
         for name in listing.checkpoints:
@@ -170,7 +198,7 @@ class Inspection:
             convention, step = found
             if convention.mark:
                 complete = self._add_marked(path, step, (convention.mark,))
-            elif complete := convention.is_file or step <= tracked:
+            elif complete := step <= tracked:
                 self._others += [File(path, s, step) for s in [self._stamp(path)] if s and s[1]]
             if not complete:
                 self._incomplete.append((path, step))
@@ -216,6 +244,12 @@ class Inspection:
         kept = join(self._run, KEPT_FOLDER)
         copies = sorted(names_in(kept))
         return self._stamp(kept), *(self._stamp(f"{kept}/{name}/{STATE_FILE}") for name in copies)
+
+
+def _is_earlier_version(name: str, than: str) -> bool:
+    """Return whether both are Lightning's folders, where each launch takes the next number."""
+    are_versions = all(names.LIGHTNING_VERSION.search(f"/{each}") for each in (name, than))
+    return are_versions and (len(name), name) < (len(than), than)
 
 
 def _is_trainers(listing: Listing) -> bool:

@@ -17,6 +17,7 @@ from watcher.files.names import (
     TRACKER,
     WEIGHTS,
     Naming,
+    is_saved_file,
 )
 from watcher.files.run_files import Stamp, stamp_from
 from watcher.files.written import WRITTEN_LIST
@@ -50,6 +51,7 @@ class Listing(Struct, gc=False):
     links: tuple[str, ...] = ()  # may lead to folders, now or later
     checkpoints: tuple[str, ...] = ()  # by Trainer's name or the user's
     saves: tuple[str, ...] = ()  # by one of the CONVENTIONS
+    saved_files: tuple[str, ...] = ()  # such as `ckpt.pt`
     named: tuple[str, ...] = ()  # the state file, logs, results, final weights and watcher's own
     logs: tuple[str, ...] = ()  # other logs, which may belong to a run in another folder
     output: tuple[str, ...] = ()  # files that may hold what a job printed, unless it `has_own_rows`
@@ -202,9 +204,9 @@ def _list(folder: str, status: os.stat_result, naming: Naming) -> Listing:
         checkpoints.append(HUB_CHECKPOINT)
     if naming.layout.checkpoints:
         checkpoints += [name for name in files if _is_users_checkpoint(name, naming)]
-    saves = [name for name in files if name.endswith(".ckpt") and convention_of(name)]
+    saves = []
     if TRACKER in named or any(folder.endswith(f"/{each.inside}") for each in CONVENTIONS):
-        saves += [name for name in folders if _is_save(folder, name, tracked=TRACKER in named)]
+        saves = [name for name in folders if _is_save(folder, name, tracked=TRACKER in named)]
     if searched := HOMES.get(os.path.basename(folder)):
         folders = [name for name in folders if re.fullmatch(searched, name)]
         files, links = [], []
@@ -232,6 +234,7 @@ def _list(folder: str, status: os.stat_result, naming: Naming) -> Listing:
         links=_names(links),
         checkpoints=_names(checkpoints),
         saves=_names(saves),
+        saved_files=_names(filter(is_saved_file, files)),
         named=_names(named),
         logs=_names(logs),
         output=() if has_own_rows else _names(formats.keys() - taken),
@@ -252,7 +255,7 @@ def _is_users_checkpoint(file: str, naming: Naming) -> bool:
 
 def _is_save(folder: str, name: str, *, tracked: bool) -> bool:
     found = convention_of(name)
-    if found is None or found[0].is_file:
+    if found is None:
         return False
     return tracked if found[0].tracked else os.path.basename(folder) == found[0].inside
 

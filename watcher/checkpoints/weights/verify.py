@@ -15,6 +15,7 @@ from watcher.checkpoints.weights.tensors import Flawed, Tensor, Unverifiable, sa
 from watcher.files.content import LFS_POINTER, names_in, read_bytes, status_of
 from watcher.files.errors import BadFile, reason_of
 from watcher.files.kept import MANIFEST, FileStamps
+from watcher.frameworks.single_files import contents_of
 from watcher.model.verification import Flaw, Verification
 
 # These hold a model's tensors and nothing else.
@@ -76,6 +77,8 @@ def verify(path: str, files: FileStamps, *, expects_weights: bool = False) -> Ve
     try:
         require_parts(path, files)
         stripped = stripped_by_deepspeed(path, files)
+        if weights[0].endswith(".ckpt") and contents_of(f"{path}/{weights[0]}").only_weights:
+            stripped = f"{weights[0]} holds only the weights"
         found = replace(found, stripped=stripped is not None)
         _examine(path, files, weights)
     except Flawed as error:

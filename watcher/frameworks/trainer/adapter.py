@@ -2,12 +2,13 @@
 
 import os
 import re
+from collections.abc import Sequence
 
 from watcher.files.run_files import RunFiles
 from watcher.frameworks.base import Framework
 from watcher.frameworks.trainer.endings import add_hinted_ending
 from watcher.model.checkpoint_names import step_in
-from watcher.model.snapshot import Snapshot
+from watcher.model.snapshot import Checkpoint, Snapshot
 from watcher.model.text import resume_argument
 
 _RESULTS = re.compile(
@@ -34,8 +35,8 @@ class Trainer(Framework):
     def resume_argument(self, checkpoint: str) -> str:
         return resume_argument(checkpoint)
 
-    def set_aside(self, run: str, step: int) -> list[str]:
+    def set_aside(self, folder: str, step: int, known: Sequence[Checkpoint]) -> list[str]:
         """List the later checkpoints. Trainer takes the highest number, even of another attempt."""
-        numbered = [(step_in(name), name) for name in os.listdir(run)]
+        numbered = [(step_in(name), name) for name in os.listdir(folder)]
         later = [(number, name) for number, name in numbered if number and number > step]
         return [name for _, name in sorted(later)]

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 # The module of this package that patches each.
 _PATCHES = {
     "transformers.trainer": "trainer_patch",
+    "lightning.pytorch.trainer.trainer": "lightning_patch",
+    "pytorch_lightning.trainer.trainer": "lightning_patch",
     "torch.serialization": "written",
     "wandb": "trackers",
     "mlflow.tracking.client": "trackers",
