@@ -8,6 +8,7 @@ import msgspec
 
 from watcher.files.content import bytes_or_empty
 
+_MOST_BYTES = 1024 * 1024
 WRITTEN_LIST = "_watcher-written.json"
 
 
@@ -19,7 +20,8 @@ class Written(msgspec.Struct, frozen=True):
 
 def read_written(run: str) -> Written:
     with suppress(ValueError):  # unlike msgspec, json carries undecodable names
-        return msgspec.convert(json.loads(bytes_or_empty(f"{run}/{WRITTEN_LIST}")), Written)
+        listed = bytes_or_empty(f"{run}/{WRITTEN_LIST}", count=_MOST_BYTES)
+        return msgspec.convert(json.loads(listed), Written)
     return Written()
 
 

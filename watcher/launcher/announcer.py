@@ -63,8 +63,8 @@ class Announcer:
                 say(f"no metrics yet: {_UNSEEN}", apart=True)
             if waited > _LONGEST_START:
                 self._notify(os.getcwd(), "training has not begun", f"After an hour, {_UNSEEN}")
-        if refused := trainings.refused:
-            self._notify(refused.training.folder, "did not resume", _why_refused(refused))
+        if (refused := trainings.refused) and not refused.exits:  # else its end is the alert
+            self._notify(refused.training.folder, "did not resume", why_refused(refused))
 
     def tell_of_exit(self, trainings: Trainings, outcome: JobState) -> None:
         is_known = outcome.failure or self._has_source or trainings.is_other_node or self._alert
@@ -79,7 +79,9 @@ class Announcer:
 
     def tell_of_sweep(self, finishes: Sequence[Message], trials: int) -> None:
         """Send one summary in place of a notice for each trial."""
-        if finishes:
+        if finishes and trials == 1:  # the sweep launches each trial apart
+            self._send(finishes[-1], but=[LOG.name])
+        elif finishes:
             self._send(restarts.sweep_summary(finishes, trials))
 
     def tell_what_the_daemon_cannot(self, run: Run) -> None:
@@ -146,7 +148,7 @@ class Announcer:
         return is_new
 
 
-def _why_refused(refused: Refused) -> str:
+def why_refused(refused: Refused) -> str:
     text = _REFUSALS[refused.reason]
     text += f" ({', '.join(refused.differences)})." if refused.differences else "."
     then = "stopped before it overwrote anything" if refused.exits else "went on without it"

@@ -14,7 +14,7 @@ from watcher.engine.run import Run
 from watcher.jobs import exit_record
 from watcher.jobs.state import Child, JobEvidence, Signal, job_state
 from watcher.launcher import courier, relaunch, restarting, resuming
-from watcher.launcher.announcer import Announcer
+from watcher.launcher.announcer import Announcer, why_refused
 from watcher.launcher.any_script import AnyScript
 from watcher.launcher.injected.link import PATIENCE
 from watcher.launcher.injected.records import Began, Dropped, Saved, Stepped
@@ -134,6 +134,8 @@ class Supervision:
             return True
         run, ending = self._run, self._launcher.exit()
         signals = (Signal(n, at, self._steps_at.get(at)) for n, at in ending.received)
+        if (refused := self._trainings.refused) and refused.exits:
+            self._ended_for = Failure("none", why_refused(refused), by_watcher=True)
         child = Child(ending.status, ending.tail, tuple(signals), self._ended_for)
         self._outcome = job_state(JobEvidence(seen=run.seen, now=time.time(), child=child))
         self._restarts.note_outcome(RestartState.NEVER_BEGAN)

@@ -182,7 +182,7 @@ def _one_line(restart: Restart, before: Restart | None) -> Fact:
         did = f"launched again{how}"
     else:
         did = f"resumed from step {restart.began_at}" if restart.began_at else "started again"
-    costs = [f"{restart.steps_lost} steps"] if restart.steps_lost else []
+    costs = [f"{lost} step{'s' * (lost > 1)}"] if (lost := restart.steps_lost) else []
     if restart.stepped_at and restart.plan.checkpoint:
         since = max(restart.plan.checkpoint.written_at, (before and before.stepped_at) or 0.0)
         costs.append(duration(restart.stepped_at - since))
