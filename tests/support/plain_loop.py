@@ -1,0 +1,26 @@
+"""A loop with no framework: `plain_loop.py FOLDER NAME FAULT [--resume [PATH]]`.
+
+It saves every 100 steps under NAME, which may hold `{step}`, and its first launch has the fault.
+"""
+
+import math
+import sys
+import threading
+import time
+from pathlib import Path
+
+folder, name, fault, *resume = sys.argv[1:]
+Path(folder).mkdir(exist_ok=True)
+saves = sorted(Path(folder).iterdir())
+start = int(Path(resume[1] if resume[1:] else saves[-1]).read_text()) if resume else 0
+print("starting after", start, flush=True)
+for step in range(start + 1, 401):
+    is_broken = not resume and step > 230
+    if is_broken and fault == "hang":
+        threading.Event().wait()
+    if step % 10 == 0:
+        loss = math.nan if is_broken else 1 + 3 * 0.99**step
+        print(f"step {step}/400: loss {loss:.4f}", flush=True)
+        time.sleep(0.05)
+    if step % 100 == 0:
+        Path(folder, name.format(step=step)).write_text(str(step))
