@@ -1,5 +1,7 @@
 """The pages in headless Chromium."""
 
+from urllib.parse import quote
+
 import pytest
 
 from tests.support.browser import fits
@@ -111,3 +113,37 @@ def test_all_lettering_has_enough_contrast(page, scheme):
             contrasts = page.evaluate(CONTRASTS)
             assert len(contrasts) > 10
             assert [each for each in contrasts if each[1] < 4.5] == []
+
+
+def out_of_memory(name):
+    evidence = "torch.OutOfMemoryError: " + "Tried to allocate more than there is. " * 20
+    fields = {"cause": "gpu_memory", "headline": "out of GPU memory", "evidence": evidence}
+    fault = incident(rule="stall", metric=None, message=evidence, **fields)
+    return healthy(name, [fault], state="died")
+
+
+def test_a_dead_runs_row_is_short_and_names_the_cause(page):
+    with serving(GivenFleet([out_of_memory("a")])) as port:
+        page.goto(f"http://127.0.0.1:{port}/")
+        assert page.locator(".trouble").inner_text().strip() == "out of GPU memory"
+
+
+def test_the_list_and_the_report_find_the_same(page, tmp_path):
+    runs = [out_of_memory("dead"), healthy("café"), healthy("cafe\u0301s"), healthy("other")]
+    searches = {"Out of memory": 1, "/runs/other/": 1, "cafe\u0301": 2, "CAFÉ": 2, "nowhere": 0}
+    file = tmp_path / "report.html"
+    file.write_text(render_report(runs, 0), encoding="utf-8")
+    with serving(GivenFleet(runs)) as port:
+        for words, count in searches.items():
+            page.goto(f"http://127.0.0.1:{port}/?q={quote(words)}")
+            expect(page.locator("a.row")).to_have_count(count)
+            page.goto(f"{file.as_uri()}#q={quote(words)}")
+            expect(page.locator("details.run:visible")).to_have_count(count)
+
+
+def test_a_live_warning_stands_above_a_run_that_finished_badly(page):
+    warned = healthy("live", [incident(severity=Severity.WARNING)])
+    with serving(GivenFleet([broken("done", state="finished"), warned])) as port:
+        page.goto(f"http://127.0.0.1:{port}/")
+        expect(page.locator("a.row b")).to_have_text(["live", "done"])
+        expect(page.locator("h1")).to_have_class("dot critical")

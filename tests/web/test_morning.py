@@ -158,7 +158,7 @@ def test_the_page_says_when_no_good_checkpoint_is_left_and_when_the_run_is_gone(
     assert "none on disk" in page
     shutil.rmtree(run)
     wait_for(lambda: fetch(daemon.port, run_page(str(run))).status == 404)
-    page = html(daemon, run_page(str(run))).partition("<main>")[2].partition("</main>")[0]
+    page = html(daemon, run_page(str(run))).partition("<main ")[2].partition("</main>")[0]
     assert "folder is gone" in page
     assert "running" not in page
     assert "checkpoint" not in page

@@ -117,3 +117,18 @@ def test_a_password_that_stops_working_is_said_so(page):
     with serving(fleet, port, token="another"):
         refresh(page)
         expect(page.get_by_role("alert")).to_contain_text("did not accept the token")
+
+
+def test_a_new_fault_is_announced_to_a_reader_who_has_scrolled_down(page):
+    fleet = GivenFleet([broken("old"), *(healthy(f"run-{n:02}") for n in range(60))])
+    news = page.get_by_role("button", name="New: run-59: non_finite")
+    with serving(fleet) as port:
+        page.goto(f"http://127.0.0.1:{port}/")
+        page.get_by_text("run-30").scroll_into_view_if_needed()
+        fleet.details[-1] = broken("run-59")
+        refresh(page)
+        expect(news).to_be_in_viewport()
+        expect(news).not_to_contain_text("more")
+        news.click()
+        expect(page.locator("h1")).to_be_in_viewport()
+        expect(news).to_be_hidden()

@@ -16,6 +16,7 @@ from watcher.rules.catalog import spec_of
 _KIND_ORDER = ("reward", "loss", "eval", "other", "speed", "memory")
 _SPARKLINE_POINTS = 48
 _RATES_AVERAGED = 5
+_SHOWN_WHOLE = 100  # points of a curve that needs no close-up
 
 
 class View:
@@ -68,15 +69,15 @@ class View:
         entries.sort(key=lambda entry: entry.incident.step)
         names = sorted(self.curves, key=lambda name: _KIND_ORDER.index(self.curves[name].kind))
         cut_short = not run.ended and status.state not in ("running", "waiting", "unreadable")
-        needs_way_back = run.troubles or cut_short
         keeps = any(each.kept for each in run.checkpoints)
+        back = way_back(run, keeps=keeps) if run.troubles or cut_short else []
         return RunDetail(
             status=status,
             incidents=[self._record(entry) for entry in entries],
             charts=list(filter(None, map(self.overview, names if charts else [self.progress]))),
             close_ups=[self._close_up_now(entry) if charts else None for entry in entries],
             checkpoints=run.seen.checkpoints,
-            way_back=way_back(run, keeps=keeps) + other_ways(run) if needs_way_back else [],
+            way_back=back + other_ways(run) if any(fact.is_to_copy for fact in back) else back,
             interventions=self._interventions,
             uncharted=self._uncharted,
         )
@@ -110,7 +111,8 @@ class View:
         if not points:
             return self.latest(incident)
         if curve := self.curves.get(metric):
-            points = _from_before_onset(incident, curve, points)
+            is_short = incident.is_open and len(curve.overview) <= _SHOWN_WHOLE
+            points = curve.overview if is_short else _from_before_onset(incident, curve, points)
             if incident.is_open and _is_beyond(incident.fault.value, points):
                 points = points + [each for each in curve.overview if each[0] > points[-1][0]]
         return self._chart(metric, points, [incident], incident)
