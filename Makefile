@@ -45,7 +45,7 @@ bench: .venv/installed-trainer
 
 .venv/installed-trainer: .venv/installed-dev
 	$(BIN)/pip install -q torch==2.13.0 'transformers>=5,<6' accelerate lightning tensorboard trl datasets \
-		wandb mlflow-skinny
+		wandb mlflow
 	touch $@
 
 # For a second Python, which borrows torch and the rest from the first and has no watcher.

@@ -69,3 +69,15 @@ def test_other_trainers_logs_give_the_last_loss_that_tensorboard_does(capsys):
         curve = [(row["step"], row["loss"]) for row in rows if "loss" in row]
         assert curve[-1] == (item["last_step"], item["last_loss"]), item["id"]
         assert len(curve) == item["distinct_steps"], item["id"]
+
+
+def test_trackers_agree_with_their_own_readers():
+    for line in (SHARED / "trackers/expected.jsonl").read_text().splitlines():
+        run = json.loads(line)
+        if run["points"]:
+            path = SHARED / "trackers" / run["path"]
+            if "run_id" in run:
+                path = next(path.glob(f"*/{run['run_id']}"), path / run["run_id"])
+            rows = [row for row in read(path).live_rows if row.loss is not None]
+            assert (len(rows), rows[-1].step) == (run["points"], run["last_step"]), path
+            assert repr(float(rows[-1].loss)) == repr(float(run["last_value"])), path

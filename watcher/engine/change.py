@@ -39,6 +39,7 @@ class HighWaterMark(Struct):
     written_at: float = 0.0
     ending: Ending | None = None
     process: Process | None = None
+    is_printed: bool = False
     returned: bool = False  # the folder was gone, and has not been seen whole since it came back
     outran_an_end: bool = False  # it went on after its files had suggested an end
 
@@ -59,11 +60,15 @@ class HighWaterMark(Struct):
         judged_again = bool(old.cache) and old.cache != new.cache
         old = old if old.cache == new.cache else Revision()
         has_rows, rewritten = new.additions > old.additions, new.rewrites > old.rewrites
-        if new.runs > old.runs:
+        if self.is_printed and not found.is_printed and found.step:
+            # A structured log has taken over. Its rows are the same run's, though they may lag.
+            move, rewritten = Move.ADVANCED, False
+        elif new.runs > old.runs:
             move = Move.NEW_RUN
         else:
             move = self._classify(before, found, has_rows and not judged_again, rewritten)
 
+        self.is_printed = found.is_printed if found.step else self.is_printed
         is_whole = found.step and not found.problem and (found.checkpoints or found.live_log)
         self.returned = self.returned and move is Move.NOTHING and not is_whole
         if move is not Move.NOTHING:

@@ -85,7 +85,8 @@ def _reconcile(run: Run, found: Snapshot, change: Change, now: float) -> None:
         ledger.forgotten_until = min(ledger.forgotten_until, found.step)
     first_new = ledger.next_id
     for entry in ledger.reconcile(found.judgement.incidents, now, exact=change.rewritten):
-        if entry.incident.is_open or change.rewritten:
+        is_reached = entry.incident.step <= found.step
+        if (entry.incident.is_open and is_reached) or change.rewritten:
             ledger.drop(entry, change.why, found.step, now)
 
     for entry in ledger.entries:

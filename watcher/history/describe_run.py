@@ -22,12 +22,16 @@ def describe(seen: Snapshot, files: RunFiles, cursor: Cursor, saves: Saves, logs
         seen.schedule, seen.best_step = save.schedule, save.best_step
     saved_at = max(times, default=0.0)
     if tail:
-        times.append(logged_at)
+        times.append(logged_at - (tail.known_silence or 0.0))
+        seen.known_silence, seen.is_printed = tail.known_silence, logs.lead.format.is_fallback
         saved_at = max(saved_at, logged_at - tail.elapsed if tail.elapsed is not None else 0)
         describe_log.add_progress(seen, tail, cursor)
     lead = cursor.logs[0].tail if cursor.logs and not cursor.dismissed else None
     framework = identify(files, lead.framework if lead else TRAINER.name)
-    seen.framework, seen.general_log = framework.name, bool(lead and not lead.marks_end)
+    seen.framework, seen.general_log = (
+        framework.name,
+        bool(lead and not (lead.marks_end and logs.lead.format.run_names)),
+    )
     seen.checkpoints = saves.checkpoints()
     if tail and not framework.writes_state:  # so no history of their own shows whose they are
         seen.checkpoints = [c for c in seen.checkpoints if not is_abandoned(c, tail, logged_at)]

@@ -81,12 +81,13 @@ def logs_with(path: str) -> list[str]:
     return [log for each in FORMATS for log in each.logs_with(path)]
 
 
-def chosen(files: Iterable[File]) -> tuple[File, ...]:
-    """Return those of one run's log files that are read."""
+def chosen(files: Iterable[File], *, has_states: bool) -> tuple[File, ...]:
+    """Return those of one run's log files that are read. State files leave out a fallback."""
     by_format = defaultdict(list)
     for file in files:
         by_format[_by_name(file.path) or _USUAL].append(file)
-    return tuple(file for each, its in by_format.items() for file in each.choose(its))
+    kept = [file for each, its in by_format.items() for file in each.choose(its)]
+    return tuple(file for file in kept if not (has_states and format_of(file.path).is_fallback))
 
 
 def log_stamp(path: str) -> Stamp | None:

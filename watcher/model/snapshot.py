@@ -119,6 +119,9 @@ class Snapshot(Struct, kw_only=True, weakref=True):
     progress_at: float | None = None  # file time of the newest state file or live log
     activity_at: float | None = None  # newest time of any other file in the run
     live_log: bool = False  # rows arrive between checkpoints
+    is_printed: bool = False  # they are read from the job's output, for want of a structured log
+    # Only of a log whose writer holds rows back: the seconds that it shows to have had none.
+    known_silence: float | None = None
     general_log: bool = False  # its log is neither the callback's nor a framework's sidecar
     framework: str = "trainer"  # the name of its adapter in `frameworks/`
     process: Process | None = None

@@ -39,6 +39,7 @@ class ProgressTimer(Struct):
     gaps: list[float] = []
     evaluation: float = 0.0  # the longest so far
     least: float = FLOOR
+    known_silence: float | None = None  # the snapshot's, where no checkpoints give a pace
     stalled_launch: str | None = None  # the callback's, when the latest stall began
     first_in_job: tuple[int, float] | None = None  # step and file time, in this Slurm attempt
 
@@ -52,9 +53,11 @@ class ProgressTimer(Struct):
         return max(median_low(self.gaps), min(self.gaps[-2:])) if self.gaps else 0.0
 
     def limit(self, settings: StallSettings) -> float:
-        if settings.after is not None:
-            return settings.after
-        return max(self.least, MISSED_GAPS * self.usual_gap) + 2 * self.evaluation
+        usual = max(self.least, MISSED_GAPS * self.usual_gap) + 2 * self.evaluation
+        limit = usual if settings.after is None else settings.after
+        # Rows may be waiting in the writer's buffer, unless the log itself shows that none came.
+        may_be_held_back = self.known_silence is not None and self.known_silence <= limit
+        return max(limit, UNKNOWN_PACE) if may_be_held_back else limit
 
     def overdue(self, settings: StallSettings, now: float) -> float:
         """Seconds past the point at which this is a stall; negative before it."""
@@ -78,12 +81,14 @@ class ProgressTimer(Struct):
         row_gaps: Sequence[float],
     ) -> None:
         """`saves` are consecutive. `waited` is how long this progress took, if that was watched."""
-        if found.live_log != before.live_log:
+        by_rows = _is_paced_by_rows(found)
+        self.known_silence = found.known_silence if by_rows else None
+        if by_rows != _is_paced_by_rows(before):
             self.gaps = []
         watched = [] if waited is None else [waited]
         if found.process:  # the callback's signs of progress come far more often than its rows
             gaps = watched if found.process == before.process else []
-        elif found.live_log:
+        elif by_rows:
             gaps = list(row_gaps) or watched
         else:
             gaps = _gaps([save.written_at for save in saves])
@@ -91,9 +96,9 @@ class ProgressTimer(Struct):
 
         self.evaluation = 0.0 if found.process else found.judgement.longest_eval
         self.least = FLOOR
-        if not found.live_log and not self.gaps:
+        if not by_rows and not self.gaps:
             self.least = UNKNOWN_PACE
-        elif found.live_log and not found.process and not self.evaluation:
+        elif by_rows and not found.process and not self.evaluation:
             self.least = UNSEEN_EVALUATION
 
     def restart(
@@ -122,6 +127,11 @@ class ProgressTimer(Struct):
 
     def discount(self, seconds: float, now: float) -> None:
         self.progress_at = min(now, self.progress_at + seconds)
+
+
+def _is_paced_by_rows(seen: Snapshot) -> bool:
+    """Return whether rows show progress better than checkpoints do. Held-back rows do not."""
+    return seen.live_log and (seen.known_silence is None or not seen.checkpoints)
 
 
 def _gaps(times: list[float]) -> list[float]:

@@ -76,7 +76,10 @@ class Inspection:
             found_as,
             tuple(self._states),
             unfinished,
-            (*self._files(*RUN_NAMES), *chosen(filter(None, map(self._log, logs)))),
+            (
+                *self._files(*RUN_NAMES),
+                *chosen(filter(None, map(self._log, logs)), has_states=bool(self._states)),
+            ),
             results,
             activity_at or None,
             self._kept() if KEPT_FOLDER in listing.named else (),
