@@ -39,6 +39,8 @@ class Curve(Struct):
         most = OVERVIEW_POINTS // 2 if self.kind == "other" else OVERVIEW_POINTS
         if len(self.overview) > most:
             points = self.overview = thin(self.overview, most // 4)  # keeps extremes
+        if self.kind == "other":  # nothing asks for its best
+            return
         known = [*filter(None, (self.lowest, self.highest)), *points]
         finite = [point for point in known if math.isfinite(point[1])]
         self.lowest = min(finite, key=_value, default=None)
@@ -118,8 +120,8 @@ def _named(rows: Sequence[Row], alarming: set[str | None]) -> dict[str, Series]:
     kinds: dict[str | None, CurveKind] = dict.fromkeys(alarming, "other")
     for keys, _ in groupby(rows, attrgetter("rl")):
         if keys:  # a preference run has a margin for a reward, and goes by its loss
-            others = (keys.margin, keys.kl, keys.length, keys.spread, keys.entropy, *keys.parts)
-            kinds |= {keys.reward: "reward", **dict.fromkeys(others, "other")}
+            others = (keys.margin, keys.kl, keys.length, keys.spread, keys.entropy, keys.cut_off)
+            kinds |= {keys.reward: "reward", **dict.fromkeys((*others, *keys.parts), "other")}
     return {
         name: (kind, points)
         for name, kind in kinds.items()

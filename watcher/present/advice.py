@@ -1,5 +1,6 @@
 """How to get a run back. Each line here has a test that follows it with the real Trainer."""
 
+import os
 from itertools import pairwise
 
 from watcher.checkpoints import last_good
@@ -34,7 +35,7 @@ def way_back(run: Run, incident: Incident | None = None, *, keeps: bool = False)
         return [Fact(_LAST_GOOD, "none, since the run has never learned", Role.CHECKPOINT)]
     if good is None:
         return [Fact(_LAST_GOOD, "none on disk", Role.CHECKPOINT), *notes]
-    traits = [f"step {good.step}"]
+    traits = [f"step {good.step}" if good.is_step_exact else os.path.basename(good.path)]
     traits += ["weights verified"] if good.integrity == "verified" else []
     traits += ["kept safe by watcher"] if good.kept else []
     troubles = [incident] if incident else [each for each in run.incidents if each.is_open]

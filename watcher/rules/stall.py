@@ -132,10 +132,10 @@ def _hung(seen: Snapshot, job: JobState) -> Fault:
             fault,
             message=f"The job is hung, stuck in {job.stuck.where}.",
             evidence=job.stuck.where,
-            advice="Stop it and resume. Every rank's full stack is in the run's _watcher-stacks.",
+            advice="Every rank's full stack is in the run's _watcher-stacks.",
         )
     pid = seen.process.pid if seen.process else "PID"
-    advice = f"Stop it and resume. To see where it is stuck first, run `py-spy dump --pid {pid}`."
+    advice = f"To see where a hung job is stuck, run `py-spy dump --pid {pid}`."
     fault = replace(fault, advice=advice)
     if job.slurm and not seen.process:
         message = f"Slurm job {job.slurm.id} is still running, so it seems hung."

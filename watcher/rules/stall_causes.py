@@ -75,7 +75,7 @@ ACCOUNTS: dict[Cause, Account] = {
     "hung": Account(
         "hung",
         "The job is still there, so it is hung",
-        "Stop it and resume.",
+        "",
     ),
     "none": Account(
         "process died",
