@@ -16,7 +16,7 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
-from tests.support.daemon import watcher
+from tests.support.daemon import REPOSITORY, watcher
 from tests.support.training import PATIENCE, checkpoints, launch_of, read_log
 from tests.support.waiting import wait_for
 from watcher.actions.stop import request_stop
@@ -313,7 +313,7 @@ def test_a_slow_loop_moves_and_a_wait_does_not(loop, moves):
     assert list(found)[2:] == [moves] * 4
 
 
-def test_the_file_is_python_3_9():
-    from watcher import callback
-
-    assert ast.parse(Path(callback.__file__).read_text(), feature_version=(3, 9)).body
+def test_all_that_runs_in_the_job_is_python_3_9():
+    package = REPOSITORY / "watcher"
+    for file in (package / "callback.py", *package.glob("launcher/injected/*.py")):
+        assert ast.parse(file.read_text(), feature_version=(3, 9)).body

@@ -40,6 +40,7 @@ class CallbackParser(LineParser):
         if event == "failure":  # from any rank, each of which has its own `launch`
             if cursor.process and not cursor.ended:
                 cursor.failure = first_cause(cursor.failure, _failure(entry, cursor.process))
+                cursor.step = max(cursor.step, whole(entry.get("step")) or 0)
             return None
         step, time = whole(entry.get("step")), amount(entry.get("time"))
         launch = _text(entry.get("launch"))

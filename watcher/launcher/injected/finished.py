@@ -89,7 +89,7 @@ def restore(folder: str, trainer: Any, rank: int) -> Any:
         trainer._load_from_checkpoint(note["checkpoint"])
     else:
         tensors = _tensors(trainer.model)
-        with safe_open(os.path.join(folder, _WEIGHTS), "pt") as file:  # type: ignore[no-untyped-call]
+        with safe_open(os.path.join(folder, _WEIGHTS), "pt") as file:
             for name in file.keys():  # noqa: SIM118 - it is no dict
                 tensors[name].copy_(file.get_tensor(name))
     trainer.state = type(trainer.state).load_from_json(os.path.join(folder, _STATE))
