@@ -40,7 +40,7 @@ def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(jobs):
     assert jobs.of(Ended) == [Ended(plan.training, 10, "exception", error="RuntimeError")]
     resumed = jobs.launch(train, plan)
     (began,) = jobs.of(Began)
-    assert (began.step, began.plan, began.checkpoint) == (8, plan, plan.checkpoint)
+    assert (began.step, began.plan) == (8, plan)
     assert not began.emptied_folder
     assert [each.how for each in jobs.of(Ended)] == ["finished"]
     assert not jobs.of(OtherWork)

@@ -47,9 +47,9 @@ class Replay:
         attempts = importlib.import_module("_watcher_job.attempt")
         self._attempt = attempts.Attempt(process, str(run), {})
         plan = self._attempt.take_plan(resumes_itself=False)
-        self._checkpoint = plan.checkpoint if plan else None
+        checkpoint = plan.checkpoint if plan else None
         self.lr_scale: float = (plan and plan.lr_scale) or 1.0
-        self.step = int(self._checkpoint.rpartition("-")[2]) if self._checkpoint else 0
+        self.step = int(checkpoint.rpartition("-")[2]) if checkpoint else 0
         self._launch = os.urandom(6).hex()
 
     def train(self, history: History, before_step: Callable[[int], None]) -> None:
@@ -64,9 +64,7 @@ class Replay:
         self._run.mkdir(parents=True, exist_ok=True)
         self._log("start", pid_namespace=os.readlink("/proc/self/ns/pid"), started_at=_started_at())
         first_step = self.step + 1
-        self._attempt.began(
-            self.step, max_steps=MAX_STEPS, checkpoint=self._checkpoint, lr_scale=self.lr_scale
-        )
+        self._attempt.began(self.step, max_steps=MAX_STEPS, lr_scale=self.lr_scale)
         while self.step < MAX_STEPS:
             before_step(self.step + 1)
             self.step += 1

@@ -19,7 +19,7 @@ WEIGHTS = (
     "adapter_model.bin",
 )
 SKIPPED = frozenset(
-    {KEPT_FOLDER, SET_ASIDE_FOLDER, "_watcher-spare"}
+    {KEPT_FOLDER, SET_ASIDE_FOLDER, "_watcher-spare", "_watcher-dropped"}
     | {".git", ".hg", ".svn", ".cache", ".venv", ".tox", ".ipynb_checkpoints"}
     | {".snapshot", ".snapshots", ".zfs", "lost+found", "node_modules", "site-packages"}
     | {"__pycache__", "_watcher-stacks"}  # the last changes while a run hangs

@@ -106,8 +106,6 @@ class _Fit:
         attempt.began(
             trainer.global_step,
             max_steps=self._state.max_steps,
-            framework="lightning",
-            checkpoint=os.path.realpath(self.checkpoint) if self.checkpoint else None,
             lr_scale=self._rates[0].scale if self._rates else 1.0,
             can_resume=saves_whole and _SHARDED.isdisjoint(_kinds(trainer.strategy)),
         )

@@ -59,11 +59,9 @@ class Began:
     host: str
     pid: int
     max_steps: int = 0
-    framework: str = "trainer"
     is_main: bool = True  # whether it comes from rank 0
     several_nodes: bool = False
     plan: Plan | None = None  # the one that it took
-    checkpoint: str | None = None  # that it resumed from, by the plan or by the script's choice
     lr_scale: float = 1.0  # in force, as far as shows before a step
     is_trial: bool = False  # of Optuna, Ray Tune, a wandb sweep or `hyperparameter_search`
     can_resume: bool = True  # whether a plan could reach it, and its checkpoints can be loaded

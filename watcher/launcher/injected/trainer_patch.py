@@ -39,7 +39,6 @@ class _Call:
 
     def __init__(self, attempt: Attempt, trainer: Any = None) -> None:
         self.attempt, self.trainer = attempt, trainer
-        self.checkpoint: str | None = None
         self.callback: Any = None
         self.unchecked_rate: Rate | None = None
         self.guard: Guard | None = None
@@ -49,12 +48,7 @@ class _Call:
         plan = self.attempt.take_plan(resumes_itself=bool(own))
         # From the start, the script's own choice stands unless it has been set aside.
         if plan and (plan.checkpoint or own is True or (own and not os.path.isdir(own))):
-            own = plan.checkpoint
-        if own is True:
-            utilities = importlib.import_module("transformers.trainer_utils")
-            self.checkpoint = utilities.get_last_checkpoint(self.trainer.args.output_dir)
-        elif own:
-            self.checkpoint = os.path.realpath(own)
+            return plan.checkpoint
         return own
 
     def add_callback(self, handler: Any) -> None:
@@ -102,7 +96,6 @@ class _Call:
         self.attempt.began(
             state.global_step,
             max_steps=int(state.max_steps),
-            checkpoint=self.checkpoint,
             lr_scale=lr_scale,
             can_resume=self.trainer is not None and not (only_model and args.deepspeed),
             can_drop=self.trainer is not None and can_guard(self.trainer),
