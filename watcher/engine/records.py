@@ -31,14 +31,8 @@ def record(path: str, entry: Entry, checkpoint: Checkpoint | None = None) -> Inc
         acknowledged=entry.acknowledged,
         dismissed=entry.dismissed,
         headline=fault.headline,
-        onset_step=onset_of(incident),
+        onset_step=incident.since,
     )
-
-
-def onset_of(incident: Incident) -> int | None:
-    """Return the step at which the trouble began, if it was detected only later."""
-    onset = incident.fault.onset_step
-    return onset if onset is not None and onset < incident.step else None
 
 
 def run_record(run: Run, entry: Entry) -> IncidentRecord:

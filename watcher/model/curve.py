@@ -16,7 +16,7 @@ class Span(Struct, frozen=True):
     step: int  # at which it was detected
     end_step: int | None
     critical: bool
-    onset_step: int | None = None  # at which it began, if that was earlier
+    onset_step: int | None = None  # at which it began
     dismissed: bool = False
 
     @property

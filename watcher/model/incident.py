@@ -82,3 +82,8 @@ class Incident(Struct):
     @property
     def is_open(self) -> bool:
         return self.end_step is None
+
+    @property
+    def since(self) -> int:
+        """The step at which the trouble began. It was detected at `step`, which may be later."""
+        return self.step if self.fault.onset_step is None else min(self.fault.onset_step, self.step)

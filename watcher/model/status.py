@@ -48,7 +48,7 @@ class IncidentRecord(Struct, frozen=True, kw_only=True):
     acknowledged: bool = False
     dismissed: bool = False  # as a false alarm
     headline: str = ""  # a few plain words, where the rule's name says too little
-    onset_step: int | None = None  # at which it began, if that was before `step`
+    onset_step: int | None = None  # at which it began; `step` is where it was detected
 
     @property
     def since(self) -> int:

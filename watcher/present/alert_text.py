@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from msgspec import Struct, structs
 
 from watcher.engine.ledger import Quote
-from watcher.engine.records import onset_of
 from watcher.engine.routing import Notice
 from watcher.model.curve import Chart
 from watcher.model.incident import Fault, Incident, Severity
@@ -85,7 +84,7 @@ def finish_message(
         summary = f"Training stopped early, at step {_progress(subject)}."
     if still_open:
         title += " with an open incident"
-        names = ", ".join(f"{each.fault.rule} since step {_since(each)}" for each in still_open)
+        names = ", ".join(f"{each.fault.rule} since step {each.since}" for each in still_open)
         summary += f" It ended with an incident still open: {names}."
     message = Message(
         kind=Kind.FINISHED,
@@ -138,18 +137,14 @@ def _title(notice: Notice, subject: Subject, rule: str) -> str:
     if incident.fault.headline:
         what += f", {incident.fault.headline}"
     if subject.step is not None:
-        is_later = notice.kind is Kind.ESCALATED or onset_of(incident) is not None
-        what += f" {'since' if is_later else 'at'} step {_since(incident)}"
+        is_later = notice.kind is Kind.ESCALATED or incident.since < incident.step
+        what += f" {'since' if is_later else 'at'} step {incident.since}"
     tag = {
         Kind.ESCALATED: f"now {incident.fault.severity}",
         Kind.REMINDER: f"still {incident.fault.severity}",
         Kind.PASSED: "already resolved",
     }.get(notice.kind, str(incident.fault.severity))
     return f"[{tag}] {what}"
-
-
-def _since(incident: Incident) -> int:
-    return incident.step if (onset := onset_of(incident)) is None else onset
 
 
 def _as_it_was(fault: Fault, chart: Chart | None) -> str:

@@ -24,7 +24,7 @@ def _of_restart(restart: Restart, scale_before: float) -> Iterator[Intervention]
         return
     setback, at, began = restart.setback, restart.at, restart.began_at
     why = setback.fault.headline or setback.fault.rule
-    when = "" if setback.step is None else f" at step {setback.step:,}"
+    when = "" if setback.onset is None else f" at step {setback.onset:,}"
     if restart.set_aside:
         text = f"Rolled back, and set aside {', '.join(restart.set_aside)}."
         yield Intervention("rollback", restart.plan.step, text, at)

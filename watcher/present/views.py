@@ -3,7 +3,7 @@
 from msgspec import structs
 
 from watcher.engine.ledger import Entry
-from watcher.engine.records import good_before, onset_of, run_record
+from watcher.engine.records import good_before, run_record
 from watcher.engine.run import Run
 from watcher.history.curves import Curve, progress_metric
 from watcher.model.curve import STEP_RATE, Chart, Point, Span
@@ -153,8 +153,7 @@ class View:
 
 def _from_before_onset(incident: Incident, curve: Curve, points: list[Point]) -> list[Point]:
     """Extend the points backwards until the normal stretch is as long as the one that is not."""
-    onset = onset_of(incident) or incident.step
-    start = onset - max(points[-1][0] - onset, 1)
+    start = incident.since - max(points[-1][0] - incident.since, 1)
     return [each for each in curve.overview if start <= each[0] < points[0][0]] + points
 
 
@@ -165,4 +164,4 @@ def _is_beyond(value: float | None, points: list[Point]) -> bool:
 
 def _span(incident: Incident) -> Span:
     critical = incident.fault.severity is Severity.CRITICAL
-    return Span(incident.fault.rule, incident.step, incident.end_step, critical, onset_of(incident))
+    return Span(incident.fault.rule, incident.step, incident.end_step, critical, incident.since)
