@@ -88,7 +88,7 @@ class FolderRun:
             for line in lines:
                 at += len(line) + 1
                 with suppress(ValueError):
-                    when, value, step = (*line.split(), 0)[:3]
+                    when, value, step = (*line.split(), b"0")[:3]
                     yield Point(int(when), int(step), key, float(value), key, at)
             if not lines:
                 if len(rest) < _BLOCK_BYTES:  # half of a line waits for the rest

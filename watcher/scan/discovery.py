@@ -140,10 +140,16 @@ def _runs_within(given: str, real: str, naming: Naming) -> list[RunFiles]:
     """Return the runs in a file that holds many, or those that `FILE/NAME` or `FILE/ID` means."""
     holder, name = os.path.split(real)
     if os.path.isfile(holder):
-        logs = [log for log in logs_with(holder) if log.endswith(name) or f"/{name}-" in log]
+        logs = [log for log in logs_with(holder) if name in _names_of(log)]
         return [_lone_run(log, log, naming) for log in logs]
     logs = logs_with(real) if os.path.isfile(real) else []
     return [_lone_run(log, log.replace(real, given, 1), naming) for log in logs]
+
+
+def _names_of(part: str) -> tuple[str, ...]:
+    """Return what the user may call a run whose path ends in `NAME-ID`."""
+    whole = os.path.basename(part)
+    return whole, *whole.rsplit("-", 1)
 
 
 def _lone_run(log: str, found_as: str, naming: Naming) -> RunFiles:

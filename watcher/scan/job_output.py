@@ -9,22 +9,21 @@ import os
 import re
 from bisect import bisect
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from watcher.files.content import status_of
 from watcher.files.errors import BadFile
-from watcher.files.run_files import File
+from watcher.files.run_files import File, Stamp
 from watcher.frameworks.steps import Trail
 from watcher.frameworks.trainer.state_file import open_state
 from watcher.frameworks.translator import Translator
 from watcher.logs.base import Folders
 from watcher.logs.formats import RUN_NAMES, log_stamp
 from watcher.logs.grouping import first_rows, lone_log
-from watcher.model.paths import is_under
 from watcher.model.rows import Row
 from watcher.model.snapshot import STATE_FILE
-from watcher.scan.listing import Listings, join
+from watcher.scan.listing import NO_FOLDER, Listings, join
 
 _LOG_FOLDER = re.compile(r"/(logs?|slurm|(slurm|job)[-_]?(logs?|outs?|outputs?))$")
 # What is left of a name without this is shared by the files of one job.
@@ -33,95 +32,100 @@ _USUAL_NAME = re.compile(r"((train(ing)?|logs?|out(put)?|std(out|err)|run|job|no
 _NEAREST_RUNS = 8  # in time, of those that a file is compared with
 _LEAST_PAIRS, _ENOUGH_LOSSES = 3, 20
 _ROUNDING = 5e-3  # of three significant digits
+_NO_STAMP = (0, 0, 0)
 
 Losses = list[tuple[int, float]]  # by step
 
 
 class JobOutput:
+    """Keeps what it has found by comparing files from one scan to the next."""
+
     def __init__(self, listings: Listings, around: Folders) -> None:
         self._listings, self._around = listings, around
-        self._verdicts: dict[tuple[str, str], bool] = {}  # by file and run: whether it repeats it
+        self._runs: Mapping[str, list[str]] = {}  # those that need no output, with their logs
+        # By file and run: whether its losses are that run's. By run: that it has losses at all.
+        self._verdicts: dict[str, dict[str, bool]] = {}
         self._undecided: dict[str, int] = {}  # the files that must grow first, with their sizes
-        self.saves_in: dict[str, str] = {}  # for a run that is a file, and its folder's only one
 
     def owners(self, folders: Sequence[str], runs: Mapping[str, list[str]]) -> dict[str, list[str]]:
-        """Return each run that depends on printed output, with its files. `runs` are the others."""
-        earlier, self._verdicts, self._undecided, self.saves_in = self._verdicts, {}, {}, {}
+        """Return each run that depends on the output in these folders, with its files."""
+        self._runs, self._undecided, earlier = runs, {}, self._verdicts
+        self._verdicts, in_order = {}, sorted(runs)
         owned: dict[str, list[str]] = defaultdict(list)
         for folder in folders:
             home = _LOG_FOLDER.sub("", folder)
             home = home if self._around.is_searched(home) else folder
             own = next((each for each in (folder, home) if each in runs), None)
-            if own and self._repeats_any(folder, [own], runs, earlier):
+            if own and self._has_losses(own, self._verdicts.setdefault(own, earlier.get(own, {}))):
                 continue
-            nearby = None
-            jobs: dict[str, str] = {}
-            for name in ((listing := self._listings.cached(folder)) and listing.output) or ():
-                path, stem = join(folder, name), _STREAM_OR_RANK.sub("", name)
-                if join(folder, stem) in runs or not self._around.head(path).is_log:
-                    continue
-                nearby = self._by_time(home, runs) if nearby is None else nearby
-                if own or not self._repeats_any(path, self._nearest(path, nearby), runs, earlier):
-                    run = jobs.setdefault(stem, own or (home if has_usual_name(name) else path))
-                    owned[run].append(path)
-            if len(jobs) == 1 and not self._around.is_searched(run):
-                self.saves_in[run] = folder
+            below = in_order[bisect(in_order, f"{home}/") : bisect(in_order, f"{home}0")]
+            by_time = sorted((self._changed_at(run), run) for run in ([] if own else below))
+            jobs: dict[str, str] = {}  # the run of each stem
+            for path, stem in self._training_output(folder):
+                verdicts = self._verdicts[path] = earlier.get(path, {})
+                if not (by_time and self._repeats_any(path, by_time, verdicts)):
+                    run = own or (home if has_usual_name(os.path.basename(path)) else path)
+                    owned[jobs.setdefault(stem, run)].append(path)
+            if len(jobs) == 1 and not self._around.is_searched(only := jobs.popitem()[1]):
+                self._around.note_saves(only, folder)
         return owned
 
     def has_grown(self, path: str) -> bool:
         """Return whether a file that was too short to compare may now be long enough."""
-        return path in self._undecided and _size(path) > 1.5 * self._undecided[path]
+        return path in self._undecided and _stamp(path)[1] > 1.5 * self._undecided[path]
 
-    def _by_time(self, home: str, runs: Mapping[str, list[str]]) -> list[tuple[float, str]]:
-        """Return the runs below a folder, each after the time at which it last changed."""
-        below = ((run, self._listings.cached(run)) for run in runs if is_under(run, home))
-        return sorted((each.changed_at if each else _time(run), run) for run, each in below)
+    def _training_output(self, folder: str) -> Iterator[tuple[str, str]]:
+        """Yield each file that shows training and is not named after a run, with its stem."""
+        for name in (self._listings.cached(folder) or NO_FOLDER).output:
+            path, stem = join(folder, name), _STREAM_OR_RANK.sub("", name)
+            if join(folder, stem) not in self._runs and self._around.head(path).is_log:
+                yield path, stem
 
-    def _nearest(self, path: str, nearby: list[tuple[float, str]]) -> list[str]:
-        when = _time(path) if nearby else 0.0
-        at = bisect(nearby, (when, ""))
-        close = nearby[max(0, at - _NEAREST_RUNS) : at + _NEAREST_RUNS]
-        return [run for _, run in sorted(close, key=lambda c: abs(c[0] - when))[:_NEAREST_RUNS]]
+    def _has_losses(self, run: str, verdicts: dict[str, bool]) -> bool:
+        if not verdicts:
+            listing = self._listings.cached(run) or NO_FOLDER
+            states = (f"{run}/{name}/{STATE_FILE}" for name in listing.checkpoints[-2:])
+            if listing.has_own_rows or any(map(status_of, states)) or self._losses_of(run):
+                verdicts[run] = True
+            else:
+                self._await(self._runs[run])
+        return bool(verdicts)
 
     def _repeats_any(
-        self,
-        path: str,
-        candidates: Sequence[str],
-        runs: Mapping[str, list[str]],
-        earlier: Mapping[tuple[str, str], bool],
+        self, path: str, by_time: list[tuple[float, str]], verdicts: dict[str, bool]
     ) -> bool:
-        """Return whether a file has the losses of a run. A run's own folder needs no proof."""
-        is_own = self._around.is_searched(path)
-        for run in candidates:
-            verdict = earlier.get((path, run))
-            if verdict is None and is_own and self._is_trainers(run):
-                verdict = True
-            elif verdict is None:
-                theirs = self._losses_of(run, runs[run])
-                verdict = bool(theirs) or None if is_own else _agree(self._losses(path), theirs)
-            if verdict is None:
-                self._undecided |= {log: _size(log) for log in (path, *runs[run])}
+        """Return whether a file has the losses of one of the runs that are nearest in time."""
+        if any(same and run in self._runs for run, same in verdicts.items()):
+            return True
+        when, printed = _stamp(path)[0] / 1e9, None
+        at = bisect(by_time, (when, ""))
+        near = by_time[max(0, at - _NEAREST_RUNS) : at + _NEAREST_RUNS]
+        for _, run in sorted(near, key=lambda each: abs(each[0] - when))[:_NEAREST_RUNS]:
+            if run in verdicts:
+                continue
+            printed = printed or self._losses(path)
+            same = _agree(printed, self._losses_of(run))
+            if same is None:
+                self._await([path, *self._runs[run]])
             else:
-                self._verdicts[path, run] = verdict
-            if verdict:
+                verdicts[run] = same
+            if same:
                 return True
         return False
 
-    def _is_trainers(self, run: str) -> bool:
-        """Return whether the run has rows in a state file."""
-        listing = self._listings.cached(run)
-        saves = (join(run, name) for name in listing.checkpoints[-2:]) if listing else ()
-        return bool(listing and listing.has_own_rows) or any(
-            status_of(join(save, STATE_FILE)) for save in saves
-        )
+    def _await(self, logs: Sequence[str]) -> None:
+        self._undecided |= {log: _stamp(log)[1] for log in logs}
 
-    def _losses_of(self, run: str, logs: Sequence[str]) -> Losses:
+    def _changed_at(self, run: str) -> float:
+        return ((each.stamp if (each := self._listings.cached(run)) else _stamp(run))[0]) / 1e9
+
+    def _losses_of(self, run: str) -> Losses:
         """Return a run's first losses, from the first of its files that has any."""
-        listing = self._listings.cached(run)
-        named = [join(run, name) for name in RUN_NAMES if listing and name in listing.named]
-        if found := next(filter(None, map(self._losses, [*named, *logs])), None):
+        listing = self._listings.cached(run) or NO_FOLDER
+        named = [join(run, name) for name in RUN_NAMES if name in listing.named]
+        if found := next(filter(None, map(self._losses, [*named, *self._runs[run]])), None):
             return found
-        for folder in (*(join(run, name) for name in listing.checkpoints), run) if listing else ():
+        for folder in (*(join(run, name) for name in listing.checkpoints), run):
             with suppress(BadFile, OSError):
                 entries = open_state(join(folder, STATE_FILE)).entries()
                 return _losses(Translator(Trail()).rows(entries))
@@ -129,7 +133,7 @@ class JobOutput:
 
     def _losses(self, path: str) -> Losses:
         keys = self._listings.naming_at(os.path.dirname(path)).layout.keys
-        rows = first_rows(lone_log(File(path, (0, 0, 0)), keys))
+        rows = first_rows(lone_log(File(path, _NO_STAMP), keys))
         self._listings.answered()
         return _losses(rows)
 
@@ -159,9 +163,5 @@ def _agree(printed: Losses, logged: Losses) -> bool | None:
     return False if min(len(printed), len(logged)) >= _ENOUGH_LOSSES else None
 
 
-def _size(log: str) -> int:
-    return (log_stamp(log) or (0, 0, 0))[1]
-
-
-def _time(log: str) -> float:
-    return (log_stamp(log) or (0, 0, 0))[0] / 1e9
+def _stamp(log: str) -> Stamp:
+    return log_stamp(log) or _NO_STAMP

@@ -61,7 +61,6 @@ class Ownership:
                 with_output.append(folder)
         for run, files in self._output.owners(with_output, runs).items():
             runs.setdefault(run, []).extend(files)
-        self.saves_in |= self._output.saves_in
         self._earlier_heads = {}
         self.pending = {
             path: each.stamp[0] / 1e9

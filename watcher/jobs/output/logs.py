@@ -22,7 +22,9 @@ _OUTPUT_NAME = re.compile(
     r"|(?:.*[_.-])?(?:log|logs|out|output|err|console)(?:[_.-]?(?:rank)?\d+)?\.txt"
 )
 _JOB_NAME = re.compile(r"slurm|train|job|nohup|^run|^std|^output")
-_OTHER_TASK = re.compile(r"(?!.*train).*(?:eval|infer|predict|merge|convert|load|monitor|smi)")
+_OTHER_TASK = re.compile(
+    r"(?!.*train).*(?:eval|infer|predict|merge|convert|load|monitor|smi)|logs/debug"
+)
 # The files that may hold a training job's output.
 OUTPUT_NAMES = f"(?!{_OTHER_TASK.pattern})(?:{_OUTPUT_NAME.pattern})"
 _SUBFOLDERS = ("logs", "log", "slurm", "slurm_logs")
