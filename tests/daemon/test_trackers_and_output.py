@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.daemon import Stepped, watcher
 from tests.support.run_folders import put, save
-from tests.support.trackers import Database, FileStore, logged, sample, wandb_run
+from tests.support.trackers import Database, FileStore, exited, logged, sample, wandb_run
 
 HOUR = 3600
 ROWS = [{"step": step, "loss": 3 / step if step <= 30 else math.nan} for step in range(1, 41)]
@@ -54,6 +54,14 @@ def test_check_tells_of_the_death_in_a_printed_log(tmp_path):
     put(path, 'Traceback (most recent call last):\n  File "a.py", line 1\nKeyError: 1\n', mode="ab")
     for target in (path, tmp_path):
         assert "KeyError: 1" in watcher("check", target, "--format", "json").stdout
+
+
+def test_why_takes_a_trackers_file_and_a_run_in_a_database(tmp_path):
+    run = Database(tmp_path)
+    run.log(1, {"loss": 1.0}, 0)
+    run.set_status("FAILED")
+    for path in (run.file / "trial", wandb_run(tmp_path, [logged(1, ROWS[0]), exited(3)])):
+        assert "(exception)" in watcher("why", path).stdout
 
 
 @pytest.mark.parametrize("store", [FileStore, Database])

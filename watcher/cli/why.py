@@ -12,7 +12,7 @@ from watcher.config.locate import look_up
 from watcher.config.watch_paths import watch_of
 from watcher.files.errors import BadFile, Unreadable, reason_of
 from watcher.jobs.output.logs import LogFinder, look_at, read_failure
-from watcher.logs.formats import RUN_NAMES
+from watcher.logs.formats import RUN_NAMES, format_of
 from watcher.model.incident import Fault
 from watcher.model.job import Failure, JobState, first_cause
 from watcher.model.snapshot import STATE_FILE, Ending, Snapshot
@@ -33,7 +33,11 @@ def run(args: argparse.Namespace) -> int:
     path = args.path
     try:
         if os.path.isdir(path) or os.path.basename(path) in (STATE_FILE, *RUN_NAMES):
-            answer = _of_folder(path, look_up(args.config, note, about=[path]))
+            is_file = os.path.exists(path) and not os.path.isdir(path)
+            folder = os.path.dirname(path) or "." if is_file else path
+            answer = _of_run(folder, look_up(args.config, note, about=[path]))
+        elif not format_of(path).is_text or os.path.isfile(os.path.dirname(path)):
+            answer = _of_run(path, look_up(args.config, note, about=[path]))  # as of a tracker
         else:
             os.stat(path)
             answer = _of_logs([path])
@@ -63,16 +67,15 @@ def _of_logs(paths: list[str], *, name_it: bool = False) -> _Answer:
     return _Answer(stall.failed(failure, found[failure] if name_it else None) if failure else None)
 
 
-def _of_folder(path: str, settings: Settings) -> _Answer:
+def _of_run(path: str, settings: Settings) -> _Answer:
     from watcher import judging
     from watcher.jobs.evidence import on_this_host  # a lone log needs none of these
     from watcher.jobs.state import job_state
 
-    folder = path if os.path.isdir(path) or not os.path.exists(path) else os.path.dirname(path)
     try:
-        files = judging.one_run(folder or ".", settings)
+        files = judging.one_run(path, settings)
     except Unreadable as error:
-        if isinstance(error, judging.SeveralRuns) or not (logs := _logs_in(folder, settings)):
+        if isinstance(error, judging.SeveralRuns) or not (logs := _logs_in(path, settings)):
             raise
         return _of_logs(logs, name_it=True)
     watch = watch_of(settings, files.found_as, files.run)

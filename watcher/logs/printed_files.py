@@ -1,7 +1,6 @@
 """The files that hold what a job printed. `printed` finds the rows in them."""
 
 import codecs
-import re
 import time
 from collections.abc import Sequence
 
@@ -17,7 +16,6 @@ _WINDOW_BYTES = 256 * 1024  # at each end of a file, in which a scan looks for t
 _CONTEXT_BYTES = 32 * 1024  # that are read again, since one line alone may prove nothing
 _STEP_BYTES = 8 * 1024
 _WATCHED_SECONDS = 7 * 86400.0  # an older file that shows no training is not expected to
-_SAYS_LOSS = re.compile(rb"[Ll]oss|LOSS")
 
 
 class PrintedFormat(Format):
@@ -49,8 +47,6 @@ class PrintedFormat(Format):
 
     def _shows_training(self, log: Log, start: int) -> bool:
         data = self.read(log.file.path, start, _WINDOW_BYTES)
-        if not (_SAYS_LOSS.search(data) or "loss" in dict(log.options.keys)):
-            return False
         parser, end = PrintedParser(LogCursor(), log.options), 0
         while end < len(data) and not parser.cursor.loss_key:
             end = 2 * end + _STEP_BYTES

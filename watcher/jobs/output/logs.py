@@ -23,7 +23,8 @@ _OUTPUT_NAME = re.compile(
 )
 _JOB_NAME = re.compile(r"slurm|train|job|nohup|^run|^std|^output")
 _OTHER_TASK = re.compile(
-    r"(?!.*train).*(?:eval|infer|predict|merge|convert|load|monitor|smi)|logs/debug"
+    r"(?!.*train).*(?:eval|infer|predict|merge|convert|load|monitor|smi)"
+    r"|logs/debug"  # a tracker's own log, with errors that it has got over
 )
 # The files that may hold a training job's output.
 OUTPUT_NAMES = f"(?!{_OTHER_TASK.pattern})(?:{_OUTPUT_NAME.pattern})"
