@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from msgspec import Struct
 
-from watcher.delivery.layout import RenderedMessage, Room, Tone, size, tone
+from watcher.delivery.layout import NotifyTone, RenderedMessage, Room, size, tone
 from watcher.delivery.storms import Batch
 from watcher.model.incident import Severity
 from watcher.model.message import Kind, Message, Role, Score
@@ -19,7 +19,7 @@ _TITLE_LENGTH = 120
 _LISTED = 3
 _NAMES_ONLY = 0  # the depth below titles
 
-_Entry = tuple[Tone, list[str]]  # its lines, heading first
+_Entry = tuple[NotifyTone, list[str]]  # its lines, heading first
 
 
 class Digest(Struct, frozen=True):

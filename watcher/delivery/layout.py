@@ -12,14 +12,14 @@ from watcher.model.text import printable
 from watcher.present.lines import body
 
 PICTURE_NAME = "chart.png"
-Tone = Literal["info", "success", "warning", "failure"]  # mildest first; Apprise's names
-_TONES: tuple[Tone, ...] = get_args(Tone)
+NotifyTone = Literal["info", "success", "warning", "failure"]  # mildest first; Apprise's names
+_TONES: tuple[NotifyTone, ...] = get_args(NotifyTone)
 
 
 class RenderedMessage(Struct, frozen=True, kw_only=True):
     title: str
     text: str
-    tone: Tone
+    tone: NotifyTone
     html: str = ""  # sent instead of the text
     picture: bytes = b""  # shown in the HTML
     thread: str = ""  # messages that have the same one belong together
@@ -49,11 +49,11 @@ def identity(message: Message) -> tuple[float, str]:
     return message.created_at, message.title
 
 
-def tone(messages: Sequence[Message]) -> Tone:
+def tone(messages: Sequence[Message]) -> NotifyTone:
     return max(map(_tone, messages), key=_TONES.index)
 
 
-def _tone(message: Message) -> Tone:
+def _tone(message: Message) -> NotifyTone:
     if message.kind is Kind.RESOLVED:
         return "success"
     if message.severity is Severity.INFO:

@@ -66,10 +66,11 @@ class StatusServer:
 
 def _own_token(state_dir: str) -> Secret:
     """Return the stored token, so that browsers stay signed in through a restart, or make one."""
-    if token := stored_token(state_dir):
-        return token
+    if stored := stored_token(state_dir):
+        return stored
+    token = new_token()
     try:
-        store_token(state_dir, token := new_token())
+        store_token(state_dir, token)
     except OSError as error:  # watching matters more than the page
         log.warning("nobody can sign in to the page: its token is not stored", error=error.strerror)
     return token

@@ -12,13 +12,13 @@ from watcher.present.charts.scales import LinearScale, LogScale, StepScale, Tick
 
 _NAMED_STEPS = 3
 
-Tone = Literal["critical", "warning", "good", "checkpoint", "gap", "action", "idle"]
+MarkColour = Literal["critical", "warning", "good", "checkpoint", "gap", "action", "idle"]
 
 
 class Band(NamedTuple):
     start: float
     end: float
-    tone: Tone
+    tone: MarkColour
     has_onset: bool = False  # `start` is where it began, not merely the edge of the plot
     detected: float | None = None  # where it was detected, if that was after it began
 
@@ -26,7 +26,7 @@ class Band(NamedTuple):
 class Key(NamedTuple):
     """An entry of the legend. Marks are named there, where no two labels can collide."""
 
-    tone: Tone
+    tone: MarkColour
     label: str
     shape: Literal["dot", "line", "dashes", "arrow"] = "dot"
 
@@ -114,7 +114,7 @@ def _overlaps(span: Span, steps: StepScale) -> bool:
     return span.since <= steps.last and (span.end_step is None or span.end_step >= steps.first)
 
 
-def _tone(span: Span) -> Tone:
+def _tone(span: Span) -> MarkColour:
     return "idle" if span.dismissed else "critical" if span.critical else "warning"
 
 
@@ -129,7 +129,7 @@ def _band(span: Span, steps: StepScale) -> Band:
 
 def _incident_keys(spans: list[Span]) -> list[Key]:
     """Name each rule once, critical ones first. A lone incident also says when it was detected."""
-    alike: dict[tuple[Tone, str], list[Span]] = {}
+    alike: dict[tuple[MarkColour, str], list[Span]] = {}
     for span in sorted(spans, key=lambda span: not span.critical):
         alike.setdefault((_tone(span), printable(span.label)), []).append(span)
     keys = []

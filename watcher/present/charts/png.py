@@ -5,7 +5,7 @@ import io
 from PIL import Image, ImageDraw, ImageFont
 
 from watcher.model.curve import Chart
-from watcher.present.charts.layout import Layout, Tone, lay_out
+from watcher.present.charts.layout import Layout, MarkColour, lay_out
 
 WIDTH, HEIGHT = 1000, 640
 LETTERING = 36  # a phone shows the picture a third as wide, which makes this 12 pixels
@@ -13,7 +13,7 @@ _SCALE = 2  # Pillow draws no smooth lines, so draw large and shrink
 _EDGE, _TOP, _BOTTOM = 20, 84, HEIGHT - 196
 _LEGEND_ROWS = (HEIGHT - 112, HEIGHT - 68, HEIGHT - 24)
 _INK, _MUTED, _GRID, _LINE = "#1c2330", "#5f6b7c", "#e6e9ee", "#2f62d0"
-_TONES: dict[Tone, str] = {
+_TONES: dict[MarkColour, str] = {
     "critical": "#cf3339",
     "warning": "#c77700",
     "good": "#1a8a55",
