@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.launching import Launch
 from tests.support.waiting import wait_for
+from watcher.cli.main import main
 from watcher.launcher import transcript
 from watcher.launcher.transcript import Transcript
 
@@ -60,7 +61,8 @@ def test_nan_is_told_once_while_the_job_runs(tmp_path, slack, log, before, stdou
     assert alerts(slack) == ["[critical] train.py: non_finite at step 40"]
     (found,) = [line for line in job.output.splitlines() if "watching" in line]
     assert found.endswith(source)
-    assert not list((tmp_path / "state").rglob("output.log"))
+    (run,) = (tmp_path / "state").glob("*/runs/train.py")
+    assert main(["check", str(run)]) == 1
 
 
 def test_a_program_that_is_no_python_and_is_quickly_over(tmp_path, slack):
@@ -78,6 +80,7 @@ def test_a_job_with_no_metrics_is_said_to_have_none_and_sends_nothing(tmp_path, 
         assert job.finish() == 0
     assert job.output.count("watcher: no metrics") == 1
     assert not slack.messages
+    assert not list((tmp_path / "state").rglob("output.log"))
 
 
 def test_a_transcript_has_whole_lines_of_text_from_each_stream(tmp_path):

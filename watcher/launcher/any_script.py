@@ -17,16 +17,13 @@ from watcher.launcher.injected import written
 from watcher.launcher.launcher import Launcher
 from watcher.launcher.options import watch_of
 from watcher.launcher.transcript import Transcript
-from watcher.logs.cursor import LogCursor
-from watcher.logs.formats import format_named, format_of, is_log, log_stamp
-from watcher.logs.grouping import log_of, lone_log
-from watcher.logs.parser import ParserOptions
-from watcher.logs.tailer import PORTION_BYTES, Rewritten
+from watcher.logs.formats import format_of, is_log, is_log_name, log_stamp, logs_with
+from watcher.logs.grouping import first_rows, lone_log
 
 _LOOK_EVERY = 1.0
 _LOOK_AT_PROCESSES_EVERY = 5.0
 _MOST_FILES = 64  # of each kind; the latest are kept
-_MOST_SEARCHED = 4 * PORTION_BYTES  # a file with no loss by then is data
+_MOST_SEARCHED = 1024**2  # a text file with no loss by then is data
 
 
 class AnyScript:
@@ -37,7 +34,10 @@ class AnyScript:
         self.logs: list[str] = []  # in the order in which they were found
         self._launcher, self._paths = launcher, launcher.link.folder / written.PATHS
         self._saves: list[str] = []
-        self._candidates: dict[str, tuple[Stamp | None, LogCursor]] = {}  # as far as searched
+        self._candidates: dict[str, Stamp | None] = {}  # as they were when last searched
+        self._databases: list[str] = []
+        self._sought_runs: set[str] = set()  # the ids of MLflow runs
+        self._keys = watch_of(os.getcwd(), launcher.options.settings).layout.keys
         self._known: set[str] = set()
         self._listed = Written()
         self._paths_read, self._looked_at, self._processes_at = 0, 0.0, 0.0
@@ -45,14 +45,20 @@ class AnyScript:
         with suppress(OSError):
             os.makedirs(self.folder)
         self._transcript = Transcript(os.path.join(self.folder, "output.log"))
-        self._candidates[self._transcript.path] = None, LogCursor()
+        self._candidates[self._transcript.path] = None
         if launcher.output:
             launcher.output.follow(self._transcript.add)
 
     @property
     def structured_log(self) -> str | None:
         """The first log that the job writes as data, and not as text for people."""
-        return next((each for each in self.logs if not self._is_printed(each)), None)
+        return next((each for each in self.logs if not format_of(each).is_fallback), None)
+
+    @property
+    def source(self) -> str:
+        """Where the loss comes from, for people."""
+        log = self.structured_log or self.logs[0]
+        return "printed output" if log == self._transcript.path else log
 
     def look(self, *, has_exited: bool = False) -> None:
         """Search what the job has written for a loss. Call it often: it keeps its own pace."""
@@ -69,11 +75,12 @@ class AnyScript:
             self._processes_at = now
             for path in self._open_for_writing():
                 self._consider(path)
+        self._find_runs_in_databases()
         for path in list(self._candidates):
-            if self._is_log(path):
-                del self._candidates[path]
-                if not (self._is_printed(path) and any(map(self._is_printed, self.logs))):
-                    self.logs = [*self.logs[:1], *self.logs[1:][-_MOST_FILES:], path]
+            with suppress(BadFile, OSError):
+                if self._is_log(path):
+                    del self._candidates[path]
+                    self.logs = [*self.logs[-_MOST_FILES:], path]
 
     def list_files(self) -> bool:
         """Bring the run's list of files up to date, and return whether it has changed."""
@@ -86,7 +93,7 @@ class AnyScript:
         return self._listed == files
 
     def close(self) -> None:
-        """Take the run away, since a framework has reported the real one, or the job is over."""
+        """Take the run away, since a framework has reported the real one, or there is none."""
         self._is_closed = True
         with suppress(OSError):
             os.unlink(os.path.join(self.folder, WRITTEN_LIST))
@@ -114,38 +121,40 @@ class AnyScript:
         self._known.add(path)
         if path.endswith(written.SAVES):
             self._saves = [*self._saves[-_MOST_FILES:], path]
+        elif path.endswith(written.DATABASES):
+            self._databases.append(path)
+        elif path.startswith(written.MLFLOW_RUN):
+            self._sought_runs.add(os.path.basename(path))
+        elif whole := logs_with(path):  # MLflow's file store has a file for each metric
+            self._candidates |= {each: None for each in whole if each not in self.logs}
         elif not _is_own_output(path):
-            self._candidates[path] = None, LogCursor()
-        if len(self._candidates) > 4 * _MOST_FILES:  # the first is the transcript, if it is there
+            self._candidates[path] = None
+        if len(self._candidates) > 4 * _MOST_FILES:  # the first may be the transcript
             del self._candidates[list(self._candidates)[1]]
 
-    def _is_log(self, path: str) -> bool:
-        """Read on in a file, and return whether it shows a loss or goes with one that does."""
-        (before, cursor), stamp = self._candidates[path], log_stamp(path)
-        if stamp is None or not os.path.isfile(path):
-            return False
-        with suppress(BadFile, OSError):
-            named = format_named(os.path.basename(path))
-            if named and self.structured_log and not self._is_printed(path):
-                return named.read_head(lone_log(File(path, stamp), (), named), 0).is_log
-            is_data = cursor.offset > _MOST_SEARCHED and not self._is_printed(path)
-            if stamp == before or is_data or not is_log(path):
-                return False
-            self._candidates[path] = stamp, LogCursor()  # in case it cannot be read on
-            keys = watch_of(os.getcwd(), self._launcher.options.settings).layout.keys
-            log = log_of([path], {path: File(path, stamp)}, ParserOptions(keys=keys))
-            tailer = log.open(cursor)
-            try:
-                tailer.read_portion(stop=lambda cursor: bool(cursor.loss_key))
-            except Rewritten:
-                self._candidates[path] = None, LogCursor()
-                return False
-            self._candidates[path] = None if tailer.has_more else stamp, tailer.parser.cursor
-            return bool(tailer.parser.cursor.loss_key)
-        return False
+    def _find_runs_in_databases(self) -> None:
+        """Find the job's own MLflow runs. Other jobs may log to the same database."""
+        for database in self._databases if self._sought_runs else ():
+            with suppress(BadFile, OSError):
+                for log in logs_with(database):
+                    if log.endswith(tuple(self._sought_runs)):
+                        self._sought_runs = {id_ for id_ in self._sought_runs if id_ not in log}
+                        self._candidates[log] = None
 
-    def _is_printed(self, path: str) -> bool:
-        return format_of(path) is format_of(self._transcript.path)
+    def _is_log(self, path: str) -> bool:
+        """Return whether a file shows a loss, or goes with one that does. Raises BadFile."""
+        before, stamp = self._candidates[path], log_stamp(path)
+        if stamp is None or (os.path.exists(path) and not os.path.isfile(path)):
+            return False
+        log, searched = lone_log(File(path, stamp), self._keys), before[1] if before else 0
+        is_beside_one = self.structured_log and is_log_name(os.path.basename(path))
+        if log.format.is_fallback or is_beside_one:
+            self._candidates[path] = stamp
+            return stamp != before and log.format.read_head(log, searched).is_log
+        if stamp == before or (log.format.is_text and searched > _MOST_SEARCHED):
+            return False
+        self._candidates[path] = stamp
+        return is_log(path) and any(row.loss is not None for row in first_rows(log))
 
 
 def _is_own_output(path: str) -> bool:

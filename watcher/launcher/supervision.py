@@ -64,7 +64,8 @@ def supervise(launcher: Launcher, show: Callable[[Message], None]) -> None:
     try:
         Supervision(launcher, launcher.link, loop, script).run(finishes)
     finally:
-        script.close()
+        if not script.logs:
+            script.close()
         _send_the_rest(launcher, loop)
 
 
@@ -299,15 +300,13 @@ class Supervision:
         script.look(has_exited=has_exited)
         if script.logs and self._folder is None and not self._trainings.is_other_node:
             log = script.structured_log
-            watch = self._watch(os.path.dirname(log) if log else None)
-            if not log:  # `_watch` gave it the settings of a command that has no rows
-                watch = replace(
-                    watch, command=watch_of(os.getcwd(), self._options.settings).command
-                )
+            # A daemon may see a log, but never what is printed.
+            settings = self._options.settings
+            watch = self._watch(os.path.dirname(log)) if log else watch_of(os.getcwd(), settings)
             self._folder = script.folder
             path = glob.escape(script.folder)
             self._loop.add_watch(replace(watch, path=path, keep_last_good=False, stop=()))
-            self._announcer.tell_of_source(f"the loss from {log or 'printed output'}")
+            self._announcer.tell_of_source(f"the loss from {script.source}")
         if self._folder == script.folder and script.list_files():
             self._loop.look_now()
 

@@ -5,7 +5,7 @@ import re
 import threading
 from contextlib import suppress
 
-_LARGEST = 32 * 1024**2  # at this size, it is cut to its last quarter
+_LARGEST = 16 * 1024**2  # at this size, it is cut to its last quarter
 _LONGEST_LINE = 16 * 1024
 _BINARY = re.compile(rb"[\x00-\x06\x0e-\x1a\x1c-\x1f]")
 _SKIPPED = b"\0"  # stands for the start of a line that is too long, and makes all of it binary

@@ -14,6 +14,7 @@ _PATCHES = {
     "lightning.pytorch.trainer.trainer": "lightning_patch",
     "pytorch_lightning.trainer.trainer": "lightning_patch",
     "torch.serialization": "written",
+    "mlflow.store.tracking.sqlalchemy_store": "written",
     "wandb": "trackers",
     "mlflow.tracking.client": "trackers",
 }

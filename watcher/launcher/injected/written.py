@@ -15,7 +15,9 @@ if TYPE_CHECKING:
 
 PATHS = "written"
 SAVES = (".pt", ".pth", ".ckpt", ".safetensors", ".bin", ".tar", ".pkl", ".keras", ".h5")
-_LOGS = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".log", ".txt", ".out", ".wandb", ".db")
+DATABASES = (".db", ".sqlite", ".sqlite3")
+MLFLOW_RUN = "/mlflow/metrics/"  # with a run's id after it, this stands for a run in a database
+_LOGS = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".log", ".txt", ".out", ".wandb")
 _WRITES = os.O_WRONLY | os.O_RDWR
 _MOST_IN_A_FOLDER, _MOST_FOLDERS = 100, 1000  # a job may also write a data set
 
@@ -23,7 +25,7 @@ _told: dict[str, set[str]] = {}
 
 
 def is_of_interest(path: str) -> bool:
-    return path.endswith(_LOGS + SAVES) or "tfevents" in path or "/metrics/" in path
+    return path.endswith(_LOGS + SAVES + DATABASES) or "tfevents" in path or "/metrics/" in path
 
 
 def start() -> None:
@@ -35,18 +37,27 @@ def start() -> None:
             _tell(os.path.realpath("/proc/self/fd/1"))
 
 
-def patch(serialization: Any) -> None:
-    """Hear of `torch.save` too, which opens its file outside Python."""
+def patch(module: Any) -> None:
+    """Hear of what no opened file shows: `torch.save`, and the run of MLflow's SQL store."""
+    if module.__name__ == "torch.serialization":
+        _listen(module, "save", "f", lambda file: file)
+    else:
+        for name in ("log_metric", "log_batch"):
+            _listen(module.SqlAlchemyStore, name, "run_id", lambda id_: f"{MLFLOW_RUN}{id_}")
+
+
+def _listen(owner: Any, name: str, second: str, path_of: Any) -> None:
+    """Wrap a function, and tell of its second parameter at each call."""
     import functools
 
-    save = serialization.save
+    original = getattr(owner, name)
 
-    @functools.wraps(save)
-    def telling_save(*given: Any, **named: Any) -> Any:
-        _tell(given[1] if len(given) > 1 else named.get("f"))
-        return save(*given, **named)
+    @functools.wraps(original)
+    def telling(*given: Any, **named: Any) -> Any:
+        _tell(path_of(given[1] if len(given) > 1 else named.get(second)))
+        return original(*given, **named)
 
-    serialization.save = telling_save
+    setattr(owner, name, telling)
 
 
 def _hear(event: str, arguments: tuple[Any, ...]) -> None:
