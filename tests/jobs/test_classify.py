@@ -188,3 +188,35 @@ def test_the_quick_check_passes_every_line_that_a_table_matches(table, data):
     printable = st.characters(min_codepoint=32, max_codepoint=126)
     line = data.draw(st.one_of(st.from_regex(row[2], alphabet=printable) for row in table))
     assert may_tell_of_failure(line.encode())
+
+
+ACTOR = "(Worker pid=7) "
+LAST_WORDS = [
+    raised("ray.exceptions.ActorDiedError: The actor died unexpectedly before finishing this task.")
+    + "\tclass_name: Worker\nThe actor is dead. (1) The process is killed by the OOM killer\n",
+    "(raylet) A worker died or was killed while executing a task\n"
+    + raised("ray.exceptions.RayTaskError(ActorDiedError): ray::Worker.fit() (pid=7)"),
+    raised("ray.exceptions.WorkerCrashedError: The worker died unexpectedly"),
+    raised("concurrent.futures.process.BrokenProcessPool: A process was terminated abruptly"),
+]
+EARLIER = {
+    "nothing": ("", "crash"),
+    "memory": (raised(OOM, ACTOR, top="fit"), "gpu_memory"),
+    "an exception": (raised("KeyError: 'x'", ACTOR, top="fit"), "exception"),
+    "a timeout, and others' steps": (ACTOR + TIMEOUT + losses(5), "collective"),
+    "an error that was survived": (raised(OOM, ACTOR, top="fit") + losses(200), "crash"),
+}
+
+
+@pytest.mark.parametrize("last_words", LAST_WORDS, ids=range(len(LAST_WORDS)))
+@pytest.mark.parametrize("name", EARLIER)
+def test_a_launchers_last_words_never_outrank_an_earlier_failure(name, last_words):
+    earlier, cause = EARLIER[name]
+    failure = failure_in((losses(9) + earlier + last_words).encode())
+    assert (failure.cause, failure.certain) == (cause, True)
+
+
+def test_the_error_inside_rays_wrapper_is_the_cause():
+    inner = '  File "/code/actor.py", line 4, in fit\nRuntimeError: CUDA error: illegal access\n'
+    text = raised("ray.exceptions.RayTaskError(RuntimeError): ray::Worker.fit() (pid=7)") + inner
+    assert failure_in(text.encode()).cause == "gpu_error"

@@ -176,7 +176,8 @@ class _Attempt:
     def _add(self, sign: _Sign) -> None:
         since = self._since
         # The other ranks can go on for a while before they miss one that has died.
-        misses_a_rank = sign.weight > Weight.CAUSE and self._fatal and self._several
+        has_died = self._fatal or any(each.weight is Weight.LOST_PEER for each in self._signs)
+        misses_a_rank = sign.weight > Weight.CAUSE and has_died and self._several
         soon = len(since.steps) < _STEPS_IN_GRACE and not (self._over or since.started)
         if self._signs and not (misses_a_rank and soon) and self._went_on(at_end=False):
             self._forget()
@@ -239,6 +240,8 @@ class _Attempt:
 
 
 def _exception_sign(text: str) -> _Sign:
+    if patterns.LOST_WORKER.search(text):  # its text goes on to guess at causes
+        return _Sign("crash", Weight.EXIT, text, fatal=True, traced=True)
     for cause, weight, pattern in (*patterns.ERRORS, *patterns.ENDINGS):
         if pattern.search(text):
             return _Sign(cause, weight, text, fatal=True, traced=True)
@@ -248,6 +251,8 @@ def _exception_sign(text: str) -> _Sign:
 
 def _line_sign(line: str) -> _Sign | None:
     """Return the sign of failure in a line outside any traceback."""
+    if patterns.LOST_WORKER.search(line):
+        return _Sign("crash", Weight.EXIT, line, fatal=True)
     for cause, weight, pattern in patterns.ENDINGS:
         if pattern.search(line):
             return _Sign(cause, weight, line, fatal=True)
@@ -285,6 +290,8 @@ def _first_cause(signs: list[_Sign]) -> _Sign:
         for each in after:
             if each.fatal and each.cause in ("time_limit", "preempted", "host_memory"):
                 return each
+    if first.cause == "exception" and first.weight is Weight.EXIT:
+        return next((each for each in after if each.cause == "crash"), first)
     if first.cause == "exception" and not first.fatal:
         return next((s for s in after if s.fatal and s.weight is Weight.CAUSE), first)
     same = (each for each in after if each.cause == first.cause and each.traced)

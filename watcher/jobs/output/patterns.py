@@ -138,6 +138,7 @@ ENDINGS = _compiled(
         f"{_shell_says('Terminated|Hangup|Interrupt')}|{_exit_by(1, 2, 15)}"
         r"|srun: forcing job termination",
     ),
+    ("crash", Weight.EXIT, r"A worker died or was killed"),
     (
         "exception",
         Weight.EXIT,
@@ -152,11 +153,17 @@ KEYBOARD = re.compile(
     r"KeyboardInterrupt|SIGINT|Ctrl-C|Received 2 death|got signal: 2\b|Interrupt$|^Aborted!"
     f"|{_exit_by(2)}"
 )
+# What a launcher raises when a worker has gone without a word.
+LOST_WORKER = re.compile(
+    r"^[\w.(]*(?:ActorDiedError|RayActorError|ActorUnavailableError|WorkerCrashedError"
+    r"|NodeDiedError|BrokenProcessPool|TerminatedWorkerError|KilledWorker)"
+)
 # Exceptions that only pass on a child's failure.
 SECOND_HAND = re.compile(
     r"ChildFailedError|CalledProcessError|ProcessExitedException|BrokenPipeError|^EOFError"
     r"|DataLoader worker .* exited unexpectedly|Pin memory thread exited"
     r"|EngineDeadError|Engine core initialization failed|ExceptionGroup"
+    r"|RayTaskError|TuneError|TrainingFailedError|WorkerGroupError|UncompletedJobError"
 )
 MISSING_FILE = re.compile(r"FileNotFoundError|OSError: (?!\[Errno)|\S*HFValidationError")
 # The launcher has gone, so what starts after this line is another attempt.
