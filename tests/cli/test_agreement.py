@@ -70,7 +70,7 @@ def test_an_ending_from_before_the_daemon_started(tmp_path, capsys, name):
     assert kind_in_report(capsys, run)[0] == ("open" if cause else "quiet")
     if cause:
         said = json.loads(answer)["message"]
-        assert found[0]["message"] == said
+        assert (found[0]["cause"], found[0]["message"]) == (cause, said)
         assert status.incidents[0].message.endswith(said)
 
 

@@ -112,7 +112,8 @@ def _print_json(judged: Run) -> None:
     entries = [each for each in judged.ledger.entries if not (each.dismissed or each.dropped)]
     for entry in sorted(entries, key=lambda entry: entry.incident.step):
         record = run_record(judged, entry)
-        print(strict_json.dumps({name: getattr(record, name) for name in JSON_FIELDS}))
+        names = (*JSON_FIELDS, "cause", "evidence") if record.cause else JSON_FIELDS
+        print(strict_json.dumps({name: getattr(record, name) for name in names}))
 
 
 def _write_html(

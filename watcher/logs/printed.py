@@ -36,7 +36,7 @@ class Rival(Struct, frozen=True, gc=False):
     streak: int  # lines since the leading series last printed
     after: int  # how many lines the leading series had printed by then
     epoch: float | None  # when the streak began
-    first: bytes  # its first loss
+    first: float  # its first loss
 
 
 class PrintedCursor(LogCursor):
@@ -167,8 +167,9 @@ class PrintedParser(ByteParser):
         if printed.isdigit():  # a setting or a count
             return False
         epoch = _number(parts[shape.epoch.at]) if shape.epoch else cursor.near_epoch
+        value = loss.sign * _number(printed)
         known = next((each for each in cursor.rivals if each.series == series), None)
-        rival = known or Rival(series, 0, 0, cursor.lines, epoch, printed)
+        rival = known or Rival(series, 0, 0, cursor.lines, epoch, value)
         if rival.after != cursor.lines:
             rival = Rival(series, rival.lines, 0, cursor.lines, epoch, rival.first)
         rival = Rival(
@@ -177,9 +178,9 @@ class PrintedParser(ByteParser):
         others = tuple(each for each in cursor.rivals if each is not known)
         cursor.rivals = (*others[1 - _MOST_RIVALS :], rival)
 
-        is_nan = printed.lower() == b"nan"
+        is_nan = math.isnan(value)
         is_placed = bool(shape.count or shape.epoch)
-        if not (is_placed or printed != rival.first or (is_nan and known)):
+        if not (is_placed or (known and value != rival.first)):
             is_better = False  # settings are printed once, or once by each rank
         elif not cursor.series:
             is_better = True
@@ -196,12 +197,12 @@ class PrintedParser(ByteParser):
         cursor.is_counted = bool(shape.count and not shape.evals)
         if not is_placed and rival.lines == 2 and not cursor.near_step:
             self._start(1)
-            self._add_row(1, {loss.name: loss.sign * _number(rival.first)})
+            self._add_row(1, {loss.name: rival.first})
         return True
 
     def _is_better(self, shape: Shape, parts: Parts, rival: Rival, epoch: float | None) -> bool:
         cursor = self.cursor
-        if shape.loss_name < cursor.loss_name and rival.lines >= cursor.lines:
+        if shape.loss_name < cursor.loss_name and 2 * rival.lines >= cursor.lines:
             return True
         if cursor.loss_name == LossName.NAMED_BY_USER < shape.loss_name:
             return False
@@ -231,6 +232,8 @@ class PrintedParser(ByteParser):
             epoch = None
         if not cursor.last_loss:
             cursor.first_loss, cursor.first_epoch, cursor.epoch = value, epoch, epoch
+        if printed == cursor.last_loss and shape.count and parts[shape.count.at] == b"0":
+            return  # a bar that has been reset still shows the last loss, and maybe the last epoch
         if shape.count:
             step = self._counted_step(shape, shape.count, parts, epoch, value)
         else:
@@ -269,8 +272,9 @@ class PrintedParser(ByteParser):
         elif count < cursor.count or (
             count == cursor.count == cursor.first_count and epochs_on >= 1
         ):
-            is_at_start = count <= cursor.first_count or counter.kind != "step"
-            if epochs_on or (is_at_start and not shape.epoch and not self._is_back_at_start(loss)):
+            is_far_back = count < cursor.count - 2 * cursor.gap
+            is_at_start = count <= cursor.first_count or (counter.kind != "step" and is_far_back)
+            if epochs_on or (is_at_start and not self._is_back_at_start(loss)):
                 length = cursor.count_total if cursor.count_total >= cursor.count else 0
                 length = length or cursor.count + (cursor.gap if count == 0 else 0) or 1
                 base += length * max(1, int(epochs_on))
@@ -282,7 +286,13 @@ class PrintedParser(ByteParser):
         cursor.step_base, cursor.count, cursor.count_total, cursor.epoch = base, count, total, epoch
 
         epochs = _total(shape.epoch, parts) if shape.epoch else cursor.near_epochs
-        if total and epochs and epoch is not None and (base or counter.kind != "step"):
+        is_of_epoch = not epochs_on and epoch == cursor.first_epoch  # until it goes on past one
+        if (
+            total
+            and epochs
+            and epoch is not None
+            and (base or counter.kind != "step" or is_of_epoch)
+        ):
             left = int(epochs - epoch) - (cursor.first_epoch == 0)
             cursor.max_steps = min(MAX_STEP, base + total * (1 + max(0, left)))
             cursor.ended = epoch >= epochs and count >= total
@@ -341,8 +351,9 @@ class PrintedParser(ByteParser):
             return  # a bar goes on showing the last result
         step = cursor.step
         if not cursor.series:
-            place = shape.epoch or count
-            step = _whole(parts[place.at]) if place else step
+            if not (place := shape.epoch or count) and cursor.near_epoch is None:
+                return  # it may be a setting
+            step = _whole(parts[place.at] if place else b"%f" % cursor.near_epoch)
         if step < cursor.step or not cursor.launch:
             self._start(step)
         known = cursor.evaluated if step == cursor.step else ()

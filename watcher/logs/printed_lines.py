@@ -174,7 +174,7 @@ class _Line:
 
     def _add_figure(self, at: int, name: str, words: list[str]) -> None:
         before, after = self._text[at], self._text[at + 1]
-        if after.startswith("%") and "loss" in words:
+        if "loss" in words and (after.startswith("%") or before.endswith("==")):
             return
         if "loss" not in words and re.search(r"(?i)\bloss(es)?\W+\w+\W*$", before):
             words = [*words, "loss"]  # Loss: train 0.5
@@ -235,13 +235,13 @@ class _Line:
 
     def _evals(self, named: list[_Named]) -> tuple[Number, ...]:
         loss = self._loss(named, counted=True)
-        is_whole = loss is not None and loss[0] is not LossName.TERM
+        is_whole = loss is not None and loss[0] is not LossName.TERM  # terms trade off
         evals: dict[str, Number] = {}
         for each in named:
             number = each.number
             if loss and is_whole and number is loss[1]:
                 name = "loss"
-            elif names.is_score(each.words) or names.as_loss(number.name, each.words):
+            elif names.is_score(each.words):
                 parts = dialects.plain(number.name).split("_")
                 name = "_".join(part for part in parts if part not in EVAL_WORDS)
             else:

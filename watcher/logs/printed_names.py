@@ -39,6 +39,7 @@ _SCORES = _set_of(
     "acc accuracy top f auc auroc map ap iou miou dice bleu rouge wer cer ppl perplexity psnr"
     " ssim mae mse rmse error err precision prec recall score"
 )
+_OF_SCORES = _MEANS | _WHOLE | _set_of("on at m macro micro token rate coco bbox box segm")
 _STEPS = _set_of("step steps iter iters iteration iterations itr it update updates s")
 _BATCHES = frozenset({"batch", "batches", "minibatch", "idx"})
 _EPOCHS = frozenset({"epoch", "epochs", "ep", "e", "epo"})
@@ -79,7 +80,8 @@ def as_loss(name: str, words: Sequence[str]) -> LossName | None:
 
 
 def is_score(words: Sequence[str]) -> bool:
-    return not _SCORES.isdisjoint(words) and _NOT_LOSS.isdisjoint(set(words) - {"rate"})
+    """Return whether the name is that of a score of the whole model, whose direction is known."""
+    return not _SCORES.isdisjoint(words) and set(words) - EVAL_WORDS <= _SCORES | _OF_SCORES
 
 
 def as_count(words: Sequence[str]) -> str | None:
