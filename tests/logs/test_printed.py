@@ -54,7 +54,7 @@ COUNTED = {
     ),
     "mean in brackets": (
         "Epoch: [{e}][{b}/10]\tTime 0.1 (0.2)\tLoss {x} (7.7)\tAcc@1 1.0 (2.0)",
-        "Test: [1/9]\tLoss 8.0 (8.0)\nTest: [9/9]\tLoss 9.0 ({v})\nTest (EMA): [9/9]\tLoss 6.0 (6.0)",
+        "Test: [1/9]\tLoss 8.0 (8.0)\nTest: [9/9]\tLoss 9.0 ({v})\nTest (EMA): [9/9]\tLoss 6.0",
     ),
     "name after": ("{n} steps, {x} avg loss, 0.001 rate, 64 images", "Evaluating: loss {v}"),
     "one name a line": (
