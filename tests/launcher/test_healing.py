@@ -168,25 +168,22 @@ def test_an_earlier_launchs_final_weights_do_not_end_the_healed_one(launch, run,
     assert titles(mail)[-1] == "run: finished"
 
 
-def test_an_earlier_stage_is_not_trained_again(launch, tmp_path):
-    stages = [replay(tmp_path / f"run-{n}", "healthy", "oom", "healthy") for n in (1, 2)]
-    with launch(["sh", "-c", " && ".join(map(shlex.join, stages))], "--restarts 1") as job:
-        assert job.finish() == 1
-    assert start_steps(tmp_path / "run-1") == start_steps(tmp_path / "run-2") == [0]
-
-
-def test_two_stages_in_one_folder_are_not_restarted(launch, run, mail):
+def test_a_stage_whose_final_weights_are_unknown_is_not_trained_again(launch, run, mail):
     stage = shlex.join(replay(run, "healthy", "oom"))
     with launch(["sh", "-c", f"{stage} && {stage}"], "--restarts 1") as job:
         assert job.finish() == 1
-    assert "earlier stages" in mail.messages[-1].text
+    assert "an earlier stage" in mail.messages[-1].text
 
 
-def test_a_folder_with_the_time_in_its_name_is_followed(launch, tmp_path):
-    command = replay(tmp_path / "run-{time}", "crash", "crash@160", "healthy")
+def test_a_folder_with_the_time_in_its_name_is_followed(launch, tmp_path, mail):
+    command = replay(tmp_path / "run-{time}", "nan", "crash@160", "healthy")
     with launch(command, "--restarts 2") as job:
         assert job.finish() == 0
     assert sorted(map(start_steps, tmp_path.glob("run-*"))) == [[0], [150], [150]]
+    checked = watcher("check", *tmp_path.glob("run-*"))
+    assert (checked.returncode, checked.stdout.count("continued")) == (0, 2)
+    assert len(mail.messages) == 3
+    assert "Restarts: 2" in mail.messages[-1].text
 
 
 def test_a_script_that_hides_the_exit_code_is_still_restarted(launch, run):

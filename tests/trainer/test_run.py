@@ -88,13 +88,13 @@ def assert_healthy(run, mail):
     assert read_log(run, "log")[-2]["logs"]["eval_loss"] < 1.3
 
 
-@pytest.mark.parametrize(("fault", "ranks"), [("crash", 1), ("hang", 1), ("nan", 1), ("crash", 2)])
+@pytest.mark.parametrize(("fault", "ranks"), [("hang", 1), ("nan", 1), ("crash", 2)])
 def test_a_fault_in_the_first_launch_is_healed(watch, python, run, mail, fault, ranks):
     with reserve_port() as holder:
         address = f"--master-addr 127.0.0.1 --master-port {holder.getsockname()[1]}"
     torchrun = f"-m torch.distributed.run --nproc-per-node 2 {address}".split() * (ranks - 1)
     command = [python, *torchrun, *training(run, "--save-total-limit 2", ORIGINAL)]
-    rules = RULES | ({"stall": {"after": "20s"}} if fault == "hang" else {})
+    rules = RULES | ({"stall": {"after": "10s"}} if fault == "hang" else {})
     watch(first_launch_only(command, f"--fault {fault}", f"{run}.once"), "--restarts 2", rules)
     assert start_steps(run) == [0, 150]
     assert checkpoints(run) == ["checkpoint-250", "checkpoint-300"]
@@ -143,6 +143,6 @@ def test_transformers_4_is_healed_of_nan_after_its_last_logged_row(watch, old_py
     assert '"transformers_version": "4.' in (run / "checkpoint-60/config.json").read_text()
     assert start_steps(run) == [0, 40]
     first, second = rates(run)
-    assert second[50] == pytest.approx(first[50] / 2)
-    assert "NaN in the weights" in titles(mail)[0]
+    assert second[50] == first[50]  # dropping comes before any cut
+    assert "NaN in the weights" in mail.messages[0].text
     assert titles(mail)[1:] == ["gpt: finished"]

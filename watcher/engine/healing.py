@@ -205,7 +205,7 @@ def _setback(run: Run, launch: Launch, incident: Incident, trouble: Trouble) -> 
     return Setback(
         trouble=trouble,
         fault=incident.fault,
-        step=run.seen.step if has_begun else None,
+        step=max(run.seen.step, (launch.failed_step or 0) - 1) if has_begun else None,
         onset=onset if has_begun else None,
         leeway=_LEEWAY_ROWS * median_low(gaps) if gaps else 0,
         rise=rises.describe(losses, incident.step, incident.fault.normal) if is_rise else None,

@@ -64,7 +64,7 @@ class Announcer:
             if waited > _LONGEST_START:
                 self._notify(os.getcwd(), "training has not begun", f"After an hour, {_UNSEEN}")
         if (refused := trainings.refused) and not refused.exits:  # else its end is the alert
-            self._notify(refused.training.folder, "did not resume", why_refused(refused))
+            self._notify(refused.training.folder, "did not resume", f"{why_refused(refused)}.")
 
     def tell_of_exit(self, trainings: Trainings, outcome: JobState) -> None:
         is_known = outcome.failure or self._has_source or trainings.is_other_node or self._alert
@@ -135,11 +135,8 @@ class Announcer:
         dispatcher, watch = self._loop.dispatcher, watch_of(message.run, self._options.settings)
         audience = dispatcher.audience(watch, [message.run], self._loop.now())
         wanting = audience.wanting(message.rule, Severity.WARNING)
-        names = [
-            r.name
-            for r in wanting
-            if r == LOG or not (r.kind is DestinationKind.ALERTMANAGER or r.name in but)
-        ]
+        names = [r.name for r in wanting if r == LOG or r.kind is not DestinationKind.ALERTMANAGER]
+        names = [each for each in names if each not in but]
         dispatcher.send(names, replace(message, created_at=self._loop.now()))
 
     def _is_new(self, key: object) -> bool:
@@ -152,4 +149,4 @@ def why_refused(refused: Refused) -> str:
     text = _REFUSALS[refused.reason]
     text += f" ({', '.join(refused.differences)})." if refused.differences else "."
     then = "stopped before it overwrote anything" if refused.exits else "went on without it"
-    return f"{text} The job did not take up {refused.plan.checkpoint or 'the run'}, and {then}."
+    return f"{text} The job did not take up {refused.plan.checkpoint or 'the run'}, and {then}"

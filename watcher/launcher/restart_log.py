@@ -41,7 +41,13 @@ class RestartLog:
             self.note_outcome(RestartState.MOVED_ON)
         elif self.last_is(RestartState.LAUNCHED):
             elsewhere = None if self.all[-1].run == folder else folder
-            self._amend(state=RestartState.TRAINING, began_at=began.step, continued_in=elsewhere)
+            is_fresh = bool(began.step) and not began.saves_optimizer
+            self._amend(
+                state=RestartState.TRAINING,
+                began_at=began.step,
+                continued_in=elsewhere,
+                fresh_optimizer=is_fresh,
+            )
         if not began.step and not self.present:
             with suppress(OSError):  # that of an earlier run in this folder
                 os.unlink(os.path.join(folder, RESTART_LOG))

@@ -122,6 +122,7 @@ class Restart(Struct, frozen=True, kw_only=True):
     set_aside_in: str = ""
     continued_in: str | None = None  # the relaunch's folder, if the script chose another
     began_at: int | None = None  # the step from which the relaunch trained
+    fresh_optimizer: bool = False  # its checkpoint held only the model
     stepped_at: float | None = None  # when it had taken its first step
     lr_scale: float | None = None  # as the job measured it
     dropped: tuple[int, ...] = ()  # its steps that changed no weights

@@ -15,6 +15,7 @@ from watcher.model.text import duration, number, printable
 
 _MOST_LISTED = 20
 _SAME_SCALE = 0.01  # a relative difference that is only rounding
+_FRESH_OPTIMIZER = Fact("Optimizer", "began afresh, since checkpoints hold only the model")
 
 _WHY_NOT = {
     Reason.SHOWS_LIFE: "the command still shows signs of life. It is restarted if they stop",
@@ -104,8 +105,10 @@ def account(restart: Restart) -> str:
 def facts(restart: Restart) -> list[Fact]:
     """List what a restart has changed."""
     found = _rate(restart)
+    if restart.fresh_optimizer:
+        found.append(_FRESH_OPTIMIZER)
     if restart.plan.drops_updates:
-        found.append(Fact("From now on", "an update that is not finite is dropped"))
+        found.append(Fact("Drops", "any update that is not finite"))
     if restart.plan.skip_steps:
         found.append(Fact("Skips", f"{_steps(restart.plan.skip_steps)}, for lack of memory"))
     if restart.set_aside:
@@ -140,6 +143,8 @@ def summary(restarts: Sequence[Restart]) -> list[Fact]:
         *map(_one_line, done, [None, *done]),
         *_rate(done[-1]),
     ]
+    if any(each.fresh_optimizer for each in done):
+        found.append(_FRESH_OPTIMIZER)
     dropped: list[int] = []
     for each in done:  # a rollback undoes what came after its checkpoint
         dropped = [step for step in dropped if step <= each.plan.step] + list(each.dropped)
