@@ -1,8 +1,7 @@
-"""Was the run resumed, or is it another run? The reader's side of that question.
+"""Decides which of a run's logs and checkpoints tell its present history.
 
-A parser notices a launch in its own log (`Parser.relaunch`), and `Saves` which state files share a
-history. Here the logs, the checkpoints and what was read before are compared. What follows for
-incidents is in `engine/change.py`.
+A folder keeps the files of earlier launches too. This only sorts the files; what a change in them
+means for the run is decided in `engine/change.py`.
 """
 
 from collections.abc import Mapping, Sequence
