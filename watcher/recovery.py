@@ -27,7 +27,7 @@ _OTHER_HOST_SECONDS = 60.0  # the callback writes far more often than this
 
 def roll_back(
     path: str,
-    settings: Settings | None = None,
+    settings: Settings,
     *,
     dry_run: bool = False,
     force: bool = False,
@@ -87,7 +87,7 @@ def _choose(run: Run, step: int | None, *, newest: bool) -> Checkpoint:
     raise ActionError(f"the checkpoint of step {step} {why}{instead}")
 
 
-def _require_stopped(run: Run, settings: Settings | None) -> None:
+def _require_stopped(run: Run, settings: Settings) -> None:
     process = run.seen.process
     alive = Probes().is_alive(process) if process else None
     pids = [process.pid] if process and alive and not run.ended else []

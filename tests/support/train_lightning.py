@@ -6,6 +6,7 @@ from pathlib import Path
 
 import lightning
 import torch
+from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -46,10 +47,13 @@ def main():
     parser.add_argument("--nan-step", type=int)
     parser.add_argument("--hold-after", type=int)
     parser.add_argument("--until", type=Path)
+    parser.add_argument("--save-last-in", help="a folder that gets only last.ckpt")
     options = parser.parse_args()
     torch.set_num_threads(1)
     torch.manual_seed(0)
+    only_last = ModelCheckpoint(options.save_last_in, save_top_k=0, save_last=True)
     lightning.Trainer(
+        callbacks=[only_last] if options.save_last_in else [],
         logger=(CSVLogger if options.logger == "csv" else TensorBoardLogger)(options.output_dir),
         max_epochs=4,
         accelerator="cpu",

@@ -25,12 +25,13 @@ def safetensors(dtype="F32", **tensors):
 
 def torch_file(*tensors, before=b""):
     """Only the opcodes that name each storage, after those given as `before`."""
-    buffer, pickle = io.BytesIO(), before
+    buffer, storage = io.BytesIO(), b"(Vstorage\nctorch\nFloatStorage\nV%d\nVcpu\nI%d\ntQ"
+    storages = (storage % (key, len(values)) for key, values in enumerate(tensors))
     with zipfile.ZipFile(buffer, "w") as archive:
+        archive.writestr(zipfile.ZipInfo("archive/data.pkl"), before + b"".join(storages) + b".")
         for key, values in enumerate(tensors):
-            pickle += b"(Vstorage\nctorch\nFloatStorage\nV%d\nVcpu\nI%d\ntQ" % (key, len(values))
-            archive.writestr(f"archive/data/{key}", struct.pack(f"<{len(values)}f", *values))
-        archive.writestr("archive/data.pkl", pickle + b".")
+            packed = struct.pack(f"<{len(values)}f", *values)
+            archive.writestr(zipfile.ZipInfo(f"archive/data/{key}"), packed)
     return buffer.getvalue()
 
 

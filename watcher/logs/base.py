@@ -25,6 +25,7 @@ class Head(Struct, frozen=True, gc=False):
     is_final: bool = True  # more of the file would change nothing here
     output_dir: str | None = None  # the folder that the job saves to, as the job named it
     by_trainer: bool = False
+    first_steps: tuple[int, ...] = ()  # of its first two losses, if it is in Lightning's folder
     parts: tuple[str, ...] = ()  # of a file that holds many runs: a path below it for each
 
 

@@ -4,7 +4,7 @@ import csv
 import os
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -106,6 +106,13 @@ class CsvFormat(Format):
         for path in (os.path.join(folder, name) for name in names):
             if LIGHTNING_VERSION.search(folder) or around.head(path).is_log:
                 yield folder, path
+
+    def series(self, names: Sequence[str], has_loss: Callable[[str], bool]) -> list[list[str]]:
+        """Join the tables of Lightning's later versions to that of the first."""
+        later = [name for name in names if LIGHTNING_VERSION.search(os.path.dirname(name))]
+        joined = [name for name in names if later and name == "metrics.csv"]
+        joined += sorted(later, key=lambda name: (len(name), name))
+        return [[name] for name in names if name not in joined] + [joined] * bool(joined)
 
     def recognizes(self, start: bytes) -> bool:
         lines = [line for line in decode(start).splitlines() if line.strip()][: _HEADER_LINES + 1]

@@ -51,7 +51,7 @@ class Inspection:
         run, listing = self._run, self._folders[self._run]
         self._known = set(before.states if before else ())
         self._states += self._files(STATE_FILE)
-        places = list(self._checkpoint_folders())
+        places = list(self._checkpoint_folders(logs))
         for folder, held in places:
             self._add_checkpoints(folder, held)
             self._add_saves(folder, held)
@@ -111,11 +111,14 @@ class Inspection:
             self._folders[path] = found
         return self._folders.get(path)
 
-    def _checkpoint_folders(self) -> Iterator[tuple[str, Listing]]:
+    def _checkpoint_folders(self, logs: tuple[str, ...]) -> Iterator[tuple[str, Listing]]:
         run, listing = self._run, self._folders[self._run]
         yield run, listing
         below = (*listing.folders, *listing.links)
         places = {join(run, name) for name in names.CHECKPOINT_FOLDERS if name in below}
+        for version in filter(names.LIGHTNING_VERSION.search, map(os.path.dirname, logs)):
+            if version != run:  # it resumes this run
+                places.add(join(version, "checkpoints"))
         if names.CHECKPOINTS_LINK in listing.links:
             places.add(os.path.realpath(join(run, names.CHECKPOINTS_LINK)))
         for folder in map(os.path.dirname, self._written.saves):

@@ -7,7 +7,7 @@ Such a checkpoint is one file, like `ckpt.pt`, or a folder of weights, like thos
 import os
 from collections.abc import Callable, Iterator
 
-from watcher.files.names import RANDOM_STATES, SAVE_NAME, WEIGHTS
+from watcher.files.names import CHECKPOINT_FOLDERS, RANDOM_STATES, SAVE_NAME, WEIGHTS
 from watcher.files.run_files import UNNUMBERED, File, stamp_of
 from watcher.frameworks.single_files import step_of
 from watcher.scan.listing import Listing, join
@@ -23,7 +23,11 @@ def other_saves(
     named = [name for name in listing.folders if SAVE_NAME.search(name)]
     for name in sorted(named, key=lambda name: (len(name), name))[-_MAX_FOLDERS:]:
         inner = listing_of(path := join(folder, name))
-        if inner and not (inner.is_run or inner.logs):
+        if inner is None or inner.is_run or inner.logs:
+            continue
+        if name in CHECKPOINT_FOLDERS and inner.folders:
+            yield from other_saves(path, inner, listing_of)
+        else:
             weights = [each for each in WEIGHTS if each in inner.named]
             is_plain = weights and RANDOM_STATES not in inner.saved_files
             yield from _stamped(path, weights[0]) if is_plain else _saves_of(path, inner)

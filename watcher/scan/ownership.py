@@ -12,13 +12,14 @@ from watcher.files.errors import BadFile
 from watcher.files.run_files import File, Stamp
 from watcher.logs.base import Format, Head
 from watcher.logs.formats import format_named, log_stamp
-from watcher.logs.grouping import lone_log
+from watcher.logs.grouping import first_rows, lone_log
 from watcher.model.checkpoint_names import CHECKPOINT
 from watcher.model.paths import matches, parts_of
 from watcher.model.snapshot import STATE_FILE
 from watcher.scan.job_output import JobOutput
 from watcher.scan.listing import Listing, Listings, join
 from watcher.scan.tree import Tree
+from watcher.scan.versions import join_resumed
 
 # Beside numbered checkpoints, a state file in such a folder is a copy of one, not another run.
 _COPY = re.compile(r"checkpoint|ckpt|^(best|last|latest|final|merged)(\b|_)", re.IGNORECASE)
@@ -61,6 +62,7 @@ class Ownership:
                 with_output.append(folder)
         for run, files in self._output.owners(with_output, runs).items():
             runs.setdefault(run, []).extend(files)
+        runs = join_resumed(runs, lambda log: self.head(log).first_steps)
         self._earlier_heads = {}
         self.pending = {
             path: each.stamp[0] / 1e9
@@ -182,6 +184,9 @@ class Ownership:
         keys = self._listings.naming_at(folder).layout.keys
         log = lone_log(File(path, stamp), keys, format_named(name))
         known = before.stamp[1] if before and before.stamp[1] <= stamp[1] else 0
+        if names.LIGHTNING_VERSION.search(folder) and not log.format.is_fallback:
+            steps = [row.step for row in first_rows(log) if row.loss is not None][:2]
+            return _Opened(stamp, Head(True, is_final=len(steps) == 2, first_steps=(*steps,)))
         try:
             return _Opened(stamp, log.format.read_head(log, known))
         except (BadFile, OSError):
