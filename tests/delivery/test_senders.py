@@ -9,10 +9,7 @@ from tests.support.outbox import alert
 from tests.support.servers import MailServer
 from tests.support.waiting import wait_for
 from watcher.delivery.failure import DeliveryError
-from watcher.delivery.senders import drain
 from watcher.delivery.timing import Backoff
-from watcher.model.secret import Secret
-from watcher.settings import Destination
 
 
 def test_an_outage_loses_nothing_and_keeps_the_order(post, mail, quick_retries):
@@ -105,15 +102,6 @@ def test_a_reply_that_drips_leaves_no_thread_and_no_socket(
 def test_sending_leaves_the_socket_module_alone(post, slack):
     post.deliver(slack.url, alert())
     assert "connect" not in vars(socket.socket)
-
-
-def test_draining_outlasts_an_outage_or_names_who_lacks_a_message(post, mail, quick_retries):
-    team = [Destination(name="team", url=Secret(mail.url))]
-    mail.down()
-    post.put(alert())
-    assert drain(team, post.store, lambda: not post.health().error, post.timing) == ["team"]
-    assert drain(team, post.store, lambda: mail.up() or True, post.timing) == []
-    assert titles(mail) == ["llama: non_finite"]
 
 
 class Watched:

@@ -17,7 +17,6 @@ from watcher.model.message import DestinationKind, Message, Outbox
 from watcher.settings import Destination
 
 _MOST_READ = 50_000  # all that waits, in effect: a lone alert may be behind a storm
-_DRAIN_POLL = 0.1
 
 Firing = Callable[[str], list[Message]]  # the open incidents that a destination has been told of
 
@@ -58,28 +57,6 @@ class Senders:
         for sender in self._senders:
             if sender.is_alive():
                 sender.join(max(0.0, deadline - time.monotonic()))
-
-
-def drain(
-    destinations: Sequence[Destination],
-    outbox: Outbox,
-    keep_waiting: Callable[[], bool],
-    timing: Timing = USUAL,
-) -> list[str]:
-    """Send all that waits, retrying while `keep_waiting()`. Return who still lacks a message."""
-
-    def unsent() -> list[Destination]:
-        return [each for each in destinations if outbox.waiting(each.name, 1)]
-
-    senders = Senders(unsent(), outbox, lambda _: [], timing)
-    senders.flush()
-    senders.start()
-    try:
-        while unsent() and keep_waiting():
-            time.sleep(_DRAIN_POLL)
-    finally:
-        senders.stop(_DRAIN_POLL)
-    return [each.name for each in unsent()]
 
 
 def send_once(destination: Destination, message: Message) -> DeliveryError | None:
