@@ -9,7 +9,7 @@ import warnings
 
 from watcher.cli.stderr import refuse
 from watcher.config.errors import ConfigError
-from watcher.config.load import check_urls
+from watcher.config.urls import check_urls
 from watcher.launcher import nodes, relaunch
 from watcher.launcher.injected.records import Plan
 from watcher.launcher.launcher import Launcher, say

@@ -3,12 +3,12 @@
 import ipaddress
 import os
 import re
-from collections.abc import Collection
 from urllib.parse import urlsplit
 
 from watcher.config.convert import Converter, Where
 from watcher.config.paths import absolute
 from watcher.config.shape import ConfigFile, HeartbeatEntry, HttpEntry, UrlEntry
+from watcher.config.urls import name_for, notify_url_problem, unused_name
 from watcher.model.secret import Secret
 from watcher.settings import Destination, Heartbeat, Http
 
@@ -19,25 +19,6 @@ _NAME = re.compile(r"\w[\w .-]{0,63}")
 _LISTEN = re.compile(
     r"(?:(?:\[(?P<v6>[0-9a-fA-F:.]+)\]|(?P<host>[\w.-]*)):)?(?P<port>[0-9]{1,5})", re.ASCII
 )
-
-
-def name_for(typed: str, taken: Collection[str]) -> str:
-    """Name a destination by its scheme or its variable, so that no secret is needed."""
-    match = re.match(
-        r"https://hooks\.(slack)[.-]|([a-z][a-z0-9]{1,19})://|\$\{(\w+)\}", typed, re.I
-    )
-    return _unused(match[match.lastindex or 0].lower() if match else "notify", taken)
-
-
-def _unused(stem: str, taken: Collection[str]) -> str:
-    names = (stem if n == 1 else f"{stem}-{n}" for n in range(1, len(taken) + 2))
-    return next(name for name in names if name not in taken)
-
-
-def notify_url_problem(url: str) -> str | None:
-    from watcher.delivery.apprise_url import url_problem  # only where something will be sent
-
-    return url_problem(url)
 
 
 class Endpoints:
@@ -69,7 +50,7 @@ class Endpoints:
                     self._report(where, problem)
             found[name] = Destination(name=name, url=url, min_severity=entry.min_severity)
         for index, entry in enumerate(file.alertmanager):
-            name = _unused(ALERTMANAGER, found)
+            name = unused_name(ALERTMANAGER, found)
             url = self._web_url(entry, (ALERTMANAGER, index))
             found[name] = Destination(
                 name=name, url=url, min_severity=entry.min_severity, alertmanager=True

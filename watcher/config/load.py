@@ -8,13 +8,13 @@ from typing import NamedTuple
 from watcher.config import document
 from watcher.config.convert import Converter
 from watcher.config.document import read_document
-from watcher.config.endpoints import Endpoints, name_for, notify_url_problem
-from watcher.config.errors import ConfigError, Problem
+from watcher.config.endpoints import Endpoints
+from watcher.config.errors import ConfigError
 from watcher.config.paths import absolute, default_state_dir, watch_pattern
 from watcher.config.shape import ConfigFile
+from watcher.config.urls import check_urls, destinations_for
 from watcher.config.watches import Watches
-from watcher.model.secret import Secret
-from watcher.settings import Destination, Settings, Watch
+from watcher.settings import Settings, Watch
 
 
 class Config(NamedTuple):
@@ -79,23 +79,3 @@ def settings_for_folders(folders: Sequence[str], urls: Sequence[str]) -> Setting
         state_dir=os.path.join(default_state_dir(), f"watch-{key}"),
         destinations=destinations_for(urls),
     )
-
-
-def destinations_for(urls: Sequence[str]) -> tuple[Destination, ...]:
-    """Return a destination for each URL of `--notify`, unchecked."""
-    destinations: dict[str, Destination] = {}
-    for url in dict.fromkeys(url.strip() for url in urls):
-        name = name_for(url, destinations)
-        destinations[name] = Destination(name=name, url=Secret(url))
-    return tuple(destinations.values())
-
-
-def check_urls(urls: Sequence[str]) -> None:
-    """Raise ConfigError for the URLs of `--notify` that cannot be used. This loads Apprise."""
-    problems = [
-        Problem(None, f"{each.name}: {problem}")
-        for each in destinations_for(urls)
-        if (problem := notify_url_problem(each.url.reveal()))
-    ]
-    if problems:
-        raise ConfigError("--notify", problems)

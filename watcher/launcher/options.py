@@ -8,9 +8,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from watcher.config import watch_paths
-from watcher.config.load import destinations_for, read_config
 from watcher.config.locate import look_up
 from watcher.config.paths import default_state_dir
+from watcher.config.urls import destinations_for
 from watcher.settings import Settings, Watch
 from watcher.store import lock
 
@@ -46,6 +46,8 @@ def load_settings(config: str | None, urls: Sequence[str]) -> tuple[Settings, tu
         ]
         watches = (*judging, Watch(path=os.sep))
         return Settings(watch=watches, state_dir=default_state_dir(), destinations=given), ()
+    from watcher.config.load import read_config  # YAML is loaded only when needed
+
     settings = read_config(config, secrets=True, everywhere=True).settings
     taken = {each.name for each in settings.destinations}
     configured = {each.url for each in settings.destinations}

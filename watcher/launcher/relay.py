@@ -17,6 +17,7 @@ import time
 from typing import Any
 
 HELD_BYTES = 8 * 1024**2  # of output that watcher has yet to ask for
+_LITTLE_BYTES, _GATHERING = 1024, 0.002
 _STDERR = 2
 _OUTPUT_FLAGS, _LOCAL_FLAGS = 1, 3  # in a terminal's modes
 _TIOCGPTPEER = 0x5441  # opens the other end of a pseudo-terminal
@@ -50,6 +51,8 @@ def main(source: int, requests: int, signal_pipe: int, *signals: int) -> None:
             passed_since_request += len(chunk) if requests in ready else 0
             tail += chunk
             del tail[:-HELD_BYTES]
+            if len(chunk) < _LITTLE_BYTES:  # waking for each line would slow a job that prints many
+                time.sleep(_GATHERING)
         else:
             if not (_read(requests) and _write(requests, b"%8d" % len(tail) + tail)):
                 inputs.remove(requests)
