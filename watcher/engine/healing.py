@@ -79,10 +79,10 @@ def take_launch(run: Run, launch: Launch, now: float) -> None:
     if outcome and not (outcome.failure or seen.ending) and run.has_folder:
         is_early = seen.process is not None and seen.step < (seen.max_steps or 0)
         run.seen = replace(seen, ending=Ending.STOPPED_EARLY if is_early else Ending.FINISHED)
-    known = {each.at: each for each in run.restarts}
-    mine = {each.at: each for each in launch.earlier}
-    news = [each for at, each in mine.items() if known.get(at) != each]
-    run.restarts = sorted((known | mine).values(), key=lambda each: each.at)
+    news = [each for each in launch.earlier if each not in run.restarts]
+    begun = {each.at for each in launch.earlier}
+    waiting = [e for e in run.restarts if e.state is RestartState.DECIDED and e.at not in begun]
+    run.restarts = [*launch.earlier, *waiting]
     if any(each.state is RestartState.NEVER_BEGAN for each in news):
         for entry in run.ledger.open_entries():  # the relaunch has a cause of its own
             if entry.incident.fault.rule == stall.RULE.name:

@@ -17,7 +17,7 @@ from watcher.launcher import courier, relaunch, restarting, resuming
 from watcher.launcher.announcer import Announcer, why_refused
 from watcher.launcher.any_script import AnyScript
 from watcher.launcher.injected.link import PATIENCE
-from watcher.launcher.injected.records import Began, Dropped, Saved, Stepped
+from watcher.launcher.injected.records import Began, Dropped, Ended, Saved, Stepped
 from watcher.launcher.job_link import JobLink, Report
 from watcher.launcher.launcher import Launcher, say
 from watcher.launcher.options import Options, has_daemon, watch_of
@@ -94,7 +94,7 @@ class Supervision:
         self._begin_launch()
 
     def run(self, finishes: Sequence[Message]) -> None:
-        """`finishes` gains the notice of each training's finish as that is decided."""
+        """Follow the command to its last exit. `finishes` fills up with the finish notices."""
         while True:
             if self._action:
                 self._act(self._action)
@@ -269,6 +269,8 @@ class Supervision:
                     self._restarts.note_progress(report)
                 case Dropped():
                     self._restarts.note_progress(report)
+                case Ended():  # so that it is judged before the script's next training begins
+                    self._loop.look_now()
             if isinstance(report, Saved) or (isinstance(report, Began) and report.is_main):
                 self._loop.look_now()
                 self._waiting = report, time.monotonic() + PATIENCE

@@ -35,7 +35,7 @@ class Trainings:
         self.several_nodes = False
         self.other_work = False
         self.error: str | None = None  # the class of the latest exception that ended anything
-        self._imported = False
+        self._imported = self._has_own_loop = False
         self._earlier: list[tuple[Training, str | None]] = []  # each with its final weights
         self._begin(None)
 
@@ -52,6 +52,7 @@ class Trainings:
                 self._imported = True
             case OtherWork():
                 self.other_work |= self.ended is None  # the final save is no work of its own
+                self._has_own_loop |= report.saved is None
             case Began(is_main=False):
                 self.is_other_node, self.several_nodes = not self.latest, True
             case Began():
@@ -95,7 +96,9 @@ class Trainings:
 
     @property
     def has_unsaved_stage(self) -> bool:
-        return not all(weights for _, weights in self._earlier)
+        """Whether a relaunch would have to repeat training that came before the latest."""
+        is_after_own_loop = self._has_own_loop and self.latest is not None
+        return is_after_own_loop or not all(weights for _, weights in self._earlier)
 
     @property
     def in_sweep(self) -> bool:
