@@ -11,7 +11,7 @@ from watcher.engine.routing import LOG
 from watcher.engine.run import Run
 from watcher.launcher.injected.records import Refused
 from watcher.launcher.launcher import say
-from watcher.launcher.options import Options, has_daemon, watch_of
+from watcher.launcher.options import Options, folder_watch, has_daemon
 from watcher.launcher.trainings import Trainings
 from watcher.model.incident import ACTION, Severity
 from watcher.model.job import JobState
@@ -132,7 +132,7 @@ class Announcer:
             self._send(alert_text.notice_message(subject, ACTION, headline, text, now), but)
 
     def _send(self, message: Message, but: Sequence[str] = ()) -> None:
-        dispatcher, watch = self._loop.dispatcher, watch_of(message.run, self._options.settings)
+        dispatcher, watch = self._loop.dispatcher, folder_watch(message.run, self._options.settings)
         audience = dispatcher.audience(watch, [message.run], self._loop.now())
         wanting = audience.wanting(message.rule, Severity.WARNING)
         names = [r.name for r in wanting if r == LOG or r.kind is not DestinationKind.ALERTMANAGER]

@@ -15,7 +15,7 @@ from watcher.files.run_files import File, Stamp
 from watcher.files.written import WRITTEN_LIST, Written, write_written
 from watcher.launcher.injected import written
 from watcher.launcher.launcher import Launcher
-from watcher.launcher.options import watch_of
+from watcher.launcher.options import folder_watch
 from watcher.launcher.transcript import Transcript
 from watcher.logs.formats import format_of, is_log, is_log_name, log_stamp, logs_with
 from watcher.logs.grouping import first_rows, lone_log
@@ -37,7 +37,7 @@ class AnyScript:
         self._candidates: dict[str, Stamp | None] = {}  # as they were when last searched
         self._databases: list[str] = []
         self._sought_runs: set[str] = set()  # the ids of MLflow runs
-        self._keys = watch_of(os.getcwd(), launcher.options.settings).layout.keys
+        self._keys = folder_watch(os.getcwd(), launcher.options.settings).layout.keys
         self._known: set[str] = set()
         self._listed = Written()
         self._paths_read, self._looked_at, self._processes_at = 0, 0.0, 0.0

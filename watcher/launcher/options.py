@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from watcher.config import watch_paths
 from watcher.config.locate import look_up
 from watcher.config.paths import default_state_dir
 from watcher.config.urls import destinations_for
+from watcher.config.watch_paths import watch_of
 from watcher.settings import Settings, Watch
 from watcher.store import lock
 
@@ -67,12 +67,12 @@ def load_settings(config: str | None, urls: Sequence[str]) -> tuple[Settings, tu
     return merged, tuple(each.name for each in added if each.url not in configured)
 
 
-def watch_of(folder: str, settings: Settings) -> Watch:
+def folder_watch(folder: str, settings: Settings) -> Watch:
     """Return the config's settings for this folder alone."""
-    return replace(watch_paths.watch_of(settings, folder), path=glob.escape(folder))
+    return replace(watch_of(settings, folder), path=glob.escape(folder))
 
 
 def has_daemon(settings: Settings, folder: str | None = None) -> bool:
     """Return whether a daemon runs on the same config; with `folder`, one that watches it."""
-    covers = folder is None or watch_paths.watch_of(settings, folder).path != os.sep
+    covers = folder is None or watch_of(settings, folder).path != os.sep
     return bool(settings.config_file) and covers and lock.is_held(settings.state_dir)

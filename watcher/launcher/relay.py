@@ -51,8 +51,8 @@ def main(source: int, requests: int, signal_pipe: int, *signals: int) -> None:
             passed_since_request += len(chunk) if requests in ready else 0
             tail += chunk
             del tail[:-HELD_BYTES]
-            if len(chunk) < _LITTLE_BYTES:  # waking for each line would slow a job that prints many
-                time.sleep(_GATHERING)
+            if len(chunk) < _LITTLE_BYTES and requests not in ready:
+                time.sleep(_GATHERING)  # waking for each line would slow a job that prints many
         else:
             if not (_read(requests) and _write(requests, b"%8d" % len(tail) + tail)):
                 inputs.remove(requests)

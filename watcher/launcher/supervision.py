@@ -20,7 +20,7 @@ from watcher.launcher.injected.link import PATIENCE
 from watcher.launcher.injected.records import Began, Dropped, Ended, Saved, Stepped
 from watcher.launcher.job_link import JobLink, Report
 from watcher.launcher.launcher import Launcher, say
-from watcher.launcher.options import Options, has_daemon, watch_of
+from watcher.launcher.options import Options, folder_watch, has_daemon
 from watcher.launcher.restart_log import RestartLog
 from watcher.launcher.trainings import Trainings
 from watcher.model.errors import ActionError
@@ -304,7 +304,9 @@ class Supervision:
             log = script.structured_log
             # A daemon may see a log, but never what is printed.
             settings = self._options.settings
-            watch = self._watch(os.path.dirname(log)) if log else watch_of(os.getcwd(), settings)
+            watch = (
+                self._watch(os.path.dirname(log)) if log else folder_watch(os.getcwd(), settings)
+            )
             self._folder = script.folder
             path = glob.escape(script.folder)
             self._loop.add_watch(replace(watch, path=path, keep_last_good=False, stop=()))
@@ -315,7 +317,7 @@ class Supervision:
     def _watch(self, folder: str | None) -> Watch:
         """Return the settings for a run's folder, or for the command itself."""
         options = self._options
-        watch = watch_of(folder or self._command.path, options.settings)
+        watch = folder_watch(folder or self._command.path, options.settings)
         if folder is None:  # of several nodes, that of rank 0 tells
             notify = () if self._trainings.is_other_node else watch.notify
             return replace(watch, notify=notify, command=(), keep_last_good=False)
@@ -345,7 +347,7 @@ class Supervision:
 
     def _life(self) -> Life:
         run, life = self._run, self._launcher.life
-        after = run.timer.limit(stall.RULE.of(watch_of(run.path, self._options.settings).rules))
+        after = run.timer.limit(stall.RULE.of(folder_watch(run.path, self._options.settings).rules))
         if life.is_hung(after / 2):
             return "none" if life.is_hung(after) else "fading"
         return "busy" if life.lifeless_for > after / 2 else "alive"
