@@ -100,6 +100,9 @@ class _Fit:
         if savers and trainer.is_global_zero:
             with suppress(OSError):
                 _link_checkpoints(folder, os.path.realpath(savers[0].dirpath))
+        if attempt.plan and attempt.plan.checkpoint:
+            with harmless("find the last checkpoint"):
+                _continue_last(savers, attempt.plan.checkpoint)
         with harmless("set the learning rate"):
             self._set_rates()
         saves_whole = bool(savers) or not trainer.checkpoint_callbacks
@@ -236,7 +239,7 @@ def _call_hooks(call: Any, trainer: Any, hook: str, /, *given: Any, **named: Any
 
 def _save_checkpoint(save: Any, trainer: Any, filepath: Any, *given: Any, **named: Any) -> Any:
     """A save deletes older checkpoints, so watcher first gets its turn to keep the one before."""
-    fit = _fits.get(id(trainer))
+    fit, staged = _fits.get(id(trainer)), None
     if fit and fit.attempt and fit.is_tuned:
         with harmless("report to the launcher"):
             path = os.path.realpath(filepath)
@@ -245,9 +248,13 @@ def _save_checkpoint(save: Any, trainer: Any, filepath: Any, *given: Any, **name
             if fit.saved_step != trainer.global_step:
                 fit.attempt.link.wait_for_answer()
                 fit.saved_step, fit.has_unreported_save = trainer.global_step, True
-            if trainer.is_global_zero and _is_kept(path, fit.attempt.training.folder):
-                os.unlink(path)  # a write in place would change the kept copy too
-    return save(trainer, filepath, *given, **named)
+            is_plain = type(trainer.strategy.checkpoint_io).__name__ == "TorchCheckpointIO"
+            if trainer.is_global_zero and is_plain and _is_kept(path, fit.attempt.training.folder):
+                staged = f"{path}.new"  # a write in place would change the kept copy too
+    result = save(trainer, staged or filepath, *given, **named)
+    if staged:
+        os.replace(staged, filepath)
+    return result
 
 
 def _kinds(thing: Any) -> set[str]:
@@ -338,6 +345,15 @@ def _continue_table(logger: Any) -> None:
             os.rename(f"{table}.earlier", table)
         with open(table, newline="") as file:
             writer.metrics_keys = next(csv.reader(file), [])
+
+
+def _continue_last(savers: list[Any], checkpoint: str) -> None:
+    """Names a `last.ckpt` that was saved after the checkpoint, which would otherwise go stale."""
+    for saver in savers:
+        found = glob.glob(os.path.join(glob.escape(str(saver.dirpath)), "last*.ckpt"))
+        later = [each for each in found if os.path.getmtime(each) >= os.path.getmtime(checkpoint)]
+        if saver.save_last and later and not saver.last_model_path:
+            saver.last_model_path = min(later, key=os.path.getmtime)
 
 
 def _link_checkpoints(folder: str, checkpoints: str) -> None:
