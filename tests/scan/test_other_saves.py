@@ -105,6 +105,12 @@ def test_lightning_s_last_checkpoint_is_kept_and_rolled_back(tmp_path, mail):
     assert last.read_bytes() == by_lightning(150)
 
 
+def test_lightning_logs_a_checkpoint_s_last_step_as_the_one_before(tmp_path):
+    put(tmp_path / "checkpoints/epoch=2-step=150.ckpt", by_lightning(150), 150)
+    log(tmp_path, range(49, 300, 50), nan_at=170)
+    assert offered(tmp_path) == "checkpoints/epoch=2-step=150.ckpt"
+
+
 def test_a_rollback_leaves_lightning_a_last_checkpoint(tmp_path):
     home = tmp_path / "version_0/checkpoints"
     put(home / "epoch=2.ckpt", by_lightning(150), 150)

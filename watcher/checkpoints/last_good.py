@@ -32,8 +32,8 @@ def newest_sound(
         checkpoint
         for checkpoint in checkpoints
         if checkpoint.integrity != "bad"
-        and (until is None or checkpoint.step <= until)
-        and not any(_taints(incident, checkpoint.step) for incident in damaging)
+        and (until is None or checkpoint.row_step <= until)
+        and not any(_taints(incident, checkpoint.row_step) for incident in damaging)
     ]
     # Of two copies the kept one is safe from rotation.
     return max(
@@ -47,7 +47,7 @@ def beyond_doubt(
     """Leave out the checkpoints that the next rows may condemn, unless no other is sound."""
     if doubted_after is None:
         return checkpoints
-    earlier = [each for each in checkpoints if each.step <= doubted_after]
+    earlier = [each for each in checkpoints if each.row_step <= doubted_after]
     return earlier if newest_sound(earlier, incidents) else checkpoints
 
 

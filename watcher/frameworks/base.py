@@ -35,6 +35,7 @@ class Framework:
 
     # Checkpoints.
     conventions: tuple[Convention, ...] = ()
+    checkpoints_ahead_of_log = 0  # by this many steps
     writes_state = False  # a checkpoint is complete only once it has a state file
 
     # Resuming. Watcher keeps and rolls back only the checkpoints that it knows how to resume from.

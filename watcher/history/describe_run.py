@@ -1,5 +1,7 @@
 """Fills in how a run stands now: its step, its ending, its signs of life and its problems."""
 
+from msgspec.structs import replace
+
 from watcher.files.run_files import File, RunFiles, Unfinished
 from watcher.frameworks.catalog import TRAINER, identify
 from watcher.frameworks.trainer.endings import after_return
@@ -37,6 +39,8 @@ def describe(seen: Snapshot, files: RunFiles, cursor: Cursor, saves: Saves, logs
         seen.checkpoints = [c for c in seen.checkpoints if not is_abandoned(c, tail, logged_at)]
     if others := describe_log.saves_without_state(files, tail, logged_at):
         seen.checkpoints = sorted([*seen.checkpoints, *others], key=_in_order)
+    if ahead := framework.checkpoints_ahead_of_log:
+        seen.checkpoints = [replace(each, ahead_of_log=ahead) for each in seen.checkpoints]
     best = [each.path for each in seen.checkpoints if save and each.step == save.best_step]
     seen.best_checkpoint = best[-1] if best else None
 

@@ -28,6 +28,12 @@ class Checkpoint(Struct, frozen=True):
     kept: bool = False  # watcher's own hard-linked copy
     verification: Verification | None = None  # `None`: not looked into
     is_step_exact: bool = True  # else nothing names its step, and `step` is the latest it can be
+    ahead_of_log: int = 0  # 1 where the log counts its steps from 0
+
+    @property
+    def row_step(self) -> int:
+        """The step under which the log has the last update that the checkpoint holds."""
+        return self.step - self.ahead_of_log
 
     @property
     def integrity(self) -> Integrity:
