@@ -8,7 +8,7 @@ from contextlib import suppress
 from msgspec import Struct
 
 from watcher.files.content import names_in, status_of
-from watcher.files.kept import MANIFEST, opened, read_manifest
+from watcher.files.kept import MANIFEST, list_files, opened, read_manifest
 from watcher.frameworks.catalog import framework_of
 from watcher.model.errors import ActionError
 from watcher.model.snapshot import SET_ASIDE_FOLDER, Checkpoint, Snapshot
@@ -37,8 +37,8 @@ def plan(
     step = checkpoint.step if checkpoint else 0
     originals = [each for each in seen.checkpoints if not each.kept]
     if checkpoint and checkpoint.kept:  # nothing needs restoring while the original is there
-        twins = (c for c in originals if c.written_at == checkpoint.written_at and not c.flaw)
-        checkpoint = next((each for each in twins if each.step == step), checkpoint)
+        twins = (each for each in originals if each.step == step and not each.flaw)
+        checkpoint = next((c for c in twins if _same_files(c.path, checkpoint.path)), checkpoint)
     restored_from = checkpoint.path if checkpoint and checkpoint.kept else None
     try:
         path = _original_of(run, restored_from) if restored_from else checkpoint and checkpoint.path
@@ -104,6 +104,19 @@ def copy_as(rollback: Rollback, name: str) -> None:
             with suppress(OSError):
                 os.unlink(target)
             raise ActionError(f"cannot copy {rollback.path} to {name}: {error.strerror}") from error
+
+
+def _same_files(original: str, copy: str) -> bool:
+    """Return whether the original still has every file of its copy. The job may have gone on."""
+    try:
+        if os.path.isfile(copy):
+            return os.path.samefile(original, copy)
+        with opened(copy) as folder:
+            return all(
+                os.path.samefile(f"{original}/{n}", f"{copy}/{n}") for n in list_files(folder)
+            )
+    except OSError:
+        return False
 
 
 def _original_of(run: str, copy: str) -> str:

@@ -149,7 +149,7 @@ def _already_gone(run: Run, good: Checkpoint | None) -> list[str]:
         return []
     first = min(faults, key=lambda fault: fault.good_step or 0)
     good_step = first.good_step or 0
-    have = good.step if good and good.step <= good_step else 0
+    have = good.step if good and good.row_step <= good_step else 0
     on_disk, schedule = {each.step for each in run.checkpoints}, run.seen.schedule
     every = schedule.save_steps if schedule.save_strategy in (None, "steps") else None
     regular = every and all(step % every == 0 for step in on_disk - {run.seen.step})
@@ -157,6 +157,7 @@ def _already_gone(run: Run, good: Checkpoint | None) -> list[str]:
     if saved > have and saved not in on_disk:
         what = "best" if harm(first) is Harm.WORSE else "last good"
         return [f"The {what} checkpoint, of step {saved}, has already been deleted."]
-    if harm(first) is Harm.WORSE and good_step not in on_disk:
+    is_saved = any(good_step in (each.step, each.row_step) for each in run.checkpoints)
+    if harm(first) is Harm.WORSE and not is_saved:
         return [f"The best evaluation was at step {good_step}, which has no checkpoint on disk."]
     return []

@@ -18,6 +18,7 @@ import re
 import sys
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -29,7 +30,8 @@ from .link import Link
 from .ranks import Ranks
 from .records import OtherWork
 
-CHECKPOINTS_LINK = "_watcher-checkpoints"  # leads from the run's folder to its checkpoints
+_CHECKPOINTS_LINK = "_watcher-checkpoints"  # leads from the run's folder to its checkpoints
+_PLACE = "_watcher-place"
 _FILE_LOGGERS = {"TensorBoardLogger", "CSVLogger"}
 _SHARDED = {"DeepSpeedStrategy", "FSDPStrategy", "ModelParallelStrategy"}  # they save folders
 _EVALUATION = re.compile(r"(^|[_/])(val|valid|validation|eval)([_/]|$)")
@@ -69,7 +71,7 @@ class _Fit:
         own, folder = json.loads(Ranks().agree(lambda: _folders(trainer, link)) or "[null, null]")
         if own is None:
             return
-        self.attempt = attempt = Attempt(process, folder, _traits(trainer, process))
+        self.attempt = attempt = Attempt(process, folder, _traits(trainer))
         if attempt.is_main:
             _bring_back(link, folder)
         plan = attempt.take_plan(resumes_itself=bool(self.checkpoint) or folder != own)
@@ -97,8 +99,10 @@ class _Fit:
         )
         self._callback = importlib.import_module(".callback", __package__).WatcherCallback()
         self._tell("on_train_begin")
-        if savers and trainer.is_global_zero:
-            with suppress(OSError):
+        with suppress(OSError):
+            if attempt.is_main and (place := len(attempt.link.ended_folders())):
+                Path(folder, _PLACE).write_text(str(place))
+            if attempt.is_main and savers:
                 _link_checkpoints(folder, os.path.realpath(savers[0].dirpath))
         if attempt.plan and attempt.plan.checkpoint:
             with harmless("find the last checkpoint"):
@@ -306,16 +310,24 @@ def _folders(trainer: Any, link: Link) -> str:
     own = folder = _run_folder(trainer)
     if own and own != _named_folder(trainer):
         planned = (each.training.folder for each in link.plans if not link.is_used(each))
-        folder = next((f for f in planned if os.path.dirname(f) == os.path.dirname(own)), own)
+        siblings = (each for each in planned if os.path.dirname(each) == os.path.dirname(own))
+        place = len(link.ended_folders())
+        folder = next((each for each in siblings if _place_of(each) == place), own)
     return json.dumps([own, folder])
 
 
-def _traits(trainer: Any, process: JobProcess) -> dict[str, str]:
+def _place_of(folder: str) -> int:
+    """Returns how many trainings its script had done before. Nothing else tells folds apart."""
+    with suppress(OSError, ValueError):
+        return int(Path(folder, _PLACE).read_text())
+    return 0
+
+
+def _traits(trainer: Any) -> dict[str, str]:
     model = trainer.lightning_module
     limits = ("max_epochs", "max_steps", "accumulate_grad_batches", "gradient_clip_val")
     traits = identity.numbers_in({**model.hparams, **{n: getattr(trainer, n) for n in limits}})
-    # Each `fit` of a script has a new folder, so only their order tells folds apart.
-    traits |= {"trainer": type(model).__name__, "fit": str(len(process.link.ended_folders()))}
+    traits["trainer"] = type(model).__name__
     with suppress(Exception):  # it is only a further clue
         traits["model"] = identity.model_digest(model)
     return traits
@@ -357,7 +369,7 @@ def _continue_last(savers: list[Any], checkpoint: str) -> None:
 
 
 def _link_checkpoints(folder: str, checkpoints: str) -> None:
-    link = os.path.join(folder, CHECKPOINTS_LINK)
+    link = os.path.join(folder, _CHECKPOINTS_LINK)
     with suppress(FileNotFoundError):
         os.unlink(link)
     if checkpoints not in (folder, os.path.join(folder, "checkpoints")):
