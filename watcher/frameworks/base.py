@@ -31,6 +31,7 @@ class Framework:
     # Keys. For `loss`, `grad_norm` and `learning_rate`, the names that only this framework logs.
     keys: ClassVar[Mapping[str, tuple[str, ...]]] = {}
 
+    logs_everything = False  # under `watcher run`, so that its own logs have nothing to add
     takes_training_arguments = False  # so a blind rule's cure can be one of those
 
     # Checkpoints.

@@ -24,14 +24,18 @@ def identify(files: RunFiles, logged: str | None) -> Framework:
     if files.states:
         return TRAINER
     if logged:
-        return _BY_NAME.get(logged, PLAIN)
+        return named(logged)
     newest_first = sorted(files.other_checkpoints, key=lambda file: -file.written_at)
     found = (each for file in newest_first for each in FRAMEWORKS if each.wrote(file.path))
     return next(found, PLAIN)
 
 
 def framework_of(seen: Snapshot) -> Framework:
-    return _BY_NAME.get(seen.framework, PLAIN)
+    return named(seen.framework)
+
+
+def named(name: str | None) -> Framework:
+    return _BY_NAME.get(name or "", PLAIN)
 
 
 def convention_of(name: str) -> tuple[Convention, int] | None:

@@ -16,6 +16,7 @@ class Lightning(Framework):
         "loss": ("train_loss_step", "loss_step"),
         "grad_norm": ("grad_2_0_norm_total",),
     }
+    logs_everything = True
     checkpoints_ahead_of_log = 1  # its loggers count from 0
     resumes = True
     newest_name = "last.ckpt"

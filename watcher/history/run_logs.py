@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from watcher.files.content import status_of
 from watcher.files.errors import BadFile, reason_of
 from watcher.files.run_files import RunFiles
+from watcher.frameworks.catalog import named
 from watcher.frameworks.trainer.saves import CLOSE_SECONDS
 from watcher.history import extras, present_files
 from watcher.history.cursor import Cursor, Following, RowBatch
@@ -120,6 +121,8 @@ class RunLogs:
         live: list[Row] = []
         for other in others:
             for record in self._due(other, reached, is_anew=saved_step is not None):
+                if named(lead.framework).logs_everything:
+                    continue
                 if saved_step is not None and record.row.step <= saved_step and batch.rows:
                     other.merged_until = record.after
                     saved.append(record.row)

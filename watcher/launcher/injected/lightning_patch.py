@@ -137,11 +137,8 @@ class _Fit:
         self._tell("on_prediction_step")
 
     def on_validation_end(self) -> None:
-        trainer = self.trainer
-        if not (trainer.sanity_checking or _file_loggers(trainer)):  # else their log has these
-            found = trainer.callback_metrics.items()
-            scores = {k: float(v) for k, v in found if _EVALUATION.search(k) and v.numel() == 1}
-            self._tell("on_log", logs=scores)
+        if not self.trainer.sanity_checking:
+            self._tell("on_log", logs=self._metrics(of_evaluation=True))
 
     def on_train_end(self) -> None:
         self._state.global_step = self.trainer.global_step
@@ -152,14 +149,16 @@ class _Fit:
     def log_loss(self) -> None:
         """Logs the mean loss since the last row. Like Trainer's, it leaves out a passing NaN."""
         losses, self._losses, self._logged_step = self._losses, [], self._state.global_step
+        logs = self._metrics(of_evaluation=False)
         if losses:
             values = sys.modules["torch"].stack(losses).tolist()
             if any(map(math.isfinite, values[-_LASTING_BATCHES:])):
                 values = list(filter(math.isfinite, values))
             # Lightning has divided each loss by the number of batches in a step.
-            loss = sum(values) / len(values) * self.trainer.accumulate_grad_batches
-            rate = {"learning_rate": self._rates[0].current()} if self._rates else {}
-            self._tell("on_log", logs={"loss": loss, **rate})
+            logs["loss"] = sum(values) / len(values) * self.trainer.accumulate_grad_batches
+        if self._rates:
+            logs["learning_rate"] = self._rates[0].current()
+        self._tell("on_log", logs=logs)
 
     def end(self, error: BaseException | None) -> None:
         if error and self._callback:
@@ -170,6 +169,17 @@ class _Fit:
         if self.attempt:
             stopped = bool(self._callback and self._callback.was_stopped)
             self.attempt.ended(self.trainer.global_step, error, stopped=stopped)
+
+    def _metrics(self, *, of_evaluation: bool) -> dict[str, Any]:
+        """Returns what the script has logged, without Lightning's second names for it."""
+        found = self.trainer._logger_connector._callback_metrics  # the public name would gather
+        return {
+            name: float(value)
+            for name, value in found.items()
+            if bool(_EVALUATION.search(name)) == of_evaluation
+            and value.numel() == 1
+            and not (name.endswith(("_step", "_epoch")) and name.rpartition("_")[0] in found)
+        }
 
     def _set_rates(self) -> None:
         trainer, plan = self.trainer, self.attempt and self.attempt.plan
