@@ -5,9 +5,10 @@ import json
 import pytest
 
 from tests.support import events
-from tests.support.run_folders import append, factory_line, history, put, read, save
+from tests.support.run_folders import append, factory_line, history, put, read, read_run, save
 from tests.support.trackers import logged, wandb_run
 from watcher.scan.discovery import Finder, find_targets
+from watcher.settings import RunLayout
 
 
 def printed(rows):
@@ -101,6 +102,14 @@ def test_output_leads_while_the_structured_log_has_no_loss(tmp_path):
 def test_a_named_file_is_known_by_its_content(tmp_path, name, text, encoding):
     seen = read(put(tmp_path / name, text.encode(encoding)))
     assert (len(seen.live_rows), seen.step, seen.problem) == (30, 300, None)
+
+
+def test_structured_logs_that_the_user_names_are_all_read_whatever_their_names(tmp_path):
+    append(tmp_path / "train.log", history(30), 1)
+    put(tmp_path / "valid.log", "iter,val_loss\n20,1.5\n", at=1)
+    (files,) = find_targets(str(tmp_path), RunLayout(logs=("*.log",)))
+    rows = read_run(files, None)[0].live_rows
+    assert [row.evals for row in rows if row.evals] == [{"val_loss": 1.5}]
 
 
 def test_a_run_that_is_a_file_has_the_checkpoints_beside_it(tmp_path):

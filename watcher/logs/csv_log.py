@@ -118,7 +118,7 @@ class CsvFormat(Format):
         lines = [line for line in decode(start).splitlines() if line.strip()][: _HEADER_LINES + 1]
         return any(
             len(names := _cells(header, delimiter)) == len(cells := _cells(row, delimiter)) > 1
-            and not _KNOWN.isdisjoint(map(plain, names))
+            and any(name in _KNOWN or name.endswith("loss") for name in map(plain, names))
             and not any(map(_is_figure, names))
             and any(map(_is_figure, cells))
             for header, row in pairwise(lines)

@@ -85,9 +85,9 @@ def chosen(files: Iterable[File], *, has_states: bool) -> tuple[File, ...]:
     """Return those of one run's log files that are read. State files leave out a fallback."""
     by_format = defaultdict(list)
     for file in files:
-        by_format[_by_name(file.path) or _USUAL].append(file)
-    kept = [file for each, its in by_format.items() for file in each.choose(its)]
-    return tuple(file for file in kept if not (has_states and format_of(file.path).is_fallback))
+        by_format[format_of(file.path)].append(file)
+    wanted = (each for each in by_format if not (has_states and each.is_fallback))
+    return tuple(file for each in wanted for file in each.choose(by_format[each]))
 
 
 def log_stamp(path: str) -> Stamp | None:
