@@ -99,8 +99,9 @@ def test_the_first_chart_is_the_incidents_own_series_with_its_onset(
     assert page.errors == []
 
 
-def test_a_fault_that_is_found_late_is_drawn_from_before_it_began(tmp_path):
-    rows = supervised(falling, rows=1000, train_runtime=slowing)
+@pytest.mark.parametrize("fault", [{"train_runtime": slowing}, {"grad_norm": exploding}])
+def test_a_fault_that_is_found_late_is_drawn_from_before_it_began(tmp_path, fault):
+    rows = supervised(falling, rows=1000, **fault)
     run = judged(tmp_path, rows)
     chart = View(run).close_up(run.incidents[0])
     assert chart.points[0][0] < chart.incidents[0].since < chart.incidents[0].step

@@ -107,6 +107,16 @@ class Curves(Struct):
         else:
             after = len(incident.trace) - bisect_left(incident.trace, incident.step, key=_step)
             incident.trace += points[: max(0, TRACE_AFTER - after)]
+        incident.after_good_step = _step_after(incident.fault.good_step, incident.trace)
+
+
+def _step_after(step: int | None, points: list[Point]) -> int | None:
+    """Return the next logged step. Before the first of the points, it goes by their spacing."""
+    if step is None or not points:
+        return None
+    if step < points[0][0] and points[1:]:
+        return min(points[0][0], step + points[1][0] - points[0][0])
+    return next((each for each, _ in points if each > step), None)
 
 
 def _of_optimizer(rows: Sequence[Row]) -> dict[str, Series]:

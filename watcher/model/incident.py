@@ -78,6 +78,7 @@ class Incident(Struct):
     trace: list[Point] = []  # the metric around `step`
     traced: str = ""  # which metric that is
     sound_from: int | None = None  # the weights are fine again, which can be well before the end
+    after_good_step: int | None = None  # the metric's next logged step after `fault.good_step`
 
     @property
     def is_open(self) -> bool:
@@ -86,4 +87,5 @@ class Incident(Struct):
     @property
     def since(self) -> int:
         """The step at which the trouble began. It was detected at `step`, which may be later."""
-        return self.step if self.fault.onset_step is None else min(self.fault.onset_step, self.step)
+        known = (self.fault.onset_step, self.after_good_step, self.step)
+        return min(next(step for step in known if step is not None), self.step)
