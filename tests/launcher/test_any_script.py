@@ -67,19 +67,21 @@ def test_nan_is_told_once_while_the_job_runs(tmp_path, slack, log, before, stdou
 
 def test_a_program_that_is_no_python_and_is_quickly_over(tmp_path, slack):
     lines = 'for i in $(seq 30); do echo "iter $i: loss 1.$((99 - i))"; done'
-    command = ["sh", "-c", f"{lines}; printf 'iter 31: loss nan\\niter 32: loss nan'"]
+    command = ["sh", "-c", f": fit.sh; {lines}; printf 'iter 31: loss nan\\niter 32: loss nan'"]
     with Launch(tmp_path, command, notify=[slack.url]) as job:
         assert job.finish() == 0
-    assert alerts(slack) == ["[critical] sh: non_finite at step 31"]
+    assert alerts(slack) == ["[critical] fit.sh: non_finite at step 31"]
 
 
-def test_a_job_with_no_metrics_is_said_to_have_none_and_sends_nothing(tmp_path, slack):
+def test_a_job_with_no_metrics_is_said_to_have_none_and_sends_nothing(tmp_path, slack, capsys):
     data = tmp_path / "data.jsonl"
     source = f"print('0% packet loss'); open({str(data)!r}, 'w').write('{{\"step\": 1}}\\n' * 9)"
     with Launch(tmp_path, [sys.executable, "-c", source], notify=[slack.url]) as job:
         assert job.finish() == 0
     assert job.output.count("watcher: no metrics") == 1
     assert not slack.messages
+    main(["status", "--config", str(job.config), "--format", "json"])
+    assert '"runs": []' in capsys.readouterr().out
     assert not list((tmp_path / "state").rglob("output.log"))
 
 

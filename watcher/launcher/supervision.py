@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -206,7 +207,8 @@ class Supervision:
         launch, now = self._launch(), self._loop.now()
         if self._folder:
             runs.follow(self._folder, launch, now)
-        if self._outcome and self._run is self._command:
+        has_news = self._outcome and (self._outcome.failure or self._command.ledger.entries)
+        if has_news and self._run is self._command:
             runs.follow_command(self._command, self._watch(None), launch, now)
 
     @property
@@ -396,5 +398,6 @@ def _patience(launcher: Launcher, seconds: float) -> Callable[[], bool]:
 
 def _name_of(options: Options) -> str:
     """Name a command by its script. Its other arguments may hold secrets."""
-    scripts = [each for each in options.command if each.endswith(_SCRIPTS) and "=" not in each]
+    words = re.split(r"""[\s;&|"']+""", " ".join(options.command))  # as in `bash -c`
+    scripts = [each for each in words if each.endswith(_SCRIPTS) and "=" not in each]
     return os.path.basename((scripts or options.command)[0])
