@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-import site
 import subprocess
 import sys
 import venv
@@ -31,7 +30,8 @@ def python_without_watcher(folder, *first):
     """It borrows the installed packages, but not the editable install of watcher."""
     venv.create(folder, symlinks=True)
     (packages,) = folder.glob("lib/*/site-packages")
-    (packages / "borrowed.pth").write_text("\n".join(map(str, [*first, *site.getsitepackages()])))
+    installed = [each for each in sys.path if each.endswith("site-packages")]
+    (packages / "borrowed.pth").write_text("\n".join(map(str, [*first, *installed])))
     python = folder / "bin/python"
     assert subprocess.run([python, "-Ic", "import watcher"], capture_output=True).returncode
     return python
