@@ -9,7 +9,7 @@ from xxhash import xxh3_64_digest
 
 from watcher.files.values import MAX_STEP
 from watcher.logs.cursor import LogCursor
-from watcher.logs.parser import ByteParser
+from watcher.logs.parser import ByteParser, ParserOptions
 from watcher.logs.printed_lines import FINITE_NUMBERS, NUMBERS, Count, Number, Shape, shape_of
 from watcher.logs.printed_names import LossName
 
@@ -18,7 +18,11 @@ _MOST_NAMES = 500
 _MOST_RIVALS = 8
 _TAKEOVER_LINES = 50
 # Every way to redraw a line ends it. Bars and other symbols become spaces, so no offset moves.
-_PLAIN = bytes.maketrans(b"\r\b\0" + bytes(range(128, 256)), b"\n\n\n" + b" " * 128)
+# A line with any other control byte is binary data.
+_CONTROLS = bytes({*range(1, 32)} - {*b"\a\b\t\n\r\x1b"})
+_PLAIN = bytes.maketrans(
+    b"\r\b\0" + bytes(range(128, 256)) + _CONTROLS, b"\n\n\n" + b" " * 128 + b"\1" * len(_CONTROLS)
+)
 _ESCAPES = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]")
 _NON_FINITE = re.compile(rb"nan\b"), re.compile(rb"inf(?:inity)?\b")
 _CELL_GAP = re.compile(rb"[\s|]+|, ?")
@@ -77,9 +81,12 @@ class PrintedParser(ByteParser):
     cursor_class: ClassVar[type[LogCursor]] = PrintedCursor
     cursor: PrintedCursor
 
+    def __init__(self, cursor: LogCursor, options: ParserOptions) -> None:
+        super().__init__(cursor, options)
+        self._names: set[str] = set()
+
     def feed(self, data: bytes, *, is_last: bool) -> None:
         cursor, keys, start = self.cursor, self.options.keys, self.cursor.offset
-        self._names: set[str] = getattr(self, "_names", set())
         text = data.translate(_PLAIN).replace(b"]{", b"\n{")  # Trainer prints onto its bar
         lowered = text.lower()
         split = (NUMBERS if any(p.search(lowered) for p in _NON_FINITE) else FINITE_NUMBERS).split
@@ -87,20 +94,19 @@ class PrintedParser(ByteParser):
         is_cut = len(rest) > LONGEST_LINE
         if is_cut or (rest and is_last and self.options.at_rest):
             lines.append(rest)
-        end, has_escapes = start + len(data), b"\x1b" in text
         if lines and cursor.in_long_line:
             cursor.offset += len(lines.pop(0)) + 1
         cursor.in_long_line = is_cut or (cursor.in_long_line and cursor.offset == start)
-        for line in lines:
-            cursor.offset += len(line) + 1
-            if not 0 < len(line) <= LONGEST_LINE:
+        has_controls = b"\x1b" in text or b"\1" in text
+        for whole in lines:
+            cursor.offset += len(whole) + 1
+            if not 0 < len(whole) <= LONGEST_LINE or (has_controls and b"\1" in whole):
                 continue
-            if has_escapes:
-                line = _ESCAPES.sub(b"", line)
+            line = _ESCAPES.sub(b"", whole) if has_controls else whole
             parts = split(self._with_names(line) if cursor.columns else line)
             if shape := shape_of(tuple(parts[::2]), keys):
                 self._take(shape, parts)
-        cursor.offset = min(cursor.offset, end)
+        cursor.offset = min(cursor.offset, start + len(data))
         if read := data[: cursor.offset - start][-256:]:
             cursor.last_read = cursor.offset - len(read), len(read), xxh3_64_digest(read)
             cursor.foreign = int(not cursor.launch)
@@ -123,7 +129,7 @@ class PrintedParser(ByteParser):
         elif shape.loss:
             series = shape.series
             if shape.count and shape.count.kind == "bar":  # an evaluation's bar has another length
-                series += f" of {parts[shape.count.at + 2].decode()}"
+                series += parts[shape.count.at + 2].decode()
             if series == cursor.series or self._takes_over(shape, shape.loss, parts, series):
                 self._add_training(shape, shape.loss, parts)
             else:
@@ -243,7 +249,7 @@ class PrintedParser(ByteParser):
         if step < cursor.step or not cursor.launch:
             self._start(step)
         elif printed != cursor.last_loss:
-            cursor.change_gap, cursor.changed_at = max(1, step - cursor.changed_at), step
+            cursor.change_gap, cursor.changed_at = step - cursor.changed_at or 1, step
         elif shape.count:
             # A bar is drawn again with the old loss, and each rank may print the same line.
             patience = 2 * cursor.change_gap if shape.count.kind == "bar" else 0
@@ -251,6 +257,8 @@ class PrintedParser(ByteParser):
                 return
         cursor.last_loss = printed
         values = self._values(shape.figures, parts)
+        if shape.rate_at and values["learning_rate"] == 0 and b"0.00" in parts[shape.rate_at]:
+            del values["learning_rate"]  # it may be rounded
         values[loss.name] = value
         if epoch is not None:
             values["epoch"] = epoch
@@ -263,6 +271,10 @@ class PrintedParser(ByteParser):
         cursor = self.cursor
         count, total = _whole(parts[counter.at]), _total(counter, parts)
         base, before = cursor.step_base, cursor.epoch
+        is_same_epoch = epoch == before and total == cursor.count_total and cursor.last_loss
+        if is_same_epoch and cursor.count < count != total and base + count < MAX_STEP:
+            cursor.count, cursor.ended = count, False
+            return base + count
         epochs_on = epoch - before if epoch is not None and before is not None else 0
         if not cursor.last_loss:
             cursor.first_count = count
@@ -364,16 +376,16 @@ class PrintedParser(ByteParser):
             self._add_row(step, values, (*known, *values))
 
     def _values(self, numbers: tuple[Number, ...], parts: Parts) -> dict[str, float]:
-        values = {each.name: each.sign * _number(parts[each.at]) for each in numbers}
-        if values.get("learning_rate") == 0:
-            printed = next(parts[each.at] for each in numbers if each.name == "learning_rate")
-            if printed.startswith(b"0.00"):  # it may be rounded
-                del values["learning_rate"]
-        if not self._names.issuperset(values):
-            if len(self._names) < _MOST_NAMES:
-                self._names.update(values)
-            return {k: v for k, v in values.items() if k in self._names or k in _RULES_KNOW}
-        return values
+        """Return the numbers by name. Past a limit, new names are left out."""
+        try:
+            values = {each.name: each.sign * float(parts[each.at]) for each in numbers}
+        except ValueError:
+            values = {each.name: each.sign * _number(parts[each.at]) for each in numbers}
+        if self._names.issuperset(values):
+            return values
+        if len(self._names) < _MOST_NAMES:
+            self._names.update(values)
+        return {k: v for k, v in values.items() if k in self._names or k in _RULES_KNOW}
 
     def _start(self, step: int) -> None:
         self.cursor.changed_at, self.cursor.change_gap, self.cursor.evaluated = step, 1, ()
@@ -400,6 +412,8 @@ def _number(printed: bytes) -> float:
 
 
 def _whole(printed: bytes) -> int:
+    if len(printed) < 16 and printed.isdigit():
+        return int(printed)
     value = float(printed.replace(b",", b""))
     return int(value) if value < MAX_STEP else 0
 

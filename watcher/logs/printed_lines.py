@@ -22,14 +22,15 @@ _DIGITS = (
 FINITE_NUMBERS = re.compile(b"(%s)" % _DIGITS)
 NUMBERS = re.compile(rb"(%s|(?<![\w.])(?i:nan|inf(?:inity)?)(?![\w]))" % _DIGITS)
 
-_MOST_NUMBERS = 250
+_MOST_NUMBERS, _LONGEST_NAME = 250, 100
 _WORTH_READING = re.compile(
     r"(?i)loss|epo|\bep\b|step|\bit|batch|val|test|\bdev\b|%.*/|\]\s*\[|trl|tel\b"
 )
 _NOT_FIGURES = re.compile(r"^\s*watcher: |Namespace\(|Arguments\(|^\s*File \"")
-_WRAPPER = r"(?:(?:[\w.]*(?:[Tt]ensor|[Aa]rray|float\d*))\(\[*)?"
+_WRAPPER = r"(?:(?:(?<![\w.])[\w.]*(?:[Tt]ensor|[Aa]rray|float\d*))\(\[*)?"
 _BEFORE_NUMBER = re.compile(rf"""[\s:='"(\[#*]*{_WRAPPER}[-+]?$""")
-_NAME = re.compile(r"(?:[A-Za-z][\w@./-]* ){0,3}[A-Za-z][\w@./-]*(?: ?[(\[][\w/ .-]{1,20}[)\]])?$")
+_WORD = r"(?<![A-Za-z])[A-Za-z][\w@./-]*+"
+_NAME = re.compile(rf"(?:{_WORD} ){{0,3}}{_WORD}(?: ?[(\[][\w/ .-]{{1,20}}[)\]])?$")
 _UNIT = re.compile(r"^[A-Za-z/%]+")
 _NAME_AFTER = re.compile(r" ?((?:[A-Za-z]+ )?(?:loss|epoch|batch(?:es)?|steps))\b(?!\s*[:=])")
 _CELL = re.compile(r"\s*\|\s*([\w/]+)\s+\|\s*-?")
@@ -64,6 +65,7 @@ class Shape(Struct, gc=False, kw_only=True):
     series: str = ""  # the same for all lines that print one loss at one rhythm
     figures: tuple[Number, ...] = ()  # the others that are of training
     evals: tuple[Number, ...] = ()
+    rate_at: int = 0  # of the learning rate, if it is among the figures
     epoch: Count | None = None
     count: Count | None = None
     in_evaluation: bool = False  # so its count is of the evaluation's batches
@@ -74,7 +76,7 @@ class Shape(Struct, gc=False, kw_only=True):
 
 class _Named(Struct):
     number: Number
-    words: list[str]
+    words: tuple[str, ...]
     of_evaluation: bool
 
 
@@ -158,26 +160,20 @@ class _Line:
         before, after = self._text[at], self._text[at + 1]
         if at == 0 and (cell := _CELL.fullmatch(before)):
             return cell[1]
-        used = _NAME_AFTER.match(before) if at and not self._name_before(at - 1) else None
+        used = _NAME_AFTER.match(before) if at and not _name_in(self._text[at - 1]) else None
         start = used.end() if used and not _BEFORE_NUMBER.fullmatch(before, used.end()) else 0
-        name = self._name_before(at, start)
+        name = _name_in(before[start:] if start or not at else _UNIT.sub("", before))
         if not name and (found := _NAME_AFTER.match(after)):
             is_next_name = at + 2 < len(self._text) and _BEFORE_NUMBER.fullmatch(after, found.end())
             name = "" if is_next_name else found[1]
         return self._renamed.get(dialects.plain(name), name)
 
-    def _name_before(self, at: int, start: int = 0) -> str:
-        text = self._text[at][start:]
-        text = (_UNIT.sub("", text) if at and not start else text)[-120:]
-        found = _NAME.search(_BEFORE_NUMBER.sub("", text, count=1))
-        return found[0].rstrip(".-") if found else ""
-
-    def _add_figure(self, at: int, name: str, words: list[str]) -> None:
+    def _add_figure(self, at: int, name: str, words: tuple[str, ...]) -> None:
         before, after = self._text[at], self._text[at + 1]
         if "loss" in words and (after.startswith("%") or before.endswith("==")):
             return
         if "loss" not in words and re.search(r"(?i)\bloss(es)?\W+\w+\W*$", before):
-            words = [*words, "loss"]  # Loss: train 0.5
+            words = (*words, "loss")  # Loss: train 0.5
         is_eval = not EVAL_WORDS.isdisjoint(words)
         if not is_eval and TRAIN_WORDS.isdisjoint(words):
             is_eval = self._in_evaluation
@@ -207,6 +203,7 @@ class _Line:
             if not (loss and each.number is loss[1]) and _is_plain_figure(each.number.name)
         }
         shape.figures = tuple(Number(n.at, name, n.sign) for name, n in figures.items())[::-1]
+        shape.rate_at = figures["learning_rate"].at if "learning_rate" in figures else 0
         shape.evals = self._evals([each for each in self._named if each.of_evaluation])
         return shape
 
@@ -248,6 +245,14 @@ class _Line:
                 continue
             evals.setdefault(name, Number(number.at, f"eval_{name}", number.sign))
         return tuple(evals.values())
+
+
+@lru_cache(maxsize=4096)
+def _name_in(text: str) -> str:
+    """Return the name that ends the text before a number."""
+    text = _BEFORE_NUMBER.sub("", text[-_LONGEST_NAME:], count=1)
+    found = _NAME.search(text)
+    return found[0].rstrip(".-") if found else ""
 
 
 def _is_plain_figure(name: str) -> bool:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from enum import IntEnum
+from functools import lru_cache
 
 from watcher.frameworks import dialects
 
@@ -59,9 +60,10 @@ class LossName(IntEnum):
     GUESSED = 4
 
 
-def words_of(name: str) -> list[str]:
+@lru_cache(maxsize=4096)
+def words_of(name: str) -> tuple[str, ...]:
     """Split a name at spaces, marks and capitals, so that `trainLoss` and `train/loss` agree."""
-    return [part for word in _WORDS.findall(name) for part in _GLUED_LOSS.split(word.lower())]
+    return tuple(part for word in _WORDS.findall(name) for part in _GLUED_LOSS.split(word.lower()))
 
 
 def as_loss(name: str, words: Sequence[str]) -> LossName | None:
