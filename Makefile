@@ -27,7 +27,7 @@ score: .venv/installed
 	$(BIN)/python -m benchmarks.detection --ci
 
 BENCHMARKS ?= check_speed history checkpoints logs why callback_cost guard_cost run_cost \
-	fleet large_fleet logging_fleet slow_storage morning_check
+	fleet large_fleet logging_fleet slow_storage morning_check printed
 
 bench: .venv/installed-trainer
 	$(BIN)/pip install -q losslint==0.4.1

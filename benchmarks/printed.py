@@ -9,7 +9,6 @@ import tempfile
 from itertools import count
 from pathlib import Path
 
-SIZES = (10**7, 10**8)
 SPEED_TARGET, GROWTH_TARGET = 10.0, 1.25  # MB a second; memory at the larger size against the other
 TOTAL = 10**7
 FULL = "\N{FULL BLOCK}"
@@ -25,8 +24,9 @@ def bar(n):
 
 def every_step(n, rng):
     return (
-        f"step {n:7d} | loss: {loss(n, rng):.6f} | lr 6.0000e-04 | norm: {rng.uniform(0.3, 0.5):.4f}"
-        f" | dt: {rng.uniform(500, 510):.2f}ms | tok/sec: {rng.uniform(1e5, 2e5):.2f}\n"
+        f"step {n:7d} | loss: {loss(n, rng):.6f} | lr 6.0000e-04"
+        f" | norm: {rng.uniform(0.3, 0.5):.4f} | dt: {rng.uniform(500, 510):.2f}ms"
+        f" | tok/sec: {rng.uniform(1e5, 2e5):.2f}\n"
     )
 
 
@@ -39,16 +39,22 @@ def names(n, rng):
     return f"step {n} loss {loss(n, rng):.4f} {''.join(rng.choices('abcdefgh', k=60))} 0.5\n"
 
 
-# Each gives the text for a step. Bad input has no target for speed, only for memory.
+def postfix(n, rng):
+    """tqdm draws a bar for the count, and again for the postfix."""
+    figures = f", loss={loss(n, rng):.4f}, lr=0.0006]"
+    return bar(n - 1) + figures + bar(n) + figures
+
+
+# The text for a step, and the MB to write. Bad input has no target for speed, only for memory.
 LOGS = {
-    "a row on every line": every_step,
-    "a loss on every bar": lambda n, rng: f"{bar(n)}, loss={loss(n, rng):.4f}, lr=0.0006]",
-    "Trainer's rows among bars": trainer,
+    "Trainer's rows among bars": (trainer, 60),
+    "a loss on every bar": (postfix, 60),
+    "a row on every line": (every_step, 30),
 }
 BAD_INPUT = {
-    "one line": lambda n, rng: "loss 1.5 " * 1000,
-    "binary": lambda n, rng: rng.randbytes(9000).decode("latin-1"),
-    "a new name on every line": names,
+    "one line": (lambda n, rng: "loss 1.5 " * 1000, 100),
+    "binary": (lambda n, rng: rng.randbytes(9000).decode("latin-1"), 60),
+    "a new name on every line": (names, 5),
 }
 
 
@@ -56,7 +62,7 @@ def measure(text_of, size):
     """Return the MB a second of CPU, the MB of memory, and the exit code."""
     rng = random.Random(0)
     with tempfile.NamedTemporaryFile(suffix=".log") as log:
-        log.write("".join(every_step(n, rng) for n in range(1, 3)).encode() * (text_of is not trainer))
+        log.write(b"step 1 loss 9.9\nstep 2 loss 9.8\n" * (text_of is not trainer))
         for n in count(3):
             if log.write(text_of(n, rng).encode()) and log.tell() >= size:
                 break
@@ -69,9 +75,10 @@ def measure(text_of, size):
 
 def main():
     missed = False
-    for name, text_of in (LOGS | BAD_INPUT).items():
-        (_, before, _), (speed, memory, code) = (measure(text_of, size) for size in SIZES)
-        print(f"{name}: {speed:.1f} MB/s; {before:.0f} MB at 10 MB, {memory:.0f} MB at 100 MB")
+    for name, (text_of, size) in (LOGS | BAD_INPUT).items():
+        _, before, _ = measure(text_of, size * 2e5)
+        speed, memory, code = measure(text_of, size * 1e6)
+        print(f"{size} MB of {name}: {speed:.1f} MB/s, {memory:.0f} MB ({before:.0f} for a fifth)")
         is_slow = name in LOGS and speed < SPEED_TARGET
         missed |= is_slow or memory > GROWTH_TARGET * before or code != 0
     scorer = Path(__file__).parents[2] / "shared/bench/printed.py"

@@ -1,11 +1,13 @@
 """Made-up output, in the many shapes that scripts print."""
 
+import json
 import math
 import random
 import tracemalloc
 
 import pytest
 
+from watcher.cli.main import main
 from watcher.logs.cursor import LogCursor
 from watcher.logs.parser import ParserOptions
 from watcher.logs.printed import PrintedParser
@@ -68,6 +70,24 @@ COUNTED = {
         "Batch {b}/10 of epoch {e} - loss: {x}",
         "Epoch {e} done, average loss: 55.5\nEpoch {e} - Loss (val): {v}",
     ),
+    "two fractions": (
+        "[2024-01-02 03:04:05 net](main.py 22): INFO Train: [{e}/4][{b}/10]\teta 0:01:02"
+        " lr 0.000100\ttime 0.5 (0.5)\tloss {x} (7.7)\tgrad_norm inf (nan)\tloss_scale 8.0 (8.0)",
+        "INFO Test: [8/9]\tTime 0.1 (0.1)\tLoss 9.0 ({v})",
+    ),
+    "a table with a total": (
+        "  Epoch  gpu_mem  box  total  img_size\n  {e}/4  1.5G  0.05  {x}  640: " + BAR + "]",
+        "val loss {v}",
+    ),
+    "a date with no year": (
+        "[11/22 10:00:00 d2.utils.events]:  eta: 1:02:03  iter: {n}  total_loss: {x}  loss_a: 0.1",
+        "[11/22 10:00:00 d2]: validation_loss: {v}",
+    ),
+    "no colon before the batch": (
+        "2024-01-02 03:04:05 | INFO | train_inner | epoch 00{e}:  {b} / 10 loss={x}, nll_loss=0.5",
+        "2024-01-02 03:04:05 | INFO | valid | epoch 00{e} | valid on 'valid' subset | loss {v}",
+    ),
+    "a generator": ("(epoch: {e}, iters: {b}, time: 0.3) D_A: 0.3 G_A: {x}", "test_loss {v}"),
     "each rank": ("[rank0] step {n} loss {x}\n[rank1] step {n} loss {x}", "test loss {v}"),
 }
 NOT_TRAINING = [
@@ -125,6 +145,23 @@ def test_a_nan_is_read_wherever_it_is_printed(name):
     assert [step for step, loss in losses_of(rows) if math.isnan(loss)] == [21]
 
 
+@pytest.mark.parametrize(
+    ("after", "rules"),
+    [
+        (loss_at, set()),
+        (lambda n: "nan", {"non_finite"}),
+        (lambda n: round(1.5 ** (n - 19), 4), {"loss_spike", "loss_divergence"}),
+    ],
+)
+@pytest.mark.parametrize("name", ["words", "tutorial", "bar"])
+def test_check_catches_a_fault_in_the_middle(tmp_path, capsys, name, after, rules):
+    text = printed(name, lambda n: loss_at(n + 20) if n < 25 else after(n + 20))
+    (tmp_path / "train.log").write_text(text)
+    assert main(["check", str(tmp_path / "train.log"), "--format", "json"]) == bool(rules)
+    found = {json.loads(line)["rule"] for line in capsys.readouterr().out.splitlines()}
+    assert found <= rules and bool(found) == bool(rules)
+
+
 @pytest.mark.parametrize("text", NOT_TRAINING)
 def test_other_output_gives_no_rows(text):
     rows, cursor = parse(text)
@@ -177,11 +214,32 @@ def test_a_second_run_in_the_file_replaces_the_first(name):
     assert losses_of(parse(first + printed(name))[0]) == losses_of(parse(printed(name))[0])
 
 
+def test_a_step_that_goes_on_through_the_epochs_ends_at_its_total():
+    text = "".join(f"Epoch {(n + 1) // 2}/3 step {n}/6 loss {1 / n}\n" for n in range(1, 7))
+    rows, cursor = parse(text)
+    assert (rows[-1].step, cursor.max_steps, cursor.ended) == (6, 6, True)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_any_numbers_in_any_lines_give_steps_in_order(seed):
+    rng = random.Random(seed)
+    numbers = ["0", "1", "2", "7", "10", "0.5", "nan", "inf", "1e999", "9" * 30, "1,000", "-3"]
+    shapes = [
+        each.replace(":5d", "").replace(":4d", "") for pair in COUNTED.values() for each in pair
+    ]
+    for _ in range(40):
+        some = rng.choices(rng.sample(shapes, 3), k=30)
+        fields = ({name: rng.choice(numbers) for name in "nebxv"} for _ in some)
+        text = "".join(a.format(p=5, **b) + "\n" for a, b in zip(some, fields, strict=True))
+        steps = [row.step for row in parse(text)[0]]
+        assert steps == sorted(steps) and all(0 <= each <= 2**62 for each in steps)
+
+
 def test_keys_name_a_loss_that_cannot_be_guessed():
-    text = "".join(f"step {n} G_A: {1 / n:.2f} D loss: 0.7\n" for n in (1, 2, 4))
-    assert losses_of(parse(text, keys=(("loss", "G_A"),))[0]) == [(1, 1), (2, 0.5), (4, 0.25)]
+    text = "".join(f"step {n} G_B: {1 / n:.2f} D loss: 0.7\n" for n in (1, 2, 4))
+    assert losses_of(parse(text, keys=(("loss", "G_B"),))[0]) == [(1, 1), (2, 0.5), (4, 0.25)]
     rows, cursor = parse(text.replace("D loss", "D_A"))
-    assert (rows, cursor.keys) == ([], ("G_A", "D_A"))
+    assert (rows, cursor.keys) == ([], ("G_B", "D_A"))
 
 
 @pytest.mark.parametrize(

@@ -151,11 +151,17 @@ class PrintedParser(ByteParser):
             cursor.eval_figures = figures
         return shape_of(tuple(parts[::2]), self.options.keys, of_evaluation=True) or shape
 
+    def _epoch(self, shape: Shape, parts: Parts) -> float | None:
+        """Return the line's epoch, or else the latest that another line gave."""
+        if shape.epoch and (epoch := _number(parts[shape.epoch.at])) < MAX_STEP:
+            return epoch
+        return self.cursor.near_epoch
+
     def _note_place(self, shape: Shape, parts: Parts) -> None:
         """Remember the epoch or step of a line with no loss, for one that prints only the loss."""
         cursor, count = self.cursor, shape.count
         if shape.epoch:
-            cursor.near_epoch = _number(parts[shape.epoch.at])
+            cursor.near_epoch = self._epoch(shape, parts)
             cursor.near_epochs = _total(shape.epoch, parts) or cursor.near_epochs
         if count and not shape.in_evaluation and not shape.evals:
             place = _whole(parts[count.at]), _total(count, parts)
@@ -172,7 +178,7 @@ class PrintedParser(ByteParser):
         cursor, printed = self.cursor, parts[loss.at]
         if printed.isdigit():  # a setting or a count
             return False
-        epoch = _number(parts[shape.epoch.at]) if shape.epoch else cursor.near_epoch
+        epoch = self._epoch(shape, parts)
         value = loss.sign * _number(printed)
         known = next((each for each in cursor.rivals if each.series == series), None)
         rival = known or Rival(series, 0, 0, cursor.lines, epoch, value)
@@ -233,9 +239,7 @@ class PrintedParser(ByteParser):
         cursor, printed = self.cursor, parts[loss.at]
         cursor.lines += 1
         value = loss.sign * _number(printed)
-        epoch = _number(parts[shape.epoch.at]) if shape.epoch else cursor.near_epoch
-        if epoch is not None and not 0 <= epoch < MAX_STEP:
-            epoch = None
+        epoch = self._epoch(shape, parts)
         if not cursor.last_loss:
             cursor.first_loss, cursor.first_epoch, cursor.epoch = value, epoch, epoch
         if printed == cursor.last_loss and shape.count and parts[shape.count.at] == b"0":
@@ -292,6 +296,7 @@ class PrintedParser(ByteParser):
                 base += length * max(1, int(epochs_on))
             elif is_at_start and not shape.epoch:
                 base = 0
+        base = min(MAX_STEP, base)
         step = min(MAX_STEP, base + count)
         if cursor.step - 2 * cursor.gap <= step < cursor.step and step > cursor.first_count:
             return None
@@ -308,7 +313,7 @@ class PrintedParser(ByteParser):
             left = int(epochs - epoch) - (cursor.first_epoch == 0)
             cursor.max_steps = min(MAX_STEP, base + total * (1 + max(0, left)))
             cursor.ended = epoch >= epochs and count >= total
-        elif total and counter.kind == "step" and not base and (epoch is None or epochs_on):
+        elif total and counter.kind == "step" and not base and (epoch is None or not is_of_epoch):
             cursor.max_steps, cursor.ended = total, count >= total
         else:
             cursor.ended = False
@@ -363,9 +368,10 @@ class PrintedParser(ByteParser):
             return  # a bar goes on showing the last result
         step = cursor.step
         if not cursor.series:
-            if not (place := shape.epoch or count) and cursor.near_epoch is None:
+            place = shape.epoch or count
+            if not place and cursor.near_epoch is None:
                 return  # it may be a setting
-            step = _whole(parts[place.at] if place else b"%f" % cursor.near_epoch)
+            step = _whole(parts[place.at]) if place else int(cursor.near_epoch or 0)
         if step < cursor.step or not cursor.launch:
             self._start(step)
         known = cursor.evaluated if step == cursor.step else ()

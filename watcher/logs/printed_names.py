@@ -35,7 +35,9 @@ _NOT_LOSS = _set_of(
     " time count num target lr norm grad packet packets stop profit less"
 )
 # What a loss is called where no name holds the word.
-_OTHER_LOSSES = _set_of("trl tel total cost nll ce xent bce mse l smoothl objective elbo")
+_OTHER_LOSSES = _set_of(
+    "trl tel total cost nll ce xent bce mse l smoothl objective elbo g ga ggan errg"
+)
 _SCORES = _set_of(
     "acc accuracy top f auc auroc map ap iou miou dice bleu rouge wer cer ppl perplexity psnr"
     " ssim mae mse rmse error err precision prec recall score"
