@@ -1,4 +1,4 @@
-"""Parses what a training script prints: picks the lines with its loss, and finds their steps."""
+"""Parses what a training script prints: picks out the lines with its loss and its evaluations."""
 
 import math
 import re
@@ -10,8 +10,19 @@ from xxhash import xxh3_64_digest
 from watcher.files.values import MAX_STEP
 from watcher.logs.cursor import LogCursor
 from watcher.logs.parser import ByteParser, ParserOptions
-from watcher.logs.printed_lines import FINITE_NUMBERS, NUMBERS, Count, Number, Shape, shape_of
+from watcher.logs.printed_lines import (
+    FINITE_NUMBERS,
+    NUMBERS,
+    Number,
+    Parts,
+    Shape,
+    number_of,
+    shape_of,
+    total_of,
+    whole_of,
+)
 from watcher.logs.printed_names import LossName
+from watcher.logs.printed_steps import PlaceCursor, counted_step, uncounted_step
 
 LONGEST_LINE = 16 * 1024  # a longer one is skipped
 _MOST_NAMES = 500
@@ -29,8 +40,6 @@ _CELL_GAP = re.compile(rb"[\s|]+|, ?")
 _CELL = re.compile(rb"[-+]?[\d.][\d.e+/:-]*[A-Za-z]{0,2}:?|(?i:-?nan|-?inf)")
 _RULES_KNOW = frozenset({"learning_rate", "grad_norm", "eval_loss"})
 
-Parts = list[bytes]  # of a line: text and numbers by turns
-
 
 class Rival(Struct, frozen=True, gc=False):
     """A series of printed losses that does not give the rows."""
@@ -43,7 +52,7 @@ class Rival(Struct, frozen=True, gc=False):
     first: float  # its first loss
 
 
-class PrintedCursor(LogCursor):
+class PrintedCursor(PlaceCursor):
     in_long_line: bool = False
     columns: tuple[str, ...] = ()  # of the latest table
     after_eval_title: bool = False
@@ -55,21 +64,8 @@ class PrintedCursor(LogCursor):
     is_counted: bool = False  # its lines count steps or batches
     lines: int = 0
     rivals: tuple[Rival, ...] = ()
-    first_loss: float = math.nan
-    last_loss: bytes = b""  # as printed
     changed_at: int = 0  # the step at which that was new
     change_gap: int = 1
-
-    # Its latest line's place. `step_base` is the step at which that epoch began.
-    count: int = 0
-    count_total: int = 0
-    first_count: int = 0
-    first_epoch: float | None = None
-    # What other lines have said since:
-    near_epoch: float | None = None
-    near_epochs: int = 0
-    near_step: tuple[int, int] | None = None  # and its total
-    near_bar: tuple[int, int] | None = None
 
     evaluated: tuple[str, ...] = ()  # at this step
     last_evals: tuple[bytes, ...] = ()
@@ -153,7 +149,7 @@ class PrintedParser(ByteParser):
 
     def _epoch(self, shape: Shape, parts: Parts) -> float | None:
         """Return the line's epoch, or else the latest that another line gave."""
-        if shape.epoch and (epoch := _number(parts[shape.epoch.at])) < MAX_STEP:
+        if shape.epoch and (epoch := number_of(parts[shape.epoch.at])) < MAX_STEP:
             return epoch
         return self.cursor.near_epoch
 
@@ -162,9 +158,9 @@ class PrintedParser(ByteParser):
         cursor, count = self.cursor, shape.count
         if shape.epoch:
             cursor.near_epoch = self._epoch(shape, parts)
-            cursor.near_epochs = _total(shape.epoch, parts) or cursor.near_epochs
+            cursor.near_epochs = total_of(shape.epoch, parts) or cursor.near_epochs
         if count and not shape.in_evaluation and not shape.evals:
-            place = _whole(parts[count.at]), _total(count, parts)
+            place = whole_of(parts[count.at]), total_of(count, parts)
             if count.kind == "step":
                 cursor.near_step = place
             elif count.kind == "bar" and not parts[0].strip():
@@ -179,7 +175,7 @@ class PrintedParser(ByteParser):
         if printed.isdigit():  # a setting or a count
             return False
         epoch = self._epoch(shape, parts)
-        value = loss.sign * _number(printed)
+        value = loss.sign * number_of(printed)
         known = next((each for each in cursor.rivals if each.series == series), None)
         rival = known or Rival(series, 0, 0, cursor.lines, epoch, value)
         if rival.after != cursor.lines:
@@ -200,7 +196,7 @@ class PrintedParser(ByteParser):
             is_better = self._is_better(shape, parts, rival, epoch)
         if not is_better:
             if is_nan and cursor.series and shape.loss_name <= LossName.MEAN:
-                self._add_row(max(cursor.step, 0), {self._loss_key(): math.nan})
+                self._add_row(max(cursor.step, 0), {cursor.loss_key or "loss": math.nan})
             return False
         if cursor.series:
             self.relaunch(-1)
@@ -229,25 +225,22 @@ class PrintedParser(ByteParser):
             return True
         # The leading series has stopped, as when another script appends to the file.
         passed = abs(epoch - rival.epoch) if epoch is not None and rival.epoch is not None else 0
-        redraws = 5 * _total(shape.count, parts) if shape.count and is_bar else 0
+        redraws = 5 * total_of(shape.count, parts) if shape.count and is_bar else 0
         return passed >= 2 or (is_as_plain and rival.streak > max(_TAKEOVER_LINES, redraws))
-
-    def _loss_key(self) -> str:
-        return self.translator.trail.loss_key or "loss"
 
     def _add_training(self, shape: Shape, loss: Number, parts: Parts) -> None:
         cursor, printed = self.cursor, parts[loss.at]
         cursor.lines += 1
-        value = loss.sign * _number(printed)
+        value = loss.sign * number_of(printed)
         epoch = self._epoch(shape, parts)
         if not cursor.last_loss:
             cursor.first_loss, cursor.first_epoch, cursor.epoch = value, epoch, epoch
         if printed == cursor.last_loss and shape.count and parts[shape.count.at] == b"0":
             return  # a bar that has been reset still shows the last loss, and maybe the last epoch
         if shape.count:
-            step = self._counted_step(shape, shape.count, parts, epoch, value)
+            step = counted_step(cursor, shape, shape.count, parts, epoch, value)
         else:
-            step = self._uncounted_step(shape, parts, epoch)
+            step = uncounted_step(cursor, shape, parts, epoch)
         if step is None:
             return
         if step < cursor.step or not cursor.launch:
@@ -268,100 +261,11 @@ class PrintedParser(ByteParser):
             values["epoch"] = epoch
         self._add_row(step, values)
 
-    def _counted_step(
-        self, shape: Shape, counter: Count, parts: Parts, epoch: float | None, loss: float
-    ) -> int | None:
-        """Return the step of a line with a count, or `None` for a slower rank's late line."""
-        cursor = self.cursor
-        count, total = _whole(parts[counter.at]), _total(counter, parts)
-        base, before = cursor.step_base, cursor.epoch
-        is_same_epoch = epoch == before and total == cursor.count_total and cursor.last_loss
-        if is_same_epoch and cursor.count < count != total and base + count < MAX_STEP:
-            cursor.count, cursor.ended = count, False
-            return base + count
-        epochs_on = epoch - before if epoch is not None and before is not None else 0
-        if not cursor.last_loss:
-            cursor.first_count = count
-            base = int(max(0, (epoch or 0) - 1)) * total if counter.kind != "step" else 0
-        elif epochs_on < 0:
-            base = self._scaled(base, epoch or 0)
-        elif count < cursor.count or (
-            count == cursor.count == cursor.first_count and epochs_on >= 1
-        ):
-            is_far_back = count < cursor.count - 2 * cursor.gap
-            is_at_start = count <= cursor.first_count or (counter.kind != "step" and is_far_back)
-            if epochs_on or (is_at_start and not self._is_back_at_start(loss)):
-                length = cursor.count_total if cursor.count_total >= cursor.count else 0
-                length = length or cursor.count + (cursor.gap if count == 0 else 0) or 1
-                base += length * max(1, int(epochs_on))
-            elif is_at_start and not shape.epoch:
-                base = 0
-        base = min(MAX_STEP, base)
-        step = min(MAX_STEP, base + count)
-        if cursor.step - 2 * cursor.gap <= step < cursor.step and step > cursor.first_count:
-            return None
-        cursor.step_base, cursor.count, cursor.count_total, cursor.epoch = base, count, total, epoch
-
-        epochs = _total(shape.epoch, parts) if shape.epoch else cursor.near_epochs
-        is_of_epoch = not epochs_on and epoch == cursor.first_epoch  # until it goes on past one
-        if (
-            total
-            and epochs
-            and epoch is not None
-            and (base or counter.kind != "step" or is_of_epoch)
-        ):
-            left = int(epochs - epoch) - (cursor.first_epoch == 0)
-            cursor.max_steps = min(MAX_STEP, base + total * (1 + max(0, left)))
-            cursor.ended = epoch >= epochs and count >= total
-        elif total and counter.kind == "step" and not base and (epoch is None or not is_of_epoch):
-            cursor.max_steps, cursor.ended = total, count >= total
-        else:
-            cursor.ended = False
-        return step
-
-    def _uncounted_step(self, shape: Shape, parts: Parts, epoch: float | None) -> int:
-        """Return the step of a line with no count, from the lines near it or by counting."""
-        cursor, before = self.cursor, self.cursor.epoch
-        epochs_on = epoch - before if epoch is not None and before is not None else 0
-        last = max(0, cursor.loss_step) if cursor.last_loss or cursor.loss_step > 0 else -1
-        cursor.epoch, cursor.ended = epoch, False
-        is_fraction = shape.epoch is not None and b"." in parts[shape.epoch.at]
-        near = cursor.near_step or (cursor.near_bar if is_fraction or cursor.count_total else None)
-        cursor.near_step = cursor.near_bar = None
-        if epochs_on < 0 and shape.epoch:
-            cursor.epoch = before
-            last = self._scaled(last, epoch or 0) - 1
-            cursor.epoch, cursor.count_total = epoch, 0
-        if near and near[0] > last and cursor.count_total in (0, near[1]):
-            cursor.count_total, cursor.max_steps = near[1], near[1] or None
-            return near[0]
-        if last < 0:
-            step = int(epoch) if epoch is not None and shape.epoch and not is_fraction else 1
-        else:
-            step = min(MAX_STEP, last + max(1, int(epochs_on)))
-        epochs = _total(shape.epoch, parts) if shape.epoch else 0
-        if epochs and not cursor.count_total:
-            cursor.max_steps = epochs if step == epoch else None
-            cursor.ended = step == epoch == epochs and epochs_on > 0
-        return step
-
-    def _scaled(self, step: int, epoch: float) -> int:
-        """Scale a step of the latest epoch down to an earlier one, for a run that went back."""
-        first, latest = self.cursor.first_epoch or 0, self.cursor.epoch or 0
-        return int(step * (epoch - first) / (latest - first)) if latest > epoch > first else 0
-
-    def _is_back_at_start(self, loss: float) -> bool:
-        """Return whether the loss tells of a new run, where the count could be a new epoch's."""
-        last, first = _number(self.cursor.last_loss), self.cursor.first_loss
-        if not math.isfinite(last):
-            return math.isfinite(loss)
-        return abs(loss - first) < abs(loss - last) / 3 and not last / 1.5 <= loss <= last * 1.5
-
     def _add_evaluation(self, shape: Shape, parts: Parts) -> None:
         cursor, count = self.cursor, shape.count
-        total = _total(count, parts) if count else 0
+        total = total_of(count, parts) if count else 0
         is_of_batches = count and shape.in_evaluation and count.kind != "step"
-        if count and is_of_batches and cursor.series and _whole(parts[count.at]) < total - 1:
+        if count and is_of_batches and cursor.series and whole_of(parts[count.at]) < total - 1:
             return  # it is still under way
         printed = tuple(parts[each.at] for each in shape.evals)
         if count and printed == cursor.last_evals:
@@ -371,7 +275,7 @@ class PrintedParser(ByteParser):
             place = shape.epoch or count
             if not place and cursor.near_epoch is None:
                 return  # it may be a setting
-            step = _whole(parts[place.at]) if place else int(cursor.near_epoch or 0)
+            step = whole_of(parts[place.at]) if place else int(cursor.near_epoch or 0)
         if step < cursor.step or not cursor.launch:
             self._start(step)
         known = cursor.evaluated if step == cursor.step else ()
@@ -386,7 +290,7 @@ class PrintedParser(ByteParser):
         try:
             values = {each.name: each.sign * float(parts[each.at]) for each in numbers}
         except ValueError:
-            values = {each.name: each.sign * _number(parts[each.at]) for each in numbers}
+            values = {each.name: each.sign * number_of(parts[each.at]) for each in numbers}
         if self._names.issuperset(values):
             return values
         if len(self._names) < _MOST_NAMES:
@@ -407,22 +311,3 @@ class PrintedParser(ByteParser):
             cursor.evaluated = evaluated
         cursor.step = values["step"] = step
         self.add(translator.planned_row(step, values, translator.plan(values)))
-
-
-def _number(printed: bytes) -> float:
-    try:
-        return float(printed)
-    except ValueError:  # a comma marks thousands beside a point, and else the decimals
-        is_decimal = b"." not in printed and printed.count(b",") == 1
-        return float(printed.replace(b",", b"." if is_decimal else b""))
-
-
-def _whole(printed: bytes) -> int:
-    if len(printed) < 16 and printed.isdigit():
-        return int(printed)
-    value = float(printed.replace(b",", b""))
-    return int(value) if value < MAX_STEP else 0
-
-
-def _total(count: Count, parts: Parts) -> int:
-    return _whole(parts[count.total_at]) if count.total_at else 0

@@ -9,6 +9,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from watcher.files.values import MAX_STEP
 from watcher.frameworks import dialects
 from watcher.frameworks.translator import Keys
 from watcher.logs import printed_names as names
@@ -41,6 +42,8 @@ _OF_TOTAL = re.compile(r"\s*/\s*|\s+(?:out )?of\s+")
 _IN_CLOCK = (":", "-", "/", "T", ",", ".")  # alone between two numbers, they make a date or a time
 _EVAL_TITLE = re.compile(r"(?i)(?=.*\b(?:metrics|results)\b).*\b(?:val|valid|validation|eval)\b")
 _COLUMN_GAP = re.compile(r"\s*[|\t]\s*|\s{2,}")
+
+Parts = list[bytes]  # of a line: text and numbers by turns
 
 
 class Number(Struct, frozen=True, gc=False):
@@ -271,3 +274,22 @@ def _columns(line: str, keys: Keys) -> tuple[str, ...]:
     has_loss = any(map(names.as_loss, columns, words)) or wanted & set(map(dialects.plain, columns))
     is_header = has_loss and any(map(names.as_count, words)) and len(columns) < 30
     return tuple(columns) if is_header and max(map(len, columns)) < 30 else ()
+
+
+def number_of(printed: bytes) -> float:
+    try:
+        return float(printed)
+    except ValueError:  # a comma marks thousands beside a point, and else the decimals
+        is_decimal = b"." not in printed and printed.count(b",") == 1
+        return float(printed.replace(b",", b"." if is_decimal else b""))
+
+
+def whole_of(printed: bytes) -> int:
+    if len(printed) < 16 and printed.isdigit():
+        return int(printed)
+    value = float(printed.replace(b",", b""))
+    return int(value) if value < MAX_STEP else 0
+
+
+def total_of(count: Count, parts: Parts) -> int:
+    return whole_of(parts[count.total_at]) if count.total_at else 0
