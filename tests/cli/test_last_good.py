@@ -10,7 +10,8 @@ from tests.support.runs import history, save
 
 
 def saved(run, losses, steps, every=500):
-    rows = [{"step": n * every, "loss": loss} for n, loss in enumerate(losses, 1)]
+    """The loss falls at first, since a run that never learned has no good checkpoint."""
+    rows = [{"step": n * every, "loss": loss + 0.5**n} for n, loss in enumerate(losses, 1)]
     for step in steps:
         save(run, step, rows=rows[: step // every], max_steps=100_000, at=step)
 
