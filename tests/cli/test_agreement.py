@@ -139,3 +139,15 @@ def test_a_false_alarm_that_was_dismissed_sends_nobody_back(tmp_path, capsys):
     assert command(capsys, "check", run, *config)[0] == 0
     kind, page = kind_in_report(capsys, run, *config)
     assert kind == "quiet" and "watcher rollback" not in page
+
+
+def test_a_failure_after_the_last_step_is_found_in_a_log_outside_the_watched_path(tmp_path):
+    log = tmp_path / "logs/gpt.out"
+    with Stepped(tmp_path, watch=[{"path": "runs", "job_logs": ["../../logs/*.out"]}]) as daemon:
+        append(log, "{'loss': 1.2}\n")
+        save(daemon.runs / "gpt", 100, max_steps=100)
+        daemon.look()
+        daemon.advance(700)  # by when its weights are no longer verified again
+        append(log, raised(FULL))
+        daemon.advance(800)
+        assert daemon.alerts()[1:] == ["[critical] gpt: stall, disk full at step 100"]

@@ -100,13 +100,14 @@ class Jobs:
             answered()
         return found
 
-    def after_read(self, run: str, seen: Snapshot) -> JobState | None:
+    def after_read(self, run: str, seen: Snapshot) -> tuple[JobState | None, float | None]:
         """Return the state of a job that `look` does not follow: its run is new or has ended.
 
-        The output of a run that has just ended may yet show a failure, so this asks for a reread.
+        The output of a run that has just ended may yet show a failure. The second value is then
+        the seconds after which to ask again.
         """
         if not self._enabled or (run in self._tracked and not seen.ended):
-            return None
+            return None, None
         now = self._clock.time()
         try:
             evidence = in_files(run, seen, self._patterns, now, self._finder)
@@ -114,10 +115,10 @@ class Jobs:
             job = job_state(replace(evidence, process_alive=alive))
         except Exception:
             log.exception("could not look at a run's job", run=run)
-            return None
-        if seen.ended and evidence.output and (age := now - seen.last_write) < _AFTER_END_SECONDS:
-            seen.look_again_in = min(seen.look_again_in or math.inf, max(_LAST_WORDS_SECONDS, age))
-        return job
+            return None, None
+        age = abs(now - seen.last_write)  # the storage's clock may be ahead
+        may_yet_fail = seen.ended and evidence.output and age < _AFTER_END_SECONDS
+        return job, max(_LAST_WORDS_SECONDS, age) if may_yet_fail else None
 
     def _start_tracking(self, run: str) -> _Tracked:
         owner = status.st_uid if (status := status_of(run)) else -1

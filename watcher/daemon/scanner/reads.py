@@ -137,8 +137,10 @@ class Reads:
         run, failed = files.run, bool(found.problem and not found.saving)
         schedule.was_read(run, failed=failed, is_same=self._digests.get(run) == hash(files))
         self._digests[run], self._on_their_way[run] = hash(files), found
-        if found.look_again_in is not None:
-            schedule.add_in(Look.READ, run, found.look_again_in)
+        job, ask_again_in = self._jobs.after_read(run, found)
+        for seconds in (found.look_again_in, ask_again_in):
+            if seconds is not None:
+                schedule.add_in(Look.READ, run, seconds)
         # After the end, the job's output may also show that the last save failed.
         self._plan_verifying(run, verifier, Look.READ if found.ended else Look.WEIGHTS)
         if verifier.due_at or is_in_progress(found, self._shared.clock.time()):
@@ -152,7 +154,7 @@ class Reads:
                 found_as=files.found_as,
                 inode=reading.inode,
                 snapshot=found,
-                job=self._jobs.after_read(run, found),
+                job=job,
             )
         )
 
