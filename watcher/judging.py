@@ -41,10 +41,8 @@ def judge(
     run = stepped(files, watch, name_of(files.found_as, under), verifier)
     if files.as_of is None or files.logs:  # the job's end is no part of an earlier checkpoint
         evidence = in_files(files.run, run.seen, watch.layout.job_logs, time.time(), finder)
-        job, timer = job_state(evidence), timer_by_files(run, evidence)
-        is_overdue = timer.overdue(stall.RULE.of(watch.rules), evidence.now) > 0
-        if job.state == "unknown" and job.failure and is_overdue:
-            job = replace(job, state="ended")  # an error, and nothing since
+        overdue = timer_by_files(run, evidence).overdue(stall.RULE.of(watch.rules), evidence.now)
+        job = job_state(replace(evidence, presumed_over=overdue > 0))
         step(run, Inputs(job=job), 0.0, _without_actions(watch))
     if run.incidents:
         run.ledger.copy_dismissals(_dismissed_in(run.path, settings))

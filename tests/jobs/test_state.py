@@ -1,7 +1,7 @@
 """How `job_state` weighs a command's exit, and how its answer reaches other commands."""
 
 import os
-from signal import SIGTERM, SIGUSR1
+from signal import SIGALRM, SIGTERM, SIGUSR1
 
 import pytest
 
@@ -9,7 +9,7 @@ from tests.support.job_logs import OOM, raised
 from watcher.files.names import EXIT_RECORD
 from watcher.jobs import exit_record
 from watcher.jobs.evidence import in_files
-from watcher.jobs.state import Child, JobEvidence, Signal, job_state
+from watcher.jobs.state import Child, JobEvidence, Signal, is_asked_to_end, job_state
 from watcher.model.job import Failure
 from watcher.model.snapshot import Ending, Process, Snapshot
 
@@ -105,3 +105,14 @@ def test_a_recorded_exit_lapses_once_a_run_with_no_callback_moves(tmp_path):
     assert exit_record.read(run, Snapshot(step=1, progress_at=2.0**40)) is None
     (tmp_path / EXIT_RECORD).write_bytes(b'{"failure": \xff')
     assert exit_record.read(run, seen) is None
+
+
+def test_a_request_to_save_is_over_once_the_job_trains_on():
+    assert is_asked_to_end([(SIGUSR1, 100)], 90, 101)
+    assert not is_asked_to_end([(SIGUSR1, 100)], 100.5, 101)
+
+
+def test_a_request_to_stop_holds_for_a_long_shutdown_and_no_longer():
+    assert is_asked_to_end([(SIGTERM, 100)], 500, 600)
+    assert not is_asked_to_end([(SIGTERM, 100)], 500, 6000)
+    assert not is_asked_to_end([(SIGALRM, 100)], None, 101)

@@ -6,6 +6,7 @@ import os
 import time
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from watcher.cli.stderr import note, refuse
 from watcher.config.locate import look_up
@@ -80,12 +81,10 @@ def _of_run(path: str, settings: Settings) -> _Answer:
         return _of_logs(logs, name_it=True)
     watch = watch_of(settings, files.found_as, files.run)
     found = judging.stepped(files, watch, name=path)
-    seen, evidence = (
-        found.seen,
-        on_this_host(found.path, found.seen, watch.layout.job_logs, time.time()),
-    )
-    job, fault = job_state(evidence), None
-    if job.over or (job.failure and job.state == "unknown"):
+    seen = found.seen
+    evidence = on_this_host(found.path, seen, watch.layout.job_logs, time.time())
+    job, fault = job_state(replace(evidence, presumed_over=True)), None
+    if job.over:
         fault = ending[1] if (ending := stall.ended(seen, job)) else None
     elif job.state == "unknown" and seen.ending is Ending.INTERRUPTED:
         fault = stall.told_to_stop()

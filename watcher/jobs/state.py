@@ -2,6 +2,7 @@
 
 import math
 import signal
+from collections.abc import Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -9,14 +10,22 @@ from msgspec.structs import replace
 from watcher.jobs.output.classify import failure_in
 from watcher.jobs.output.masking import quote
 from watcher.jobs.probes.slurm_states import ending_of, is_waiting
-from watcher.model.job import ON_PURPOSE, Failure, JobState, SlurmJob, Stuck, first_cause
+from watcher.model.job import (
+    NOTICES,
+    ON_PURPOSE,
+    Cause,
+    Failure,
+    JobState,
+    SlurmJob,
+    Stuck,
+    first_cause,
+)
 from watcher.model.snapshot import Ending, Snapshot
 
 # What a person, a terminal or a scheduler sends. SIGKILL is as often the kernel's.
-_NOTICES = (signal.SIGUSR1, signal.SIGUSR2)  # a job that handles these is meant to go on
 _KEYS = (signal.SIGINT, signal.SIGQUIT)
-DELIBERATE = frozenset(
-    (*_NOTICES, *_KEYS, signal.SIGHUP, signal.SIGTERM, signal.SIGPIPE, signal.SIGXCPU)
+_DELIBERATE = frozenset(
+    (*NOTICES, *_KEYS, signal.SIGHUP, signal.SIGTERM, signal.SIGPIPE, signal.SIGXCPU)
 )
 # A job has got over a signal once it has lived this long, or has trained on for a little while.
 _GOT_OVER_SECONDS = 1800.0
@@ -68,6 +77,7 @@ class JobEvidence(Struct, frozen=True, kw_only=True):
     slurm: SlurmJob | None = None
     slurm_answers: bool = False  # else `slurm` is only what was last known
     child: Child | None = None
+    presumed_over: bool = False  # the run has long been silent, or a person asks why it ended
 
 
 def job_state(evidence: JobEvidence) -> JobState:
@@ -83,10 +93,23 @@ def job_state(evidence: JobEvidence) -> JobState:
         job = _after_training(evidence)
     else:
         job = _during_training(evidence)
+    if evidence.presumed_over and job.state == "unknown" and job.failure:
+        job = replace(job, state="ended")  # an error, and nothing since
     if child and child.status is None and job.state != "waiting":
         # Its exit may yet say more than the end of one of its processes does.
         job = replace(job, state="ending" if job.over and job.failure else "alive")
     return replace(job, as_of=seen.progress_at, slurm=evidence.slurm)
+
+
+def is_asked_to_end(
+    received: Sequence[tuple[int, float]], progressed_at: float | None, now: float
+) -> bool:
+    """Return whether a job that still runs may be on its way out, given its signals and times."""
+    return any(
+        number in _DELIBERATE and not (number in NOTICES and (progressed_at or 0.0) > at)
+        for number, at in received
+        if now - at < _GOT_OVER_SECONDS
+    )
 
 
 def _during_training(evidence: JobEvidence) -> JobState:
@@ -159,7 +182,7 @@ def _after_exit(evidence: JobEvidence, child: Child, status: int) -> JobState:
     elif not (failure and failure.cause in ON_PURPOSE):
         # Whatever the job tripped over on its way out, it was told to go.
         told = [each.number for each in child.signals if not _got_over(each, evidence, failure)]
-        if asked := [*told, *DELIBERATE.intersection([killed_by])]:
+        if asked := [*told, *_DELIBERATE.intersection([killed_by])]:
             failure = _signalled(asked[-1])
         elif seen.ending is Ending.INTERRUPTED:
             failure = Failure("preempted")
@@ -177,7 +200,7 @@ def _got_over(received: Signal, evidence: JobEvidence, failure: Failure | None) 
     steps = 0 if received.step is None else evidence.seen.step - received.step
     trained_on = lived >= _TRAINED_ON_SECONDS and steps >= _TRAINED_ON_STEPS
     failed_by_itself = failure is not None and not failure.second_hand
-    is_notice = received.number in _NOTICES
+    is_notice = received.number in NOTICES
     ran_to_its_end = is_notice and status == 0 and (trained_on or not evidence.seen.step)
     crashed_later = failed_by_itself and (trained_on or is_notice)
     return lived > _GOT_OVER_SECONDS or ran_to_its_end or crashed_later
@@ -231,7 +254,8 @@ def _signal_of(status: int) -> signal.Signals | None:
 
 def _signalled(number: int) -> Failure:
     name = signal.Signals(number).name
-    return Failure("cancelled" if number in DELIBERATE else "crash", name, keyboard=number in _KEYS)
+    cause: Cause = "cancelled" if number in _DELIBERATE else "crash"
+    return Failure(cause, name, keyboard=number in _KEYS)
 
 
 def _last_line(tail: bytes) -> str | None:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from watcher.launcher.output import Output
-from watcher.launcher.signals import NOTICES
+from watcher.model.job import NOTICES
 
 if TYPE_CHECKING:
     import psutil

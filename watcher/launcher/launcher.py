@@ -13,7 +13,7 @@ from watcher.launcher.job import Job
 from watcher.launcher.job_link import JobLink
 from watcher.launcher.options import Options
 from watcher.launcher.output import PREFIX, Output
-from watcher.launcher.signals import Received, Signals, is_asked_to_end
+from watcher.launcher.signals import Received, Signals
 from watcher.launcher.state_folders import open_state
 from watcher.model.text import printable
 
@@ -114,6 +114,8 @@ class Launcher:
 
     def is_asked_to_end(self, progressed_at: float | None) -> bool:
         """Return whether a signal has told the job to stop. The time is that of its last step."""
+        from watcher.jobs.state import is_asked_to_end  # not needed to start the job
+
         return is_asked_to_end(self._received(), progressed_at, time.time())
 
     def _received(self) -> tuple[Received, ...]:

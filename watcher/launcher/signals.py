@@ -11,14 +11,12 @@ import select
 import signal
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
 _PASSED_ON = "SIGHUP SIGINT SIGQUIT SIGTERM SIGUSR1 SIGUSR2 SIGALRM SIGXCPU SIGURG"
 _SAME_SIGNAL = 0.3  # seconds between watcher's copy and the relay's
-_LONGEST_SHUTDOWN = 1800.0  # a job that lives on for longer has got over the signal
-NOTICES = (signal.SIGUSR1, signal.SIGUSR2)  # these usually mean "save now", and not "stop"
 
 Received = tuple[signal.Signals, float]  # with its wall-clock time
 
@@ -61,17 +59,6 @@ class Signals:
                     if self.deliver and (to_group or now - at > _SAME_SIGNAL):
                         waiting.remove((number, at))
                         self.deliver(number, at, to_group)
-
-
-def is_asked_to_end(received: Sequence[Received], progressed_at: float | None, now: float) -> bool:
-    """Return whether a job that still runs may be on its way out at somebody's request."""
-    from watcher.jobs.state import DELIBERATE  # not needed to start the job
-
-    return any(
-        number in DELIBERATE and not (number in NOTICES and (progressed_at or 0.0) > at)
-        for number, at in received
-        if now - at < _LONGEST_SHUTDOWN
-    )
 
 
 def exit_like(status: int) -> NoReturn:

@@ -1,5 +1,6 @@
 """What is known of the job behind a run, apart from its rows."""
 
+import signal
 from typing import Literal
 
 from msgspec import Struct
@@ -19,6 +20,7 @@ Cause = Literal[
     "none",
 ]
 ON_PURPOSE: tuple[Cause, ...] = ("cancelled", "time_limit", "preempted")
+NOTICES = (signal.SIGUSR1, signal.SIGUSR2)  # these usually mean "save now", and not "stop"
 
 State = Literal[
     "unknown",  # nothing shows whether the job is there
