@@ -14,7 +14,7 @@ OVERFIT = [2.0, 1.3, 1.0, 1.12, 1.18, 1.3, 1.4, 1.5]
 
 def opened(rows, **settings):
     found = incidents(rows, rules=Rules(eval_regression=EvalSettings(**settings)))
-    return [step for _, _, step, _ in found]
+    return [step for rule, _, step, _ in found if rule == "eval_regression"]
 
 
 def blind(rows, **settings):

@@ -8,10 +8,12 @@ import pytest
 from tests.support.scenario import incidents, judge, noisy
 from watcher.engine.gauges import Gauges
 from watcher.engine.ledger import Ledger
+from watcher.model.codec import pack, unpack
 from watcher.model.rows import GIB, Memory, Row
 from watcher.rules.base import Context
 from watcher.rules.catalog import Rules
 from watcher.rules.memory_ceiling import MemorySettings
+from watcher.store.migrations import gauges
 
 
 def gpu(gibs, capacity=80):
@@ -183,15 +185,15 @@ def test_a_leak_shows_through_the_cache_and_turns_critical():
 @pytest.mark.parametrize(("logged", "count"), [(True, 0), (False, 1)])
 def test_the_runs_own_figure_is_preferred_to_the_drivers(logged, count):
     own = judge(gpu([50] * 5, capacity=80 if logged else None))
-    gauges, ledger = Gauges(gpu_is_logged=own.judges_gpu_memory(Context())), Ledger()
+    measured, ledger = Gauges(gpu_is_logged=own.judges_gpu_memory(Context())), Ledger()
     for row in from_the_driver(line(40, 79, 2000)):
-        gauges.observe_memory(row, Context(), ledger, row.seconds)
+        measured.observe_memory(row, Context(), ledger, row.seconds)
     assert len(ledger.entries) == count
 
 
 def test_a_probed_pool_that_an_earlier_release_stored_as_full_resolves():
     pool = {"accelerator": False, "has_capacity": True, "full": True, "calm": 1, "calm_needed": 9}
     stored = {"memory": {"pools": {"host RAM": pool}, "is_open": True}}
-    rule = msgspec.convert(stored, Gauges).memory
+    rule = unpack(gauges(pack(stored)), Gauges).memory
     verdicts = rule.judge(probed([50] * 10), Context())
     assert [(each.index, each.fault) for each in verdicts] == [(7, None)]

@@ -2,7 +2,8 @@ from math import inf, nan
 
 import pytest
 
-from tests.support.scenario import incidents, judge, noisy
+from tests.rules.curve_families import incidents, judge
+from tests.support.scenario import noisy
 from watcher.model.rows import RlKeys, Row
 from watcher.rules.base import Context
 from watcher.rules.catalog import Rules

@@ -25,7 +25,9 @@ LOSSES = (
     *("train_loss", "training_loss", "loss_train"),
     *("train_total_loss", "train_loss_total", "total_loss", "train_batch_loss", "batch_loss"),
     *("train_loss_epoch", "loss_epoch", "train_epoch_loss", "epoch_loss"),  # Lightning, Keras
+    *("ppo_loss_total", "loss_policy_avg"),  # trl PPO, before 0.12 and since
 )
+TRAINER_LOSSES = ("loss", "loss/policy_avg")
 LIKE_A_LOSS = re.compile(
     r"(?!train_loss$|.*(?<![^_])(eval|val|valid|validation|test|best|min|final|scale|weight)(_|$))"
     r"\w*loss(_\w+)?"
@@ -55,13 +57,16 @@ SUMMARY_KEYS = ("train_runtime", "train_samples_per_second", "total_flos")
 TRAINER_EVALS = re.compile(r"^eval_")
 EVALS = re.compile(
     r"^(eval|evaluation|val|valid|validation)[_/ .-]"  # and verl's `val-core/`
-    r"|[_/ ](eval|val|valid|validation)( ppl)?$",  # Megatron's `lm loss validation`
+    r"|[_/ ](eval|val|valid|validation)( ppl)?$"  # Megatron's `lm loss validation`
+    r"|^(?!train)(.*[^a-z])?(?-i:mAP|AP)(?![a-z])"  # a detector is scored only in evaluation
+    r"|^metrics/(map|precision|recall|accuracy_top)",  # YOLO
     re.IGNORECASE,
 )
 EVAL_TIMES = re.compile(r"^eval[_/].*runtime$|^timing_s/testing$")
 TIMING_SUFFIXES = ("_runtime", "(iter/s)")  # of figures that depend on the wall clock
 NOT_QUALITY = re.compile(
     r"(runtime|_time|_per_second|_per_sec_per_gpu|num_tokens|tokens_seen|\(tps\))$"
+    r"|^val/(ratio|clipfrac|num_eos)"  # trl PPO's `val` is its value function
     r"|^eval_(samples|steps)$|_mem_(cpu|gpu)_|memory[/_].*\((gi?b|%)\)$|memory\(gib\)$",
     re.IGNORECASE,
 )
@@ -94,6 +99,9 @@ RATES: dict[str, Callable[[float], float]] = {
     "perf/throughput": lambda rate: rate,  # verl
     "iteration-time": lambda seconds: 1 / seconds,  # Megatron
 }
+# What makes one step more work than another. A row's are multiplied.
+BATCH_SIZES = ("global_batch_size", "batch_size", "train_batch_size", "batch_samples")  # as `plain`
+LENGTHS = ("seq_len", "seq_length", "seqlen", "sequence_length")  # likewise
 # In GiB, whatever the name says. The largest in a row is the closest to the ceiling.
 MEMORY_USED = (
     "memory_gib",  # for `keys`

@@ -38,6 +38,7 @@ class KeyRoles(Struct, gc=False, kw_only=True):
     eval_times: tuple[str, ...]
     clocks: tuple[str, ...]
     tokens: str | None
+    work: tuple[str, ...]
     rate: str | None
     used: tuple[str, ...]
     capacity: str | None
@@ -147,6 +148,8 @@ class Translator:
             row.seconds = self._seconds(row, plan.clocks)
         if plan.tokens:
             row.tokens = _positive(values[plan.tokens])  # 0 when counting is off
+        if plan.work:
+            row.work = _positive(math.prod(map(values.__getitem__, plan.work)))
         if plan.rate and (figure := _positive(values[plan.rate])):
             row.rate = _positive(dialects.RATES[plan.rate](figure))
         if plan.used and (used := _positive(max([values[name] for name in plan.used]) * GIB)):
@@ -180,6 +183,7 @@ class Translator:
         # A summary's runtime includes loading the best model.
         timed = bool(loss) or "train_loss" not in values or "learning_rate" in values
         rates = tuple(logged[name] for name in dialects.LEARNING_RATES if name in logged)
+        sizes = [_first(like(names)) for names in (dialects.BATCH_SIZES, dialects.LENGTHS)]
         plan = KeyRoles(
             steps=like(dialects.STEPS),
             last_steps=like(dialects.LAST_STEPS),
@@ -195,19 +199,20 @@ class Translator:
             eval_times=tuple(filter(dialects.EVAL_TIMES.search, values)),
             clocks=present(dialects.CLOCKS) if timed else (),
             tokens=_first(present(dialects.TOKENS)) if timed else None,
+            work=tuple(filter(None, sizes)),
             rate=_first(present(dialects.RATES)) if timed and not of_eval else None,
             used=_without_cache(present(dialects.MEMORY_USED)),
             capacity=_first(present(dialects.MEMORY_CAPACITY)),
         )
         more = (plan.evals, plan.eval_times, plan.clocks, plan.tokens, plan.rate, plan.used)
-        plan.basic = not (any(more) or plan.rl)
+        plan.basic = not (any(more) or plan.rl or plan.work)
         return plan
 
     def _loss_key(self, values: Mapping[str, float], logged: Mapping[str, str]) -> str | None:
         kept = self.trail.loss_key
         found = self._users_loss if self._users_loss in values else None
         if not found and kept != self._users_loss:
-            for name in dialects.LOSSES[: None if self.any_trainer else 1]:
+            for name in dialects.LOSSES if self.any_trainer else dialects.TRAINER_LOSSES:
                 key = logged.get(name) if self.any_trainer else name
                 is_average = key == "train_loss" and any(k in values for k in dialects.SUMMARY_KEYS)
                 if key in values and not is_average:

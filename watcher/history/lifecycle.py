@@ -48,5 +48,8 @@ class RowIncidents(Struct):
 def worse(earlier: Fault, later: Fault) -> Fault:
     """The newer account, unless it is milder; the trouble still began when it first began."""
     steps = [step for step in (earlier.good_step, later.good_step) if step is not None]
+    onsets = [step for step in (earlier.onset_step, later.onset_step) if step is not None]
     fault = later if later.severity >= earlier.severity else earlier
-    return structs.replace(fault, good_step=min(steps, default=None))
+    return structs.replace(
+        fault, good_step=min(steps, default=None), onset_step=min(onsets, default=None)
+    )

@@ -47,6 +47,7 @@ class Row(Struct, gc=False):
     eval_seconds: float | None = None  # how long the evaluation in this row took
     seconds: float | None = None  # since this launch; only differences mean anything
     tokens: float | None = None  # cumulative; only differences mean anything
+    work: float | None = None  # of one step, in any unit: its batch size times its length
     rate: float | None = None  # speed over this row's window alone, in any unit; higher is faster
     memory: tuple[Memory, ...] = ()
     learning_rate: float | None = None

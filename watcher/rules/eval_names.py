@@ -1,4 +1,4 @@
-"""What the name of an eval metric says about it."""
+"""Reads what the name of an eval metric says about it."""
 
 import re
 from functools import lru_cache
@@ -8,7 +8,7 @@ _LOWER = (
     "|lpips|fvd|smape|mase|msle|rmsle|crps"
 )
 _HIGHER = (
-    "acc|accuracy|accuracies|f1|f1score|fscore|precision|recall|auc|auroc|auprc|map|mrr|ndcg|iou"
+    "acc|accuracy|accuracies|f1|f1score|fscore|precision|recall|auc|auroc|auprc|map|ap|mrr|ndcg|iou"
     "|miou|dice|bleu|sacrebleu|chrf|rougel?|rougelsum|meteor|cider|bertscore|exact|em|pearsonr?"
     "|spearmanr?|matthews|mcc|correlation|kappa|r2|psnr|ssim|reward|qwk|jaccard|kendall|kendalltau"
     "|rocauc|aucroc|prauc|bleurt|gleu|sari|pesq|stoi"

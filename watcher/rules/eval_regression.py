@@ -1,7 +1,7 @@
-"""Evaluation metrics that have fallen behind their own best. Together they are one incident."""
+"""Finds evaluation metrics that have fallen behind their own best, as one incident."""
 
 from collections.abc import Iterator, Sequence
-from math import inf, isfinite
+from math import isfinite
 from typing import Annotated, Literal
 
 from msgspec import field
@@ -10,16 +10,16 @@ from watcher.model.incident import Fault, Severity, Verdict
 from watcher.model.rows import Row
 from watcher.model.text import number
 from watcher.rules.base import Context, Harm, Rule, RuleSpec
-from watcher.rules.eval_metric import PATTERNS, RARE_PATTERNS, Metric
+from watcher.rules.eval_metric import LAST_PATTERNS, PATTERNS, RARE_PATTERNS, Metric
 from watcher.rules.eval_names import direction, is_loss, is_one_sided, may_be_quality
-from watcher.rules.loss_kind import is_policy_row, near_zero
+from watcher.rules.profile import NEAR_ZERO, Profile
 from watcher.rules.settings import Count, Fraction, RuleSettings, about
 
 NAME = "eval_regression"
 MAX_METRICS = 48  # besides those named in the config
 MAX_UNJUDGED = 4  # names to list
 
-RARE_EVALS = 6  # in the whole run, or fewer: there is no time to wait for several bad ones
+FEW_EVALS = 6  # in the whole run, or fewer: there is no time to wait for several bad ones
 LEAST_SHARE = 0.25  # of a row's scores that must be behind: one class among many is noise
 
 _ADVICE = (
@@ -48,8 +48,8 @@ class EvalRegression(Rule):
     unjudged: list[str] = field(default_factory=list)  # may be quality, but in which direction?
     evaluated: bool = False
     is_open: bool = False
-    first_loss: float | None = None  # of training
-    policy: bool = False  # an eval loss then follows the KL, and measures no quality
+    profile: Profile = field(default_factory=Profile)
+    rate: float | None = None  # the learning rate in the latest row
     eval_step: int = 0  # of the latest evaluation
     eval_steps: int = 0  # between that and the one before
 
@@ -57,11 +57,14 @@ class EvalRegression(Rule):
         settings = RULE.of(context.rules)
         if not settings.enabled:
             return
+        profile = self.profile
         for index, row in enumerate(rows):
-            if self.first_loss is None and row.loss is not None:
-                self.first_loss, self.policy = row.loss, is_policy_row(row)
+            if not profile.first_gap and row.loss is not None:
+                profile.take_loss(row, row.loss)
             if not row.evals:
                 continue
+            before = rows[index - 1].learning_rate if index else self.rate
+            profile.take_rate(row.learning_rate or before)
             regressed = self._evaluate(row, settings, context.max_steps)
             if regressed and not self.is_open:
                 self.is_open = True
@@ -70,6 +73,8 @@ class EvalRegression(Rule):
             elif self.is_open and not any(each.regressed for each in self.metrics.values()):
                 self.is_open = False
                 yield Verdict(index, NAME, None)
+        if rows:
+            self.rate = rows[-1].learning_rate
 
     def blind(self, context: Context) -> dict[str, str]:
         settings = RULE.of(context.rules)
@@ -102,9 +107,12 @@ class EvalRegression(Rule):
             self.eval_step, self.eval_steps = row.step, row.step - self.eval_step
         metrics = self._update_metrics(row, settings)
         patterns: tuple[tuple[float, ...], ...] = PATTERNS
+        evaluations = self.profile.length(row.step, max_steps) / max(self.eval_steps, 1)
         if settings.patience:
             patterns = ((1.0,) * settings.patience,)
-        elif RARE_EVALS * self.eval_steps >= (max_steps or inf):
+        elif evaluations <= FEW_EVALS:
+            patterns = LAST_PATTERNS
+        elif evaluations <= 3 * FEW_EVALS:
             patterns = RARE_PATTERNS
         for each in metrics:
             if not each.regressed and each.fits(patterns):
@@ -115,13 +123,23 @@ class EvalRegression(Rule):
     def _update_metrics(self, row: Row, settings: EvalSettings) -> list[Metric]:
         """Gives each metric with news in this row."""
         updated = []
-        for name, value, goal in self._judged(row.evals or {}, settings):
+        judged = self._judged(row.evals or {}, settings)
+        # A term that joins the loss lifts it, so the losses begin afresh.
+        joined = len(self.metrics) < MAX_METRICS and any(
+            is_loss(name) and name not in self.metrics for name, _, _ in judged
+        )
+        for name, value, goal in judged:
             metric = self.metrics.get(name)
+            if metric and joined and is_loss(name) and not metric.regressed:
+                del self.metrics[name]
+                metric = None
             if metric is None:
                 if len(self.metrics) < MAX_METRICS or name in settings.metrics:
                     self.metrics[name] = self._new_metric(name, value, goal, row.step)
             # A second look at one step, such as evaluate() after train(), may be of other weights.
-            elif row.step != metric.last_step:
+            elif row.step != metric.steps[-1]:
+                if is_loss(name) and self.profile.starts_late:
+                    metric.least_scale = NEAR_ZERO  # its first value was no untrained model's
                 metric.take(row.step, value, settings.tolerance, settings.patience or 0)
                 updated.append(metric)
         return updated
@@ -135,17 +153,20 @@ class EvalRegression(Rule):
             goal = named.get(name) or direction(name)
             if goal == "off" and name not in named:
                 self._note_unjudged(name)
-            meaningless = self.policy and is_loss(name) and name not in named
+            # A policy's eval loss follows the KL, and measures no quality.
+            meaningless = self.profile.policy and is_loss(name) and name not in named
             if goal != "off" and isfinite(value) and not meaningless:
                 judged.append((name, value, goal))
         return [each for each in judged if each[0] in named or not is_one_sided(each[0])] or judged
 
     def _new_metric(self, name: str, value: float, goal: str, step: int) -> Metric:
-        if goal == "max":
-            return Metric(name, -1, value, step, step, 0.0, value, value)
-        start = max(abs(value), self.first_loss or 0.0) if is_loss(name) else abs(value)
-        least_scale = min(near_zero(start), start / 10) if isfinite(start) else 0.0
-        return Metric(name, 1, value, step, step, least_scale, value, value)
+        start, sign = abs(value), 1 if goal == "min" else -1
+        if is_loss(name):
+            start = max(start, self.profile.untrained)
+        least_scale = min(NEAR_ZERO, start / 10) if sign > 0 else 0.0
+        metric = Metric(name=name, sign=sign, least_scale=least_scale, gained_to=value)
+        metric.add(step, value)
+        return metric
 
     def _note_unjudged(self, name: str) -> None:
         known = self.unjudged
@@ -182,6 +203,7 @@ def _fault(metric: Metric, others: int) -> Fault:
         value=value,
         normal=metric.best,
         good_step=metric.best_step,
+        onset_step=metric.onset_step,
         advice=_ADVICE,
     )
 

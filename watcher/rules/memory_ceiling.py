@@ -1,4 +1,4 @@
-"""Memory that is nearly full, or is growing steadily enough to fill before the run ends."""
+"""Finds memory that is nearly full, or is growing steadily enough to fill before the run ends."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -47,6 +47,8 @@ class Pool(Debounce, kw_only=True):
     accelerator: bool
     has_capacity: bool = False
     is_open: bool = False
+    retries: int | None = None  # the allocator's count, as last read
+    since_retry: int = MAX_CALM  # readings
     leak_scale: int | None = None
     leak_growth: float = 0.0
     trend: Trend = field(default_factory=Trend)
@@ -54,6 +56,15 @@ class Pool(Debounce, kw_only=True):
     count: int = 0
     low: float = 0.0
     high: float = 0.0
+
+    def keeps_retrying(self, retries: int | None) -> bool:
+        """Return whether the count has risen again. A lone retry follows many an evaluation."""
+        before, self.retries = self.retries, retries
+        if retries is None or before is None or retries <= before:
+            self.since_retry = min(self.since_retry + 1, MAX_CALM)
+            return False
+        again, self.since_retry = self.since_retry < 2 * CALM_READINGS, 0
+        return again
 
     def leak_has_stopped(self, scale: int) -> bool:
         """Measured against the pace that raised the alarm, since one flat stretch proves little."""
@@ -91,21 +102,18 @@ class MemoryCeiling(Rule):
                 if reading.pool not in curves:
                     curves[reading.pool] = context.curve("memory", _metric(reading))
                 curves[reading.pool].append((row.step, used / GIB))
-                ceiling = reading.capacity or math.inf
-                if 1 <= ceiling < math.inf:
-                    pool.has_capacity = True
-                else:
-                    ceiling = math.inf
-                if reading.accelerator and settings.limit and settings.limit < ceiling:
-                    ceiling = max(settings.limit, 1.0)
-                if ceiling == math.inf or not settings.enabled:
+                pool.has_capacity |= 1 <= (reading.capacity or 0) < math.inf
+                if not settings.enabled:
                     continue
+                ceiling = _ceiling(reading, settings.limit)
                 # A cache fills what it may and is given back on demand: only its growth tells.
                 counts = not reading.with_cache or pool.leak_scale is not None
                 fullness = counts * used / ceiling / settings.threshold
-                if fullness >= 1 and pool.opens(max_calm=MAX_CALM):
-                    faults.append(_full(reading, ceiling, pool.leak_scale is not None))
-                elif fullness < RELEASE and pool.resolves(CALM_READINGS):
+                if pool.keeps_retrying(reading.alloc_retries) or fullness >= 1:
+                    if pool.opens(max_calm=MAX_CALM):
+                        leaking = pool.leak_scale is not None
+                        faults.append(_full(reading, ceiling, fullness >= 1, leaking=leaking))
+                elif fullness < RELEASE and pool.since_retry and pool.resolves(CALM_READINGS):
                     eased = True
                 if pool.count == 0 or used < pool.low:
                     pool.low = used
@@ -135,8 +143,8 @@ class MemoryCeiling(Rule):
             return {}
         if any(pool.accelerator and not pool.has_capacity for pool in pools):
             reason = (
-                "the run logs memory but not its capacity; give the size of the GPU, as in"
-                " rules: {memory_ceiling: {limit: 80GiB}}"
+                "the run logs memory but not its capacity, so only a leak shows; give the size of"
+                " the GPU, as in rules: {memory_ceiling: {limit: 80GiB}}"
             )
             return {} if settings.limit else {NAME: reason}
         if any(pool.has_capacity for pool in pools):
@@ -183,14 +191,18 @@ class MemoryCeiling(Rule):
         for scale in rising:
             stretches = pool.trend.scales[scale].stretches
             first, last = stretches[0], stretches[-1]
-            if not will_reach(stretches, ceiling):
+            # With no capacity to go by, few runs have room for twice what they use.
+            is_known = ceiling < math.inf
+            top = ceiling if is_known else 2 * last.high
+            if not will_reach(stretches, top):
                 continue
             growth = last.high - first.high
-            if when := self._forecast(first, last, (ceiling - last.high) / growth, max_steps):
+            if when := self._forecast(first, last, (top - last.high) / growth, max_steps):
                 pool.leak_scale, pool.leak_growth = scale, growth
+                outcome = f"reaches {size(top)}" if is_known else "doubles"
                 message = (
                     f"{printable(reading.pool)} has grown steadily from {size(first.high)} to"
-                    f" {size(last.high)}, and at this pace reaches {size(ceiling)} {when}."
+                    f" {size(last.high)}, and at this pace {outcome} {when}."
                 )
                 return [
                     Fault(
@@ -200,6 +212,7 @@ class MemoryCeiling(Rule):
                         metric=_metric(reading),
                         value=last.high / GIB,
                         normal=first.high / GIB,
+                        onset_step=first.step,
                         advice=_LEAK_ADVICE,
                     )
                 ]
@@ -214,8 +227,8 @@ class MemoryCeiling(Rule):
         long_share = bool(max_steps and steps >= WARM_UP_SHARE * max_steps)
         if self.seconds is None:
             full_at = last.step + round(steps * spans_left)
-            due = max_steps and full_at < max_steps and (long_share or steps >= WARM_UP_STEPS)
-            return f"near step {full_at} of {max_steps}" if due else None
+            due = full_at < (max_steps or math.inf) and (long_share or steps >= WARM_UP_STEPS)
+            return f"near step {full_at}{f' of {max_steps}' * bool(max_steps)}" if due else None
         full_in = seconds * spans_left
         if full_in >= self._seconds_left(last.seconds, max_steps):
             return None
@@ -238,18 +251,31 @@ def _urgency(fault: Fault) -> tuple[Severity, float]:
     return fault.severity, fault.value or 0.0
 
 
-def _full(reading: Memory, ceiling: float, leaking: bool) -> Fault:
-    kind = "capacity" if ceiling == reading.capacity else "limit"
+def _ceiling(reading: Memory, limit: float | None) -> float:
+    """Return the most that the run can have: the capacity less what others hold, or the limit."""
+    room = (reading.capacity or math.inf) - (reading.outside or 0.0)
+    room = room if room >= 1 else math.inf
+    return min(room, max(limit, 1.0)) if reading.accelerator and limit else room
+
+
+def _full(reading: Memory, ceiling: float, is_full: bool, *, leaking: bool) -> Fault:
+    message = f"{printable(reading.pool)} is at {size(reading.used)}"
+    share = f"{reading.used / ceiling:.1%}"
+    if not is_full:
+        message += ", and torch keeps having to empty its cache to find room"
+    elif reading.outside and ceiling == (reading.capacity or 0) - reading.outside:
+        message += f", {share} of the {size(ceiling)} that the rest of the card's use leaves it"
+    else:
+        kind = "capacity" if ceiling == reading.capacity else "limit"
+        message += f", {share} of its {size(ceiling)} {kind}"
     return Fault(
         rule=NAME,
         # Many healthy runs sit near the top; one that is still climbing there is about to die.
         severity=Severity.CRITICAL if leaking else Severity.WARNING,
-        message=f"{printable(reading.pool)} is at {size(reading.used)},"
-        f" {reading.used / ceiling:.1%} of its {size(ceiling)} {kind}"
-        f"{', and still growing' * leaking}.",
+        message=f"{message}{', and still growing' * leaking}.",
         metric=_metric(reading),
         value=reading.used / GIB,
-        normal=ceiling / GIB,
+        normal=ceiling / GIB if ceiling < math.inf else None,
         advice=_LEAK_ADVICE if leaking else _FULL_ADVICE[reading.accelerator],
     )
 

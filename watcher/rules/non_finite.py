@@ -10,13 +10,13 @@ from watcher.model.rows import Row
 from watcher.model.text import number
 from watcher.rules.base import Context, Harm, Rule, RuleSpec
 from watcher.rules.dead_loss import CONFIRMING_ROWS, DeadLossDetector, death
-from watcher.rules.debounce import Debounce
+from watcher.rules.debounce import RELAPSE, Debounce
 from watcher.rules.settings import RuleSettings
 
 NAME = "non_finite"
 SIDE_NAN = "non_finite_aside"  # the incident key of a NaN beside healthy training
 MAX_LOSSES = 32
-RELAPSE, MAX_PATIENCE = 4, 1000  # each recovery makes the next change of mind slower
+MAX_PATIENCE = 1000  # rows; each recovery makes the next change of mind slower
 
 _SIDE_ADVICE = "Look for examples whose labels are all masked or cut off, and for fp16 overflow."
 
@@ -36,32 +36,37 @@ class NonFinite(Rule):
     def judge(self, rows: Sequence[Row], context: Context) -> Iterator[Verdict]:
         if not RULE.of(context.rules).enabled:
             return
-        ordinary, sound = self._ordinary_above(), list[Row]()
+        # Sound rows raise nothing, and only the latest two leave a trace, so the rest are skipped.
+        limit, skipped = self._limit(), list[Row]()
         for index, row in enumerate(rows):
             loss = row.loss
             if (
                 loss is not None
-                and ordinary < loss < inf
+                and limit < loss < inf
                 and row.evals is None
                 and isfinite(sum(row.values.values(), row.grad_norm or 0.0))
             ):
-                sound.append(row)
+                skipped.append(row)
             else:
-                self.detector.take_ordinary(sound)
-                sound.clear()
+                self._catch_up(skipped)
                 yield from self._examine(index, row)
-                ordinary = self._ordinary_above()
-        self.detector.take_ordinary(sound)
+                limit = self._limit()
+        self._catch_up(skipped)
 
     def blind(self, context: Context) -> dict[str, str]:
-        seen = self.detector.converged_below or self.finite_evals or self.side_open
+        seen = self.detector.profile.first_loss is not None or self.finite_evals or self.side_open
         return {NAME: context.without_loss()} if RULE.of(context.rules).enabled and not seen else {}
 
     def doubted_after(self) -> int | None:
         return self.detector.good_step if self.detector.in_doubt else None
 
-    def _ordinary_above(self) -> float:
-        return inf if self.dead or self.side_losses else self.detector.ordinary_above()
+    def _limit(self) -> float:
+        return inf if self.dead or self.side_losses else self.detector.limit()
+
+    def _catch_up(self, skipped: list[Row]) -> None:
+        for row in skipped[-2:]:
+            self.detector.take(row, row.loss or 0.0)
+        skipped.clear()
 
     def _examine(self, index: int, row: Row) -> Iterator[Verdict]:
         fault, sound = None, False

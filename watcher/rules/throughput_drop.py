@@ -1,4 +1,4 @@
-"""A lasting fall in the true recent speed, against the usual speed of this launch.
+"""Finds a lasting fall in the true recent speed, against the usual speed of this launch.
 
 Rows are joined into laps long enough to time. A pause spoils one lap; a slowdown spoils them all.
 """
@@ -23,6 +23,7 @@ SLOW_BELOW = {"low": 0.5, "normal": 0.7, "high": 0.85}  # of the usual speed
 NOISE_WIDTHS = 3.5  # a noisy run must also fall by this many of its median deviations
 SLOW_LAPS = 3
 LAP_SECONDS, WHOLE_SECOND_LAP = 2.0, 15.0
+RATE_LAPS = 256  # after each so many, a lap of logged rates is one step longer
 SAMPLE_SIZE, FEW_LAPS, FEW_LAPS_MARGIN = 64, 8, 0.85  # with few laps, a fall has to be larger
 # Lost time that is worth a message: a share of the launch so far, within these limits.
 LOST_SHARE, LEAST_LOST, MOST_LOST = 0.05, 10.0, 300.0
@@ -35,7 +36,7 @@ _ADVICE = (
     " PERFORMANCE), a starved data loader or a slow node."
 )
 
-Speed = tuple[float, float]  # steps (or the logged rate) and tokens a second; 0 tokens: not logged
+Speed = tuple[float, float]  # steps (or the logged rate) and work a second; 0 if not logged
 
 
 class Usual(Struct):
@@ -79,8 +80,8 @@ class Slowdown(Struct):
     longest_loss: float = 0.0  # left out, since one lap may hold a pause
 
 
-class Launch(Struct):
-    """Positions are (step, seconds, tokens): of the lap's start, and of the latest timed row."""
+class Stopwatch(Struct):
+    """Times one launch. Positions are (step, seconds, tokens): a lap's start, and the latest."""
 
     start: tuple[int, float, float]
     latest: tuple[int, float, float]
@@ -92,7 +93,7 @@ class Launch(Struct):
 
 class ThroughputDrop(Rule):
     coarse: bool = False  # each row is a checkpoint, and its seconds are the file's time
-    launch: Launch | None = None
+    launch: Stopwatch | None = None
     timed: bool = False  # from then on logged rates are ignored
     measured: bool = False
     is_open: bool = False
@@ -124,17 +125,16 @@ class ThroughputDrop(Rule):
         )
         return {NAME: context.blindness("the run logs no time or speed", cure)}
 
-    def _laps(self, rows: Sequence[Row]) -> Iterator[tuple[int, Launch, int, float, Speed]]:
+    def _laps(self, rows: Sequence[Row]) -> Iterator[tuple[int, Stopwatch, int, float, Speed]]:
         for index, row in enumerate(rows):
             if row.seconds is None and row.rate is None and row.eval_seconds is None:
                 continue
             launch, step, seconds = self.launch, row.step, row.seconds
             evaluating = row.eval_seconds if row.eval_seconds and row.eval_seconds > 0 else 0.0
             if seconds is not None and -1e12 < seconds < 1e12:
-                tokens = row.tokens if row.tokens and 0 < row.tokens < 1e24 else 0.0
-                now = (step, seconds, tokens)
+                now = (step, seconds, _tokens(row))
                 if launch is None or not self.timed or self._is_break(launch.latest, now):
-                    self.launch, self.timed = Launch(now, now), True
+                    self.launch, self.timed = Stopwatch(now, now), True
                 elif step == launch.latest[0]:  # an evaluation, or the same row again
                     launch.paused += seconds - launch.latest[1]
                     launch.latest = now
@@ -147,8 +147,8 @@ class ThroughputDrop(Rule):
                     if self.coarse or took >= (WHOLE_SECOND_LAP if whole else LAP_SECONDS):
                         launch.start, launch.paused = now, 0.0
                         if took > 0:
-                            counted = tokens - first_tokens if tokens > first_tokens > 0 else 0.0
-                            speed = (min(step - first_step, 1e12) / took, counted / took)
+                            rate = min(step - first_step, 1e12) / took
+                            speed = (rate, rate * _work(row, step - first_step, first_tokens))
                             yield index, launch, first_step, took, speed
                     elif took < 0:  # an evaluation that this clock did not count
                         launch.start, launch.paused = now, 0.0
@@ -156,14 +156,18 @@ class ThroughputDrop(Rule):
                 if launch:
                     launch.paused += evaluating
             elif row.rate is not None and 1e-12 < row.rate < 1e12:
-                now = (step, 0.0, 0.0)
+                if launch and 0 <= step - launch.latest[0] <= launch.usual.laps // RATE_LAPS:
+                    continue
+                now = (step, 0.0, _tokens(row))
                 if launch is None or step < launch.latest[0]:
-                    self.launch = Launch(now, now)
-                elif step > (first_step := launch.latest[0]):
+                    self.launch = Stopwatch(now, now)
+                else:
+                    first_step = launch.latest[0]
+                    work = _work(row, step - first_step, launch.latest[2])
                     launch.latest, self.measured = now, True
                     # With no clock, lost time is reckoned as if a usual step took a second.
                     took = (step - first_step) * (launch.usual.speed or row.rate) / row.rate
-                    yield index, launch, first_step, took, (row.rate, 0.0)
+                    yield index, launch, first_step, took, (row.rate, row.rate * work)
 
     def _is_break(self, before: tuple[int, float, float], now: tuple[int, float, float]) -> bool:
         if self.coarse and now[1] - before[1] < COPY_SECONDS and now[0] != before[0]:
@@ -171,7 +175,7 @@ class ThroughputDrop(Rule):
         return now[0] < before[0] or now[1] < before[1] or 0 < now[2] < before[2]
 
     def _changes(
-        self, launch: Launch, since_step: int, seconds: float, speed: Speed, slow_below: float
+        self, launch: Stopwatch, since_step: int, seconds: float, speed: Speed, slow_below: float
     ) -> bool:
         """Takes one lap, and says whether that opened or resolved the incident."""
         usual = launch.usual
@@ -207,12 +211,12 @@ class ThroughputDrop(Rule):
             return False
         return share < slow_below and self._opens(launch, slowdown)
 
-    def _opens(self, launch: Launch, slowdown: Slowdown) -> bool:
+    def _opens(self, launch: Stopwatch, slowdown: Slowdown) -> bool:
         worth = min(max(LOST_SHARE * launch.age, LEAST_LOST), MOST_LOST)
         if slowdown.votes < SLOW_LAPS or slowdown.lost - slowdown.longest_loss < worth:
             return False
         if self.coarse and launch.usual.speed > COPY_SPEEDUP * _recent_speed(slowdown):
-            self.launch = Launch(launch.latest, launch.latest)
+            self.launch = Stopwatch(launch.latest, launch.latest)
             return False
         if self.slow_seconds:  # a speed that flaps must hold for longer before the next all-clear
             self.relapse_calm = min(3 * self.calm_seconds, LONGEST_RELAPSE_CALM)
@@ -220,7 +224,7 @@ class ThroughputDrop(Rule):
         self.calm_laps, self.calm_seconds = 0, 0.0
         return True
 
-    def _resolves(self, launch: Launch, seconds: float, share: float, slow_below: float) -> bool:
+    def _resolves(self, launch: Stopwatch, seconds: float, share: float, slow_below: float) -> bool:
         if share < slow_below:
             self.slow_seconds += seconds
             # Stray slow laps are saves and noise, so they set the count back without ending it.
@@ -235,7 +239,7 @@ class ThroughputDrop(Rule):
         self.is_open, launch.slowdown = False, None
         return True
 
-    def _fault(self, launch: Launch, metric: str) -> Fault | None:
+    def _fault(self, launch: Stopwatch, metric: str) -> Fault | None:
         if launch.slowdown is None:
             return None
         speed, usual = _recent_speed(launch.slowdown), launch.usual.speed
@@ -257,6 +261,19 @@ class ThroughputDrop(Rule):
             onset_step=launch.slowdown.since_step,
             advice=_ADVICE,
         )
+
+
+def _tokens(row: Row) -> float:
+    return row.tokens if row.tokens and 0 < row.tokens < 1e24 else 0.0
+
+
+def _work(row: Row, steps: int, tokens_before: float) -> float:
+    """Return how much a step did, or 0. Prompts count as tokens, but answers take the time."""
+    length = row.values.get(row.rl.length or "", 0.0) if row.rl else 0.0
+    if row.work or length > 0:
+        return min((row.work or 1.0) * (length if length > 0 else 1.0), 1e24)
+    tokens = _tokens(row)
+    return (tokens - tokens_before) / steps if tokens > tokens_before > 0 else 0.0
 
 
 def _recent_speed(slowdown: Slowdown) -> float:

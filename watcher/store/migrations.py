@@ -152,7 +152,8 @@ def gauges(packed: bytes) -> bytes:
     """Convert what the probes and the times of saves have taught the rules."""
     with suppress(*_UNDECODABLE):
         old = unpack(packed, dict)
-        old["memory"]["is_open"] = old["memory"].pop("full")
+        for each in (old["memory"], *old["memory"]["pools"].values()):
+            each.setdefault("is_open", each.get("full", False))
         with suppress(*_UNDECODABLE):  # format 1 sampled speeds without a bound on their noise
             usual = old["saves"]["launch"]["usual"]
             usual["sample"] = [(*speed, math.inf)[:3] for speed in usual["sample"]]

@@ -1,11 +1,12 @@
-"""What `not_learning` says: the sign that it saw, and the likely cause."""
+"""Words the faults of `not_learning`: the sign that it saw, and the likely cause."""
 
 from functools import partial
+from math import exp
 
 from watcher.model.incident import Fault, Severity
 from watcher.model.text import number
-from watcher.rules.not_learning.eval_trend import EvalTrend
-from watcher.rules.not_learning.loss_trend import LossTrend
+from watcher.rules.not_learning.guessing import Evaluated, guessed_classes, guesses_tokens
+from watcher.rules.series import Series
 
 NAME = "not_learning"
 
@@ -73,9 +74,21 @@ def fixed_loss(loss: float, since: int, *, preference: bool) -> Fault:
     )
 
 
-def flat_loss(loss: LossTrend, since: int, step: int, *, evaluated: bool) -> Fault:
-    classes = loss.guessed_classes()
-    if loss.guesses_tokens():
+def repeated_losses(loss: float, since: int) -> Fault:
+    return _warning(
+        headline="the losses repeat",
+        never_learned=True,
+        message=f"Since step {since:,}, each loss has repeated an earlier one to the last digit.",
+        metric="loss",
+        value=loss,
+        onset_step=since,
+        advice=_FROZEN,
+    )
+
+
+def flat_loss(logs: Series, since: int, step: int, *, evaluated: bool) -> Fault:
+    classes, start, level = guessed_classes(logs), exp(logs.start), exp(logs.recent)
+    if guesses_tokens(logs):
         meaning = ", about what guessing tokens scores"
     else:
         meaning = f", about what guessing among {classes} classes scores" if classes else ""
@@ -83,24 +96,24 @@ def flat_loss(loss: LossTrend, since: int, step: int, *, evaluated: bool) -> Fau
         headline="the loss is not falling",
         never_learned=True,
         message=(
-            f"Loss was {number(loss.start)} at the start and {number(loss.level)} at step "
-            f"{step:,}{meaning}{', and no eval metric has improved' if evaluated else ''}."
+            f"Loss was {number(start)} at the start and {number(level)} at step "
+            f"{step:,}{meaning}{', and no eval metric has clearly improved' if evaluated else ''}."
         ),
         metric="loss",
-        value=loss.level,
-        normal=loss.start,
+        value=level,
+        normal=start,
         onset_step=since,
         advice=_STUCK,
     )
 
 
-def still_eval(metric: EvalTrend, since: int) -> Fault:
+def still_eval(metric: Evaluated, since: int) -> Fault:
     return _warning(
         headline="the eval loss barely moves",
         never_learned=True,
         message=(
             f"{metric.name} was {number(metric.first)} at first and {number(metric.latest)} at "
-            f"step {metric.step:,}, and the training loss has not fallen beyond its noise."
+            f"step {metric.steps[-1]:,}, and the training loss has not fallen beyond its noise."
         ),
         metric=metric.name,
         value=metric.latest,
@@ -111,7 +124,7 @@ def still_eval(metric: EvalTrend, since: int) -> Fault:
     )
 
 
-def frozen_eval(metric: EvalTrend, *, loss_falls: bool) -> Fault:
+def frozen_eval(metric: Evaluated, *, loss_falls: bool) -> Fault:
     return _of_eval(
         metric,
         "evaluations repeat exactly",
@@ -120,11 +133,11 @@ def frozen_eval(metric: EvalTrend, *, loss_falls: bool) -> Fault:
         "merged or switched off, and for a cached result."
         if loss_falls
         else _FROZEN,
-        never_learned=not loss_falls and metric.repeats == metric.count,
+        never_learned=not loss_falls and metric.repeats() == metric.settled,
     )
 
 
-def one_class(metric: EvalTrend) -> Fault:
+def one_class(metric: Evaluated) -> Fault:
     return _of_eval(
         metric,
         "every prediction is the same",
@@ -135,30 +148,48 @@ def one_class(metric: EvalTrend) -> Fault:
     )
 
 
-def all_wrong(metric: EvalTrend) -> Fault:
+def at_chance(metric: Evaluated, since: int) -> Fault:
+    return _warning(
+        headline="the score is at chance",
+        never_learned=True,
+        message=(
+            f"{metric.name} was {number(metric.first)} at first and {number(metric.latest)} at "
+            f"step {metric.steps[-1]:,}, which is little better than guessing."
+        ),
+        metric=metric.name,
+        value=metric.latest,
+        normal=metric.first,
+        onset_step=since,
+        advice=f"{_STUCK} If the training loss falls, the model only memorises: check the labels.",
+    )
+
+
+def all_wrong(metric: Evaluated, since: int) -> Fault:
     return _warning(
         headline="nothing is transcribed",
         never_learned=True,
-        message=f"{metric.name} was still {number(metric.latest)} at step {metric.step:,}.",
+        message=f"{metric.name} was still {number(metric.latest)} at step {metric.steps[-1]:,}.",
         metric=metric.name,
         value=metric.latest,
+        onset_step=since,
         advice="The model probably outputs only blanks. Check the vocabulary, the padding token "
         "and the sampling rate, or start a new run with a lower learning rate.",
     )
 
 
 def _of_eval(
-    metric: EvalTrend, headline: str, meaning: str, advice: str, *, never_learned: bool
+    metric: Evaluated, headline: str, meaning: str, advice: str, *, never_learned: bool
 ) -> Fault:
+    since = metric.steps[-metric.repeats()]
     return _warning(
         headline=headline,
         never_learned=never_learned,
         message=(
             f"{metric.name} has been {number(metric.latest)} at every evaluation since step "
-            f"{metric.since_step:,}, {meaning}."
+            f"{since:,}, {meaning}."
         ),
         metric=metric.name,
         value=metric.latest,
-        onset_step=metric.since_step,
+        onset_step=since,
         advice=advice,
     )

@@ -1,7 +1,7 @@
 """Weighs the signs that a run is not learning."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from math import inf, isfinite
+from collections.abc import Iterator, Sequence
+from math import exp, inf, isfinite, log, sqrt
 from typing import Annotated
 
 from msgspec import field
@@ -9,26 +9,20 @@ from msgspec import field
 from watcher.model.incident import Fault, Verdict
 from watcher.model.rows import Row
 from watcher.rules.base import Context, Rule, RuleSpec
-from watcher.rules.eval_names import direction
+from watcher.rules.eval_names import direction, is_loss
 from watcher.rules.not_learning import faults
-from watcher.rules.not_learning.eval_trend import LEAST_GAIN, WOBBLES, EvalTrend
-from watcher.rules.not_learning.loss_trend import LossTrend
-from watcher.rules.not_learning.standstill import TINY_LOSS, WIND_DOWN, Standstill, least_steps
+from watcher.rules.not_learning.guessing import NEAR, Evaluated, guessed_classes, guesses_tokens
+from watcher.rules.not_learning.standstill import Standstill, least_steps, winds_down
+from watcher.rules.profile import NEAR_ZERO, Profile
+from watcher.rules.roles import BEYOND_CHANCE, EVAL_ERROR, EVAL_SCORE, LEARNED, LOSS
+from watcher.rules.series import WINDOW, Margin, Series
 from watcher.rules.settings import Fraction, RuleSettings, about
 from watcher.rules.signs import Signs
 
 MAX_METRICS = 16
-LEAST_EVALS = 3
-
-# Falls of the loss, as a share and in standard errors.
-LEARNED = (0.10, 5.0)  # from here on, a level loss is a plateau
-RECOVERED = (0.03, 4.0)
-MOVING = (0.01, 2.0)  # enough to hold back an alert
-RISEN = 1.5  # a loss this far above its start is for `loss_divergence`
-
-# With nothing but a level loss to go by, it has to be well measured.
-PLAIN_ROWS, RULED_OUT = 20, (0.03, 2.0)
-CHANCE_ROWS = 4
+UNTIL_NEEDED = 10**9  # rows
+LEAST_ROWS, PLAIN_ROWS = 4, 20  # to judge a loss that is at chance, and one that is only level
+STILL = 0.002  # of an eval loss: any training moves it by more
 # Steps to wait: at least the first, and at most the second, whatever the run's length.
 TOKENS_WAIT = (30, 500.0)  # a language model leaves its chance level at once
 CLASSES_WAIT = (150, 2000.0)  # a classifier can take a while
@@ -44,199 +38,255 @@ class NotLearningSettings(RuleSettings, frozen=True, kw_only=True):
 
 class NotLearning(Rule):
     signs: Signs = field(default_factory=Signs)
+    profile: Profile = field(default_factory=Profile)
     standstill: Standstill = field(default_factory=Standstill)
-    loss: LossTrend = field(default_factory=LossTrend)
-    loss_since_eval: LossTrend | None = None  # kept while no score has moved
-    evals: dict[str, EvalTrend] = field(default_factory=dict)
-    first_step: int | None = None  # of the first loss
-    learned: bool = False
-    policy: bool = False  # the loss measures no progress
-    rate: float = 0.0
-    warming_up: bool = False
+    logs: Series = field(default_factory=Series)  # of the loss
+    evals: dict[str, Evaluated] = field(default_factory=dict)
+    rest: int = 0  # rows that may be skipped
+    learned: bool = False  # going by the training loss
 
     def judge(self, rows: Sequence[Row], context: Context) -> Iterator[Verdict]:
         if not RULE.of(context.rules).enabled:
             return
-        news, at_ease = self.signs.news, self._at_ease()
+        news, due = self.signs.news, self.rest
         for index, row in enumerate(rows):
-            if (
-                at_ease
-                and row.learning_rate != 0
-                and row.grad_norm != 0
-                and row.evals is None
-                and (self.learned or self.policy or self.loss.add_if_ordinary(row.loss))
-            ):
+            if index < due and row.learning_rate != 0 and row.grad_norm != 0 and row.evals is None:
                 continue
             self._take_training(row, context)
-            if row.evals and not self.policy:
+            if row.evals and not self._goes_by_reward():
                 self._take_evals(row.step, row.evals, context)
             while news:
                 yield Verdict(index, faults.NAME, news.pop(0))
-            at_ease = self._at_ease()
+            due = index + 1 + self._rows_to_skip()
+        self.rest = max(0, due - len(rows))
 
-    def _at_ease(self) -> bool:
-        """Whether no sign shows, and none has begun."""
+    def _goes_by_reward(self) -> bool:
+        return self.profile.policy or self.profile.rewarded
+
+    def _rows_to_skip(self) -> int:
+        """A sample of a long run shows its trend. Zeros and evaluations are never skipped."""
         standstill = self.standstill
-        return not (
-            self.signs.told
-            or self.loss_since_eval
-            or standstill.rate.rows
-            or standstill.gradient.rows
-            or (standstill.same_loss.rows > 1 and not self.learned)
-        )
+        if self.signs.told or standstill.rate.rows or standstill.gradient.rows:
+            return 0
+        if self._goes_by_reward() or (self.learned and not self._scores_in_doubt()):
+            return UNTIL_NEEDED
+        repeats = standstill.again.rows or standstill.same_loss.rows > 1
+        return 0 if repeats and not self.learned else min(self.logs.stride() // 3, WINDOW // 2)
 
     def _take_training(self, row: Row, context: Context) -> None:
-        loss = row.loss
+        loss, logs, signs = row.loss, self.logs, self.signs
         if not isfinite((loss or 0.0) + (row.grad_norm or 0.0)):
             return  # `non_finite` speaks for these
-        if (row.rl and row.rl.reward) or (loss or 0.0) < -TINY_LOSS:
-            self.policy = True
-        self.standstill.take_zeros(row, context.max_steps, self.signs, learned=self.learned)
-        if not loss or self.policy:
+        self.standstill.take_zeros(row, context.max_steps, signs, learned=self.learned)
+        if loss is None:
             return
-        if self.loss_since_eval:
-            self.loss_since_eval.add(loss)
-        if row.learning_rate is not None:
-            self.warming_up, self.rate = row.learning_rate > self.rate, row.learning_rate
-        if self.learned:
-            self.signs.take("same loss", None)
+        self.profile.take_loss(row, loss)
+        if loss <= 0 or self._goes_by_reward():
             return
-        if self.first_step is None:
-            self.first_step = row.step
-        self.standstill.take_loss(row, loss, context.max_steps, self.signs)
-        if self.loss.add(loss):
-            self.learned = self.loss.rows >= CHANCE_ROWS and self.loss.has_fallen(*LEARNED)
+        self.profile.take_rate(row.learning_rate)
+        logs.append(row.step, log(loss))
+        if not self.learned:
+            self.standstill.take_loss(row, loss, context.max_steps, signs)
+            self.standstill.take_repeat(row.step, loss, logs, context.max_steps, signs)
+        if len(logs.values) - logs.settled >= logs.stride():
+            logs.settle()
             self._judge_loss(row.step, context)
 
     def _judge_loss(self, step: int, context: Context) -> None:
-        if self.signs.shows("flat loss"):
-            if self.learned or _has_recovered(self.evals.values()):
-                self.learned = True
-                self.signs.take("flat loss", None)
-            elif self.loss.has_fallen(*RECOVERED) and not self.loss.guessed_classes():
-                self.signs.take("flat loss", None, resolve_after=LEAST_EVALS)
-                self.learned = not self.signs.shows("flat loss")
-        elif not self.learned and self._loss_is_flat(step, context):
-            evaluated = any(each.count > 1 for each in self.evals.values())
-            fault = faults.flat_loss(self.loss, self.first_step or 0, step, evaluated=evaluated)
-            still = self._still_eval_loss()
-            if still and not (self.loss.guesses_tokens() or self.loss.guessed_classes()):
-                fault = faults.still_eval(still, self.first_step or 0)
-            self.signs.take("flat loss", fault)
+        logs, signs = self.logs, self.signs
+        if self.learned or logs.count < LEAST_ROWS:
+            return
+        self.learned = logs.count >= 2 * LEAST_ROWS and logs.has_improved(LEARNED)
+        if signs.shows("flat loss") and not self.learned:
+            has_fallen = logs.has_improved(Margin(NEAR, LEARNED.sigmas))
+            self.learned = any(each.has_gained for each in self.evals.values()) or (
+                has_fallen and logs.has_improved(BEYOND_CHANCE) and not self._is_at_a_guess()
+            )
+        if self.learned:
+            for sign in ("flat loss", "same loss", "same epoch"):
+                signs.take(sign, None)
+        elif not signs.shows("flat loss") and (fault := self._flat_loss(step, context)):
+            signs.take("flat loss", fault)
 
-    def _loss_is_flat(self, step: int, context: Context) -> bool:
-        loss = self.loss
-        if loss.rows < CHANCE_ROWS or not TINY_LOSS < loss.level < RISEN * min(loss.starts):
-            return False
-        evaluations = max((each.count for each in self.evals.values()), default=0)
-        fall, gain, wobbles = MOVING[0], LEAST_GAIN, WOBBLES
-        if loss.guesses_tokens():
-            wait, fall, gain = TOKENS_WAIT, RECOVERED[0], MOVING[0]
-        elif loss.guessed_classes() and evaluations >= LEAST_EVALS:
-            wait, fall = CLASSES_WAIT, LEARNED[0]  # coming down to a guess is not learning
-        elif loss.rows >= PLAIN_ROWS and self._still_eval_loss():
-            wait, gain = STILL_WAIT, MOVING[0]
-        elif loss.guessed_classes() and self._is_well_measured():
-            wait = CLASSES_WAIT
-        elif evaluations >= LEAST_EVALS or (not evaluations and self._is_well_measured()):
-            wait, wobbles = PLAIN_WAIT, 0.5  # it may be a fine-tune, so any hint counts
+    def _is_at_a_guess(self) -> bool:
+        classes = guessed_classes(self.logs)
+        return bool(classes and self.logs.recent > log(log(classes)) - BEYOND_CHANCE.least)
+
+    def _flat_loss(self, step: int, context: Context) -> Fault | None:
+        """Say so if neither the loss nor any eval has gained what this kind of run should."""
+        logs, evals = self.logs, list(self.evals.values())
+        rise = logs.recent - min(logs.start, logs.marks[0][1])
+        if logs.recent < log(NEAR_ZERO) or rise > LOSS.worsening.least:
+            return None  # it has converged, or is for `loss_divergence`
+        evaluations = max((each.count for each in evals), default=0)
+        is_evaluated = evaluations >= EVAL_ERROR.stuck
+        still = self._still_eval_loss()
+        fall, gain = LOSS.progress, EVAL_ERROR.progress  # in a fine-tune, any hint counts
+        if guesses_tokens(logs):
+            wait, fall, gain, still = TOKENS_WAIT, BEYOND_CHANCE, BEYOND_CHANCE, None
+        elif self._is_at_a_guess() and (is_evaluated or self._is_well_measured(step)):
+            wait, still = CLASSES_WAIT, None
+            if self._began_at_a_guess() and not self.profile.preference:
+                fall, gain = LEARNED if is_evaluated else BEYOND_CHANCE, BEYOND_CHANCE
+            elif is_evaluated:
+                fall = LEARNED
+        elif logs.count >= PLAIN_ROWS and still:
+            wait, gain = STILL_WAIT, LOSS.progress
+        elif not (self._saw_start(step) and self._has_had_time(step, PLAIN_WAIT, context)):
+            return None
+        elif is_evaluated or (not evaluations and self._is_well_measured(step)):
+            wait = PLAIN_WAIT
         else:
+            return None
+        if not self._has_had_time(step, wait, context):
+            return None
+        # Before its share of the run is up, a loss must show that it is not just taking off.
+        points, hint = max(logs.count, evaluations), Margin(STILL, LEARNED.sigmas)
+        takes_off = points < 3 * LEAST_ROWS or logs.is_improving(hint)
+        takes_off |= logs.has_improved(Margin(LOSS.progress.least, LOSS.progress.sigmas / 2))
+        if not self._has_had_time(step, wait, context, takes_off=takes_off):
+            return None
+        if logs.has_improved(fall) or any(each.has_gained or _gains(each, gain) for each in evals):
+            return None
+        since = self.profile.first_step
+        if still:
+            return faults.still_eval(still, since)
+        return faults.flat_loss(logs, since, step, evaluated=evaluations > 1)
+
+    def _began_at_a_guess(self) -> bool:
+        classes = guessed_classes(self.logs) or 0
+        return classes < 4 and self._saw_start(self.logs.steps[-1])
+
+    def _saw_start(self, step: int) -> bool:
+        """Return whether the log can show the first fall, without which a plateau says nothing."""
+        return not self.profile.starts_late or self.profile.first_step <= step / PLAIN_ROWS
+
+    def _still_eval_loss(self) -> Evaluated | None:
+        losses = [each for each in self.evals.values() if is_loss(each.name)]
+        still = [each for each in losses if each.repeats(STILL * each.first) == each.count > 1]
+        has_start = bool(self.logs.steps) and self._saw_start(self.logs.steps[-1])
+        return losses[0] if losses and len(still) == len(losses) and has_start else None
+
+    def _is_well_measured(self, step: int) -> bool:
+        """Return whether the rows are enough to rule out a change of a few percent."""
+        logs = self.logs
+        if logs.count < PLAIN_ROWS or not self._saw_start(step):
             return False
-        return (
-            self._has_had_time(step, wait, context)
-            and not loss.has_fallen(fall, MOVING[1])
-            and not any(each.has_improved(gain, wobbles) for each in self.evals.values())
-        )
+        error = LOSS.progress.sigmas * logs.noise * sqrt(6 / logs.count)
+        return logs.noise < BEYOND_CHANCE.least and abs(logs.recent - logs.start) + error < NEAR
 
-    def _still_eval_loss(self) -> EvalTrend | None:
-        losses = [each for each in self.evals.values() if each.is_loss]
-        return losses[0] if losses and all(each.is_still() for each in losses) else None
-
-    def _is_well_measured(self) -> bool:
-        saw_start = (self.first_step or 0) <= PLAIN_WAIT[0]
-        return saw_start and self.loss.rows >= PLAIN_ROWS and self.loss.is_within(*RULED_OUT)
-
-    def _has_had_time(self, step: int, wait: tuple[float, float], context: Context) -> bool:
+    def _has_had_time(
+        self, step: int, wait: tuple[float, float], context: Context, *, takes_off: bool = False
+    ) -> bool:
         least, most = wait
         share = RULE.of(context.rules).after
-        if context.max_steps and step >= max(least, share * context.max_steps):
+        if step >= max(least, share * self.profile.length(step, context.max_steps)):
             return True
+        if self.profile.warming_up or takes_off:
+            return False
         # Who asks for more patience wants it in a long run too.
-        return not self.warming_up and step >= most * share / RULE.defaults.after
+        return step >= most * share / RULE.defaults.after
 
     def _take_evals(self, step: int, evals: dict[str, float], context: Context) -> None:
         fresh = [self._follow(step, name, value) for name, value in evals.items()]
         if not any(fresh):
             return
-        metrics = list(self.evals.values())
-        scores = [each for each in metrics if not each.is_loss]
-        self._judge_repeats(step, [each for each in metrics if each.is_loss], context)
-        if scores and all(each.repeats == each.count for each in scores):
-            self.loss_since_eval = self.loss_since_eval or LossTrend()
-        else:
-            self.loss_since_eval = None
-        if fault := self._stuck_score(step, scores, context):
-            self.signs.take("stuck score", fault)
-        elif _has_recovered(scores):
+        self._judge_repeats(step, context)
+        if not self._scores_in_doubt():
             self.signs.take("stuck score", None)
+        elif not self.signs.shows("stuck score") and (fault := self._stuck_score(step, context)):
+            self.signs.take("stuck score", fault)
         self._judge_loss(step, context)
 
     def _follow(self, step: int, name: str, value: float) -> bool:
-        """Returns whether this is a new reading of a metric that grades the model."""
+        """Return whether this is a new reading of a metric that grades the model."""
         goal, metric = direction(name), self.evals.get(name)
-        if goal == "off" or not isfinite(value):
+        if goal == "off" or not isfinite(value) or (metric and step <= metric.steps[-1]):
             return False
-        if metric and metric.step < step:
-            metric.add(step, value)
-        elif not metric and len(self.evals) < MAX_METRICS:
-            sign = 1 if goal == "max" else -1
-            self.evals[name] = EvalTrend(name, sign, value, value, step, step, value)
-        else:
-            return False
+        if not metric:
+            if len(self.evals) == MAX_METRICS:
+                return False
+            sign = 1 if goal == "min" else -1
+            metric = self.evals[name] = Evaluated(name=name, first=value, sign=sign)
+        metric.add(step, value)
+        if not metric.has_gained and metric.count >= EVAL_SCORE.stuck:
+            metric.has_gained = _gains(metric, BEYOND_CHANCE) and not metric.is_all_wrong()
         return True
 
-    def _judge_repeats(self, step: int, losses: list[EvalTrend], context: Context) -> None:
-        """All of them: one part of a loss may be constant by design."""
+    def _judge_repeats(self, step: int, context: Context) -> None:
+        """Find eval losses that all repeat; one part of a loss may be constant by design."""
+        losses = [each for each in self.evals.values() if is_loss(each.name)]
         if not losses:
             return
-        metric = min(losses, key=lambda each: each.repeats)
-        if metric.repeats == 1:
+        metric = min(losses, key=Evaluated.repeats)
+        repeats = metric.repeats()
+        since = metric.steps[-repeats]
+        # Rounding explains a few repeats on a plateau, but not a value that never differed.
+        never_moved = repeats == metric.count >= EVAL_ERROR.stuck * (1 + self.learned)
+        if repeats == 1:
             self.signs.take("frozen eval", None)
         elif (
-            metric.repeats >= LEAST_EVALS
-            and metric.latest > TINY_LOSS
-            and metric.is_frozen()
-            and step - metric.since_step >= least_steps(context.max_steps)
-            and not (context.max_steps and metric.since_step > (1 - WIND_DOWN) * context.max_steps)
+            repeats >= EVAL_ERROR.stuck
+            and metric.latest > NEAR_ZERO
+            and (metric.is_frozen() or (never_moved and self._saw_start(step)))
+            and step - since >= least_steps(context.max_steps)
+            and not winds_down(since, context.max_steps)
         ):
             self.signs.take("frozen eval", faults.frozen_eval(metric, loss_falls=self.learned))
 
-    def _stuck_score(self, step: int, scores: list[EvalTrend], context: Context) -> Fault | None:
-        if not scores or any(each.has_improved() and not each.is_all_wrong() for each in scores):
+    def _scores_in_doubt(self) -> bool:
+        """Return whether there are scores, and none has shown any learning yet."""
+        scores = [each for each in self.evals.values() if not is_loss(each.name)]
+        is_good = all(each.is_good() for each in scores)
+        return not (is_good or any(each.has_gained for each in scores))
+
+    def _stuck_score(self, step: int, context: Context) -> Fault | None:
+        """Say so if the scores are those of a guess, whatever the training loss does."""
+        scores = [each for each in self.evals.values() if not is_loss(each.name)]
+        losses = [each for each in self.evals.values() if is_loss(each.name)]
+        worst = max(scores, key=lambda each: each.sign * each.latest)
+        if worst.count < (2 if worst.is_blind_guess() else EVAL_SCORE.stuck):
             return None
-        worst = min(scores, key=lambda each: each.sign * each.latest)
+        since = self.profile.first_step
         # The loss of a speech model falls a long way before, and without, any word being right.
-        if worst.is_all_wrong() and worst.count >= LEAST_EVALS:
+        if worst.is_all_wrong():
             due = self._has_had_time(step, PLAIN_WAIT, context)
-            return faults.all_wrong(worst) if due else None
-        since = self.loss_since_eval
-        # While the loss falls, a few repeats of a round score only show a small eval set.
-        long_frozen = worst.count >= 2 * LEAST_EVALS and (worst.latest == 0 or worst.is_frozen())
-        stuck = (
-            since
-            and worst.count >= (2 if worst.is_blind_guess() else LEAST_EVALS)
-            and not all(each.is_good() for each in scores)
-            and self._has_had_time(step, CLASSES_WAIT, context)
-            and (long_frozen or not since.has_fallen(LEARNED[0], MOVING[1]))
-            and not any(each.has_improved(MOVING[0]) for each in self.evals.values())
-        )
-        return faults.one_class(worst) if stuck else None
+            return faults.all_wrong(worst, since) if due else None
+        if not self._has_had_time(step, CLASSES_WAIT, context):
+            return None
+        accuracy = next((each for each in scores if each.is_accuracy), None)
+        if all(each.is_constant() for each in scores) and self._gives_one_answer(worst, accuracy):
+            return faults.one_class(worst)
+        loss = min([each.best for each in losses] or [self.profile.untrained])
+        is_learning = self.profile.preference and self.learned
+        if accuracy and accuracy.is_at_chance(loss) and not any(e.has_gained for e in losses):
+            return None if is_learning else faults.at_chance(accuracy, since)
+        return None
+
+    def _gives_one_answer(self, worst: Evaluated, accuracy: Evaluated | None) -> bool:
+        """Tell that from a small eval set, on which a model that learns keeps one score."""
+        losses = [each for each in self.evals.values() if is_loss(each.name)]
+        if worst.is_blind_guess():
+            return True
+        if accuracy and accuracy.latest:
+            least = (1 - LEARNED.least) * accuracy.one_answer_loss()
+            if any(each.best < least for each in losses):
+                return False
+            if self.logs.count and exp(self.logs.recent) > least:
+                return True
+        elif any(_gains(each, LOSS.progress) for each in losses):
+            return False
+        elif not self.logs.has_improved(Margin(LEARNED.least, LOSS.progress.sigmas)):
+            return self._saw_start(worst.steps[-1])
+        return worst.count >= 2 * EVAL_SCORE.stuck and (worst.latest == 0 or worst.is_frozen())
 
 
-def _has_recovered(metrics: Iterable[EvalTrend]) -> bool:
-    return any(
-        each.has_improved(RECOVERED[0], 2 * WOBBLES) and not each.is_all_wrong() for each in metrics
-    )
+def _gains(metric: Evaluated, margin: Margin) -> bool:
+    """A score's gain is a share of its whole scale, as a few points above zero are still none."""
+    scale = abs(metric.first)
+    if metric.is_accuracy and margin is BEYOND_CHANCE:
+        scale = (100 if metric.first > 1 else 1) / 2
+    return metric.has_improved(margin, scale)
 
 
 RULE = RuleSpec(

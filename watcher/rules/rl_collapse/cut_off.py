@@ -1,4 +1,4 @@
-"""Whether the completions all run into the length limit, to no gain."""
+"""Finds completions that all run into the length limit, to no gain."""
 
 from msgspec import Struct, field
 
@@ -18,7 +18,7 @@ class CutOff(Struct):
     longest: float = 0.0
     good_step: int | None = None  # the latest at which most completions ended by themselves
 
-    def take(self, block: Block, reward: RewardLevel, max_steps: int | None, signs: Signs) -> None:
+    def take(self, block: Block, reward: RewardLevel, length: float, signs: Signs) -> None:
         """A policy that earns more and more without ever stopping is doing what it was asked."""
         name = block.keys.cut_off or block.keys.length or ""
         value = block.mean(name)
@@ -31,12 +31,12 @@ class CutOff(Struct):
             self.good_step = block.first_step if latest < 1 / 2 else self.good_step
             signs.take("cut off", None, resolve_after=LOW_BLOCKS)
         elif signs.shows("cut off"):
-            if reward.has_risen(sigmas=5):
+            if reward.has_risen(sureness=2.5):
                 signs.take("cut off", None, resolve_after=LOW_BLOCKS)
         elif (
             share.blocks >= LEAST_BLOCKS
-            and block.last_step - share.since >= patience(LEAST_STEPS, max_steps)
-            and not reward.has_risen(sigmas=1.5)
+            and block.last_step - share.since >= patience(LEAST_STEPS, length)
+            and not reward.has_risen()
         ):
             fault = faults.cut_off(name, value, share.level or latest, share.since, self.good_step)
             signs.take("cut off", fault)

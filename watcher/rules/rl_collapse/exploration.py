@@ -1,4 +1,4 @@
-"""Whether a prompt's completions still differ in reward, which is all that GRPO learns from."""
+"""Tells whether a prompt's completions still differ in reward, which GRPO learns from."""
 
 from math import inf
 
@@ -7,7 +7,9 @@ from msgspec import Struct, field
 from watcher.rules.rl_collapse import faults
 from watcher.rules.rl_collapse.blocks import Block
 from watcher.rules.rl_collapse.lasting import Lasting, patience
-from watcher.rules.rl_collapse.reward_level import BEST_BLOCKS, LOW_BLOCKS, RewardLevel
+from watcher.rules.rl_collapse.reward_level import BEST_BLOCKS, LONG, LOW_BLOCKS, RewardLevel
+from watcher.rules.roles import REWARD
+from watcher.rules.series import noise_of
 from watcher.rules.signs import Signs
 
 TIED, UNTIED = 0.85, 0.6  # shares of the prompts
@@ -15,7 +17,8 @@ NO_SPREAD = 0.1  # of the highest that it has been
 NO_ENTROPY = 0.05  # likewise
 # Steps to wait. A rare reward can take off late, but one that never differs is broken.
 NEVER_DIFFERED_STEPS, RARE_STEPS = 50, 300
-STEADY, NEAR_TOP = 0.03, 0.15  # of the reward's range
+NEAR_TOP = 0.15  # of the reward's range
+BONUS = 0.5  # no more than this is paid for the form of an answer, where a right one earns 1
 
 
 class Exploration(Struct):
@@ -27,7 +30,7 @@ class Exploration(Struct):
     least_reward: float = inf
     differed: bool = False
 
-    def take(self, block: Block, reward: RewardLevel, max_steps: int | None, signs: Signs) -> None:
+    def take(self, block: Block, reward: RewardLevel, length: float, signs: Signs) -> None:
         keys = block.keys
         rewards = block.of(keys.reward)
         self.top_reward = max(self.top_reward, *rewards)
@@ -50,14 +53,14 @@ class Exploration(Struct):
         elif entropy is not None and tied.blocks >= BEST_BLOCKS:
             good_step = min(self.entropy_step, tied.since - 1)
             fault = faults.entropy_collapsed(
-                keys.entropy or "", entropy, self.top_entropy, reward.level, good_step
+                keys.entropy or "", entropy, self.top_entropy, reward.now, good_step
             )
             signs.take("no signal", fault)
-        elif not reward.has_risen(sigmas=3):
+        elif (entropy is None or not self.differed) and not self._is_learning(reward):
             steps = RARE_STEPS if self.differed else NEVER_DIFFERED_STEPS
-            if block.last_step - tied.since >= patience(steps, max_steps):
+            if block.last_step - tied.since >= patience(steps, length):
                 fault = faults.no_signal(
-                    keys.reward or "", reward.level, tied.since, from_start=not self.differed
+                    keys.reward or "", reward.now, tied.since, from_start=not self.differed
                 )
                 signs.take("no signal", fault)
 
@@ -70,12 +73,23 @@ class Exploration(Struct):
         least, spreads = NO_SPREAD * self.top_spread, block.of(block.keys.spread)
         return sum([each <= least for each in spreads]) / len(spreads)
 
+    def _is_learning(self, reward: RewardLevel) -> bool:
+        """A reward that has only risen to a small bonus has to be rising still."""
+        if self._is_a_bonus(reward):
+            return reward.is_improving(REWARD.progress, abs(reward.best))
+        return reward.has_risen(sureness=1.5)
+
+    def _is_a_bonus(self, reward: RewardLevel) -> bool:
+        """Every answer earns a bonus, so it is steady, unlike the share of right answers."""
+        is_small = reward.best - min(self.least_reward, 0) <= BONUS * (1 + NEAR_TOP)
+        return is_small and noise_of(reward.values[-LONG:]) <= NEAR_TOP * abs(reward.best)
+
     def _is_mastered(self, reward: RewardLevel) -> bool:
         """A mastered task earns its top reward on every batch; a stuck policy only on easy ones."""
-        if not (self.differed and (reward.level > 0 or reward.has_risen(sigmas=1))):
+        if not self.differed or self._is_a_bonus(reward):
             return False
         span = max(abs(self.top_reward), self.top_reward - self.least_reward)
-        level = max(reward.level, reward.best)
-        return self.top_reward - level <= STEADY * span or (
-            max(self.top_reward, 1) - level <= NEAR_TOP * max(span, 1)
-        )
+        behind = self.top_reward - max(reward.now, reward.best)
+        is_whole = self.top_reward >= 1 - NEAR_TOP
+        near = behind <= NEAR_TOP * span * (1 if is_whole else 1 / 5)
+        return near and (reward.now > 0 or reward.has_risen())

@@ -1,4 +1,4 @@
-"""What `rl_collapse` says: the sign that it saw, and the likely cause."""
+"""Words the faults of `rl_collapse`: the sign that it saw, and the likely cause."""
 
 from functools import partial
 from math import nan
@@ -18,9 +18,10 @@ def reward_fell(name: str, reward: RewardLevel) -> Fault:
         headline="the reward has fallen",
         message=_fall(name, reward) + ".",
         metric=name,
-        value=reward.level,
+        value=reward.now,
         normal=reward.best,
         good_step=reward.good_step,
+        onset_step=reward.onset_step,
         advice="Read the latest completions. If they look sound, the reward function or its "
         "server is failing. If not, the updates were too large: raise the KL penalty (beta).",
         lower_rate=True,
@@ -32,15 +33,29 @@ def part_fell(name: str, part: RewardLevel) -> Fault:
         headline="one reward was given up",
         message=_fall(name, part) + ", which the other rewards hide in the total.",
         metric=name,
-        value=part.level,
+        value=part.now,
         normal=part.best,
         good_step=part.good_step,
+        onset_step=part.onset_step,
         advice="The policy has probably found an easier reward, such as the format. Read the "
         "latest completions, and give the easy reward less weight.",
     )
 
 
-def kl_exploded(name: str, value: float, normal: float | None, good_step: int) -> Fault:
+def kl_negative(name: str, value: float, good_step: int, since: int) -> Fault:
+    return _warning(
+        headline="the KL is negative",
+        message=f"{name} has been negative since step {since:,}, and is now {number(value)}.",
+        metric=name,
+        value=value,
+        good_step=good_step,
+        onset_step=since,
+        advice="A negative KL is a reward, which the policy learns to exploit. Sample from the "
+        "plain distribution: top_k=0, top_p=1, and no min_length or repetition penalty.",
+    )
+
+
+def kl_exploded(name: str, value: float, normal: float | None, good_step: int, since: int) -> Fault:
     was = "" if normal is None else f", from {number(normal)} at step {good_step:,}"
     return _critical(
         headline="the KL has exploded",
@@ -49,6 +64,7 @@ def kl_exploded(name: str, value: float, normal: float | None, good_step: int) -
         value=value,
         normal=normal,
         good_step=good_step,
+        onset_step=since,
         advice="The updates are probably too large. Raise the KL penalty (beta), and check that "
         "sampling and training use the same weights and precision.",
         lower_rate=True,
@@ -98,6 +114,7 @@ def entropy_collapsed(
         value=value,
         normal=normal,
         good_step=good_step,
+        onset_step=good_step + 1,
         advice="The policy gives one answer to each prompt, right or wrong. Go back to an earlier "
         "checkpoint with a higher temperature, KL penalty (beta) or upper clip (epsilon_high).",
     )
@@ -122,6 +139,6 @@ def cut_off(name: str, value: float, share: float, since: int, good_step: int | 
 
 def _fall(name: str, reward: RewardLevel) -> str:
     return (
-        f"{name} has fallen from {number(reward.best)} to {number(reward.level)} "
-        f"since step {reward.good_step:,}"
+        f"{name} has fallen from {number(reward.best)} to {number(reward.now)} "
+        f"since step {reward.onset_step or reward.good_step:,}"
     )

@@ -1,4 +1,4 @@
-"""For how long a noisy share has been high."""
+"""Measures for how long a noisy share has been high."""
 
 from msgspec import Struct
 
@@ -22,6 +22,6 @@ class Lasting(Struct, gc=False):
             self.blocks = 0
 
 
-def patience(steps: int, max_steps: int | None) -> float:
-    """So many steps, or fewer in a run that would be half over by then."""
-    return max(LEAST_STEPS, min(steps, RUN_SHARE * max_steps)) if max_steps else steps
+def patience(steps: int, length: float) -> float:
+    """Return so many steps, or fewer in a run that would be half over by then."""
+    return max(LEAST_STEPS, min(steps, RUN_SHARE * length))

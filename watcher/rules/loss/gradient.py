@@ -1,4 +1,4 @@
-"""A gradient norm that grows by orders of magnitude and stays, which clipping hides in the loss."""
+"""Finds a gradient norm that grows by orders of magnitude, which clipping hides in the loss."""
 
 from math import exp, inf, log
 from statistics import median_high
@@ -7,13 +7,14 @@ from msgspec import Struct
 
 from watcher.model.incident import Fault, Severity
 from watcher.model.text import number
-from watcher.rules.loss_episode import CALM_ROWS, DIVERGENCE, LASTING_ROWS, LENGTH_GROUP_STEPS
+from watcher.rules.loss.episode import CALM_ROWS, DIVERGENCE, LASTING_ROWS, LENGTH_GROUP_STEPS
+from watcher.rules.roles import GRADIENT
 
-GROWN = 100.0  # times the usual norm
+GROWN = exp(GRADIENT.worsening.least)  # times the usual norm
 # A converged run has a tiny norm, and hard batches bring back an ordinary one.
 LEAST_USUAL = 0.1
 RAISED = 5.0  # times the usual norm: from here the growth is dated
-MAX_BLOCK = 32  # rows
+MAX_BLOCK = 128  # rows
 
 
 class GradientGrowth(Struct):
@@ -30,8 +31,8 @@ class GradientGrowth(Struct):
     calm_rows: int = 0
     is_open: bool = False
 
-    def ordinary_below(self) -> float:
-        """A lower norm needs only to be added to `block`."""
+    def limit(self) -> float:
+        """Return the norm below which a row is ordinary, and belongs in `block`."""
         return 0.0 if self.high_rows or self.is_open else GROWN * self.usual
 
     def close_block(self, step: int) -> None:
@@ -68,6 +69,7 @@ class GradientGrowth(Struct):
             value=norm,
             normal=self.usual,
             good_step=self.usual_step,
+            onset_step=self.high_since,
             advice="Training is unstable, and the loss often follows. Use bf16 rather than fp16.",
             lower_rate=True,
             headline="gradients exploding",

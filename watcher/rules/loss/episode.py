@@ -1,4 +1,4 @@
-"""One rise of the loss, followed until it heals. Values are logarithms, as in the baseline."""
+"""Follows one rise of the loss until it heals. Values are logarithms, as in the baseline."""
 
 from math import exp
 from statistics import median_high
@@ -7,7 +7,8 @@ from msgspec import Struct
 
 from watcher.model.incident import Fault, Severity
 from watcher.model.text import number
-from watcher.rules.loss_baseline import BLOWN_UP, MIN_SPIKE
+from watcher.rules.loss.baseline import BEST_ROWS, BLOWN_UP, LEVEL_ROWS, YOUNG_ROWS
+from watcher.rules.roles import LOSS
 
 SPIKE, DIVERGENCE = "loss_spike", "loss_divergence"
 
@@ -18,6 +19,7 @@ STILL_UP = 0.6  # of the margin that began the episode
 LASTING_ROWS, CALM_ROWS = 7, 8
 SOUND_ROWS = 3  # calm ones, after which a spike's checkpoints are trusted again
 LONG_STEPS = 500  # up for this long, three high rows are enough
+SMALL_RISE_STEPS = 200  # a creep or a small step has to last this long
 
 _ADVICE = {
     SPIKE: "A spike that heals needs no action. If spikes recur, look at the data of these steps.",
@@ -30,13 +32,33 @@ def unlog(value: float) -> float:
     return exp(min(value, 709.0))  # beyond that, exp raises
 
 
-class Episode(Struct, kw_only=True):
+class Step(Struct):
+    """A rise too small for a spike, which counts only if the rows after it stay up."""
+
+    normal: float
+    margin: float
+    good_step: int
+    since: int
+    latest: list[float]
+
+    def holds(self, value: float) -> bool:
+        self.latest = [*self.latest[1 - BEST_ROWS :], value]
+        least = STILL_UP * self.margin if len(self.latest) < LEVEL_ROWS else self.margin
+        is_up = median_high(self.latest[-LEVEL_ROWS:]) > self.normal + STILL_UP * self.margin
+        return is_up and value > self.normal and median_high(self.latest) > self.normal + least
+
+    def has_lasted(self, step: int) -> bool:
+        return len(self.latest) >= YOUNG_ROWS and step - self.since >= SMALL_RISE_STEPS
+
+
+class Episode(Struct):
     rule: str  # that found it
     loss: float  # of the row that began it, as logged
     normal: float  # frozen from before, like `base` and `margin`
     base: float  # what the margin is measured from: `normal`, unless that is near zero
     margin: float
     good_step: int
+    onset_step: int
     last_high_step: int
     latest: list[float]
     height: float = 0.0  # above normal, at its highest
@@ -67,7 +89,7 @@ class Episode(Struct, kw_only=True):
 
     def has_lasted(self, step: int, patience: float) -> bool:
         steps, lowest = step - self.up_since, min(self.latest) - self.base
-        if median_high(self.latest) < self.base + MIN_SPIKE:
+        if median_high(self.latest) < self.base + LOSS.jump.least:
             return False  # too small a rise to wake anyone
         if self.up_rows >= LASTING_ROWS * patience:
             return steps >= LENGTH_GROUP_STEPS * patience or lowest > BLOWN_UP
@@ -93,6 +115,7 @@ class Episode(Struct, kw_only=True):
             value=loss,
             normal=normal,
             good_step=self.good_step,
+            onset_step=self.onset_step,
             advice=_ADVICE[rule],
             lower_rate=rule == DIVERGENCE,
         )
