@@ -61,7 +61,7 @@ def told(tmp_path_factory):
                 [title for title in daemon.alerts() if f" {name}: " in title],
                 [each for each in incidents if each.run.endswith(name)],
                 json.loads(watcher("why", daemon.runs / name, "--format", "json").stdout),
-                trainings[name].processes[0].poll(),
+                trainings[name].processes[0].wait(PATIENCE) if SCENES[name][1] else None,
             )
             for name in SCENES
         }
