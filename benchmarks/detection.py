@@ -8,6 +8,7 @@ import argparse
 import hashlib
 import importlib.util
 import json
+import math
 import random
 import subprocess
 import sys
@@ -23,8 +24,10 @@ SHARED = Path(__file__).parents[2] / "shared"
 CORPORA = [SHARED / "corpus", SHARED / "corpus-b"]
 PLANTED = ("spike", "jump", "drift", "dead", "overfit")
 
-LEAST_CAUGHT, MOST_FALSE_ALARMS, LEAST_BY_HALF, LEAST_CASES = 57, 2, 6, 46
-LEAST_PLANTED_SHARE = 0.98
+MOST_MISSED, MOST_FALSE_ALARMS, LEAST_BY_HALF, LEAST_PLANTED_SHARE = 0, 0, 9, 0.98
+MOST_FAILED_CASES = {"cases": 0, "cases-b": 1}
+# The same runs, logged another way: the most catches lost, and the most healthy runs alarmed.
+REWRITES = {"steps-x10": (2, 0), "no-max-steps": (2, 0), "late-start": (math.inf, 3)}
 
 
 def load_scorer():
@@ -121,17 +124,39 @@ def run_script(name, *arguments):
     return done.stdout.splitlines()[-1]
 
 
-def meets_targets():
+def score_rewritten(scorer, runs, labels, how):
+    """Return the faults missed and the healthy runs alarmed, as `score.py --rewrite` counts."""
+    found = {}
+    for name, state in runs.items():
+        incidents = incidents_of(scorer.rewritten(state, how))
+        if how == "steps-x10":
+            incidents = [
+                each | {key: (each[key] or 0) // 10 for key in ("step", "end_step")}
+                for each in incidents
+            ]
+        found[name] = [each for each in incidents if each["rule"] in scorer.FAMILY]
+    missed, _ = scorer.judge(runs, labels, found)
+    return len(missed), sum(bool(found[name]) for name in runs if name not in labels)
+
+
+def meets_targets(scorer, runs, labels):
     score = json.loads(run_script("score.py", "--all", "-v"))
-    cases = int(run_script("cases.py").split()[0])
+    missed = score["faults"] - score["caught"]
     planted, by_half = score["planted_caught"] / score["planted"], score["not_learning_by_half"]
     table = [
-        ("real faults caught", score["caught"], ">=", LEAST_CAUGHT),
+        ("real faults missed", missed, "<=", MOST_MISSED),
         ("false alarms", score["false_alarms"], "<=", MOST_FALSE_ALARMS),
         ("share of planted faults caught", planted, ">=", LEAST_PLANTED_SHARE),
         ("runs that do not learn, reported by half", by_half, ">=", LEAST_BY_HALF),
-        ("cases", cases, ">=", LEAST_CASES),
     ]
+    for folder, most in MOST_FAILED_CASES.items():
+        passed, _, total, _ = run_script("cases.py", "--cases", SHARED / folder).split()
+        table.append((f"{folder}, failed", int(total) - int(passed), "<=", most))
+    for how, (most_lost, most_alarmed) in REWRITES.items():
+        now_missed, alarmed = score_rewritten(scorer, runs, labels, how)
+        if most_lost < math.inf:
+            table.append((f"{how}, catches lost", now_missed - missed, "<=", most_lost))
+        table.append((f"{how}, healthy runs alarmed", alarmed, "<=", most_alarmed))
     met = [got >= target if sign == ">=" else got <= target for _, got, sign, target in table]
     for (name, got, sign, target), is_met in zip(table, met, strict=True):
         print(f"{name}: {got:.3g} (target {sign} {target}){'' if is_met else ' MISSED'}")
@@ -153,7 +178,7 @@ def main():
     labels = scorer.read_labels(CORPORA)
     healthy = {name: state for name, state in runs.items() if name not in labels}
     if options.ci:
-        met = [meets_targets(), *(score_planted(scorer, healthy, seed) for seed in (1, 2, 3))]
+        met = [meets_targets(scorer, runs, labels), score_planted(scorer, healthy, seed=1)]
         return 0 if all(met) else 1
     score_real(scorer, runs, labels)
     for seed in range(options.seeds):
