@@ -48,7 +48,7 @@ class Dispatcher:
     def announce(
         self, ledger: Ledger, audience: Audience, now: float, word: Callable[[Notice], Message]
     ) -> bool:
-        """Returns whether anything was due."""
+        """Send the notices that are due in a ledger, and return whether there were any."""
         notices = route(ledger, audience, now)
         for notice in notices:
             self.send(notice.recipients, word(notice))
@@ -100,7 +100,7 @@ class Dispatcher:
         return [message for each in lists for name, message in each if name == destination]
 
     def commit(self) -> bool:
-        """Returns whether there are new messages."""
+        """Store the gathered changes, and return whether they hold new messages."""
         changes, self.changes, self._silences = self.changes, Changes(), None
         if any(structs.astuple(changes)):
             self._store.commit(changes)

@@ -48,7 +48,7 @@ class Runs:
             record.run.actions.copies = Copies()  # a restart may follow a fix, so try again
 
     def watched(self, path: str) -> RunRecord | None:
-        """`None` if its folder is gone, or its watched path has left the config."""
+        """Return the run's record, unless its folder is gone or its path is no longer watched."""
         record = self.records.get(path)
         if record and record.missing_since is None and record.watch in self.watches:
             return record
@@ -80,7 +80,7 @@ class Runs:
             record.run.packed_gauges, record.unloaded = b"", False
 
     def is_resting(self, path: str, now: float) -> bool:
-        """Whether a scan can pass over the run."""
+        """Return whether a scan can pass over the run, since it is over."""
         return now < self._resting_until.get(path, 0.0)
 
     def tick(self, record: RunRecord, report: ScanDone, began: float, now: float) -> None:
@@ -127,7 +127,7 @@ class Runs:
         return action
 
     def missing(self, record: RunRecord, now: float, *, root_lost: bool) -> bool:
-        """A folder that is gone is not a stall. Returns whether the run is now forgotten."""
+        """Note that the run's folder is gone, which is no stall. Returns whether it is forgotten."""
         run = record.run
         self.active.pop(run.path, None)
         run.followed = False
@@ -153,7 +153,7 @@ class Runs:
                 self._saver.save(record, now)
 
     def _renamed(self, report: RunChanged) -> RunRecord | None:
-        """The record of this same folder under its old name."""
+        """Return the record of this same folder under its old name, moved to the new one."""
         record = self.records.get(self._by_inode.get(report.inode, ""))
         if not (record and report.inode and record.inode == report.inode):
             return None

@@ -1,4 +1,4 @@
-"""When a run's record goes to disk, and when its history leaves memory.
+"""Decides when a run's record goes to disk, and when its history leaves memory.
 
 A record is a consistent snapshot, so an old one only means that some rows are read again after
 a crash, as if watcher had been down. That is harmless unless something was said or done since.
@@ -33,7 +33,10 @@ class Saver:
         self._prompt_statuses = float(_PROMPT_STATUSES)
 
     def changed(self, record: RunRecord, now: float, *, urgent: bool) -> None:
-        """`urgent`: a message or an action follows from the change, so both commit together."""
+        """Save the record now or with a later batch.
+
+        `urgent` says that a message or an action follows from the change, so both commit together.
+        """
         run, path = record.run, record.run.path
         count = self._unsaved.get(path, (record, 0))[1] + 1
         cache = run.seen.cache
@@ -62,7 +65,7 @@ class Saver:
             self._to_unload[path] = record
 
     def save_batch(self, now: float, seconds: float) -> None:
-        """Call every so many `seconds`."""
+        """Save the records and statuses that have waited. It is called every so many `seconds`."""
         earned = seconds / _PROMPT_STATUS_EVERY
         self._prompt_statuses = min(_PROMPT_STATUSES, self._prompt_statuses + earned)
         for path in list(self._due):
@@ -108,7 +111,7 @@ class Saver:
 
 
 def _outline(record: RunRecord) -> object:
-    """What must not be lost in a crash. Steps, values and curves can be read again."""
+    """Return the parts of a record that are saved at once, since no file would give them again."""
     run = record.run
     entries = [
         (entry.id, entry.incident.end_step, entry.incident.fault.severity, entry.done)

@@ -53,7 +53,7 @@ class _Storm:
         return min(self.sent_at + window, self.arrived_at + pause)
 
     def is_news(self, message: Message) -> bool:
-        """Whether it says something that the storm's notifications so far have not."""
+        """Return whether it says something that the storm's notifications so far have not."""
         if message.kind not in _ALERTS:
             return False
         if all(severity < message.severity for severity, *_ in self.told):

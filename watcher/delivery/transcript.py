@@ -1,4 +1,4 @@
-"""What servers answer an Apprise plugin, which itself returns only True or False.
+"""Records what servers answer an Apprise plugin, which itself returns only True or False.
 
 Importing this wraps three methods of `requests` and `smtplib`, and listens to Apprise's log. All
 behave as ever outside `recording`, and on other threads.

@@ -40,7 +40,7 @@ class Gauges(Struct):
     def still_blind(
         self, blind: dict[str, str], context: Context, *, clocked: bool
     ) -> dict[str, str]:
-        """Without the rules that these can judge. `clocked`: the rows tell the time."""
+        """Return `blind` less the rules that gauges can judge. `clocked`: rows tell the time."""
         has_memory = any(curve.kind == "memory" for curve in self.curves.named.values())
         sees = {
             throughput_drop.RULE.name: not clocked and self.saves.measured,

@@ -54,12 +54,12 @@ class Entry(Struct, kw_only=True):
 
     @property
     def key(self) -> str:
-        """The same from the alert to the recovery, for whoever files the incident under it."""
+        """The key under which others file the incident, the same from the alert to the recovery."""
         return self.first_key or self.incident.key
 
     @property
     def acknowledged(self) -> bool:
-        """Until it gets worse. A dismissed incident is acknowledged too."""
+        """Whether somebody has acknowledged or dismissed it, and it has not got worse since."""
         return self.ack is not None and self.incident.fault.severity <= self.ack.severity
 
     @property
@@ -67,7 +67,7 @@ class Entry(Struct, kw_only=True):
         return self.ack is not None and self.ack.false_alarm and self.acknowledged
 
     def tell_again(self) -> None:
-        """It is news once more, unless it was never true."""
+        """Forget who was told, so that it is sent again, unless it was dismissed."""
         if not self.dismissed:
             self.told, self.quotes, self.ack = {}, {}, None
 
@@ -158,7 +158,7 @@ class Ledger(Struct):
                 entry.ack = Ack(entry.incident.fault.severity, dismiss, at)
 
     def copy_dismissals(self, dismissed: Sequence[Entry]) -> None:
-        """From the daemon's ledger of the same run, to one that was judged afresh."""
+        """Dismiss the incidents that these entries, from another ledger of the run, stand for."""
         for entry in self.entries:
             for known in dismissed:
                 # An open incident overlaps all later ones, which nobody has looked at.

@@ -16,7 +16,7 @@ _WORTHWHILE_FALL = 0.05  # of the rise
 
 
 def describe(losses: Sequence[Point], onset: int, normal: float | None) -> Rise:
-    """`losses` are the whole run's, by step. `normal` is the loss before the rise at `onset`."""
+    """Describe the rise at step `onset`, given all the run's losses and the level before it."""
     logs = [(step, math.log(loss)) for step, loss in losses if 0 < loss < math.inf]
     risen = [value for step, value in logs if step >= onset]
     if not (risen and normal and normal > 0):

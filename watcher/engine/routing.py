@@ -1,4 +1,4 @@
-"""Who hears about which incident, and when."""
+"""Decides who hears about which incident, and when."""
 
 from collections.abc import Collection, Iterator, Sequence
 from fnmatch import fnmatchcase
@@ -68,14 +68,14 @@ def muted_rules(silences: Sequence[Silence], *names: str) -> set[str]:
 
 
 def matches(glob: str, path: str) -> bool:
-    """The end of the path or of a folder above it, so a folder's name covers the runs in it."""
+    """Return whether the glob matches the end of the path, or of a folder above it."""
     # Padded so that only whole components match, and an absolute glob only at the start.
     glob, path = f"/{glob.rstrip('/')}/", f"/{path}/"
     return glob in path or fnmatchcase(path, f"*{glob}*")
 
 
 def route(ledger: Ledger, audience: Audience, now: float) -> list[Notice]:
-    """What is due now. Marks it as told."""
+    """Return the notices that are due now, and mark them as told."""
     pending = [entry for entry in ledger.entries if not entry.done]
     notices: list[Notice] = []
     for entry in sorted(pending, key=_precedence):
@@ -144,7 +144,7 @@ def _by_what_they_know(entry: Entry, recipients: Sequence[Recipient]) -> dict[_K
 
 
 def _unexplained(entry: Entry, ledger: Ledger, audience: Audience) -> list[Recipient]:
-    """Those for whom it would be news."""
+    """Return the recipients to whom the incident is news, as no other has explained it."""
     if entry.dismissed or entry.superseded or entry.not_restarted is Reason.UNDECIDED:
         return []
     fault = entry.incident.fault
@@ -171,7 +171,7 @@ def _explains(known: Entry, effect: Entry) -> bool:
 
 
 def _precedence(entry: Entry) -> int:
-    """What explains others is routed first."""
+    """Return an incident's place in routing. Those that explain others come first."""
     return catalog.precedence(entry.incident.fault.rule)
 
 

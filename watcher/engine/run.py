@@ -1,4 +1,4 @@
-"""All that watcher knows of one run. Only `step` changes it."""
+"""All that watcher knows of one run. `step` judges it, and sets its state."""
 
 from collections.abc import Sequence
 

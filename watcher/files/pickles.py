@@ -9,7 +9,7 @@ _IGNORED = ("PROTO", "FRAME")
 
 
 def values(data: bytes) -> Iterator[object]:
-    """Strings, numbers and the names of classes, in order. Raises ValueError on damage."""
+    """Yield a pickle's strings, numbers and class names, in order. Raises ValueError on damage."""
     memo: dict[object, object] = {}
     top: object = None
     for opcode, argument, _ in pickletools.genops(data):

@@ -26,7 +26,7 @@ def read_written(run: str) -> Written:
 
 
 def write_written(run: str, written: Written) -> None:
-    """Raises OSError."""
+    """Replace the run's list of written files. Raises OSError."""
     with open(f"{run}/{WRITTEN_LIST}.new", "w", encoding="ascii") as file:
         json.dump(msgspec.structs.asdict(written), file)
     os.replace(file.name, f"{run}/{WRITTEN_LIST}")

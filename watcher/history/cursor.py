@@ -24,7 +24,7 @@ class RowBatch(Struct):
 
 
 class Following(Struct):
-    """One of the run's logs."""
+    """Where the reading of one of the run's logs stands."""
 
     names: tuple[str, ...]  # of its files
     stamp: Stamp | None = None  # of the last file, once it has been read to its end
@@ -38,7 +38,7 @@ class Following(Struct):
 
 
 class Cursor(Struct, forbid_unknown_fields=True):
-    """It is stored, so it holds no rows and no paths."""
+    """Where the reading of a run stands. It is cached, so it holds no rows and no paths."""
 
     revision: Revision = Revision()
     save: Save | None = None

@@ -55,7 +55,7 @@ class History(Findings):
         self._time(rows)
 
     def packed(self) -> bytes:
-        """Without the older incidents that have ended, so that it stays bounded."""
+        """Return the stored form, less the older incidents that have ended, so it stays bounded."""
         return pack(structs.replace(self, row_incidents=self.row_incidents.pruned(REMEMBERED)))
 
     def _time(self, rows: Sequence[Row]) -> None:
@@ -64,7 +64,7 @@ class History(Findings):
         self.longest_eval = max([self.longest_eval, *filter(math.isfinite, evaluations)])
 
     def doubted_after(self) -> int | None:
-        """The last good step, if the newest rows may be the start of a fault."""
+        """Return the last good step, if the newest rows may be the start of a fault."""
         steps = [rule.doubted_after() for rule in structs.astuple(self.rules)]
         return min((step for step in steps if step is not None), default=None)
 
@@ -82,7 +82,7 @@ class History(Findings):
 def contained(
     rule: Rule, rows: Sequence[Row], context: Context, failures: dict[str, str]
 ) -> list[Verdict]:
-    """A rule that raises keeps the verdicts it gave, and blinds no other."""
+    """Return a rule's verdicts. If it raises, note that, and keep those that it gave."""
     verdicts: list[Verdict] = []
     try:
         verdicts.extend(rule.judge(rows, context))

@@ -41,7 +41,7 @@ class Parser:
     guesses_loss: ClassVar[bool] = False  # a loss of an unknown name counts, if it is the only one
 
     def __init__(self, cursor: LogCursor, options: ParserOptions) -> None:
-        """A plain `LogCursor()` stands for the start of a log of any format."""
+        """Begin at a copy of the cursor. A plain `LogCursor()` is the start of any format."""
         is_own = type(cursor) is self.cursor_class
         self.cursor, self.options = replace(cursor) if is_own else self.cursor_class(), options
         self.counted_step = False  # the last entry had no step, so it was given the next

@@ -223,7 +223,7 @@ class EventFormat(Format):
         return Head(True, is_final=bool(output_dir) or size >= HEAD_BYTES, output_dir=output_dir)
 
     def series(self, names: Sequence[str], has_loss: Callable[[str], bool]) -> list[list[str]]:
-        """Each launch starts a file. Those with a loss make one log; the rest, one a folder."""
+        """Group event files, one to a launch: those with a loss as one log, the rest by folder."""
         series = defaultdict(list)
         for name in sorted(names, key=_launch_order):
             is_main = len(names) == 1 or has_loss(name)

@@ -56,7 +56,7 @@ class ActionQueue(Protocol):
     """Durable, and safe to call from any thread. An action leaves it when its outcome is stored."""
 
     def actions(self, after: int) -> Sequence[tuple[int, Action, bool]]:
-        """Those with a higher id, oldest first, each with whether it was started before."""
+        """Return the actions with a higher id, oldest first, each with whether it was started."""
 
     def mark_started(self, action_id: int) -> bool:
-        """Returns whether a restart will know of it."""
+        """Note that the action has begun, and return whether that note reached the disk."""

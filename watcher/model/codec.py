@@ -18,7 +18,7 @@ def pack(value: object) -> bytes:
 
 
 def unpack(data: bytes, kind: type[T]) -> T:
-    """Raises ValueError if the bytes are not of that kind."""
+    """Decode what `pack` gave. Raises ValueError if the bytes are not of that kind."""
     try:
         if data.startswith(_JSON_MARK):
             return msgspec.convert(json.loads(data[1:]), kind, str_keys=True)

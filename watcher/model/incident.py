@@ -52,13 +52,13 @@ class Fault(Struct, frozen=True, kw_only=True):
 
 
 def internal_error(message: str) -> Fault:
-    """Watcher's own bugs are incidents too, or its silence could not be trusted."""
+    """Return the fault for a bug in watcher, which is told so that its silence can be trusted."""
     advice = "Faults may be missed here. Please report this as a bug in watcher."
     return Fault(rule=INTERNAL_ERROR, severity=Severity.WARNING, message=message, advice=advice)
 
 
 class Verdict(Struct, frozen=True):
-    """A change of mind about one incident key. Unknown is the absence of a verdict.
+    """A rule's new opinion on one incident key. A rule that cannot tell gives none.
 
     A fault opens an incident, or updates the one that is open for the same key; the incident
     keeps its first step and its highest severity. `None` means fine again, and resolves it.

@@ -108,7 +108,7 @@ class Cache(Struct, frozen=True, gc=False):
 
 
 class Snapshot(Struct, kw_only=True, weakref=True):
-    """A snapshot: how a run stands, by its files. Each one is whole, and needs no earlier one."""
+    """How a run stands, by its files. Each snapshot is whole, and needs no earlier one."""
 
     revision: Revision = Revision()
     judgement: Judgement = field(default_factory=Judgement)
@@ -134,14 +134,14 @@ class Snapshot(Struct, kw_only=True, weakref=True):
     failure: Failure | None = None  # of the latest launch, where the run's own logs record one
     problem: str | None = None  # why the newest state cannot be read; names the file
     saving: bool = False  # the problem is only a checkpoint that has no state file yet
-    look_again_in: float | None = None  # seconds; something may change that no sweep would notice
+    look_again_in: float | None = None  # seconds; something may change that no scan would notice
     no_loss: str | None = None  # the log has keys, but none known as a loss; says what to set
     restart_log: bytes = b""  # what `watcher run` has noted of its restarts, still packed
     notes: list[str] = []  # harmless oddities, such as skipped text around the JSON
 
     @property
     def ended(self) -> bool:
-        """An interrupted run has not: it is expected back."""
+        """Whether training is over. An interrupted run is expected back, so it has not ended."""
         return self.ending in (Ending.FINISHED, Ending.STOPPED_EARLY)
 
     @property

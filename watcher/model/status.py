@@ -99,7 +99,7 @@ class Health(Struct, frozen=True, kw_only=True):
     running: bool
     host: str = ""
     started_at: float | None = None
-    swept_at: float | None = None  # when the root that is furthest behind was last scanned
+    swept_at: float | None = None  # the last scan of the root furthest behind; a public name
     problems: list[str] = []  # lost roots, a full state disk and the like
     destinations: list[DestinationHealth] = []
     incidents: list[IncidentRecord] = []  # open, and about a host, root or filesystem

@@ -25,7 +25,7 @@ def size(count: float) -> str:
 
 
 def duration(seconds: float) -> str:
-    """The two largest units, such as `45s`, `3m 20s` or `2d 4h`."""
+    """Word a time in its two largest units, such as `45s`, `3m 20s` or `2d 4h`."""
     whole = max(0, round(seconds))
     for large, large_unit, small, small_unit in (
         (86400, "d", 3600, "h"),
@@ -39,7 +39,7 @@ def duration(seconds: float) -> str:
 
 
 def printable(text: str) -> str:
-    """One line that any terminal, mail server or database takes, whatever bytes a name held."""
+    """Escape the text into one line that any terminal, mail server or database takes."""
     if text.isprintable():
         return text
     return "".join(
@@ -49,7 +49,7 @@ def printable(text: str) -> str:
 
 
 def _is_spelling(char: str, before: str) -> bool:
-    """Joiners and tags shape Persian words and emoji. After ASCII they could only hide."""
+    """Return whether an invisible character shapes a word or an emoji, and hides nothing."""
     if char in _JOINERS or "\U000e0020" <= char <= "\U000e007f":
         return not before.isascii()
     return char == "\N{IDEOGRAPHIC SPACE}"
@@ -90,7 +90,7 @@ def resume_argument(path: str, name: str = "resume_from_checkpoint") -> str:
 
 
 def sparkline(values: Sequence[float], width: int = 24) -> str:
-    """Each bar is the worst value that it covers, so that a spike shows at any width."""
+    """Draw the values as bars. Each is the highest that it covers, so that a spike shows."""
     count = min(width, len(values))
     groups = [
         values[i * len(values) // count : (i + 1) * len(values) // count] for i in range(count)

@@ -101,7 +101,7 @@ class Database:
         return self._attempt(lambda: self._connection.execute(sql, parameters).fetchall())
 
     def write(self, statements: Iterable[Statement]) -> Rows:
-        """All or nothing. Returns the rows of the last statement."""
+        """Run the statements in one transaction, and return the rows of the last."""
         batch = list(statements)
 
         def transaction() -> Rows:
@@ -160,7 +160,7 @@ class Database:
                     self._move_to_memory(error)
 
     def _move_to_memory(self, error: sqlite3.Error) -> None:
-        """Does nothing while another program has the file locked: that has to be waited out."""
+        """Go on with a copy in memory, unless another program only has the file locked."""
         memory, damage = _connect(":memory:"), error if _is_damage(error) else None
         try:
             if not damage:
@@ -199,7 +199,7 @@ class Database:
 
 
 def put(table: str, *row: object) -> Statement:
-    """Adds the row, or replaces the one with its key. An id of `None` is SQLite's to choose."""
+    """Return a statement that adds or replaces the row. SQLite chooses an id that is `None`."""
     return f"REPLACE INTO {table} VALUES ({', '.join('?' * len(row))})", row
 
 
@@ -273,7 +273,7 @@ def _is_damage(error: sqlite3.Error) -> bool:
 
 
 def _size(path: str) -> int | None:
-    """None if there is no such file; -1 if it cannot be told, which opening it then explains."""
+    """Return the file's size: `None` if it does not exist, and -1 if that cannot be told."""
     try:
         return os.stat(path).st_size
     except OSError as error:

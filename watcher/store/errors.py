@@ -1,3 +1,6 @@
+"""How the use of a state folder fails."""
+
+
 class StateError(Exception):
     """The state folder cannot be used. The text names the cause and the fix."""
 

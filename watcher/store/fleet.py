@@ -17,7 +17,7 @@ from watcher.store.store import Store
 
 
 class _Brief(RunStatus, frozen=True, kw_only=True):
-    """Its bulky fields have names that nothing is stored under, so decoding passes over them."""
+    """A status that is quick to decode, since its bulky fields match no stored name."""
 
     recent_loss: list[float] = field(name="no recent_loss", default_factory=list)
     incidents: list[IncidentRecord] = field(name="no incidents", default_factory=list)
@@ -25,13 +25,13 @@ class _Brief(RunStatus, frozen=True, kw_only=True):
 
 
 class StoredFleet:
-    """A `Fleet`."""
+    """The `Fleet` that commands and the page read from a store."""
 
     def __init__(self, store: Store) -> None:
         self.store = store
 
     def runs(self, *, in_brief_before: float | None = None) -> list[RunStatus]:
-        """`in_brief_before`: runs that were over by then are only fit to be counted."""
+        """List the runs. Those over by `in_brief_before` come without their bulky fields."""
         stored, brief = self._statuses(in_brief_before)
         waiting, known_until = self._waiting(), self._known_until()
         for index, status in enumerate(stored):
@@ -61,7 +61,7 @@ class StoredFleet:
         return self.store.silences(now)
 
     def run(self, path: str) -> Run | None:
-        """As it will be once the daemon has taken the waiting acknowledgements."""
+        """Return the run as it will be once the daemon has taken the waiting acknowledgements."""
         return self._run(path, self._waiting())
 
     def host_subjects(self) -> dict[str, HostSubject]:
@@ -95,7 +95,7 @@ class StoredFleet:
         return waiting
 
     def _known_until(self) -> float:
-        """What a run did after the daemon stopped is unknown."""
+        """Return the time up to which runs were watched: now, or when the daemon last scanned."""
         health = self.store.health()
         return time.time() if health.running else health.swept_at or 0.0
 

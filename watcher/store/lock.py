@@ -1,4 +1,4 @@
-"""One daemon to a state folder. The kernel lets go of the lock however the process ends."""
+"""Keeps a second daemon out of a state folder. The lock ends with the process."""
 
 import contextlib
 import fcntl
@@ -13,7 +13,7 @@ _TRIES, _PAUSE = 10, 0.05  # `is_held` takes the lock for an instant
 
 
 def acquire(state_dir: str) -> int:
-    """Returns the descriptor that holds the lock."""
+    """Lock the state folder, and return the descriptor that holds the lock. Raises StateError."""
     try:
         os.makedirs(state_dir, mode=0o700, exist_ok=True)
         descriptor = os.open(os.path.join(state_dir, _NAME), os.O_RDWR | os.O_CREAT, 0o644)
@@ -45,7 +45,7 @@ def acquire(state_dir: str) -> int:
 
 
 def is_in_place(descriptor: int, state_dir: str) -> bool:
-    """The lock on a deleted file keeps nobody out."""
+    """Return whether the locked file is still there. A deleted one keeps nobody out."""
     try:
         return os.path.samestat(os.fstat(descriptor), os.stat(os.path.join(state_dir, _NAME)))
     except OSError as error:

@@ -16,9 +16,9 @@ from watcher.store.records import Acknowledgement, Changes, decode
 
 
 class Queues:
-    """An `Outbox` and an `ActionQueue`.
+    """The store's `Outbox` and `ActionQueue`.
 
-    No run's files could rebuild these, so the daemon keeps a spare copy against damage.
+    No run's files could rebuild these, so the daemon keeps a backup in memory against damage.
     """
 
     def __init__(self, database: Database, *, is_daemon: bool) -> None:
@@ -49,7 +49,7 @@ class Queues:
         return [(f"DELETE FROM {table} WHERE id = ?", [id_]) for id_ in ids]
 
     def _decoded(self, table: str, rows: Rows, kind: object, loss: str) -> Iterator[Any]:
-        """Each row begins with its id and its value. A damaged one is dropped, and reported."""
+        """Decode rows that begin with an id and a value. A damaged one is dropped and reported."""
         for id_, data, *rest in rows:
             if value := decode(data, kind):
                 yield id_, value, *rest
@@ -119,7 +119,7 @@ class Queues:
         self.database.write([put("acknowledgements", None, *values)])
 
     def acknowledgements(self) -> list[Acknowledgement]:
-        """Those that the daemon has not taken yet."""
+        """Return the acknowledgements that the daemon has not taken yet."""
         rows = self.database.query("SELECT * FROM acknowledgements ORDER BY id")
         return [
             Acknowledgement(id=id_, run=os.fsdecode(run), incident=entry, dismiss=bool(flag), at=at)

@@ -102,7 +102,7 @@ class Changes(Struct, kw_only=True):
 
 
 def decode(data: bytes, kind: Any) -> Any:
-    """None if it cannot be decoded."""
+    """Return the stored value, or `None` if it cannot be decoded."""
     try:
         return unpack(data, kind)
     except (ValueError, TypeError, AttributeError):  # the last two: it is not even bytes

@@ -1,4 +1,4 @@
-"""Going on after stored state was lost, without losing an alert or repeating a command."""
+"""Rebuilds stored records that no longer decode, so that no alert is lost and none repeated."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ History = Sequence[tuple[list[str], IncidentRecord | None]]  # each key, split; 
 
 
 def run_record(path: str, history: History, status: RunStatus | None) -> RunRecord:
-    """Return a stand-in. Its run is read as if for the first time, but repeats no incident."""
+    """Rebuild a run's record. The run is read as if for the first time, but repeats no incident."""
     known = [
         KnownIncident(
             id=int(parts[1]),
@@ -33,7 +33,10 @@ def run_record(path: str, history: History, status: RunStatus | None) -> RunReco
 
 
 def daemon_state(history: History, destinations: Sequence[str]) -> DaemonState:
-    """A host incident's key is its subject's key, two numbers, and the subject's key again."""
+    """Rebuild the open incidents of the host, roots and disks from the incident history.
+
+    Such an incident's key is its subject's key, two numbers, and the subject's key again.
+    """
     state = DaemonState()
     for parts, record in history:
         if len(parts) > 3 and record and record.end_step is None:

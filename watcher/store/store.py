@@ -35,7 +35,7 @@ ORPHANED_MAIL_KEPT = 30 * 86400.0  # for a destination that has left the config
 
 
 class Store(Queues):
-    """Only the daemon locks the folder; a reader creates and changes nothing."""
+    """Reads and writes a state folder. Only the daemon locks it, and a reader changes nothing."""
 
     def __init__(
         self, state_dir: str, role: Literal["daemon", "writer", "reader"] = "daemon"
@@ -110,9 +110,9 @@ class Store(Queues):
         return next(iter(_readable(self.database.query(query, os.fsencode(path)), Snapshot)), None)
 
     def records(self, *, unload: bool = False) -> list[RunRecord]:
-        """With `unload`, runs that are over come without their histories.
+        """Return every run's record. With `unload`, those that are over lack their histories.
 
-        A record that cannot be decoded is reported, and has a stand-in.
+        A record that cannot be decoded is reported, and rebuilt.
         """
         records: dict[str, RunRecord | None] = {}
         for (stored_path,) in self.database.query("SELECT path FROM runs"):
@@ -147,7 +147,7 @@ class Store(Queues):
         return [each for notices in _readable(rows, list[PendingNotice]) for each in notices]
 
     def drop_damaged_history(self) -> None:
-        """Call after `records` and `daemon_state`, to which even a key is of use."""
+        """Delete the incidents that do not decode, once `records` and `daemon_state` have run."""
         if keys := ["\0".join(parts) for parts, record in self._history() if record is None]:
             remove = "DELETE FROM incidents WHERE key = ?"
             self.database.write((remove, [os.fsencode(key)]) for key in keys)
@@ -158,7 +158,7 @@ class Store(Queues):
         return [(os.fsdecode(key).split("\0"), decode(data, IncidentRecord)) for key, data in rows]
 
     def commit(self, changes: Changes) -> None:
-        """Incidents, messages and actions go in together, so a crash loses or repeats none."""
+        """Store the changes in one transaction, so that a crash loses or repeats no message."""
         self.database.write([*_statements(changes), *self._enqueue(changes)])
         saved = {*changes.forgotten, *(record.run.path for record in changes.runs)}
         self._unsaved |= {r.run.path: pack(r) for r in changes.shown if r.run.path not in saved}
@@ -216,7 +216,7 @@ class Store(Queues):
 
 
 def _readable(rows: Rows, kind: type[T]) -> list[T]:
-    """For those who only look. The daemon reports and replaces what cannot be decoded."""
+    """Decode the rows, and skip the damaged ones, which the daemon reports and replaces."""
     return [value for (data,) in rows if (value := decode(data, kind)) is not None]
 
 

@@ -38,7 +38,7 @@ class Verifier:
     """Verifies the checkpoints of one run, and reads the same files only once."""
 
     def __init__(self, *, waits: bool) -> None:
-        """With `waits`, files that may still be arriving are given time before they count."""
+        """Begin with no results. With `waits`, files that may still be arriving are given time."""
         self._waits = waits
         self._after: float | None = None
         self._results: dict[str, _Result] = {}

@@ -20,7 +20,7 @@ def _compiled(*rows: tuple[Cause, Weight, str]) -> list[tuple[Cause, Weight, re.
 
 
 def _exit_by(*signals: int) -> str:
-    """How torchrun, DeepSpeed, subprocess, mpirun and srun report a child's death by signal."""
+    """Return a pattern for how launchers such as torchrun report a child's death by a signal."""
     numbers = "|".join(map(str, signals))
     statuses = "|".join(str(128 + each) for each in signals)
     return (

@@ -30,7 +30,7 @@ class DiskProbe:
     def measure(
         self, newest: Mapping[str, Checkpoint], answered: Callable[[], None] = lambda: None
     ) -> dict[str, Disk]:
-        """Leaves out a run whose checkpoint is gone, or whose filesystem reports no size."""
+        """Measure each run's disk, unless its checkpoint is gone or the disk reports no size."""
         earlier, self._runs = self._runs, {}
         free: dict[tuple[int, int], int] = {}
         disks = {}

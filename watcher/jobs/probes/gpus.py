@@ -47,7 +47,7 @@ class Gpus:
         ]
 
     def close(self) -> None:
-        """An open library keeps an administrator from reloading the driver."""
+        """Close the library, which would keep an administrator from reloading the driver."""
         nvml, self._nvml = self._nvml, None
         if nvml:
             with suppress(nvml.NVMLError):
