@@ -61,9 +61,9 @@ def hold(action: Keep) -> None:
 
 def let_go(action: Keep) -> None:
     """Remove the links that were only a precaution, since nobody will be left to remove them."""
-    spares = {each.step for each in action.checkpoints if each.path not in action.protect}
+    precautions = {each.step for each in action.checkpoints if each.path not in action.protect}
     with _kept_folder(action.run) as kept:
-        for name in map(checkpoint_name, spares):
+        for name in map(checkpoint_name, precautions):
             if not bytes_held(kept, name):  # else a save that nobody has judged replaced it
                 _discard(kept, name)
 

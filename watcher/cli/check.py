@@ -75,7 +75,7 @@ def run(args: argparse.Namespace) -> int:
     named = with_distinct_names([each.status for each in details])
     details = [replace(each, status=status) for each, status in zip(details, named, strict=True)]
     if args.format == "text" and details:
-        from watcher.cli.report import print_report
+        from watcher.cli.check_report import print_report
 
         print_report(details, unreadable)
     if args.html and (problem := _write_html(args.html, details, errors, unreadable)):

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 
 from watcher.config.load import load_config, settings_for_folders
-from watcher.daemon import logs, systemd
+from watcher.daemon import own_log, systemd
 from watcher.daemon.outputs import ListenError
 from watcher.daemon.service import Daemon
 from watcher.model.incident import Severity
@@ -18,7 +18,7 @@ from watcher.settings import Settings
 
 
 def run(args: argparse.Namespace) -> int:
-    logs.configure()
+    own_log.configure()
     if args.command is None:
         return serve(Daemon(partial(load_config, args.config)))
     load: Callable[[], Settings] = partial(settings_for_folders, args.folders, args.notify)

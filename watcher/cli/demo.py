@@ -16,7 +16,7 @@ from watcher.cli import demo_job
 from watcher.cli.daemon import serve, show
 from watcher.cli.demo_job import MAX_STEPS, SAVE_STEPS
 from watcher.config.load import load_config
-from watcher.daemon import logs
+from watcher.daemon import own_log
 from watcher.daemon.service import Daemon
 from watcher.model.message import Message
 from watcher.web.token import new_token
@@ -28,7 +28,7 @@ _LONGEST_SECONDS = 50.0
 
 
 def run(args: argparse.Namespace) -> int:
-    logs.configure(logging.ERROR)
+    own_log.configure(logging.ERROR)
     deadline = time.monotonic() + _LONGEST_SECONDS
     with tempfile.TemporaryDirectory(prefix="watcher-demo-") as folder:
         if code := _heal(Path(folder)):

@@ -79,11 +79,11 @@ def _end_job_unless_usable(urls: list[str], launcher: Launcher) -> None:
 
 
 def _supervise(launcher: Launcher) -> None:
-    from watcher.daemon import logs
+    from watcher.daemon import own_log
     from watcher.launcher import courier
     from watcher.launcher.supervision import supervise
 
-    logs.configure(logging.ERROR)
+    own_log.configure(logging.ERROR)
     warnings.simplefilter("ignore")  # they would pass for the job's
     settings = launcher.options.settings
     courier.take_over(settings.state_dir, settings.destinations)

@@ -127,7 +127,7 @@ class Runs:
         return action
 
     def missing(self, record: RunRecord, now: float, *, root_lost: bool) -> bool:
-        """Note that the run's folder is gone, which is no stall. Returns whether it is forgotten."""
+        """Note that a folder is gone, which is no stall. Returns whether its run is forgotten."""
         run = record.run
         self.active.pop(run.path, None)
         run.followed = False

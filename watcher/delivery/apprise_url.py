@@ -28,7 +28,7 @@ from apprise.plugins.slack import CHANNEL_RE
 from watcher.delivery import http, replies
 from watcher.delivery.failure import DeliveryError, from_exception
 from watcher.delivery.layout import PICTURE_NAME, RenderedMessage, Room
-from watcher.delivery.transcript import Transcript, recording
+from watcher.delivery.recording import Answers, recording
 
 _SLACK_TEXT_BYTES = 7500  # well below Apprise's limit, lest Slack cut the end off a digest
 _READ_TIMEOUT = 15.0  # Apprise's 4 s would repeat each message to a server that is merely slow
@@ -156,22 +156,22 @@ class AppriseUrl:
 
     def _call(self, method: Any, **arguments: Any) -> None:
         patience = max(_MAIL_TIMEOUT, self._plugin.socket_read_timeout)
-        transcript = Transcript(self._receipts.delivered, patience)
+        answers = Answers(self._receipts.delivered, patience)
         had = set(self._receipts.delivered)
         try:
-            with recording(transcript):
+            with recording(answers):
                 taken = method(**arguments)
         except Exception as error:
             raise from_exception(error) from None
-        for reply in transcript.replies:
+        for reply in answers.replies:
             if refused := replies.refusal_in_body(reply, self._kind):
                 self._receipts.delivered &= had  # the plugin took it for a success
                 raise refused
         if taken:
             return
-        errors = [from_exception(error) for error in transcript.errors] + [
+        errors = [from_exception(error) for error in answers.errors] + [
             replies.refusal(reply, self._url if self._is_slack else "")
-            for reply in transcript.replies
+            for reply in answers.replies
             if not reply.ok or (self._is_slack and not _slack_took(reply))
         ]
         unexplained = DeliveryError(f"{self._plugin.service_name} did not take it", unclear=True)

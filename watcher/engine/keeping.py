@@ -17,7 +17,7 @@ from watcher.model.incident import KEEP_LAST_GOOD
 from watcher.model.snapshot import Checkpoint
 from watcher.settings import Watch
 
-_SPARES = 2  # trouble can begin before the newest checkpoint and be noticed after it
+_PRECAUTIONS = 2  # trouble can begin before the newest checkpoint and be noticed after it
 _SAVE_IS_NEAR = 0.75  # of the steps from one save to the next
 _ROOM_SECONDS = 30.0  # others fill the disk too
 
@@ -42,7 +42,7 @@ def decide(run: Run, watch: Watch, entries: Sequence[Entry], now: float) -> list
         if good and (text := _account(run, good, state.failure)):
             entry.actions[KEEP_LAST_GOOD] = text
     needed = {each.step for each in (*(good for _, good in named), _in_doubt(run)) if each}
-    wanted = needed | _spares(run)
+    wanted = needed | _precautions(run)
     # An original is named where there is one, so that files that came late are linked too. Of two,
     # the later is Lightning's `last.ckpt`, which the next save overwrites.
     sound = [each for each in run.checkpoints if each.step in wanted and each.integrity != "bad"]
@@ -106,11 +106,11 @@ def _account(run: Run, good: Checkpoint, failure: str | None) -> str | None:
     )
 
 
-def _spares(run: Run) -> set[int]:
+def _precautions(run: Run) -> set[int]:
     """Return the steps of the newest sound originals, less any that rotation is about to delete."""
     if run.dormant:
         return set()
-    count = min(run.seen.schedule.save_total_limit or _SPARES, _SPARES)
+    count = min(run.seen.schedule.save_total_limit or _PRECAUTIONS, _PRECAUTIONS)
     originals = [each for each in run.checkpoints if not each.kept and each.is_step_exact]
     newest = sorted({each.step for each in originals})[-count:]
     sound = (each for each in originals if last_good.newest_sound([each], run.incidents))

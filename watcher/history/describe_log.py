@@ -78,10 +78,10 @@ def _why_useless(seen: Snapshot, files: RunFiles, cursor: Cursor, logs: RunLogs)
     """Return why the log is of no use, if the run depends on it. Lesser oddities become notes."""
     log, tail, alone = logs.lead, cursor.logs[0].tail, not files.states and cursor.save is None
     for each in cursor.logs:
-        if each.tail.damaged and each.tail.launch and not cursor.dismissed:
+        if each.tail.damaged and each.tail.launch and not cursor.logs_outdated:
             parts = "line(s)" if logs.by_name[each.name].format.is_text else "record(s)"
             seen.notes.append(f"skipped {each.tail.damaged} damaged {parts} of {each.name}")
-    if cursor.dismissed:
+    if cursor.logs_outdated:
         why = "an earlier run left" if tail.by_trainer else "does not match the checkpoints"
         seen.notes.append(f"ignored {log.name}, which {why}")
     elif tail.refusal:

@@ -28,7 +28,7 @@ def describe(seen: Snapshot, files: RunFiles, cursor: Cursor, saves: Saves, logs
         seen.known_silence, seen.is_printed = tail.known_silence, logs.lead.format.is_fallback
         saved_at = max(saved_at, logged_at - tail.elapsed if tail.elapsed is not None else 0)
         describe_log.add_progress(seen, tail, cursor)
-    lead = cursor.logs[0].tail if cursor.logs and not cursor.dismissed else None
+    lead = cursor.logs[0].tail if cursor.logs and not cursor.logs_outdated else None
     framework = identify(files, lead.framework if lead else TRAINER.name)
     seen.framework, seen.general_log = (
         framework.name,

@@ -41,10 +41,10 @@ def predates(lead: LogCursor, ahead_by: float) -> bool:
     return lead.elapsed is not None and ahead_by < -lead.elapsed - CLOSE_SECONDS
 
 
-def returns(
+def logs_are_back(
     cursor: Cursor, read: Parser | None, logs: Mapping[str, Log], save: Save | None
 ) -> bool:
-    """Return whether logs that were dismissed may now be of the present history."""
+    """Return whether logs that were outdated may now be of the present history."""
     tail, before = cursor.logs[0].tail, cursor.save
     if read and (tail.by_trainer or read.cut is not None):
         return True
@@ -110,7 +110,7 @@ def outdated(
 
 def current_tail(cursor: Cursor) -> LogCursor | None:
     """Return the leading log's cursor, or `None` if the run has gone on without that log."""
-    if not cursor.logs or cursor.dismissed:
+    if not cursor.logs or cursor.logs_outdated:
         return None
     tail, save = cursor.logs[0].tail, cursor.save
     if not tail.launch or tail.refusal or (save and not (tail.by_trainer or tail.loss_key)):

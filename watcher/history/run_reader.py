@@ -131,13 +131,13 @@ class _Reading:
                 loaded.save, read.cursor, logs.lead.file.written_at, merged
             )
             if verdict is not Outdated.SAVE:
-                cursor.dismissed = verdict is Outdated.LOG
+                cursor.logs_outdated = verdict is Outdated.LOG
                 break
             candidates.remove(loaded.file)
             loaded = self.saves.newest(candidates, candidates)
         cursor.save = loaded.save if loaded else None
         batch = RowBatch(loaded.rows if loaded else [])
-        if cursor.dismissed:
+        if cursor.logs_outdated:
             for other in cursor.logs[1:]:
                 other.stamp = logs.by_name[other.name].file.stamp
         elif read:
@@ -170,8 +170,8 @@ class _Reading:
             return batch
         lead = cursor.logs[0]
         read = logs.read_lead(lead)
-        if cursor.dismissed:
-            if present_files.returns(cursor, read, logs.by_name, save):
+        if cursor.logs_outdated:
+            if present_files.logs_are_back(cursor, read, logs.by_name, save):
                 raise Rewritten
             return batch
         if read and present_files.changes_the_past(read, cursor):

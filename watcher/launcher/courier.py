@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from watcher.launcher.launcher import say
-from watcher.launcher.state_folders import spare_folders
+from watcher.launcher.state_folders import temporary_folders
 from watcher.model.codec import pack, unpack
 from watcher.model.message import Kind, Message
 from watcher.model.secret import Secret
@@ -135,13 +135,13 @@ def _folder_of(destination: Destination, base: str) -> Path:
 
 def _spool(base: str, destination: Destination, messages: Sequence[Message]) -> _Spool:
     """Store the messages under `base`, or elsewhere if that is full. Raises OSError."""
-    spares = spare_folders()
+    elsewhere = temporary_folders()
     while True:
         spool = _Spool(_folder_of(destination, base))
         try:
             spool.add(messages)
         except OSError:
-            if not (base := next(spares, "")):
+            if not (base := next(elsewhere, "")):
                 raise
         else:
             return spool

@@ -23,7 +23,7 @@ def open_state(base: str) -> tuple[str, JobLink]:
 
     It lies under `base`, where `watcher status` looks, unless that is full or cannot be used.
     """
-    for place in chain([base], spare_folders()):
+    for place in chain([base], temporary_folders()):
         with suppress(OSError, StateError):
             os.makedirs(place, mode=0o700, exist_ok=True)
             if shutil.disk_usage(place).free >= _ROOM_NEEDED:
@@ -43,7 +43,7 @@ def _fill(folder: str) -> tuple[str, JobLink]:
         raise
 
 
-def spare_folders() -> Iterator[str]:
+def temporary_folders() -> Iterator[str]:
     """Make and yield private temporary folders, each on what may be another disk."""
     for place in (None, "/dev/shm"):
         with suppress(OSError):

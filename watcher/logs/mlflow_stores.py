@@ -96,7 +96,7 @@ class FolderRun:
                 at += len(rest)
 
 
-class Database:
+class MlflowDatabase:
     """Queries the SQLite file without a lock, since even a reader's lock holds up a write.
 
     An answer counts only if the file's change counter is the same after it as before.
@@ -151,7 +151,7 @@ class DatabaseRun:
 
     def __init__(self, path: str) -> None:
         self._path, self._id = path, path[-32:]
-        self._database = Database(os.path.dirname(path))
+        self._database = MlflowDatabase(os.path.dirname(path))
 
     def close(self) -> None:
         self._database.close()
@@ -211,7 +211,7 @@ def runs_in(path: str) -> list[str]:
         f" ORDER BY rowid LIMIT {_PAGE_ROWS}"
     )
     runs: list[Any] = []
-    with closing(Database(path)) as database:
+    with closing(MlflowDatabase(path)) as database:
         while page := database.query(sql, runs[-1][0] if runs else 0):
             runs += page
     names = (re.sub(r"[^\w.-]+", "_", f"{(name or 'run')[:100]}-{id_}") for _, name, id_ in runs)

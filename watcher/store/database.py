@@ -72,7 +72,7 @@ class Database:
         self.unwritable: str | None = None  # why the state is in memory only
         self.losses: list[str] = []  # accounts of lost state, for the daemon to take and report
         # Rows by table and id, to be put back if the file is damaged.
-        self.spare: dict[str, dict[int, Any]] = {table: {} for table in _WORTH_SALVAGING}
+        self.backup: dict[str, dict[int, Any]] = {table: {} for table in _WORTH_SALVAGING}
         self._resilient = resilient
         self._is_ours = is_ours
         self._lock = threading.RLock()
@@ -191,7 +191,7 @@ class Database:
             ):
                 for row in old.execute(f"SELECT * FROM {table}"):
                     self._connection.execute(*put(table, *row))
-        for table, rows in self.spare.items():
+        for table, rows in self.backup.items():
             for row in rows.copy().values():
                 self._connection.execute(*put(table, *row))
         self.losses.append(f"The state database was damaged ({cause}) and is set aside as {aside}.")

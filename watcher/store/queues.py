@@ -24,11 +24,11 @@ class Queues:
     def __init__(self, database: Database, *, is_daemon: bool) -> None:
         self.database = database
         self.failed_since_start: set[str] = set()  # destinations
-        self._spare = spare = database.spare
+        self._backup = backup = database.backup
         for table in ("outbox", "actions") if is_daemon else ():
-            spare[table] |= {row[0]: row for row in database.query(f"SELECT * FROM {table}")}
+            backup[table] |= {row[0]: row for row in database.query(f"SELECT * FROM {table}")}
         # SQLite's own ids would start again in a new file, where a thread still holds old ones.
-        self._ids = itertools.count(max([0, *spare["outbox"], *spare["actions"]]) + 1)
+        self._ids = itertools.count(max([0, *backup["outbox"], *backup["actions"]]) + 1)
 
     def _enqueue(self, changes: Changes) -> list[Statement]:
         return [
@@ -40,12 +40,12 @@ class Queues:
 
     def _add(self, table: str, *values: object) -> Statement:
         id_ = next(self._ids)
-        self._spare[table][id_] = (id_, *values)
+        self._backup[table][id_] = (id_, *values)
         return put(table, id_, *values)
 
     def _remove(self, table: str, ids: Sequence[int]) -> list[Statement]:
         for id_ in ids:
-            self._spare[table].pop(id_, None)
+            self._backup[table].pop(id_, None)
         return [(f"DELETE FROM {table} WHERE id = ?", [id_]) for id_ in ids]
 
     def _decoded(self, table: str, rows: Rows, kind: object, loss: str) -> Iterator[Any]:
@@ -107,8 +107,8 @@ class Queues:
         return [(id_, action, bool(started)) for id_, action, started in rows]
 
     def mark_started(self, action_id: int) -> bool:
-        if row := self._spare["actions"].get(action_id):
-            self._spare["actions"][action_id] = (action_id, 1, row[2])
+        if row := self._backup["actions"].get(action_id):
+            self._backup["actions"][action_id] = (action_id, 1, row[2])
         self.database.write([("UPDATE actions SET started = 1 WHERE id = ?", [action_id])])
         return not self.database.unwritable
 
@@ -130,7 +130,7 @@ class Queues:
 
     def silences(self, now: float) -> list[Silence]:
         rows = self.database.query("SELECT * FROM silences WHERE until > ? ORDER BY id", now)
-        self._spare["silences"] = {row[0]: row for row in rows}
+        self._backup["silences"] = {row[0]: row for row in rows}
         return [
             Silence(id=id_, run_glob=os.fsdecode(glob), rule=rule, until=until)
             for id_, glob, rule, until in rows

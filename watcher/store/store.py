@@ -14,7 +14,7 @@ from watcher.model.snapshot import Snapshot
 from watcher.model.status import Health, IncidentRecord, RunDetail, RunStatus
 from watcher.model.text import printable
 from watcher.present.views import View
-from watcher.store import lock, recovery
+from watcher.store import lock, rebuild
 from watcher.store.database import Database, Rows, Statement, put
 from watcher.store.errors import FolderError, StateError
 from watcher.store.queues import Queues
@@ -123,7 +123,7 @@ class Store(Queues):
         if lost := [path for path, record in records.items() if record is None]:
             history, statuses = self._history(), {each.run: each for each in self.runs()}
             for path in lost:
-                records[path] = recovery.run_record(path, history, statuses.get(path))
+                records[path] = rebuild.run_record(path, history, statuses.get(path))
             more = f" and {len(lost) - 1} more" if lost[1:] else ""
             self.database.losses.append(
                 f"The stored record of {printable(lost[0])}{more} could not be decoded. Watcher"
@@ -137,7 +137,7 @@ class Store(Queues):
             return state
         self.database.losses.append("The stored record of the watched paths could not be decoded.")
         names = self.database.query("SELECT name FROM destinations")
-        return recovery.daemon_state(self._history(), [name for (name,) in names])
+        return rebuild.daemon_state(self._history(), [name for (name,) in names])
 
     def take_notices(self) -> list[PendingNotice]:
         """Remove and return what a migration has left for the daemon to say."""
@@ -153,7 +153,7 @@ class Store(Queues):
             self.database.write((remove, [os.fsencode(key)]) for key in keys)
             self.database.losses.append(f"{len(keys)} of the past incidents could not be decoded.")
 
-    def _history(self) -> recovery.History:
+    def _history(self) -> rebuild.PastIncidents:
         rows = self.database.query("SELECT key, record FROM incidents ORDER BY id")
         return [(os.fsdecode(key).split("\0"), decode(data, IncidentRecord)) for key, data in rows]
 

@@ -82,9 +82,8 @@ def may_tell_of_failure(data: bytes) -> bool:
 
 
 def _decode(data: bytes) -> str:
-    if data.startswith(codecs.BOM_UTF16_LE):  # PowerShell's redirection
-        return data.decode("utf-16", "replace")
-    return _ESCAPES.sub("", data.decode("utf-8", "replace"))
+    is_wide = data.startswith(codecs.BOM_UTF16_LE)  # PowerShell's redirection
+    return _ESCAPES.sub("", data.decode("utf-16" if is_wide else "utf-8", "replace"))
 
 
 def _lines(tail: bytes) -> list[str]:

@@ -19,7 +19,7 @@ from watcher.delivery import http
 from watcher.delivery.attempt import cut_at_limit
 
 
-class Transcript:
+class Answers:
     """The answers to one call of a plugin."""
 
     def __init__(self, receipts: set[object], mail_timeout: float) -> None:
@@ -29,12 +29,12 @@ class Transcript:
         self.mail_timeout = mail_timeout
 
 
-_current: ContextVar[Transcript | None] = ContextVar("transcript", default=None)
+_current: ContextVar[Answers | None] = ContextVar("answers", default=None)
 
 
 @contextmanager
-def recording(transcript: Transcript) -> Iterator[None]:
-    before = _current.set(transcript)
+def recording(answers: Answers) -> Iterator[None]:
+    before = _current.set(answers)
     try:
         yield
     finally:
@@ -42,10 +42,10 @@ def recording(transcript: Transcript) -> Iterator[None]:
 
 
 def _recorded_request(session: Session, *arguments: Any, **options: Any) -> Response:
-    if (transcript := _current.get()) is None:
+    if (answers := _current.get()) is None:
         return _request(session, *arguments, **options)
     http.limit(session)
-    transcript.replies.append(reply := _request(session, *arguments, **options))
+    answers.replies.append(reply := _request(session, *arguments, **options))
     return reply
 
 
@@ -58,18 +58,18 @@ def _limited_getreply(server: smtplib.SMTP) -> tuple[int, bytes]:
 def _recorded_sendmail(
     server: smtplib.SMTP, from_addr: str, to_addrs: Sequence[str], *rest: Any, **options: Any
 ) -> dict[str, tuple[int, bytes]]:
-    if (transcript := _current.get()) is None:
+    if (answers := _current.get()) is None:
         return _sendmail(server, from_addr, to_addrs, *rest, **options)
     # The plugin keeps track of `to` alone, and sends `cc` and `bcc` a copy with each.
-    lacking = [each for each in to_addrs if ("mail", each) not in transcript.receipts]
+    lacking = [each for each in to_addrs if ("mail", each) not in answers.receipts]
     if not lacking:
         return {}
     if server.sock:  # the plugin has one timeout, and giving up now would repeat the mail
-        server.sock.settimeout(transcript.mail_timeout)
+        server.sock.settimeout(answers.mail_timeout)
     refused = _sendmail(server, from_addr, lacking, *rest, **options)
-    transcript.receipts.update(("mail", each) for each in lacking if each not in refused)
+    answers.receipts.update(("mail", each) for each in lacking if each not in refused)
     if refused:
-        transcript.errors.append(smtplib.SMTPRecipientsRefused(refused))
+        answers.errors.append(smtplib.SMTPRecipientsRefused(refused))
     return refused
 
 
@@ -77,10 +77,10 @@ class _ErrorReader(logging.Handler):
     """Takes the network error that a plugin is handling as it logs. The text is not read."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        error, transcript = sys.exception(), _current.get()
+        error, answers = sys.exception(), _current.get()
         is_network = isinstance(error, OSError) and not isinstance(error, json.JSONDecodeError)
-        if transcript and error and is_network:
-            transcript.errors.append(error)
+        if answers and error and is_network:
+            answers.errors.append(error)
 
 
 _request, _getreply, _sendmail = Session.request, smtplib.SMTP.getreply, smtplib.SMTP.sendmail

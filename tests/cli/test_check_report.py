@@ -6,7 +6,7 @@ import pytest
 from rich.cells import cell_len
 
 from tests.support.views import ODD_NAMES, broken, healthy, incident
-from watcher.cli.report import print_report
+from watcher.cli.check_report import print_report
 from watcher.model.incident import Severity
 from watcher.model.text import printable
 

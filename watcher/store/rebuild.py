@@ -9,10 +9,12 @@ from watcher.model.incident import Fault
 from watcher.model.status import IncidentRecord, RunStatus
 from watcher.store.records import DaemonState, HostSubject, RunRecord
 
-History = Sequence[tuple[list[str], IncidentRecord | None]]  # each key, split; None: undecodable
+PastIncidents = Sequence[
+    tuple[list[str], IncidentRecord | None]
+]  # each key, split; None: undecodable
 
 
-def run_record(path: str, history: History, status: RunStatus | None) -> RunRecord:
+def run_record(path: str, history: PastIncidents, status: RunStatus | None) -> RunRecord:
     """Rebuild a run's record. The run is read as if for the first time, but repeats no incident."""
     known = [
         KnownIncident(
@@ -32,7 +34,7 @@ def run_record(path: str, history: History, status: RunStatus | None) -> RunReco
     return RunRecord(run=Run(path=path, name="", ledger=ledger), watch="", found_as=path)
 
 
-def daemon_state(history: History, destinations: Sequence[str]) -> DaemonState:
+def daemon_state(history: PastIncidents, destinations: Sequence[str]) -> DaemonState:
     """Rebuild the open incidents of the host, roots and disks from the incident history.
 
     Such an incident's key is its subject's key, two numbers, and the subject's key again.

@@ -1,4 +1,4 @@
-"""Logs on stderr: readable on a terminal, JSON otherwise."""
+"""Sets up watcher's own log on stderr: readable on a terminal, and JSON otherwise."""
 
 import contextlib
 import logging
