@@ -88,7 +88,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         code: int = getattr(importlib.import_module(f"watcher.cli.{module}"), function)(args)
         sys.stdout.flush()
     except (ConfigError, StateError) as error:
-        text = "\n".join(map(printable, str(error).split("\n")))
+        text = str(error) if isinstance(error, ConfigError) else printable(str(error))
         print(with_priority(syslog.LOG_ERR, text), file=sys.stderr)
         return BAD_USAGE
     except Unreadable as error:

@@ -14,16 +14,15 @@ class Problem(NamedTuple):
 
 
 class ConfigError(Exception):
-    """Reads as every problem, one a line, in the order of the file."""
+    """A config cannot be used. The text has a line for each problem, in the order of the file."""
 
     def __init__(self, file: str, problems: Iterable[Problem]) -> None:
         self.problems = sorted(dict.fromkeys(problems), key=lambda problem: problem.line or 0)
-        super().__init__(
-            "\n".join(
-                printable(f"{file}:{line}: {text}" if line else f"{file}: {text}")
-                for line, text in self.problems
-            )
-        )
+        self.lines = [
+            printable(f"{file}:{line}: {text}" if line else f"{file}: {text}")
+            for line, text in self.problems
+        ]
+        super().__init__("\n".join(self.lines))
 
 
 # No URL fits this, nor does a token of the usual length.

@@ -10,7 +10,7 @@ import structlog
 
 from watcher.daemon.coordinator import Coordinator
 from watcher.daemon.outputs import Outputs
-from watcher.daemon.reports import Inbox, Request
+from watcher.daemon.reports import Inbox
 from watcher.delivery.timing import USUAL, Timing
 from watcher.engine.run import Run
 from watcher.model.action import Keep, Release
@@ -84,7 +84,7 @@ class Loop:
 
     def wake(self) -> None:
         """End the wait of `turn`. This is safe from any thread, and from a signal handler."""
-        self._inbox.put(Request.WAKE)
+        self._inbox.put(None)
 
     def apply(self, settings: Settings) -> None:
         """Go on with these settings. Raises ListenError, and then changes nothing."""
@@ -150,7 +150,7 @@ class Loop:
         with suppress(Empty):
             report = self._inbox.get(timeout=max(0.0, wait))
             deadline = self.clock.monotonic() + _BATCH_SECONDS
-            while not isinstance(report, Request):
+            while report is not None:
                 self._coordinator.take(report, self.now())
                 if self.clock.monotonic() > deadline:
                     return

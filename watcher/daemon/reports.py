@@ -1,7 +1,6 @@
 """What other threads tell the main loop. They never touch a run's state themselves."""
 
 from collections.abc import Callable
-from enum import Enum
 from queue import SimpleQueue
 
 from msgspec import Struct
@@ -46,10 +45,4 @@ class ScanReport(Struct):
     taken: Callable[[], bool]
 
 
-class Request(Enum):
-    STOP = "stop"
-    RELOAD = "reload"
-    WAKE = "wake"
-
-
-Inbox = SimpleQueue[ScanReport | Readings | Outcome | Request]
+Inbox = SimpleQueue[ScanReport | Readings | Outcome | None]  # `None` only wakes the loop

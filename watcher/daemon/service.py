@@ -91,7 +91,7 @@ class Daemon:
             loop.apply(settings)
             _announce("reloaded", settings)
         except (ConfigError, ListenError) as error:
-            problems = str(error).split("\n")
+            problems = error.lines if isinstance(error, ConfigError) else [str(error)]
             log.error("reload failed; keeping the old config", problems=problems)
             self._refusal = f"Reload refused, so the old config holds: {problems[0]} "
 

@@ -62,8 +62,9 @@ def from_exception(error: BaseException) -> DeliveryError:
         return error
     for cause in _chain(error):
         if reason := _reason(cause):
-            lasting = reason.startswith("SMTP 5")
-            too_large = reason.startswith("SMTP 552")  # may come as early as the sender's name
+            code = min(_smtp_codes(cause), default=0)  # so one that may pass counts first
+            lasting = 500 <= code < 600
+            too_large = code == 552  # may come as early as the sender's name
             content = too_large or (lasting and isinstance(cause, smtplib.SMTPDataError))
             return DeliveryError(reason, lasting=lasting, content=content)
     # Text that cannot be encoded, for one, ends here.
@@ -76,13 +77,18 @@ def _chain(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__ or error.__context__
 
 
+def _smtp_codes(error: BaseException) -> list[int]:
+    if isinstance(error, smtplib.SMTPRecipientsRefused):
+        return sorted({code for code, _ in error.recipients.values()})
+    return [error.smtp_code] if isinstance(error, smtplib.SMTPResponseException) else []
+
+
 def _reason(error: BaseException) -> str:
     match error:
         case smtplib.SMTPAuthenticationError():
             return f"SMTP {error.smtp_code}: the login was refused"
         case smtplib.SMTPRecipientsRefused():
-            codes = sorted({str(code) for code, _ in error.recipients.values()})  # 4xx first
-            return f"SMTP {', '.join(codes)}: a recipient was refused"
+            return f"SMTP {', '.join(map(str, _smtp_codes(error)))}: a recipient was refused"
         case smtplib.SMTPResponseException(smtp_code=530):
             return "SMTP 530: the server wants TLS or a login (use mailtos://user:password@host)"
         case smtplib.SMTPSenderRefused() if error.smtp_code != 552:

@@ -21,6 +21,7 @@ _FEW_RUNS = 8  # get a glance at every scan
 _QUIET_SCANS = 3  # after a change, until the run is inspected for its last signs of life
 _GLANCE_GRID, _PEEK_GRID = 0.25, 0.5  # seconds; looks that share a wake-up cost less
 _FIRST_RETRY, _LAST_RETRY = 0.05, 60.0
+_SEARCH_SPACING = 3  # searching for new runs between scans takes at most a quarter of the time
 
 
 class Look(Enum):
@@ -65,12 +66,13 @@ class Schedule:
     """The due-time queue of one scanner, for use in its thread. Times are monotonic."""
 
     def __init__(self, interval: float, budget: Budget, clock: Clock) -> None:
-        self._budget, self._clock = budget, clock
+        self._interval, self._budget, self._clock = interval, budget, clock
         self._due: dict[Look, dict[str, float]] = {look: {} for look in Look}
         # An entry of a heap counts only while `_due` has the same time.
         self._heaps: dict[Look, list[tuple[float, str]]] = {look: [] for look in Look}
         self._round = max(1, int(min(ROUND_SCANS, _ROUND_SECONDS / interval)))
         self._scan = 0
+        self._no_search_before = 0.0
         self._changed_in: dict[str, int] = {}  # the scan, for runs that changed within a round
         self._read_at: dict[str, float] = {}
         self._hurried_at: dict[str, float] = {}
@@ -160,7 +162,20 @@ class Schedule:
     def has_changed_lately(self, run: str) -> bool:
         return run in self._changed_in
 
+    def places_changed(self, watched: str) -> None:
+        """Have the watched path searched for runs, as soon as the last search's cost allows."""
+        self.add(Look.SEARCH, watched, self._no_search_before)
+
+    def searched(self, began: float) -> None:
+        now = self._clock.monotonic()
+        self._no_search_before = now + min(_SEARCH_SPACING * (now - began), self._interval)
+
     # Routine.
+
+    def scanned(self, watched: str, began: float, cost: float) -> None:
+        """Make the next scan due. It follows at once while there is a backlog of runs."""
+        pause = 0.0 if self.waiting(Look.BACKLOG) else max(self._interval, 2 * cost)
+        self.add(Look.SCAN, watched, began + pause)
 
     def begin_scan(self) -> None:
         self._scan += 1

@@ -31,7 +31,6 @@ from watcher.scan.schedule import Look, Schedule
 
 _REPORTS_AHEAD = 8  # bounds the snapshots in memory when the main loop is the slower
 _TURN = 0.05  # events are taken in batches this far apart, also during a scan
-_SEARCH_SPACING = 3  # searching for new runs between scans takes at most a quarter of the time
 _READ_AT_ONCE = 16  # more new runs than these are a backlog, which known runs' alerts pass
 _LEAST_READING = 2.0  # seconds that a scan spends on the backlog before it reports
 
@@ -56,7 +55,7 @@ class Scanner(threading.Thread):
         self._runs = ScannedRuns(self._finder, schedule, self._claims, self._reads, self._hear)
         self._disks = DiskProbe()
         self._scan: Iterator[None] | None = None  # the rest of the one under way
-        self._no_search_before = self._last_event_at = 0.0
+        self._last_event_at = 0.0
         self._looks_asked = self._looks_heard = self._looks_done = 0
         self._failing = self._awaits_reads = self._inspect_all = False
         schedule.add(Look.SCAN, watch.path)
@@ -143,7 +142,7 @@ class Scanner(threading.Thread):
 
     def _plan_search(self) -> None:
         if self._schedule.waiting(Look.CHANGED_PLACE) or self._finder.listings.outdated:
-            self._schedule.add(Look.SEARCH, self._watch.path, self._no_search_before)
+            self._schedule.places_changed(self._watch.path)
 
     def _search(self) -> None:
         """Look for runs that have come or gone."""
@@ -157,8 +156,7 @@ class Scanner(threading.Thread):
             is_loss = not mine <= self._claims.mine or lost != finder.tree.lost
             if self._scan is None and (is_loss or schedule.waiting(Look.BACKLOG)):
                 self._scan_at_once()
-        cost = self._clock.monotonic() - began
-        self._no_search_before = began + cost + min(_SEARCH_SPACING * cost, self._shared.interval)
+        schedule.searched(began)
 
     def _add_by_age(self, look: Look, runs: Iterable[str]) -> None:
         """Make the looks due at once, and the run that changed last the most overdue."""
@@ -192,8 +190,7 @@ class Scanner(threading.Thread):
 
         unread, tree = self._unread(), self._finder.tree
         self._awaits_reads, self._failing = bool(unread), False
-        pause = 0.0 if schedule.waiting(Look.BACKLOG) else max(interval, 2 * cost)
-        schedule.add(Look.SCAN, self._watch.path, began + pause)
+        schedule.scanned(self._watch.path, began, cost)
         self._report(
             ScanDone(
                 watch=self._watch.path,
