@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from watcher.engine import restart, rises
 from watcher.engine.restart import RestartEvidence, ResumeRequest, decide, decide_resume
 from watcher.model.incident import Fault, Severity
-from watcher.model.job import ON_PURPOSE
+from watcher.model.job import ON_PURPOSE, Failure, JobState
 from watcher.model.restart import (
     Launch,
     Reason,
@@ -236,6 +236,8 @@ def test_a_batch_that_runs_out_of_memory_twice_is_skipped(steps, can_drop, last)
 def test_an_error_that_plainly_repeats_is_retried_once(error, onsets, restarts):
     failures = [(setback(cause="exception", onset=each), 0) for each in onsets]
     assert sum(isinstance(each, RestartPlan) for each in night(*failures, error=error)) == restarts
+    printed = JobState(state="ended", failure=Failure("exception", f"{error}: why"))
+    assert night(*failures, outcome=printed) == night(*failures, error=error)
 
 
 @pytest.mark.parametrize(

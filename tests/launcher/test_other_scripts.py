@@ -34,3 +34,8 @@ def test_nan_is_resumed_from_a_checkpoint_before_it(starts, mail):
     restart, finish = titles(mail)
     assert "non_finite" in restart
     assert finish == "plain_loop.py: finished"
+
+
+def test_a_script_that_prints_nothing_is_resumed_from_its_last_save(starts, mail):
+    assert starts("ckpt_{step}.pt", "silent", "--resume {checkpoint}") == [0, 200]
+    assert "resume from ckpt_200.pt" in mail.messages[0].text

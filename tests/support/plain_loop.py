@@ -1,6 +1,7 @@
 """A loop with no framework: `plain_loop.py FOLDER NAME FAULT [--resume [PATH]]`.
 
-It saves every 100 steps under NAME, which may hold `{step}`, and its first launch has the fault.
+It saves every 100 steps under NAME, which may hold `{step}`, and its first launch has the fault:
+`nan`, `hang`, or `silent`, which is a crash with no loss printed.
 """
 
 import math
@@ -18,9 +19,12 @@ for step in range(start + 1, 401):
     is_broken = not resume and step > 230
     if is_broken and fault == "hang":
         threading.Event().wait()
-    if step % 10 == 0:
+    if is_broken and fault == "silent":
+        raise RuntimeError("CUDA error: unknown error")
+    if step % 10 == 0 and fault != "silent":
         loss = math.nan if is_broken else 1 + 3 * 0.99**step
         print(f"step {step}/400: loss {loss:.4f}", flush=True)
         time.sleep(0.05)
     if step % 100 == 0:
-        Path(folder, name.format(step=step)).write_text(str(step))
+        Path(folder, "part").write_text(str(step))
+        Path(folder, "part").replace(Path(folder, name.format(step=step)))

@@ -103,7 +103,26 @@ def test_a_step_that_fails_on_one_rank_is_skipped_on_all(jobs):
     assert first == second
     assert len(first["rates"]) == 12
     (dropped,) = jobs.of(Dropped)
-    assert (dropped.step, dropped.reason, len(set(rows_of(dropped)))) == (5, "planned", 16)
+    assert (dropped.step, dropped.reason, len(set(rows_of(dropped)))) == (5, "out_of_memory", 16)
+
+
+@pytest.mark.parametrize("failing", [{5, 9}, {5, 9, 10}])
+def test_a_batch_that_was_too_large_costs_no_restart_in_later_epochs(jobs, failing):
+    def script():
+        import torch
+        from transformers import Trainer
+
+        class Tight(Trainer):
+            def compute_loss(self, *given, **named):
+                if self.state.global_step + 1 in failing:
+                    raise torch.OutOfMemoryError("CUDA out of memory")
+                return super().compute_loss(*given, **named)
+
+        return train(kind=Tight, gradient_accumulation_steps=2)
+
+    (result,) = jobs.launch(script, plan(jobs, skip_steps=(5,)))
+    assert [each.step for each in jobs.of(Dropped)] == [5, 9]
+    assert (result is None) == (10 in failing)  # two in a row are no bad batch
 
 
 def test_transformers_4_drops_it_too_under_torchrun_with_accumulation(jobs):

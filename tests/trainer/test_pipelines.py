@@ -105,3 +105,29 @@ def test_a_relaunch_logs_to_the_same_tracker_runs(jobs, opener):
     assert statuses == [["FINISHED"]]
     files = [each.name for each in jobs.folder.glob("wandb/offline-run-*/*.wandb")]
     assert (len(files), len(set(files))) == (2, 1)
+
+
+def test_a_stage_finds_the_checkpoints_of_the_one_before_in_a_new_folder(jobs):
+    def script(time, at=None):
+        train(f"{time}/head", max_steps=6)
+        found = sorted(name for name in os.listdir(f"{time}/head") if "checkpoint" in name)
+        return found, train(f"{time}/full", at=at)
+
+    jobs.launch(lambda: script(1767230000, {10: crash}))
+    ((found, _),) = jobs.launch(lambda: script(1767240000), *plans_after(jobs))
+    assert (found, len(jobs.of(Replayed))) == (["checkpoint-4", "checkpoint-6"], 1)
+
+
+def test_early_stopping_goes_on_counting_after_a_resume(jobs):
+    def script(at=None):
+        from transformers import EarlyStoppingCallback
+
+        every = {"eval_strategy": "steps", "eval_steps": 4, "load_best_model_at_end": True}
+        more = {"eval_dataset": examples(4)}
+        trainer = small_trainer(at=at, more=more, max_steps=40, **every)
+        trainer.add_callback(EarlyStoppingCallback(2, early_stopping_threshold=1e9))
+        trainer.train()
+        return trainer.state.global_step
+
+    jobs.launch(lambda: script({10: crash}))
+    assert jobs.launch(script, *plans_after(jobs)) == [12]

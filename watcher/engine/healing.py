@@ -126,7 +126,7 @@ def _decide(run: Run, launch: Launch, now: float) -> JobAction | None:
         return None
     entry, trouble = found
     setback = _setback(run, launch, entry.incident, trouble)
-    good = newest_sound(run.resumable, run.incidents) or launch.resumed_from
+    good = newest_sound(run.resumable, run.incidents) or launch.checkpoint_elsewhere
     has_later = any(good is None or each.step > good.step for each in run.checkpoints)
     evidence = restart.RestartEvidence(
         setback=setback, launch=launch, good=good, has_later=has_later, training_over=run.ended
@@ -160,6 +160,7 @@ def _restart(run: Run, launch: Launch, setback: Setback, plan: RestartPlan, now:
         allowed=launch.policy.restarts,
         setback=setback,
         plan=plan,
+        picks_its_own=plan.by_words and not launch.policy.names_checkpoint,
         replaced=run.seen.process.launch if run.seen.process else None,
     )
 

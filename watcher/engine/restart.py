@@ -184,7 +184,9 @@ def _will_repeat(evidence: RestartEvidence) -> Reason | None:
         skipped = _last_plan(launch).skip_steps
         is_next = (setback.onset or 0) - 1 in skipped
         return Reason.NOT_THE_DATA if is_next or (same and len(skipped) >= MOST_SKIPS) else None
-    may_pass = not launch.error or any(word in launch.error for word in _PASSING_ERRORS)
+    failure = launch.outcome and launch.outcome.failure
+    error = launch.error or (failure.evidence if failure and not failure.second_hand else None)
+    may_pass = not error or any(word in error for word in _PASSING_ERRORS)
     is_same_error = any(each.setback.fault.evidence == setback.fault.evidence for each in same)
     if setback.fault.cause == "exception" and is_same_error and not may_pass:
         return Reason.SAME_ERROR

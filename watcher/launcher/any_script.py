@@ -10,15 +10,20 @@ from contextlib import suppress
 
 import psutil
 
+from watcher.checkpoints.weights.verify import files_of, verify
+from watcher.files.content import status_of
 from watcher.files.errors import BadFile
+from watcher.files.names import is_saved_file
 from watcher.files.run_files import File, Stamp
 from watcher.files.written import WRITTEN_LIST, Written, write_written
+from watcher.frameworks.single_files import step_of
 from watcher.launcher.injected import written
 from watcher.launcher.launcher import Launcher
 from watcher.launcher.options import folder_watch
 from watcher.launcher.transcript import Transcript
 from watcher.logs.formats import format_of, is_log, is_log_name, log_stamp, logs_with
 from watcher.logs.grouping import first_rows, lone_log
+from watcher.model.snapshot import Checkpoint
 
 _LOOK_EVERY = 1.0
 _LOOK_AT_PROCESSES_EVERY = 5.0
@@ -91,6 +96,16 @@ class AnyScript:
             write_written(self.folder, files)
             self._listed = files
         return self._listed == files
+
+    def last_save(self) -> Checkpoint | None:
+        """Return the latest sound file of weights that the job has written."""
+        saves = [
+            Checkpoint(path, step_of(path) or 0, status.st_mtime)
+            for path in self._saves
+            if is_saved_file(os.path.basename(path)) and (status := status_of(path))
+        ]
+        saves.sort(key=lambda each: -each.written_at)
+        return next((c for c in saves if not verify(c.path, files_of(c.path)).flaw), None)
 
     def close(self) -> None:
         """Take the run away, since a framework has reported the real one, or there is none."""

@@ -36,7 +36,7 @@ from watcher.model.restart import (
     RestartPolicy,
     RestartState,
 )
-from watcher.model.snapshot import Revision
+from watcher.model.snapshot import Checkpoint, Revision
 from watcher.rules import stall
 from watcher.settings import Watch
 
@@ -111,6 +111,7 @@ class Supervision:
         self._waiting: tuple[Report, float] | None = None  # the job does, until this deadline
         self._outcome: JobState | None = None
         self._ended_for: Failure | None = None
+        self._last_save: Checkpoint | None = None  # of a job with no run, once it has exited
         self._old_rows: Revision | None = None  # of a script that takes no plans, at its relaunch
 
     def _follow(self) -> None:
@@ -130,6 +131,8 @@ class Supervision:
         self._take_reports()
         self._follow_script(has_exited=True)
         self._link.restore()
+        if self._policy.names_checkpoint and not (self._folder or self._trainings.only_loading):
+            self._last_save = self._script.last_save()
         self._loop.look_now()
         self._settle()
         if self._action:  # its last rows were reason enough
@@ -239,7 +242,7 @@ class Supervision:
             in_sweep=trainings.in_sweep,
             moved_on=self._restarts.last_is(RestartState.MOVED_ON),
             plan_refused=refused is not None and refused.exits,
-            resumed_from=trainings.checkpoint_elsewhere,
+            checkpoint_elsewhere=self._last_save or trainings.checkpoint_elsewhere,
             lr_scale=trainings.lr_scale,
             can_drop=began is not None and began.can_drop,
             over_budget_from=trainings.over_budget_from,

@@ -52,7 +52,8 @@ class Trainings:
                 self._imported = True
             case OtherWork():
                 self.other_work |= self.ended is None  # the final save is no work of its own
-                self._has_own_loop |= report.saved is None
+                # During a training, a loop is part of it, as in a benchmark that fits a probe.
+                self._has_own_loop |= report.saved is None and bool(self.ended or not self.latest)
             case Began(is_main=False):
                 self.is_other_node, self.several_nodes = not self.latest, True
             case Began():

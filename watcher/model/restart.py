@@ -116,6 +116,7 @@ class Restart(Struct, frozen=True, kw_only=True):
     setback: Setback
     plan: RestartPlan
     replaced: str | None = None  # the `Process.launch` that had the setback
+    picks_its_own: bool = False  # the script chooses its checkpoint, so the plan's is a guess
     state: RestartState = RestartState.DECIDED
     error: str = ""  # why it failed
     set_aside: tuple[str, ...] = ()  # the names of later checkpoints, and of final weights
@@ -174,7 +175,8 @@ class Launch(Struct, frozen=True, kw_only=True):
     in_sweep: bool = False  # it is such a trial, or repeats the last training with other settings
     moved_on: bool = False  # the script passed over the plan of the last restart
     plan_refused: bool = False  # the job ended itself, since it could not take its plan
-    resumed_from: Checkpoint | None = None  # by watcher's plan, if that lies in another folder
+    # One that no run's folder shows: a plan's in another folder, or a save of a job with no run.
+    checkpoint_elsewhere: Checkpoint | None = None
     lr_scale: float = 1.0  # in force
     can_drop: bool = False  # watcher can keep a step from changing the weights
     over_budget_from: int | None = None  # the step since which there were too many to drop

@@ -137,7 +137,7 @@ def _score(view: View, settings: EvalSettings) -> Score | None:
 def _took(run: Run) -> str | None:
     if run.seconds_trained:
         return duration(run.seconds_trained)
-    saves = run.checkpoints
+    saves = [each for each in run.checkpoints if each.is_step_exact]
     steps = saves[-1].step - saves[0].step if saves else 0
     seconds = saves[-1].written_at - saves[0].written_at if saves else 0
     if steps and seconds > 0:

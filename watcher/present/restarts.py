@@ -80,7 +80,7 @@ def account(restart: Restart) -> str:
     )
     meant = f"resume from {_start(restart)}" if restart.plan.checkpoint else "train"
     if restart.plan.by_words and restart.began_at is None:
-        meant = meant if restart.plan.checkpoint else "resume"
+        meant = meant if restart.plan.checkpoint and not restart.picks_its_own else "resume"
         return f"Launched the command again{attempt}, to {meant} as --resume-with says."
     if restart.state is RestartState.NEVER_BEGAN:
         return f"Launched the command again{attempt}, but it did not begin to {meant}."

@@ -65,7 +65,8 @@ def ended(seen: Snapshot, job: JobState) -> tuple[str, Fault] | None:
         fault = replace(fault, headline="job ended before the run did")
     if job.exit_status and failure.second_hand and failure.cause == "exception":
         fault = replace(fault, headline=f"exit code {job.exit_status}", advice="")
-    sentences = [_exit_sentence(job.exit_status), fault.message]
+    is_told = (job.exit_status or 0) < 0 and failure.evidence in signal.Signals.__members__
+    sentences = ["" if is_told else _exit_sentence(job.exit_status), fault.message]
     if seen.process and failure.evidence is None:
         sentences.append(f"It was process {seen.process.pid} on {seen.process.host}.")
     if seen.ended:

@@ -127,6 +127,11 @@ class Attempt:
 
     def replayed(self, plan: Plan) -> None:
         """Takes the place of `began` and `ended` for a plan of a finished training."""
+        earlier = plan.training.folder
+        is_shared = sum(each.training.folder == earlier for each in self.link.plans) > 1
+        if self.is_main and earlier != self.training.folder and not is_shared:
+            with harmless(f"link the checkpoints of {earlier}"):  # the next stage may load one
+                spares.link_checkpoints(earlier, self.training.folder)
         self._close(Replayed(self.training, plan))
 
     def _close(self, report: Ended | Replayed) -> None:

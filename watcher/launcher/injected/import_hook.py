@@ -13,6 +13,7 @@ _PATCHES = {
     "transformers.trainer": "trainer_patch",
     "lightning.pytorch.trainer.trainer": "lightning_patch",
     "pytorch_lightning.trainer.trainer": "lightning_patch",
+    "torch.optim.optimizer": "job_process",
     "torch.serialization": "written",
     "mlflow.store.tracking.sqlalchemy_store": "written",
     "wandb": "trackers",

@@ -38,8 +38,22 @@ def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
     setattr(owner, name, replacement)
 
 
+def patch(optimizer_module: Any) -> None:
+    """Reports a training loop in a process with no framework, such as one stage of a pipeline."""
+    link, is_reported = Link(), False
+
+    def report(*_: Any) -> None:
+        nonlocal is_reported
+        if not (is_reported or JobProcess.instance):
+            is_reported = True
+            link.send(OtherWork())
+
+    if link.heals:
+        optimizer_module.register_optimizer_step_post_hook(report)
+
+
 class JobProcess:
-    _instance: JobProcess | None = None
+    instance: JobProcess | None = None
 
     def __init__(self, link: Link) -> None:
         self.link = link
@@ -60,9 +74,9 @@ class JobProcess:
     @classmethod
     def attach(cls, framework: str) -> JobProcess:
         """Returns the one instance, and reports that the framework has been imported."""
-        cls._instance = cls._instance or cls(Link())
-        cls._instance.link.send(Imported(framework))
-        return cls._instance
+        cls.instance = cls.instance or cls(Link())
+        cls.instance.link.send(Imported(framework))
+        return cls.instance
 
     def count_training(self, change: int) -> None:
         """Notes that a training begins or ends. Optimizer steps are heard only between them."""

@@ -150,6 +150,6 @@ class Dropped:
 
     training: Training
     step: int
-    reason: Literal["non_finite", "planned"]
+    reason: Literal["non_finite", "out_of_memory"]
     examples: str | None = None  # the folder with a file of its batches for each rank
     over_budget: bool = False  # the plan allowed no more, so this update and all later ones stand

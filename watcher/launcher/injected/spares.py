@@ -65,6 +65,14 @@ def put_back(spare: str, folder: str) -> bool:
     return emptied
 
 
+def link_checkpoints(source: str, target: str) -> None:
+    """Gives a folder the checkpoints of another, as hard links. Raises OSError."""
+    os.makedirs(target, exist_ok=True)
+    for name in set(os.listdir(source)) - set(os.listdir(target)):
+        if name.startswith("checkpoint-"):
+            _link(os.path.join(source, name), os.path.join(target, name), float("inf"))
+
+
 def _holds_weights(name: str) -> bool:
     return name.startswith(("checkpoint", "_watcher-kept", "_watcher-rolled-back")) or (
         name.endswith((".ckpt", ".pt", ".pth", ".safetensors", ".bin"))

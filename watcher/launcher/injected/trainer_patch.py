@@ -73,6 +73,14 @@ class _Call:
         rate.set_scale(plan.lr_scale if plan else None if state.global_step else 1.0)
         return rate.scale
 
+    def restore_callbacks(self, handler: Any, state: Any) -> None:
+        """Gives callbacks what they saved, so that early stopping does not count afresh."""
+        saved = getattr(state, "stateful_callbacks", {}) if self.attempt.plan else {}
+        for each in handler.callbacks:
+            found = saved.get(type(each).__name__)
+            if isinstance(found, dict):  # a list is for several callbacks of one class
+                vars(each).update(found.get("attributes", {}))
+
     def guard_updates(self) -> None:
         if self.guard:  # auto_find_batch_size tries again
             self.guard.remove()
@@ -183,6 +191,8 @@ def _on_train_begin(
     with harmless("guard the updates"):
         call.guard_updates()
     control = begin(handler, args, state, *more, **named)
+    with harmless("restore the callbacks"):
+        call.restore_callbacks(handler, state)
     with harmless("report to the launcher"):
         call.report_start(args, state, scale)
     return control

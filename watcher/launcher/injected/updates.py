@@ -15,6 +15,7 @@ from .job_process import harmless
 from .records import Dropped, Plan
 
 _OWN = object()  # stands for a method that the instance did not override
+_MOST_OUT_OF_MEMORY = 10  # steps that one launch skips beyond those of its plan
 
 
 def can_guard(trainer: Any) -> bool:
@@ -38,7 +39,11 @@ class Guard:
     """
 
     def __init__(self, trainer: Any, attempt: Attempt, plan: Plan) -> None:
-        self._trainer, self._attempt, self._skip_steps = trainer, attempt, plan.skip_steps
+        self._trainer, self._attempt, self._skip_steps = trainer, attempt, {*plan.skip_steps}
+        # The example comes back in every epoch. Other ranks would wait for this one's gradients.
+        self._spare_skips = _MOST_OUT_OF_MEMORY * (
+            bool(plan.skip_steps) and attempt.ranks.count == 1
+        )
         # With fp16, the scaler already drops such updates, and has to see them.
         self._is_checking = plan.drop_budget > 0 and trainer.accelerator.scaler is None
         self._budget = plan.drop_budget
@@ -75,7 +80,19 @@ class Guard:
         self._batches.append(inputs)
         if self._is_skipped:
             return self._last_loss
-        loss = step(model, inputs, *more, **named)
+        try:
+            loss = step(model, inputs, *more, **named)
+        except RuntimeError as error:
+            done = self._trainer.state.global_step
+            if (
+                "out of memory" not in str(error)
+                or not self._spare_skips
+                or done in self._skip_steps
+            ):
+                raise
+            self._spare_skips -= 1
+            self._skip_steps.add(done + 1)
+            return self._last_loss
         if math.isfinite(loss):
             self._last_loss = loss
         elif self._is_checking:
@@ -94,7 +111,7 @@ class Guard:
 
     def _update(self, update: Any, *given: Any, **named: Any) -> Any:
         if self._is_skipped:
-            stands = self._drop("planned")
+            stands = self._drop("out_of_memory")
         else:
             stands = (
                 not self._is_checking or self._is_finite_everywhere() or self._drop("non_finite")

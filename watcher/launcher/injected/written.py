@@ -63,6 +63,8 @@ def _listen(owner: Any, name: str, second: str, path_of: Any) -> None:
 def _hear(event: str, arguments: tuple[Any, ...]) -> None:
     if (event == "open" and arguments[2] & _WRITES) or event == "sqlite3.connect":
         _tell(arguments[0])
+    elif event == "os.rename":  # a careful script saves under another name first
+        _tell(arguments[1])
 
 
 def _tell(file: Any) -> None:
