@@ -299,3 +299,10 @@ NAMED, CUT = ResumeRequest(step=150), ResumeRequest(step=150, lr_scale=0.1)
 def test_resume(asked, last, in_force, is_broken, expected):
     found = decide_resume(asked, last, lr_scale=in_force, is_broken=is_broken)
     assert (found.step, found.lr_scale) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("before", "step", "times"), [(HANG, 173, 5), (HANG, 90, 1), (CRASH, 173, 1)]
+)
+def test_a_silence_that_returns_at_one_step_is_given_longer(before, step, times):
+    assert restart.patience_at(step, [restarted(before, plan())]) == times

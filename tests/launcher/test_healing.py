@@ -91,13 +91,14 @@ def test_a_death_before_any_trainer_has_its_cause(launch, mail):
 
 def test_a_launch_that_dies_while_loading_does_not_lose_the_checkpoint(launch, run, tmp_path, mail):
     second_dies = f'[ -d {run} ] && mkdir {tmp_path}/once 2>&- && exit 7; exec "$@"'
-    command = ["sh", "-c", second_dies, "-", *replay(run, "crash", "healthy")]
+    command = ["sh", "-c", second_dies, "-", *replay(run, "oom", "healthy")]
     with launch(command, "--restarts 2") as job:
         assert job.finish() == 0
     assert start_steps(run) == [0, 150]
     never_began, resumed, _ = mail.messages
     assert "did not begin to resume from checkpoint-150" in never_began.text
     assert "exited with code 7" in resumed.text
+    assert "GPU memory" not in resumed.title + resumed.text
     assert "Restarted from checkpoint-150" in resumed.text
 
 

@@ -1,6 +1,7 @@
 """Train a tiny regression with the real Lightning, optionally ruining its weights at a step."""
 
 import argparse
+import math
 import time
 from pathlib import Path
 
@@ -9,6 +10,8 @@ import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
 from torch.utils.data import DataLoader, TensorDataset
+
+RATE = 0.005
 
 
 class Regression(lightning.LightningModule):
@@ -19,9 +22,10 @@ class Regression(lightning.LightningModule):
     def training_step(self, batch):
         while self.global_step == self.options.hold_after and not self.options.until.exists():
             time.sleep(0.05)
-        if self.global_step == self.options.nan_step:
+        is_cut = self.optimizers().param_groups[0]["lr"] < RATE
+        if self.global_step == self.options.nan_step and not is_cut:
             self.layer.weight.data.fill_(float("nan"))
-        loss = self._loss(batch)
+        loss = self._loss(batch) * (math.nan if self.global_step == self.options.bad_step else 1)
         self.log("train_loss", loss, on_step=True, on_epoch=True)
         return loss
 
@@ -29,7 +33,7 @@ class Regression(lightning.LightningModule):
         self.log("val_loss", self._loss(batch), on_step=True, on_epoch=True)
 
     def configure_optimizers(self):
-        return torch.optim.SGD(self.parameters(), lr=0.005)
+        return torch.optim.SGD(self.parameters(), lr=RATE)
 
     def _loss(self, batch):
         return torch.nn.functional.mse_loss(self.layer(batch[0]).squeeze(1), batch[1])
@@ -45,6 +49,7 @@ def main():
     parser.add_argument("--output-dir", required=True)
     parser.add_argument("--logger", choices=("tensorboard", "csv"), required=True)
     parser.add_argument("--nan-step", type=int)
+    parser.add_argument("--bad-step", type=int, help="the step after it has a NaN loss")
     parser.add_argument("--hold-after", type=int)
     parser.add_argument("--until", type=Path)
     parser.add_argument("--save-last-in", help="a folder that gets only last.ckpt")

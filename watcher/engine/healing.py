@@ -98,7 +98,8 @@ def respond(run: Run, launch: Launch | None, now: float) -> JobAction | None:
         if launch and launch.in_sweep and entry.dropped:
             entry.superseded = True  # the next trial in the same folder is no recovery
         elif entry.incident.is_open:
-            entry.superseded = run.is_replaced and _ends_with_the_launch(entry.incident)
+            is_over = run.is_replaced and _ends_with_the_launch(entry.incident)
+            entry.superseded = is_over or _is_told_spike(run, entry.incident)
         elif entry.from_rows and not entry.told and (entry.incident.end_step or 0) <= began_at:
             entry.done = True  # it was over before this launch
     for entry in run.ledger.open_entries() if run.continued_in else []:
@@ -224,3 +225,11 @@ def _losses(run: Run) -> list[Point]:
 def _ends_with_the_launch(incident: Incident) -> bool:
     rules = (stall.RULE.name, unreadable.RULE.name)
     return incident.fault.rule in rules or worth_going_back(incident)
+
+
+def _is_told_spike(run: Run, incident: Incident) -> bool:
+    """Return whether a spike is only the start of a rise that a restart has already told of."""
+    if incident.key != loss.RISE or incident.fault.severity is Severity.CRITICAL:
+        return False
+    told = (each.setback for each in run.restarts if each.setback.rise)
+    return any(abs((each.onset or 0) - incident.step) <= each.leeway for each in told)

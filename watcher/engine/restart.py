@@ -25,6 +25,7 @@ from watcher.model.snapshot import Checkpoint
 # still too high.
 FAILURES_WITHOUT_PROGRESS = 3
 MOST_SKIPS = 3
+_PATIENCE_AT_SAME_STEP = 5
 _PASSING_ERRORS = ("Connect", "Timeout", "HTTP", "OSError", "Dist")  # in the name of the class
 _NO_MORE_TRIES = (Reason.USED_UP, Reason.NO_PROGRESS, Reason.SAME_STEP, Reason.NOT_THE_DATA)
 _LOWER_RISE = 0.5  # a rise that a lower rate has cut to this share of its height was the rate's
@@ -76,6 +77,15 @@ def rules_out_the_rate(setback: Setback, earlier: Sequence[Restart]) -> bool:
     same = _same_faults(setback, earlier)
     was_cut = any(each.plan.lr_scale < each.setback.lr_scale for each in same)
     return bool(same) and (was_cut or not (setback.rise or setback.after_rise))
+
+
+def patience_at(step: int, earlier: Sequence[Restart]) -> int:
+    """Return how many times the usual wait makes a hang at this step.
+
+    A silence that has come back at one step may be a long wait that the script means.
+    """
+    hangs = (each.setback for each in earlier if each.setback.trouble is Trouble.HUNG)
+    return _PATIENCE_AT_SAME_STEP if any(each.step == step for each in hangs) else 1
 
 
 def drop_budget(max_steps: int) -> int:

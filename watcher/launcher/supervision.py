@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from watcher.daemon.loop import Loop
 from watcher.daemon.outputs import ListenError
+from watcher.engine.restart import patience_at
 from watcher.engine.run import Run
 from watcher.jobs import exit_record
 from watcher.jobs.state import Child, JobEvidence, Signal, job_state
@@ -142,7 +143,10 @@ class Supervision:
         if (refused := self._trainings.refused) and refused.exits:
             self._ended_for = Failure("none", why_refused(refused), by_watcher=True)
         child = Child(ending.status, ending.tail, tuple(signals), self._ended_for)
-        self._outcome = job_state(JobEvidence(seen=run.seen, now=time.time(), child=child))
+        seen = run.seen
+        if ending.status and self._restarts.all and not self._trainings.latest:
+            seen = replace(seen, failure=None)  # that is the record of the launch before
+        self._outcome = job_state(JobEvidence(seen=seen, now=time.time(), child=child))
         self._restarts.note_outcome(RestartState.NEVER_BEGAN)
         if self._folder and (self._outcome.failure or not run.ended):
             exit_record.write(run.path, run.seen, self._outcome)
@@ -353,6 +357,7 @@ class Supervision:
     def _life(self) -> Life:
         run, life = self._run, self._launcher.life
         after = run.timer.limit(stall.RULE.of(folder_watch(run.path, self._options.settings).rules))
+        after *= patience_at(run.seen.step, self._restarts.present)
         if life.is_hung(after / 2):
             return "none" if life.is_hung(after) else "fading"
         return "busy" if life.lifeless_for > after / 2 else "alive"

@@ -22,7 +22,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from . import identity
+from . import identity, lightning_updates
 from .attempt import Attempt, ending_of
 from .job_process import JobProcess, harmless, wrap
 from .learning_rate import Rate
@@ -63,6 +63,7 @@ class _Fit:
         self._rates: list[Rate] = []
         self._has_stepped = False
         self._losses: list[Any] = []
+        self._guard: lightning_updates.Guard | None = None
 
     def set_up(self, process: JobProcess) -> None:
         """Takes the plan, and sets where the run is written. Every rank has joined by now."""
@@ -109,13 +110,21 @@ class _Fit:
                 _continue_last(savers, attempt.plan.checkpoint)
         with harmless("set the learning rate"):
             self._set_rates()
+        can_drop = lightning_updates.can_guard(trainer)
+        if can_drop and attempt.plan and attempt.plan.drop_budget:
+            self._guard = lightning_updates.Guard(trainer, attempt, attempt.plan.drop_budget)
         saves_whole = bool(savers) or not trainer.checkpoint_callbacks
         attempt.began(
             trainer.global_step,
             max_steps=self._state.max_steps,
             lr_scale=self._rates[0].scale if self._rates else 1.0,
             can_resume=saves_whole and _SHARDED.isdisjoint(_kinds(trainer.strategy)),
+            can_drop=can_drop,
         )
+
+    def on_train_batch_start(self, batch: Any, *_: Any) -> None:
+        if self._guard:
+            self._guard.batches.append(batch)
 
     def on_train_batch_end(self, output: Any, *_: Any) -> None:
         trainer, state = self.trainer, self._state
@@ -156,11 +165,15 @@ class _Fit:
                 values = list(filter(math.isfinite, values))
             # Lightning has divided each loss by the number of batches in a step.
             logs["loss"] = sum(values) / len(values) * self.trainer.accumulate_grad_batches
+        if self._guard and self._guard.is_checking:  # what is not finite has changed no weights
+            logs = {name: value for name, value in logs.items() if math.isfinite(value)}
         if self._rates:
             logs["learning_rate"] = self._rates[0].current()
         self._tell("on_log", logs=logs)
 
     def end(self, error: BaseException | None) -> None:
+        if self._guard:
+            self._guard.remove()
         if error and self._callback:
             is_clean_exit = type(error) is SystemExit and not error.code  # SIGTERM has a subclass
             self._callback.on_train_error(

@@ -32,6 +32,35 @@ def is_replicated(trainer: Any) -> bool:
     return (kind == "NO" or kind.startswith("MULTI_")) and not is_sharded
 
 
+def report_drop(
+    trainer: Any,
+    attempt: Attempt,
+    step: int,
+    batches: list[Any],
+    reason: Any = "non_finite",
+    *,
+    over_budget: bool,
+) -> None:
+    folder = None
+    with harmless("write the examples of a dropped step"):
+        folder = write_batches(trainer, attempt, step, batches)
+    attempt.send(Dropped(attempt.training, step, reason, folder, over_budget))
+
+
+class Statistics:
+    """Holds a sound copy of what batch normalisation learns in the forward pass."""
+
+    def __init__(self, model: Any) -> None:
+        self._live = [each for name, each in model.named_buffers() if ".running_" in f".{name}"]
+        self._sound = [each.clone() for each in self._live]
+
+    def settle(self, *, stands: bool) -> None:
+        """Keeps what a step has learnt if its update stands, and else undoes it."""
+        if self._live:
+            pair = (self._sound, self._live)
+            torch._foreach_copy_(*pair if stands else reversed(pair))
+
+
 class Guard:
     """Stands between one Trainer's backward pass and its optimizer.
 
@@ -41,19 +70,15 @@ class Guard:
     def __init__(self, trainer: Any, attempt: Attempt, plan: Plan) -> None:
         self._trainer, self._attempt, self._skip_steps = trainer, attempt, {*plan.skip_steps}
         # The example comes back in every epoch. Other ranks would wait for this one's gradients.
-        self._spare_skips = _MOST_OUT_OF_MEMORY * (
-            bool(plan.skip_steps) and attempt.ranks.count == 1
-        )
+        is_alone = attempt.ranks.count == 1
+        self._spare_skips = _MOST_OUT_OF_MEMORY if plan.skip_steps and is_alone else 0
         # With fp16, the scaler already drops such updates, and has to see them.
         self._is_checking = plan.drop_budget > 0 and trainer.accelerator.scaler is None
         self._budget = plan.drop_budget
         self._batches: list[Any] = []  # of the present step
         self._is_finite, self._has_norm = True, False
         self._last_loss = torch.zeros((), device=trainer.args.device)
-        # Batch normalisation learns in the forward pass.
-        buffers = trainer.model.named_buffers()
-        self._statistics = [each for name, each in buffers if ".running_" in f".{name}"]
-        self._sound_statistics = [each.clone() for each in self._statistics]
+        self._statistics = Statistics(trainer.model)
         self._replaced: list[tuple[Any, str, Any]] = []
         self._replace(trainer, "training_step", self._training_step)
         self._replace(trainer.accelerator, "clip_grad_norm_", self._clip)
@@ -84,11 +109,8 @@ class Guard:
             loss = step(model, inputs, *more, **named)
         except RuntimeError as error:
             done = self._trainer.state.global_step
-            if (
-                "out of memory" not in str(error)
-                or not self._spare_skips
-                or done in self._skip_steps
-            ):
+            may_skip = self._spare_skips and done not in self._skip_steps  # not two in a row
+            if not (may_skip and "out of memory" in str(error)):
                 raise
             self._spare_skips -= 1
             self._skip_steps.add(done + 1)
@@ -117,9 +139,7 @@ class Guard:
                 not self._is_checking or self._is_finite_everywhere() or self._drop("non_finite")
             )
         self._batches, self._is_finite, self._has_norm = [], True, False
-        if self._statistics:
-            pair = (self._sound_statistics, self._statistics)
-            torch._foreach_copy_(*pair if stands else reversed(pair))
+        self._statistics.settle(stands=stands)
         return update(*given, **named) if stands else None
 
     def _is_finite_everywhere(self) -> bool:
@@ -133,13 +153,13 @@ class Guard:
 
     def _drop(self, reason: Any) -> bool:
         """Reports the step. Returns true if its update has to stand, since the budget is spent."""
-        attempt, step, folder = self._attempt, self._trainer.state.global_step + 1, None
+        step = self._trainer.state.global_step + 1
         over_budget = reason == "non_finite" and not self._budget
         if over_budget:
             self._is_checking = False
         elif reason == "non_finite":
             self._budget -= 1
-        with harmless("write the examples of a dropped step"):
-            folder = write_batches(self._trainer, attempt, step, self._batches)
-        attempt.send(Dropped(attempt.training, step, reason, folder, over_budget))
+        report_drop(
+            self._trainer, self._attempt, step, self._batches, reason, over_budget=over_budget
+        )
         return over_budget
