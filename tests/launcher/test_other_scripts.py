@@ -30,7 +30,7 @@ def test_a_hang_is_resumed(starts, mail):
 
 
 def test_nan_is_resumed_from_a_checkpoint_before_it(starts, mail):
-    assert starts("ckpt_{step}.pt", "nan", "--resume {checkpoint}") == [0, 200]
+    assert starts("step_{step}.pt", "nan", "--resume {checkpoint}") == [0, 200]
     restart, finish = titles(mail)
     assert "non_finite" in restart
     assert finish == "plain_loop.py: finished"

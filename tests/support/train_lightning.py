@@ -56,7 +56,7 @@ def main():
     options = parser.parse_args()
     torch.set_num_threads(1)
     torch.manual_seed(0)
-    only_last = ModelCheckpoint(options.save_last_in, save_top_k=0, save_last=True)
+    only_last = ModelCheckpoint(options.save_last_in, "last", enable_version_counter=False)
     lightning.Trainer(
         callbacks=[only_last] if options.save_last_in else [],
         logger=(CSVLogger if options.logger == "csv" else TensorBoardLogger)(options.output_dir),
