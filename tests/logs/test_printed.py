@@ -88,11 +88,21 @@ COUNTED = {
         "2024-01-02 03:04:05 | INFO | valid | epoch 00{e} | valid on 'valid' subset | loss {v}",
     ),
     "a generator": ("(epoch: {e}, iters: {b}, time: 0.3) D_A: 0.3 G_A: {x}", "test_loss {v}"),
+    "a bar titled steps": (
+        "\rSteps: {p:3d}%|##  | {n}/40 [00:01<00:10, 1.50it/s, step_loss={x}]",
+        "\nvalid_loss: {v}",
+    ),
+    "a rank of a total": ("[h1:0/4] INFO: {e}epoch:train:1-{b}batch: loss={x}", "dev loss {v}"),
+    "a sentence": ("Loss (one batch) at step {n}: {x}", "Validation loss after {e} epochs is {v}"),
+    "a cost": ("Cost after iteration {n}: {x}", "Test Error: \n Accuracy: 64.9%, Avg loss: {v}"),
+    "arrows": ("==> step {n} -> loss -> {x}", "val loss - {v}"),
+    "Chinese": ("训练次数: {n}。训练损失: {x}", "整体测试集上的Loss: {v}"),
     "each rank": ("[rank0] step {n} loss {x}\n[rank1] step {n} loss {x}", "test loss {v}"),
 }
 NOT_TRAINING = [
     "64 bytes from h: time=0.04 ms\n3 packets transmitted, 0.0% packet loss, time 2003ms\n" * 3,
     "loss_scale ..... 12.0\nloss_weight: 0.5\nlabel_loss: 0.1\nepochs: 10\n" * 4,
+    "    loss = 0.5 * error\n    loss = 0.25 * error\n",
     "Namespace(epoch=3, loss=0.5, step=10)\n",
     "step 1/3 : FROM python:3.11\nstep 2/3 : RUN pip install loss==1.2\n",
     "watcher: [critical] gpt: non_finite at step 5: loss nan\n" * 3,
@@ -186,6 +196,8 @@ def test_the_end_of_an_epoch_is_not_the_end_of_the_run():
     "text",
     [
         "loss: 3.5\nloss: -2.5e-1\nloss: 1,234.5\n",
+        "Loss = 3,5; lr = 0,1\nLoss = -0,25; lr = 0,1\nLoss = 1234,5; lr = 0,1\n",
+        "".join(f"tensor({x}, grad_fn=<MseLossBackward0>)\n" for x in (3.5, -0.25, 1234.5)),
         "Epoch 1\nLoss = 3.5\nEpoch 2\nLoss = -0.25\nEpoch 3\nLoss = 1234.5\n",
         "epoch  train_loss  accuracy\n1  3.5  0.1\n2  -0.25  0.2\n3  1234.5  0.3\n",
         "| Step | Training Loss |\n|---|---|\n| 1 | 3.5 |\n| 2 | -0.25 |\n| 3 | 1234.5 |\n",
@@ -212,6 +224,11 @@ def test_a_bar_that_is_drawn_again_gives_each_loss_once():
 def test_a_second_run_in_the_file_replaces_the_first(name):
     first = printed(name, lambda n: loss_at(n) if n < 30 else "nan")
     assert losses_of(parse(first + printed(name))[0]) == losses_of(parse(printed(name))[0])
+
+
+def test_a_slower_ranks_nan_is_kept():
+    text = printed("words") + "step 39 loss nan\n"
+    assert math.isnan(parse(text)[0][-1].loss)
 
 
 def test_a_step_that_goes_on_through_the_epochs_ends_at_its_total():

@@ -23,6 +23,7 @@ from watcher.logs.printed_lines import (
 )
 from watcher.logs.printed_names import LossName
 from watcher.logs.printed_steps import PlaceCursor, counted_step, uncounted_step
+from watcher.logs.printed_wording import in_english
 
 LONGEST_LINE = 16 * 1024  # a longer one is skipped
 _MOST_NAMES = 500
@@ -83,7 +84,8 @@ class PrintedParser(ByteParser):
 
     def feed(self, data: bytes, *, is_last: bool) -> None:
         cursor, keys, start = self.cursor, self.options.keys, self.cursor.offset
-        text = data.translate(_PLAIN).replace(b"]{", b"\n{")  # Trainer prints onto its bar
+        text = in_english(data).translate(_PLAIN)
+        text = text.replace(b"]{", b"\n{")  # Trainer prints onto its bar
         lowered = text.lower()
         split = (NUMBERS if any(p.search(lowered) for p in _NON_FINITE) else FINITE_NUMBERS).split
         *lines, rest = text.split(b"\n")
@@ -242,7 +244,9 @@ class PrintedParser(ByteParser):
         else:
             step = uncounted_step(cursor, shape, parts, epoch)
         if step is None:
-            return
+            if math.isfinite(value):
+                return
+            step = cursor.step
         if step < cursor.step or not cursor.launch:
             self._start(step)
         elif printed != cursor.last_loss:

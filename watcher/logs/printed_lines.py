@@ -14,11 +14,12 @@ from watcher.frameworks import dialects
 from watcher.frameworks.translator import Keys
 from watcher.logs import printed_names as names
 from watcher.logs.printed_names import EVAL_WORDS, TRAIN_WORDS, LossName
+from watcher.logs.printed_wording import NUMBER, reworded
 
 # A digit that ends a name, as in `top1`, is part of it. The sign stays with the text before.
 _DIGITS = (
     rb"\d(?:(?<![A-Za-z_@\d].)|(?<=(?:poch|[Ss]tep|[Ii]ter|atch).))"
-    rb"\d*+(?:,\d{3}(?!\d))*+(?:\.\d*+)?+(?:[eE][-+]?\d++)?+"
+    rb"\d*+(?:,\d{3}(?!\d))*+(?:\.\d*+|,\d++(?![^\s;]))?+(?:[eE][-+]?\d++)?+"
 )
 FINITE_NUMBERS = re.compile(b"(%s)" % _DIGITS)
 NUMBERS = re.compile(rb"(%s|(?<![\w.])(?i:nan|inf(?:inity)?)(?![\w]))" % _DIGITS)
@@ -40,7 +41,12 @@ _PHASE = re.compile(
 )
 _OF_TOTAL = re.compile(r"\s*/\s*|\s+(?:out )?of\s+")
 _IN_CLOCK = (":", "-", "/", "T", ",", ".")  # alone between two numbers, they make a date or a time
-_EVAL_TITLE = re.compile(r"(?i)(?=.*\b(?:metrics|results)\b).*\b(?:val|valid|validation|eval)\b")
+_EVAL_TITLE = re.compile(
+    r"(?i)(?=.*\b(?:metrics|results)\b).*\b(?:val|valid|validation|eval)\b"
+    r"|\W*(?:val|validation|eval|evaluation|test)(?: \w+)?:\s*$"
+)
+_NOT_A_LOSS_AFTER = re.compile(r"%| \* \S")  # a share, or a line of code in a traceback
+_PLACE_IN_CODE = re.compile(r"\.(?:py|cc|cpp)$|^cuda$")
 _COLUMN_GAP = re.compile(r"\s*[|\t]\s*|\s{2,}")
 
 Parts = list[bytes]  # of a line: text and numbers by turns
@@ -91,8 +97,8 @@ def shape_of(text: tuple[bytes, ...], keys: Keys, of_evaluation: bool = False) -
         return None
     if not (keys or _WORTH_READING.search(whole)):
         return None
-    line = _Line([each.decode() for each in text], keys, of_evaluation=of_evaluation)
-    shape = line.shape()
+    line = reworded(NUMBER.join(each.decode() for each in text))
+    shape = _Line(line.split(NUMBER), keys, of_evaluation=of_evaluation).shape()
     if not (shape.loss or shape.evals or shape.figures or shape.count or shape.epoch):
         shape.is_eval_title = bool(_EVAL_TITLE.match(whole))
         shape.columns = _columns(whole, keys) if len(text) == 1 else ()
@@ -132,7 +138,7 @@ class _Line:
         if (has_next and after == ":") or (at and before in _IN_CLOCK and not name):
             return 1
         words = names.words_of(name)
-        kind = names.as_count(words)
+        kind = None if after.startswith("%") else names.as_count(words)  # Steps: 50%
         if after.replace(" ", "") in ("[", "][") and (not name or _PHASE.fullmatch(name)):
             kind = "epoch"  # Train: 3 [50/400]
         if kind:
@@ -152,7 +158,7 @@ class _Line:
         is_bar = "%" in before[:2] and not re.search("[A-Za-z]", before)
         if is_bar or (kind is None and re.match(r" *(\[[=>.]+\]|\[? {20})", after)):
             kind = "bar"
-        elif kind is None and (not name or "[" in before[-8:] or _PHASE.fullmatch(name)):
+        elif kind is None and (not name or re.search(r"\[\W*$", before) or _PHASE.fullmatch(name)):
             kind = "batch"
         if kind:
             self._counts.append(Count(2 * at + 1, 2 * at + 3, kind))
@@ -173,7 +179,7 @@ class _Line:
 
     def _add_figure(self, at: int, name: str, words: tuple[str, ...]) -> None:
         before, after = self._text[at], self._text[at + 1]
-        if "loss" in words and (after.startswith("%") or before.endswith("==")):
+        if "loss" in words and (_NOT_A_LOSS_AFTER.match(after) or before.endswith("==")):
             return
         if "loss" not in words and re.search(r"(?i)\bloss(es)?\W+\w+\W*$", before):
             words = (*words, "loss")  # Loss: train 0.5
@@ -262,7 +268,8 @@ def _is_plain_figure(name: str) -> bool:
     """Return whether a figure can go under its printed name. A printed time has no known unit."""
     known = dialects.plain(name)
     is_time = name in dialects.CLOCKS or name in dialects.RATES or name in dialects.TOKENS
-    return not (is_time or known in dialects.PROGRESS or known in dialects.LOSSES)
+    is_known = known in dialects.PROGRESS or known in dialects.LOSSES
+    return not (is_time or is_known or _PLACE_IN_CODE.search(name))
 
 
 def _columns(line: str, keys: Keys) -> tuple[str, ...]:

@@ -32,7 +32,7 @@ _NOT_LOSS = _set_of(
     "scale scaler scaling weight weights coef coeff coefficient lambda alpha factor threshold"
     " tol window type fn func function best min minimum max maximum lowest prev previous old"
     " from to decreased improved improvement increased delta diff change ratio rate pct std var"
-    " time count num target lr norm grad packet packets stop profit less"
+    " time count num target lr norm grad packet packets stop profit less path insertion"
 )
 # What a loss is called where no name holds the word.
 _OTHER_LOSSES = _set_of(
