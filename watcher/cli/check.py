@@ -58,7 +58,7 @@ def run(args: argparse.Namespace) -> int:
         seen = judged.seen
         has_history = seen.judgement.has_rows
         for each in seen.notes:
-            note(each if judged.path in each else f"{judged.path}: {each}")
+            note(f"{judged.path}: {each}")
         if seen.problem:
             harmless = seen.saving and has_history  # a live run, caught in the middle of a save
             say(f"{'note' if harmless else 'error'}: {seen.problem}")

@@ -1,5 +1,7 @@
 """Fills in how a run stands now: its step, its ending, its signs of life and its problems."""
 
+import os
+
 from msgspec.structs import replace
 
 from watcher.files.run_files import File, RunFiles, Unfinished
@@ -48,7 +50,7 @@ def describe(seen: Snapshot, files: RunFiles, cursor: Cursor, saves: Saves, logs
         if _is_newest(file, save):
             seen.problem = seen.problem or f"{file.path}: {fault}"
         else:
-            seen.notes.append(f"skipped {file.path}: {fault}")
+            seen.notes.append(f"skipped {os.path.relpath(file.path, files.run)}: {fault}")
     seen.look_again_in = logs.look_again_in or seen.look_again_in
     if cursor.logs:
         describe_log.add_problems(seen, files, cursor, logs)
