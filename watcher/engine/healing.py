@@ -15,7 +15,6 @@ from watcher.engine.run import Run
 from watcher.model.codec import unpack
 from watcher.model.curve import Point
 from watcher.model.incident import Incident, Severity
-from watcher.model.job import Failure, JobState
 from watcher.model.restart import (
     EndJob,
     JobAction,
@@ -31,7 +30,6 @@ from watcher.model.snapshot import Ending
 from watcher.rules import loss, non_finite, stall, unreadable
 from watcher.rules.catalog import starts_actions
 
-EXIT_PATIENCE = 60.0  # torchrun gives its other ranks 30 s to end
 _LEEWAY_ROWS = 2
 _PATIENCE_WHILE_ALIVE = 5  # times the wait for a stall; a job can also print errors for ever
 _RECOVERING = "The data may have turned harder here. If that is meant, there is nothing to do."
@@ -40,22 +38,6 @@ _NOT_THE_RATE = (
     "It came back at the same step, so it is the data or the code, and not the learning rate."
     " Look at that step's batch, and at what the script does there."
 )
-
-
-def job_of(run: Run, launch: Launch, job: JobState, now: float) -> JobState:
-    """Return the state of the run's job, given what the scan found and what the launcher knows."""
-    if launch.outcome:
-        job = replace(launch.outcome, slurm=job.slurm)
-    elif job.state in ("unknown", "ended"):
-        # The command's exit is near if one of its processes has ended, and will say more.
-        is_recent = now - run.timer.alive_at < EXIT_PATIENCE
-        if job.over and is_recent:
-            job = replace(job, state="ending")
-        elif not job.over:
-            job = replace(job, state="alive")
-    if launch.life == "none" and not (launch.outcome or run.seen.process):
-        job = replace(job, failure=Failure("hung"))  # which its files alone could not tell
-    return replace(job, as_of=run.seen.progress_at)
 
 
 def is_at_work(run: Run, launch: Launch, overdue: float, now: float) -> bool:
@@ -146,8 +128,8 @@ def _decide(run: Run, launch: Launch, now: float) -> JobAction | None:
         entry.incident.fault = replace(setback.fault, advice=advice, lower_rate=False)
     elif decision is Reason.RECOVERING:
         entry.incident.fault = replace(setback.fault, advice=_RECOVERING, lower_rate=False)
-    if launch.running and not entry.job_ended and restart.ends_job(setback, decision):
-        entry.job_ended = True
+    if launch.running and not entry.ended_the_job and restart.ends_job(setback, decision):
+        entry.ended_the_job = True
         entry.tell_again()
         return EndJob(setback)
     return None

@@ -49,8 +49,8 @@ class Entry(Struct, kw_only=True):
     superseded: bool = False  # a worse one or a restart stands for it, so it is no news itself
     first_key: str = ""  # of its incident, if that has taken another since
     not_restarted: Reason | None = None  # under `watcher run`
-    stops_training: bool = False  # watcher does, since it is dead and is not restarted
-    job_ended: bool = False  # by watcher, with no restart to follow
+    stops_training: bool = False  # watcher asks a dead run to stop, since no restart follows
+    ended_the_job: bool = False  # watcher did, for this incident, with no restart to follow
 
     @property
     def key(self) -> str:

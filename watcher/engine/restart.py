@@ -142,7 +142,7 @@ def _not_safe(evidence: RestartEvidence) -> Reason | None:
 
 
 def _after_the_same_rise(evidence: RestartEvidence) -> RestartPlan | Reason | None:
-    """A rise that a restart did not prevent is in the data, so the run gets its rate back."""
+    """Plan for a rise that came back. It is in the data, so the run gets its rate back."""
     same = _same_rises(evidence)
     if not same:
         return None

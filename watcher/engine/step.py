@@ -12,6 +12,7 @@ from watcher.engine.old_news import Coverage
 from watcher.engine.routing import LOG, Audience, Notice, route
 from watcher.engine.run import Run
 from watcher.frameworks.catalog import framework_of
+from watcher.jobs.state import with_launch
 from watcher.model.action import Action
 from watcher.model.job import JobState
 from watcher.model.restart import JobAction, Launch
@@ -149,7 +150,7 @@ def _judge_job(run: Run, inputs: Inputs, now: float, watch: Watch) -> bool:
     job = _present_job(run, inputs.job)
     changed = (job.slurm, job.waiting) != (known.slurm, known.waiting)
     if launch := inputs.launch:
-        job = healing.job_of(run, launch, job, now)
+        job = with_launch(job, launch, run.seen, now - run.timer.alive_at)
         overdue = 0.0 if healing.is_at_work(run, launch, overdue, now) else overdue
     # A death is restarted even where nobody is to be told of it.
     is_judged = stall.RULE.of(watch.rules).enabled or (launch and launch.outcome)

@@ -46,7 +46,7 @@ class RowIncidents(Struct):
 
 
 def worse(earlier: Fault, later: Fault) -> Fault:
-    """The newer account, unless it is milder; the trouble still began when it first began."""
+    """Return the newer fault unless it is milder, with the earlier of the two good steps."""
     steps = [step for step in (earlier.good_step, later.good_step) if step is not None]
     onsets = [step for step in (earlier.onset_step, later.onset_step) if step is not None]
     fault = later if later.severity >= earlier.severity else earlier

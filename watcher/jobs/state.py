@@ -20,6 +20,7 @@ from watcher.model.job import (
     Stuck,
     first_cause,
 )
+from watcher.model.restart import Launch
 from watcher.model.snapshot import Ending, Snapshot
 
 # What a person, a terminal or a scheduler sends. SIGKILL is as often the kernel's.
@@ -34,6 +35,7 @@ _TRAINED_ON_SECONDS, _TRAINED_ON_STEPS = 5.0, 3
 # How long before the run's last progress its output may have been last written, and still count.
 _OUTPUT_SLACK_SECONDS = 5.0
 _EXIT_SLACK_SECONDS = 300.0  # the callback's last line can wait for other exit handlers
+_EXIT_PATIENCE_SECONDS = 60.0  # torchrun gives its other ranks 30 s to end
 _SAME_MOMENT_SECONDS = 10.0  # progress can go to one file and errors to another
 _STACK_FRESH_SECONDS = 180.0
 _LONGEST_LAST_LINE = 4096
@@ -99,6 +101,23 @@ def job_state(evidence: JobEvidence) -> JobState:
         # Its exit may yet say more than the end of one of its processes does.
         job = replace(job, state="ending" if job.over and job.failure else "alive")
     return replace(job, as_of=seen.progress_at, slurm=evidence.slurm)
+
+
+def with_launch(job: JobState, launch: Launch, seen: Snapshot, silence: float) -> JobState:
+    """Add to a scan's answer what `watcher run` knows of the command that it started.
+
+    `silence` is the seconds since the run's last sign of life.
+    """
+    if launch.outcome:
+        job = replace(launch.outcome, slurm=job.slurm)
+    elif job.state == "unknown":
+        job = replace(job, state="alive")
+    elif job.over and silence < _EXIT_PATIENCE_SECONDS:
+        # The command's exit is near if one of its processes has ended, and will say more.
+        job = replace(job, state="ending")
+    if launch.life == "none" and not (launch.outcome or seen.process):
+        job = replace(job, failure=Failure("hung"))  # which its files alone could not tell
+    return replace(job, as_of=seen.progress_at)
 
 
 def is_asked_to_end(

@@ -14,7 +14,7 @@ from typing import get_args
 
 import msgspec
 
-from watcher.launcher.injected import spares
+from watcher.launcher.injected import backups
 from watcher.launcher.injected.link import ANSWERED, PLANS, REPORTS, USED
 from watcher.launcher.injected.records import (
     Began,
@@ -55,7 +55,7 @@ class JobLink:
         self.folder = Path(folder)
         self._read = self._answered = 0
         self._unanswered: deque[tuple[Report, int]] = deque()  # each with the offset of its end
-        self._spares: dict[str, str] = {}
+        self._backups: dict[str, str] = {}
         self._launches = 0
         # It is on the node's own disk, where it takes nothing from the run's quota.
         self._weights = os.path.join(tempfile.gettempdir(), f"watcher-{secrets.token_hex(8)}")
@@ -67,7 +67,7 @@ class JobLink:
         (self.folder / REPORTS).touch()
 
     def prepare(self, plans: Sequence[Plan], *, keeps: bool, heals: bool = False) -> None:
-        """Sets up the next launch, with a spare of each folder that has a plan. Raises OSError.
+        """Sets up the next launch, with a backup of each folder that has a plan. Raises OSError.
 
         With `keeps`, the job reports each save, and lets watcher have its turn before the next.
         With `heals`, it also notes what a relaunch would need.
@@ -80,11 +80,13 @@ class JobLink:
         try:
             for plan in plans:
                 folder = plan.training.folder
-                if folder not in self._spares and (spare := spares.set_by(folder, plan.checkpoint)):
-                    self._spares[folder] = spare
+                if folder in self._backups:
+                    continue
+                if backup := backups.make(folder, plan.checkpoint):
+                    self._backups[folder] = backup
             launch: dict[str, object] = {
                 "plans": list(map(asdict, plans)),
-                "spares": self._spares,
+                "backups": self._backups,
                 "keeps": keeps,
             }
             launch |= {"heals": heals, "number": self._launches, "first_report": self._read}
@@ -94,14 +96,14 @@ class JobLink:
             raise
 
     def restore(self) -> None:
-        """Puts back the spares that no training has claimed. Call it when a launch has exited."""
-        for folder, spare in list(self._spares.items()):
-            with suppress(OSError):  # the spare stays on disk, and the next call tries again
-                spares.put_back(spare, folder)
-                del self._spares[folder]
+        """Puts back the backups that no training has claimed. Call it when a launch has exited."""
+        for folder, backup in list(self._backups.items()):
+            with suppress(OSError):  # the backup stays on disk, and the next call tries again
+                backups.put_back(backup, folder)
+                del self._backups[folder]
 
     def close(self) -> None:
-        """Restores the spares, and removes the final weights that the job left for a relaunch."""
+        """Restores the backups, and removes the final weights that the job left for a relaunch."""
         self.restore()
         shutil.rmtree(self._weights, ignore_errors=True)
 

@@ -1,4 +1,4 @@
-"""Whether a job spans several nodes. Watcher could end only its own node's processes."""
+"""Tells whether a job spans several nodes. Watcher could end only its own node's processes."""
 
 import os
 import re

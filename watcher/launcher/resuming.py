@@ -73,7 +73,7 @@ def _write(run: str, notes: _Notes) -> None:
 
 @contextmanager
 def _one_node_at_a_time(run: str) -> Iterator[None]:
-    """Each node may have a `watcher run` of its own, and all must come to the same plan."""
+    """Lock the run, so that the `watcher run` of each node comes to the same plan."""
     lock = None
     with suppress(OSError):
         lock = os.open(os.path.join(run, _NOTES), os.O_WRONLY | os.O_CREAT, 0o666)

@@ -67,7 +67,7 @@ def _next_move(run: Run, good: Checkpoint, troubles: list[Incident]) -> Fact:
     reasons = {each.not_restarted for each in entries}
     if run.will_restart and reasons <= _MAY_RESTART and all(map(_is_restarted, troubles)):
         return Fact("Next", "Watcher restarts it if it does not recover.")
-    is_ended = any(each.job_ended or each.stops_training for each in entries)
+    is_ended = any(each.ended_the_job or each.stops_training for each in entries)
     is_critical = any(each.fault.severity is Severity.CRITICAL for each in troubles)
     if run.ended or run.state == "died" or is_ended:
         label = "Resume with"

@@ -60,7 +60,7 @@ def about_incident(
     message = alert_text.incident_message(notice, subject_of(run, host), now, way_back, chart, more)
     if incident.is_open and (why_not := restarts.why_not(run, notice.entry)):
         title, summary = f"{message.title}; not restarted", f"{why_not} {message.summary}"
-        to_try = "" if notice.entry.job_ended else message.advice  # which is to end it
+        to_try = "" if notice.entry.ended_the_job else message.advice  # which is to end it
         return structs.replace(message, title=title, summary=printable(summary), advice=to_try)
     return message
 

@@ -55,7 +55,7 @@ def why_not(run: Run, entry: Entry) -> str:
         text = _WHY_NOT[reason]
     else:
         return ""
-    return f"{'Watcher ended the job. ' * entry.job_ended}Not restarted: {text}."
+    return f"{'Watcher ended the job. ' * entry.ended_the_job}Not restarted: {text}."
 
 
 def message(restart: Restart, alert: Message) -> Message:

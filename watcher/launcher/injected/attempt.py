@@ -10,7 +10,7 @@ import traceback
 from dataclasses import asdict
 from typing import Any
 
-from . import identity, spares, trackers
+from . import backups, identity, trackers
 from .job_process import JobProcess, harmless
 from .link import plan_from
 from .ranks import Ranks
@@ -131,7 +131,7 @@ class Attempt:
         is_shared = sum(each.training.folder == earlier for each in self.link.plans) > 1
         if self.is_main and earlier != self.training.folder and not is_shared:
             with harmless(f"link the checkpoints of {earlier}"):  # the next stage may load one
-                spares.link_checkpoints(earlier, self.training.folder)
+                backups.link_checkpoints(earlier, self.training.folder)
         self._close(Replayed(self.training, plan))
 
     def _close(self, report: Ended | Replayed) -> None:
@@ -169,9 +169,9 @@ class Attempt:
         return json.dumps({"plan": asdict(plan), "reason": reason, "differences": differences})
 
     def _put_back(self, folder: str) -> None:
-        if spare := self.link.spares.get(folder):
-            with harmless(f"restore {folder} from {spare}"):
-                self._emptied_folder |= spares.put_back(spare, folder)
+        if backup := self.link.backups.get(folder):
+            with harmless(f"restore {folder} from {backup}"):
+                self._emptied_folder |= backups.put_back(backup, folder)
 
 
 def ending_of(error: BaseException) -> str:

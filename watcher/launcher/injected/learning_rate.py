@@ -112,7 +112,7 @@ class Rate:
                 state.update(before)
 
     def _schedule_position(self) -> int | None:
-        """A step that overflowed in fp16 leaves the schedule where it was."""
+        """Returns how far the schedule has come. An fp16 overflow leaves it where it was."""
         scheduler = self._parts[0][1]
         return getattr(scheduler, "last_epoch", getattr(scheduler, "last_batch_iteration", None))
 

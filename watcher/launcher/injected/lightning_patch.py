@@ -265,7 +265,7 @@ def _call_hooks(call: Any, trainer: Any, hook: str, /, *given: Any, **named: Any
 
 
 def _save_checkpoint(save: Any, trainer: Any, filepath: Any, *given: Any, **named: Any) -> Any:
-    """A save deletes older checkpoints, so watcher first gets its turn to keep the one before."""
+    """Saves, once watcher has had its turn to keep the checkpoint that this may delete."""
     fit, staged = _fits.get(id(trainer)), None
     if fit and fit.attempt and fit.is_tuned:
         with harmless("report to the launcher"):
@@ -415,7 +415,7 @@ def _bring_back(link: Link, folder: str) -> None:
     for plan in link.plans:
         path = plan.checkpoint
         if path and plan.training.folder == folder and not os.path.exists(path):
-            copies = _kept_copies(path, link.spares.get(folder, folder))
+            copies = _kept_copies(path, link.backups.get(folder, folder))
             if copies:
                 os.makedirs(os.path.dirname(path), exist_ok=True)
                 os.link(max(copies, key=os.path.getmtime), path)

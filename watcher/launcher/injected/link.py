@@ -26,7 +26,7 @@ class Link:
         self.keeps: bool = launch["keeps"]
         self.heals: bool = launch["heals"]
         self.plans = [plan_from(each) for each in launch["plans"]]
-        self.spares: dict[str, str] = launch["spares"]  # by the folder that each is a copy of
+        self.backups: dict[str, str] = launch["backups"]  # by the folder that each is a copy of
         self.weights_folder: str = launch["weights_folder"]  # for those of finished trainings
         self.number: int = launch["number"]  # of the launch
         self._first_report: int = launch["first_report"]

@@ -219,7 +219,7 @@ def _on_train_end(
 
 
 def _save_checkpoint(save: Any, trainer: Any, /, *given: Any, **named: Any) -> Any:
-    """A save deletes older checkpoints, so watcher first gets its turn to keep the one before."""
+    """Saves, once watcher has had its turn to keep the checkpoint that this may delete."""
     call = _calls.get(id(trainer.callback_handler))
     if call:
         call.attempt.link.wait_for_answer()

@@ -1,7 +1,7 @@
 """Protects a run's folder from its own script while the command starts again.
 
 Some scripts empty their output folder at every start, and others refuse one that is not empty.
-So the launcher sets a spare by before a relaunch, and the job puts it back when training begins.
+So the launcher makes a backup before a relaunch, and the job puts it back when training begins.
 """
 
 from __future__ import annotations
@@ -11,57 +11,57 @@ import shutil
 import tempfile
 from contextlib import suppress
 
-SPARE_FOLDER = "_watcher-spare"
+_BACKUP_FOLDER = "_watcher-spare"
 _OWN = ("_watcher", "watcher_log")  # how the names of watcher's files begin
 _MOST_OTHER_FILES = 10_000  # the output folder may be the whole project
 
 
-def set_by(folder: str, checkpoint: str | None) -> str | None:
-    """Makes a spare of hard links outside the folder, and returns its path. Raises OSError."""
+def make(folder: str, checkpoint: str | None) -> str | None:
+    """Makes a backup of hard links outside the folder, and returns its path. Raises OSError."""
     names = os.listdir(folder) if os.path.isdir(folder) else []
     if not names:
         return None
-    home = os.path.join(_safe_place(folder), SPARE_FOLDER)
+    home = os.path.join(_safe_place(folder), _BACKUP_FOLDER)
     os.makedirs(home, exist_ok=True)
-    spare = tempfile.mkdtemp(dir=home)
+    backup = tempfile.mkdtemp(dir=home)
     only_own = all(name.startswith(_OWN) for name in names)
     allowance = _MOST_OTHER_FILES
     try:
         for name in names:
-            source, target = os.path.join(folder, name), os.path.join(spare, name)
+            source, target = os.path.join(folder, name), os.path.join(backup, name)
             if only_own:  # without watcher, the folder would be empty
                 os.rename(source, target)
             elif _holds_weights(name) or f"{checkpoint}/".startswith(f"{source}/"):
                 _link_or_move(source, target)
-            elif name != SPARE_FOLDER:
+            elif name != _BACKUP_FOLDER:
                 with suppress(OSError):
                     allowance -= _link(source, target, allowance)
     except OSError:
-        put_back(spare, folder)
+        put_back(backup, folder)
         raise
-    return spare
+    return backup
 
 
-def put_back(spare: str, folder: str) -> bool:
-    """Restores what the folder lacks, and removes the spare. Raises OSError.
+def put_back(backup: str, folder: str) -> bool:
+    """Restores what the folder lacks, and removes the backup. Raises OSError.
 
     Returns whether the script had deleted checkpoints. If it had not, any other file that it
     deleted, such as a lock, stays deleted.
     """
     try:
-        names = os.listdir(spare)
+        names = os.listdir(backup)
     except FileNotFoundError:
         return False
     os.makedirs(folder, exist_ok=True)
     missing = [name for name in names if not os.path.lexists(os.path.join(folder, name))]
     emptied = any(_holds_weights(name) and not name.startswith(_OWN) for name in missing)
     for name in names:
-        source = os.path.join(spare, name)
+        source = os.path.join(backup, name)
         if emptied or name.startswith(_OWN) or os.path.isdir(source) or _holds_weights(name):
             _merge(source, os.path.join(folder, name))
-    shutil.rmtree(spare)
+    shutil.rmtree(backup)
     with suppress(OSError):
-        os.rmdir(os.path.dirname(spare))
+        os.rmdir(os.path.dirname(backup))
     return emptied
 
 
