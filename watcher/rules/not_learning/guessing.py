@@ -53,6 +53,9 @@ class Evaluated(Series, kw_only=True):
     def is_good(self) -> bool:
         return (self.share if self.sign < 0 else 1 - self.share) >= GOOD_SCORE
 
+    def is_coin_toss(self) -> bool:
+        return self.is_accuracy and not self.has_gained and abs(self.share - 1 / 2) < NO_SKILL / 2
+
     def is_constant(self) -> bool:
         """Return whether its best is also its usual value, as when one class is predicted."""
         return self.latest == self.best and 3 * self.values.count(self.best) > 2 * self.settled

@@ -99,7 +99,7 @@ class NotLearning(Rule):
         self.learned = logs.count >= 2 * LEAST_ROWS and logs.has_improved(LEARNED)
         if signs.shows("flat loss") and not self.learned:
             has_fallen = logs.has_improved(Margin(NEAR, LEARNED.sigmas))
-            self.learned = any(each.has_gained for each in self.evals.values()) or (
+            self.learned = any(each.has_gained for each in self._telling_evals()) or (
                 has_fallen and logs.has_improved(BEYOND_CHANCE) and not self._is_at_a_guess()
             )
         if self.learned:
@@ -111,6 +111,12 @@ class NotLearning(Rule):
     def _is_at_a_guess(self) -> bool:
         classes = guessed_classes(self.logs)
         return bool(classes and self.logs.recent > log(log(classes)) - BEYOND_CHANCE.least)
+
+    def _telling_evals(self) -> list[Evaluated]:
+        """Leave out a loss that has only come down to a guess, which is no gain."""
+        classes = guessed_classes(self.logs) if self._is_at_a_guess() else None
+        guess = (1 - BEYOND_CHANCE.least) * log(classes or inf)
+        return [e for e in self.evals.values() if not (is_loss(e.name) and e.best > guess)]
 
     def _flat_loss(self, step: int, context: Context) -> Fault | None:
         """Say so if neither the loss nor any eval has gained what this kind of run should."""
@@ -143,10 +149,14 @@ class NotLearning(Rule):
         # Before its share of the run is up, a loss must show that it is not just taking off.
         points, hint = max(logs.count, evaluations), Margin(STILL, LEARNED.sigmas)
         takes_off = points < 3 * LEAST_ROWS or logs.is_improving(hint)
-        takes_off |= logs.has_improved(Margin(LOSS.progress.least, LOSS.progress.sigmas / 2))
+        if points < 2 * PLAIN_ROWS:
+            takes_off |= logs.has_improved(Margin(LOSS.progress.least, LOSS.progress.sigmas / 2))
         if not self._has_had_time(step, wait, context, takes_off=takes_off):
             return None
-        if logs.has_improved(fall) or any(each.has_gained or _gains(each, gain) for each in evals):
+        telling = self._telling_evals() if gain is BEYOND_CHANCE else evals
+        if logs.has_improved(fall) or any(
+            each.has_gained or _gains(each, gain) for each in telling
+        ):
             return None
         since = self.profile.first_step
         if still:
@@ -237,6 +247,8 @@ class NotLearning(Rule):
     def _scores_in_doubt(self) -> bool:
         """Return whether there are scores, and none has shown any learning yet."""
         scores = [each for each in self.evals.values() if not is_loss(each.name)]
+        if any(each.is_coin_toss() for each in scores):
+            return True  # F1 and recall leap about as the one answer changes
         is_good = all(each.is_good() for each in scores)
         return not (is_good or any(each.has_gained for each in scores))
 
@@ -258,10 +270,13 @@ class NotLearning(Rule):
         if all(each.is_constant() for each in scores) and self._gives_one_answer(worst, accuracy):
             return faults.one_class(worst)
         loss = min([each.best for each in losses] or [self.profile.untrained])
-        is_learning = self.profile.preference and self.learned
-        if accuracy and accuracy.is_at_chance(loss) and not any(e.has_gained for e in losses):
-            return None if is_learning else faults.at_chance(accuracy, since)
-        return None
+        if not (accuracy and accuracy.is_at_chance(loss)):
+            return None
+        # An exact match can stay near zero while the loss shows learning.
+        is_learning = any(each.has_gained for each in losses) and not accuracy.is_coin_toss()
+        if is_learning or (self.profile.preference and self.learned):
+            return None
+        return faults.at_chance(accuracy, since)
 
     def _gives_one_answer(self, worst: Evaluated, accuracy: Evaluated | None) -> bool:
         """Tell that from a small eval set, on which a model that learns keeps one score."""
