@@ -7,7 +7,7 @@ import pytest
 
 from tests.rules.curve_families import descent, incidents, noise
 from tests.support import scenario
-from tests.support.generated_runs import found, grpo, renamed, rows_of, supervised, towards
+from tests.support.generated_runs import found, grpo, renamed, rows_of, supervised, switch, towards
 from tests.support.scenario import eval_rows, loss_rows
 from watcher.frameworks.steps import Trail
 from watcher.frameworks.translator import Translator

@@ -28,8 +28,8 @@ def guessed_classes(logs: Series) -> int | None:
     """Return the number of classes for which the loss is, or began as, that of a guess."""
     levels = (logs.recent, logs.start, logs.marks[0][1])
     for count in CLASS_COUNTS:
-        # Among many classes, the start is too often near such a figure by coincidence.
-        if any(abs(each - log(log(count))) < NEAR for each in levels[: 3 if count < 4 else 1]):
+        # With more classes, the start is too often near such a figure by coincidence.
+        if any(abs(each - log(log(count))) < NEAR for each in levels[: 3 if count == 2 else 1]):
             return count if cautious(logs) < STEADY else None
     return None
 

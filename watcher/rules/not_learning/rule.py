@@ -110,7 +110,7 @@ class NotLearning(Rule):
 
     def _is_at_a_guess(self) -> bool:
         classes = guessed_classes(self.logs)
-        return bool(classes and self.logs.recent > log(log(classes)) - BEYOND_CHANCE.least)
+        return bool(classes and abs(self.logs.recent - log(log(classes))) < BEYOND_CHANCE.least)
 
     def _telling_evals(self) -> list[Evaluated]:
         """Leave out a loss that has only come down to a guess, which is no gain."""
@@ -132,7 +132,8 @@ class NotLearning(Rule):
             wait, fall, gain, still = TOKENS_WAIT, BEYOND_CHANCE, BEYOND_CHANCE, None
         elif self._is_at_a_guess() and (is_evaluated or self._is_well_measured(step)):
             wait, still = CLASSES_WAIT, None
-            if self._began_at_a_guess() and not self.profile.preference:
+            # Many a fine-tune is near ln 3 by coincidence, and a preference loss falls slowly.
+            if guessed_classes(logs) == 2 and self._saw_start(step) and not self.profile.preference:
                 fall, gain = LEARNED if is_evaluated else BEYOND_CHANCE, BEYOND_CHANCE
             elif is_evaluated:
                 fall = LEARNED
@@ -162,10 +163,6 @@ class NotLearning(Rule):
         if still:
             return faults.still_eval(still, since)
         return faults.flat_loss(logs, since, step, evaluated=evaluations > 1)
-
-    def _began_at_a_guess(self) -> bool:
-        classes = guessed_classes(self.logs) or 0
-        return classes < 4 and self._saw_start(self.logs.steps[-1])
 
     def _saw_start(self, step: int) -> bool:
         """Return whether the log can show the first fall, without which a plateau says nothing."""
