@@ -14,6 +14,7 @@ from watcher.engine.run import Run
 from watcher.engine.step import Inputs, step
 from watcher.files.errors import Unreadable
 from watcher.files.run_files import RunFiles
+from watcher.history.earlier_runs import earlier_incidents
 from watcher.history.read import read
 from watcher.jobs.evidence import in_files
 from watcher.jobs.output.logs import LogFinder
@@ -56,6 +57,7 @@ def judge(
 def stepped(files: RunFiles, watch: Watch, name: str, verifier: Verifier | None = None) -> Run:
     """Return a run that has taken in one snapshot of its files, and knows nothing of its job."""
     run, snapshot = Run(path=files.run, name=name), read(files, watch, None, verifier, at_rest=True)
+    snapshot.judgement.incidents[:0] = earlier_incidents(files, watch, snapshot)
     step(run, Inputs(snapshot=snapshot), 0.0, _without_actions(watch))
     return run
 

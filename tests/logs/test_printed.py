@@ -226,6 +226,14 @@ def test_a_second_run_in_the_file_replaces_the_first(name):
     assert losses_of(parse(first + printed(name))[0]) == losses_of(parse(printed(name))[0])
 
 
+def test_check_reports_an_earlier_runs_fault_as_ended(tmp_path, capsys):
+    first = printed("words", lambda n: loss_at(n) if n < 30 else "nan")
+    (tmp_path / "train.log").write_text(printed("words") + first + printed("words"))
+    assert main(["check", str(tmp_path / "train.log"), "--format", "json"]) == 1
+    [found] = map(json.loads, capsys.readouterr().out.splitlines())
+    assert (found["rule"], found["step"], found["end_step"]) == ("non_finite", 30, 40)
+
+
 def test_a_slower_ranks_nan_is_kept():
     text = printed("words") + "step 39 loss nan\n"
     assert math.isnan(parse(text)[0][-1].loss)

@@ -6,6 +6,7 @@ saves that the job writes elsewhere. It becomes a run once one of them shows a t
 
 import os
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 
 import psutil
@@ -23,10 +24,14 @@ from watcher.launcher.options import folder_watch
 from watcher.launcher.transcript import Transcript
 from watcher.logs.formats import format_of, is_log, is_log_name, log_stamp, logs_with
 from watcher.logs.grouping import first_rows, lone_log
+from watcher.logs.printed_files import ends_non_finite
+from watcher.model.incident import Incident
 from watcher.model.snapshot import Checkpoint
+from watcher.rules import non_finite
 
 _LOOK_EVERY = 1.0
 _LOOK_AT_PROCESSES_EVERY = 5.0
+_LOG_PATIENCE = 3.0  # seconds that a structured log gets to show a NaN that was printed
 _MOST_FILES = 64  # of each kind; the latest are kept
 _MOST_SEARCHED = 1024**2  # a text file with no loss by then is data
 
@@ -38,6 +43,9 @@ class AnyScript:
         self.folder = os.path.join(os.path.realpath(launcher.state_dir), "runs", name)
         self.logs: list[str] = []  # in the order in which they were found
         self._launcher, self._paths = launcher, launcher.link.folder / written.PATHS
+        self._printed: list[str] = []  # those of the logs that are text for people
+        self._printed_leads = False
+        self._nan_printed_at: float | None = None
         self._saves: list[str] = []
         self._candidates: dict[str, Stamp | None] = {}  # as they were when last searched
         self._databases: list[str] = []
@@ -57,7 +65,7 @@ class AnyScript:
     @property
     def structured_log(self) -> str | None:
         """The first log that the job writes as data, and not as text for people."""
-        return next((each for each in self.logs if not format_of(each).is_fallback), None)
+        return next((each for each in self.logs if each not in self._printed), None)
 
     @property
     def source(self) -> str:
@@ -81,15 +89,23 @@ class AnyScript:
             for path in self._open_for_writing():
                 self._consider(path)
         self._find_runs_in_databases()
+        if self._nan_printed_at is None and self._printed and self.structured_log:
+            self._nan_printed_at = now if any(map(self._ends_with_nan, self._printed)) else None
         for path in list(self._candidates):
             with suppress(BadFile, OSError):
                 if self._is_log(path):
                     del self._candidates[path]
                     self.logs = [*self.logs[-_MOST_FILES:], path]
+                    self._printed = [each for each in self.logs if format_of(each).is_fallback]
 
-    def list_files(self) -> bool:
-        """Bring the run's list of files up to date, and return whether it has changed."""
-        files = Written(tuple(self.logs), tuple(self._saves), self._launcher.began_at)
+    def list_files(self, found: Sequence[Incident]) -> bool:
+        """Bring the run's list of files up to date, and return whether it has changed.
+
+        `found` is what the rules have found in the listed logs.
+        """
+        self._printed_leads = self._printed_leads or self._printed_was_first(found)
+        logs = self._printed if self._printed_leads else self.logs
+        files = Written(tuple(logs), tuple(self._saves), self._launcher.began_at)
         if not self.logs or self._is_closed or files == self._listed:
             return False
         with suppress(OSError):
@@ -113,6 +129,24 @@ class AnyScript:
         with suppress(OSError):
             os.unlink(os.path.join(self.folder, WRITTEN_LIST))
         self._transcript.close()
+
+    def _printed_was_first(self, found: Sequence[Incident]) -> bool:
+        """Return whether printed output has shown a fault that no structured log shows yet.
+
+        Such a log is held in a buffer. It would tell of the fault late, or a second time.
+        """
+        if all(each in self._printed for each in self._listed.logs):
+            return bool(found)
+        if any(each.fault.rule == non_finite.NAME for each in found):
+            self._nan_printed_at = None
+        since = self._nan_printed_at
+        return since is not None and time.monotonic() - since > _LOG_PATIENCE
+
+    def _ends_with_nan(self, path: str) -> bool:
+        with suppress(BadFile, OSError):
+            if stamp := log_stamp(path):
+                return ends_non_finite(lone_log(File(path, stamp), self._keys))
+        return False
 
     def _reported_paths(self) -> list[str]:
         with suppress(OSError), open(self._paths, "rb") as file:

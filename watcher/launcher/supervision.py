@@ -320,7 +320,7 @@ class Supervision:
             path = glob.escape(script.folder)
             self._loop.add_watch(replace(watch, path=path, keep_last_good=False, stop=()))
             self._announcer.tell_of_source(f"the loss from {script.source}")
-        if self._folder == script.folder and script.list_files():
+        if self._folder == script.folder and script.list_files(self._run.seen.judgement.incidents):
             self._loop.look_now()
 
     def _watch(self, folder: str | None) -> Watch:

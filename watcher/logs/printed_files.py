@@ -1,6 +1,7 @@
 """The files that hold what a job printed. `printed` finds the rows in them."""
 
 import codecs
+import math
 import time
 from collections.abc import Sequence
 
@@ -52,3 +53,11 @@ class PrintedFormat(Format):
             end = 2 * end + _STEP_BYTES
             parser.feed(data[parser.cursor.offset : end], is_last=end >= len(data))
         return bool(parser.cursor.loss_key)
+
+
+def ends_non_finite(log: Log) -> bool:
+    """Return whether one of the latest printed losses is not finite. Raises BadFile or OSError."""
+    start = max(0, log.file.stamp[1] - _CONTEXT_BYTES)
+    parser = PrintedParser(LogCursor(), log.options)
+    parser.feed(log.format.read(log.file.path, start, _CONTEXT_BYTES), is_last=False)
+    return not all(math.isfinite(each.row.loss or 0.0) for each in parser.records)
