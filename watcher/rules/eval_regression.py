@@ -23,7 +23,7 @@ FEW_EVALS = 6  # in the whole run, or fewer: there is no time to wait for severa
 LEAST_SHARE = 0.25  # of a row's scores that must be behind: one class among many is noise
 
 _ADVICE = (
-    "If the training loss still falls, this is overfitting: stop, and keep the best checkpoint. "
+    "If the training loss still falls, this is overfitting: use the best checkpoint. "
     "If it rose too, the learning rate is probably too high."
 )
 _ADD_EVALS = (

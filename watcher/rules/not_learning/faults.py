@@ -60,7 +60,7 @@ def fixed_loss(loss: float, since: int, *, preference: bool) -> Fault:
     return _critical(
         headline="the loss never changes",
         never_learned=True,
-        message=f"Loss has been {number(loss)} on every row since step {since:,}{meaning}.",
+        message=f"Loss has been {number(loss)} on every row for a while{meaning}.",
         metric="loss",
         value=loss,
         onset_step=since,
