@@ -22,9 +22,9 @@ from watcher.model.incident import Severity
 from watcher.model.snapshot import Checkpoint
 from watcher.model.text import printable, resume_argument
 from watcher.model.verification import Flaw, Verification
-from watcher.present.names import with_distinct_names
 from watcher.present.ranking import group_of, run_tone
 from watcher.present.runs_json import runs_json
+from watcher.present.statuses import with_distinct_names
 
 NOW, DAY = 1e9, 86400
 

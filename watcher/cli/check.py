@@ -20,7 +20,7 @@ from watcher.judging import judge, targets_of
 from watcher.model import strict_json
 from watcher.model.incident import Severity
 from watcher.model.status import RunDetail
-from watcher.present.names import with_distinct_names
+from watcher.present.statuses import with_distinct_names
 from watcher.present.views import View
 from watcher.settings import Settings
 

@@ -9,7 +9,7 @@ from watcher.cli.stderr import note
 from watcher.config.locate import NO_CONFIG, StateFolder, look_up, state_folders
 from watcher.model.incident import OWN_RULE_NAMES
 from watcher.model.status import RunStatus
-from watcher.present.names import with_distinct_names
+from watcher.present.statuses import with_distinct_names
 from watcher.rules.catalog import BY_NAME
 from watcher.settings import Settings
 from watcher.store.errors import StateError

@@ -10,9 +10,10 @@ from watcher.actions.runner import Runner
 from watcher.config.watch_paths import watch_for
 from watcher.daemon.dispatcher import Dispatcher
 from watcher.daemon.health import WRITTEN_EVERY, HealthCheck
-from watcher.daemon.host import Host, Prober
+from watcher.daemon.host import Host
 from watcher.daemon.host_incidents import HostIncidents
 from watcher.daemon.internal_errors import InternalErrors
+from watcher.daemon.prober import Prober
 from watcher.daemon.reports import Inbox, RunChanged, ScanDone, ScanReport
 from watcher.daemon.roots import Root, drop_unwatched
 from watcher.daemon.runs import Runs

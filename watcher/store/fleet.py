@@ -8,9 +8,8 @@ from msgspec import field, structs
 from watcher.engine.ledger import Ledger
 from watcher.engine.run import Run
 from watcher.model.status import Health, IncidentRecord, RunDetail, RunStatus, Silence
-from watcher.present.names import with_distinct_names
 from watcher.present.ranking import OVER
-from watcher.present.up_to_date import as_of
+from watcher.present.statuses import as_of, with_distinct_names
 from watcher.present.views import View
 from watcher.store.records import Acknowledgement, HostSubject, decode
 from watcher.store.store import Store
