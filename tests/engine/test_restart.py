@@ -82,6 +82,9 @@ def night(*failures, policy=RestartPolicy(restarts=9), **launch):  # noqa: B008
     [
         (CRASH, {}, plan()),
         (NAN, {"running": True}, plan()),
+        (CRASH, {"keeps_its_best": True}, Reason.WOULD_LOSE_BEST),
+        (CRASH, {"keeps_its_best": True, "policy": WORDS}, plan()),
+        (NAN, {"policy": LOWERING, "compares_rates": True}, plan()),
         (CRASH, {"policy": RestartPolicy()}, Reason.NOT_ASKED),
         # A relaunch destroys no work.
         (CRASH, {"good": 0}, plan(0)),

@@ -113,7 +113,7 @@ def test_a_command_that_watcher_cannot_resume_needs_the_words(
     with launch([sys.executable, script], f"--restarts 1 {flag}") as job:
         assert job.finish() == 1
     assert (tmp_path / "loop.py.log").read_text().split() == [str([each]) for each in launches]
-    assert ("used up" if flag else "--resume-with") in mail.messages[-1].text
+    assert ("same error" if flag else "--resume-with") in mail.messages[-1].text
     assert len(mail.messages) == len(launches)
 
 
@@ -263,6 +263,14 @@ def test_a_job_that_exits_at_slurms_warning_is_not_restarted(launch, run):
         job.process.send_signal(signal.SIGUSR1)
         assert job.finish() == 3
     assert start_steps(run) == [0]
+
+
+def test_a_signal_that_was_handled_excuses_no_crash(launch, run):
+    with launch(replay(run, "warned", "crash", "healthy"), "--restarts 2") as job:
+        job.wait_for_output("waiting for a signal")
+        job.process.send_signal(signal.SIGUSR1)
+        assert job.finish() == 0
+    assert start_steps(run) == [0, 150, 150]
 
 
 def test_a_restart_ends_the_jobs_orphans_and_no_other_process(tmp_path, launch, run):

@@ -1,7 +1,12 @@
 """Which folder names stand for one training."""
 
+import shlex
+import subprocess
+import sys
+
 import pytest
 
+from watcher.launcher.injected import identity
 from watcher.launcher.injected.identity import without_stamps
 
 
@@ -40,3 +45,22 @@ def test_a_time_or_a_random_id_makes_no_other_training(first, second):
 )
 def test_a_counter_or_a_setting_does(first, second):
     assert without_stamps(f"/data/{first}") != without_stamps(f"/data/{second}")
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("for rate in [0.1, 0.003]: train(rate)", True),
+        ("for name, rate in (('a', 0.1), ('b', 0.3)): train(rate)", True),
+        ("grid = {'rate': [0.1, 0.3], 'size': [8]}; train(0.1)", True),
+        ("trials = [{'name': 'a', 'rate': 0.1}, {'name': 'b', 'rate': 0.3}]; train(0.1)", True),
+        ("settings = {'rate': 0.1, 'decay': 0.01, 'betas': (0.9, 0.99)}; train(0.1)", False),
+        ("for fold in (0, 1, 2): train(0.1)", False),
+    ],
+)
+def test_a_rate_that_the_script_lists_among_others_is_known(source, expected):
+    program = f"from {identity.__name__} import is_one_of_several as f\n"
+    program += f"train = lambda rate: print(f(rate))\n{source}"
+    assert subprocess.getoutput(shlex.join([sys.executable, "-c", program])).split()[0] == str(
+        expected
+    )

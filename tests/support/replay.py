@@ -6,6 +6,7 @@ A launch is the name of a recorded run, or a fault such as `crash` or `crash@230
 import os
 import signal
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -14,6 +15,12 @@ from watcher.cli.demo_job import Replay, recorded
 
 def strike(fault, run):
     print(f"striking: {fault}", flush=True)
+    if fault == "warned":
+        handled = threading.Event()
+        signal.signal(signal.SIGUSR1, lambda *_: handled.set())
+        print("waiting for a signal", flush=True)
+        handled.wait()
+        raise RuntimeError("CUDA error: unknown error")
     if fault == "crash":
         os.kill(os.getpid(), signal.SIGKILL)
     if fault == "oom":

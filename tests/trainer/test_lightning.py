@@ -25,7 +25,8 @@ def test_nan_is_healed_from_an_overwritten_last_checkpoint_in_the_same_version(t
     assert "training goes on" not in job.output
     [run] = (out / "lightning_logs").iterdir()
     assert start_steps(run) == [0, 120, 120]
-    assert read_log(run, "log")[-2]["logs"]["learning_rate"] == pytest.approx(0.0025)
+    rates = [row["logs"].get("learning_rate") for row in read_log(run, "log")]
+    assert [*filter(None, rates)][-1] == pytest.approx(0.0025)
     with (run / "metrics.csv").open() as table:
         steps = [int(row["step"]) for row in csv.DictReader(table)]
     assert (49 in steps, max(steps)) == (True, 479)

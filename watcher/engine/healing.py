@@ -3,6 +3,7 @@
 It gathers the evidence for `restart.decide`, and settles the restart and the alert together.
 """
 
+import math
 from itertools import pairwise
 from statistics import median_low
 
@@ -81,7 +82,9 @@ def respond(run: Run, launch: Launch | None, now: float) -> JobAction | None:
             entry.superseded = True  # the next trial in the same folder is no recovery
         elif entry.incident.is_open:
             is_over = run.is_replaced and _ends_with_the_launch(entry.incident)
-            entry.superseded = is_over or _is_told_spike(run, entry.incident)
+            entry.superseded = (
+                is_over or _is_told_spike(run, entry.incident) or _is_mended(run, entry)
+            )
         elif entry.from_rows and not entry.told and (entry.incident.end_step or 0) <= began_at:
             entry.done = True  # it was over before this launch
     for entry in run.ledger.open_entries() if run.continued_in else []:
@@ -153,7 +156,7 @@ def _trouble(run: Run, launch: Launch) -> tuple[Entry, Trouble] | None:
     found = {
         trouble: entry
         for entry in run.ledger.open_entries()
-        if not entry.dismissed and (trouble := _kind_of(entry.incident))
+        if not (entry.dismissed or _is_mended(run, entry)) and (trouble := _kind_of(entry.incident))
     }
     order = [Trouble.NON_FINITE, Trouble.DIVERGED, Trouble.DIED, Trouble.HUNG]
     rise, stopped = found.get(Trouble.DIVERGED), found.keys() & order[2:]
@@ -215,3 +218,11 @@ def _is_told_spike(run: Run, incident: Incident) -> bool:
         return False
     told = (each.setback for each in run.restarts if each.setback.rise)
     return any(abs((each.onset or 0) - incident.step) <= each.leeway for each in told)
+
+
+def _is_mended(run: Run, entry: Entry) -> bool:
+    """Return whether a NaN is that of an earlier launch, whose rows the relaunch logs on from."""
+    if entry.incident.key != non_finite.NAME:
+        return False
+    is_old = any(each.plan.by_words and entry.opened_at <= each.at for each in run.restarts)
+    return is_old and any(math.isfinite(value) for _, value in _losses(run)[-1:])

@@ -55,6 +55,7 @@ def decide(evidence: RestartEvidence) -> RestartPlan | Reason:
 def would_heal(launch: Launch) -> bool:
     """Return whether a fault in the weights would now be answered with a restart."""
     is_unsafe = launch.several_nodes or launch.in_sweep or launch.unsaved_stage or launch.moved_on
+    is_unsafe |= launch.keeps_its_best and not launch.policy.resume_with
     has_tries = launch.restarts_used < launch.policy.restarts
     return launch.running and launch.resumable and has_tries and not is_unsafe
 
@@ -130,6 +131,8 @@ def _not_safe(evidence: RestartEvidence) -> Reason | None:
         return Reason.TRIAL
     if launch.unsaved_stage:
         return Reason.EARLIER_TRAINING
+    if launch.keeps_its_best and not policy.resume_with:
+        return Reason.WOULD_LOSE_BEST
     if launch.resumable or launch.only_loading:
         # Weights that the script saves by itself would be replaced by those of an earlier step.
         return Reason.WOULD_OVERWRITE if launch.other_work and not evidence.good else None
@@ -229,7 +232,8 @@ def _plan(evidence: RestartEvidence) -> RestartPlan:
     is_nan = setback.is_nan
     # NaN out of the blue is more often one batch than the rate, so dropping it is tried first.
     drops_first = is_nan and launch.can_drop and not (last.drops_updates or setback.after_rise)
-    cuts = (is_nan or setback.rise) and launch.resumable and not drops_first
+    may_cut = launch.resumable and not launch.compares_rates
+    cuts = (is_nan or setback.rise) and may_cut and not drops_first
     return RestartPlan(
         checkpoint=evidence.good,
         lr_scale=setback.lr_scale * ((cuts and launch.policy.lr_scale) or 1),

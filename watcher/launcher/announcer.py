@@ -9,13 +9,13 @@ from msgspec.structs import replace
 from watcher.daemon.loop import Loop
 from watcher.engine.routing import LOG
 from watcher.engine.run import Run
-from watcher.launcher.injected.records import Refused
+from watcher.launcher.injected.records import Ended, Refused
 from watcher.launcher.launcher import say
 from watcher.launcher.options import Options, folder_watch, has_daemon
 from watcher.launcher.trainings import Trainings
 from watcher.model.incident import ACTION, Severity
 from watcher.model.job import JobState
-from watcher.model.message import DestinationKind, Message
+from watcher.model.message import DestinationKind, Fact, Message
 from watcher.model.restart import Reason, Restart, RestartState
 from watcher.model.text import number
 from watcher.present import alert_text, messages, restarts
@@ -66,7 +66,11 @@ class Announcer:
         if (refused := trainings.refused) and not refused.exits:  # else its end is the alert
             self._notify(refused.training.folder, "did not resume", f"{why_refused(refused)}.")
 
-    def tell_of_exit(self, trainings: Trainings, outcome: JobState) -> None:
+    def tell_of_exit(
+        self, trainings: Trainings, outcome: JobState, made: Sequence[Restart]
+    ) -> None:
+        if self._alert and not (self._has_source or outcome.failure):  # no run tells of its end
+            self._send(restarts.finish_without_run(made, self._alert))
         is_known = outcome.failure or self._has_source or trainings.is_other_node or self._alert
         if not is_known and self._is_new(_UNSEEN):
             say(f"no metrics: {_UNSEEN}")
@@ -77,12 +81,13 @@ class Announcer:
             self._has_source = True
             say(f"watching {source}", apart=True)
 
-    def tell_of_sweep(self, finishes: Sequence[Message], trials: int) -> None:
+    def tell_of_sweep(self, finishes: Sequence[Message], trainings: Trainings) -> None:
         """Send one summary in place of a notice for each trial."""
-        if finishes and trials == 1:  # the sweep launches each trial apart
+        if finishes and trainings.count == 1:  # the sweep launches each trial apart
             self._send(finishes[-1], but=[LOG.name])
         elif finishes:
-            self._send(restarts.sweep_summary(finishes, trials))
+            named, failed = by_trial(finishes, trainings.endings)
+            self._send(restarts.sweep_summary(named, failed, trainings.count))
 
     def tell_what_the_daemon_cannot(self, run: Run) -> None:
         """Where a daemon sends the run's alerts, add why there is no restart."""
@@ -143,6 +148,29 @@ class Announcer:
         is_new = key not in self._said
         self._said.add(key)
         return is_new
+
+
+def by_trial(
+    finishes: Sequence[Message], endings: Sequence[Ended]
+) -> tuple[list[Message], list[Fact]]:
+    """Number the finishes of trials that share a folder, and list the trials that raised."""
+    named, failed = list(finishes), []
+    for folder in dict.fromkeys(each.training.folder for each in endings):
+        here = [each for each in endings if each.training.folder == folder]
+        name = os.path.basename(folder)
+        names = [f"{name} (training {n + 1})" if here[1:] else name for n in range(len(here))]
+        trials = list(zip(names, here, strict=True))
+        failed += [
+            Fact(label, f"{e.error} at step {e.step}")
+            for label, e in trials
+            if e.how == "exception"
+        ]
+        returned = [label for label, each in trials if each.how != "exception"]
+        places = [at for at, each in enumerate(finishes) if each.run == folder]
+        if here[1:] and len(places) == len(returned):  # else a finish went unseen
+            for at, label in zip(places, returned, strict=True):
+                named[at] = replace(finishes[at], name=label)
+    return named, failed
 
 
 def why_refused(refused: Refused) -> str:

@@ -51,6 +51,7 @@ class Launcher:
         self.began_at = time.time()
         self._life: Liveness | None = None
         self._exit: Exit | None = None
+        self._outlived: tuple[Received, ...] = ()
         try:
             self.output = Output(self.signals.relay_pipe, self.signals.handled)
             self.state_dir, self.link = open_state(options.settings.state_dir)
@@ -118,7 +119,11 @@ class Launcher:
 
         return is_asked_to_end(self._received(), progressed_at, time.time())
 
+    def forget_signals(self) -> None:
+        """Note that the launch which has exited had got over its signals, and died of a fault."""
+        self._outlived += self.exit().received
+
     def _received(self) -> tuple[Received, ...]:
         self.poll()
         closed = [(signal.SIGPIPE, time.time())] if self.output and self.output.is_closed else []
-        return (*self.signals.received, *closed)
+        return (*(each for each in self.signals.received if each not in self._outlived), *closed)

@@ -26,7 +26,7 @@ from watcher.launcher.options import Options, folder_watch, has_daemon
 from watcher.launcher.restart_log import RestartLog
 from watcher.launcher.trainings import Trainings
 from watcher.model.errors import ActionError
-from watcher.model.job import Failure, JobState
+from watcher.model.job import ON_PURPOSE, Failure, JobState
 from watcher.model.message import Kind, Message
 from watcher.model.restart import (
     EndJob,
@@ -105,7 +105,7 @@ class Supervision:
             elif not self._judge_exit():
                 break
         if self._is_sweep:
-            self._announcer.tell_of_sweep(finishes, self._trainings.count)
+            self._announcer.tell_of_sweep(finishes, self._trainings)
 
     def _begin_launch(self) -> None:
         self._trainings = Trainings(self._launcher.plans)
@@ -147,10 +147,12 @@ class Supervision:
         if ending.status and self._restarts.all and not self._trainings.latest:
             seen = replace(seen, failure=None)  # that is the record of the launch before
         self._outcome = job_state(JobEvidence(seen=seen, now=time.time(), child=child))
+        if self._outcome.failure and self._outcome.failure.cause not in ON_PURPOSE:
+            self._launcher.forget_signals()
         self._restarts.note_outcome(RestartState.NEVER_BEGAN)
         if self._folder and (self._outcome.failure or not run.ended):
             exit_record.write(run.path, run.seen, self._outcome)
-        self._announcer.tell_of_exit(self._trainings, self._outcome)
+        self._announcer.tell_of_exit(self._trainings, self._outcome, self._restarts.all)
         self._settle()
         return self._action is not None
 
@@ -241,6 +243,8 @@ class Supervision:
             resumable=(began.can_resume and not is_lost) if began else trainings.plan is not None,
             only_loading=trainings.only_loading and self._folder != self._script.folder,
             other_work=trainings.other_work,
+            keeps_its_best=trainings.keeps_its_best,
+            compares_rates=began is not None and began.compares_rates,
             unsaved_stage=trainings.has_unsaved_stage,
             is_trial=began is not None and began.is_trial,
             in_sweep=trainings.in_sweep,

@@ -1,6 +1,7 @@
 """What the job has reported of its trainings during one launch."""
 
 import os
+import re
 from collections.abc import Sequence
 
 from watcher.files.content import status_of
@@ -24,6 +25,7 @@ from watcher.model.checkpoint_names import step_in
 from watcher.model.snapshot import Checkpoint
 
 _WHAT_IS_TRAINED = ("trainer", "model", "examples", "data")  # the other traits are settings
+_NEVER_BEST = re.compile(r"\d|last|latest|training_args")  # in the name of a save
 
 
 class Trainings:
@@ -33,8 +35,9 @@ class Trainings:
         self.refused: Refused | None = None
         self.is_other_node = False  # ranks train here, but rank 0 does not
         self.several_nodes = False
-        self.other_work = False
+        self.other_work = self.keeps_its_best = False
         self.error: str | None = None  # the class of the latest exception that ended anything
+        self.endings: list[Ended] = []  # of each training that began
         self._imported = self._has_own_loop = False
         self._earlier: list[tuple[Training, str | None]] = []  # each with its final weights
         self._begin(None)
@@ -54,6 +57,8 @@ class Trainings:
                 self.other_work |= self.ended is None  # the final save is no work of its own
                 # During a training, a loop is part of it, as in a benchmark that fits a probe.
                 self._has_own_loop |= report.saved is None and bool(self.ended or not self.latest)
+                if report.saved and self.latest and self.stepped and not self.ended:
+                    self.keeps_its_best |= _may_be_best(report.saved, self.latest.training.folder)
             case Began(is_main=False):
                 self.is_other_node, self.several_nodes = not self.latest, True
             case Began():
@@ -74,6 +79,7 @@ class Trainings:
                 self.failed_step = self.failed_step or report.step
             case Ended():
                 self.ended = report if report.began else self.ended
+                self.endings += [report] if report.began else []
                 self.error = report.error
             case Crashed():
                 self.error = self.error or report.error
@@ -106,6 +112,8 @@ class Trainings:
         """Whether the latest training is a trial, or repeats the last one with other settings."""
         if not (self.latest and self._earlier):
             return self.latest is not None and self.latest.is_trial
+        if self.latest.continues and not self.latest.is_trial:
+            return False
         before, now = self._earlier[-1][0].traits, self.latest.training.traits
         is_same_work = all(before.get(name) == now.get(name) for name in _WHAT_IS_TRAINED)
         return self.latest.is_trial or (is_same_work and bool(now.get("data")) and before != now)
@@ -148,3 +156,9 @@ class Trainings:
         if known := self.stepped or self.latest:
             return known.lr_scale
         return (self.plan and self.plan.lr_scale) or 1.0
+
+
+def _may_be_best(path: str, folder: str) -> bool:
+    """Return whether a script may overwrite this file only when its score improves."""
+    name = os.path.relpath(path, folder).lower()
+    return "best" in name or not _NEVER_BEST.search(name)

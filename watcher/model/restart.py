@@ -86,6 +86,7 @@ class Reason(Enum):
     NO_CHECKPOINT_TO_NAME = "no checkpoint to name"
     WOULD_RESUME_HARM = "would resume harm"
     WOULD_OVERWRITE = "would overwrite"
+    WOULD_LOSE_BEST = "would lose best"
     WOULD_DIVERGE_AGAIN = "would diverge again"
     SAME_RISE = "same rise"
     SAME_STEP = "same step"
@@ -170,6 +171,8 @@ class Launch(Struct, frozen=True, kw_only=True):
     resumable: bool = False  # watcher can make that training, or the one it awaits, resume
     only_loading: bool = False  # the script is one that watcher can resume, and has not trained
     other_work: bool = False  # it has trained or saved weights in a way that no plan covers
+    keeps_its_best: bool = False  # it overwrites a file of its own, perhaps only when it improves
+    compares_rates: bool = False  # its rate is one of several that the script lists
     unsaved_stage: bool = False  # an earlier training of the script would have to be run again
     is_trial: bool = False  # of a search, whose library decides what a relaunch would train
     in_sweep: bool = False  # it is such a trial, or repeats the last training with other settings

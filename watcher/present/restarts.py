@@ -35,6 +35,8 @@ _WHY_NOT = {
     " {checkpoint} in --resume-with, watcher can name the good one",
     Reason.WOULD_OVERWRITE: "it has no checkpoint to resume from, and a fresh start would"
     " overwrite the weights that it saves by itself",
+    Reason.WOULD_LOSE_BEST: "it saves weights under a fixed name of its own, and a relaunch could"
+    " replace its best with worse ones. If that cannot happen, give --resume-with=''",
     Reason.WOULD_DIVERGE_AGAIN: "it would only diverge again, unless --lr-scale can lower its rate",
     Reason.SAME_RISE: "the same rise came back at the same step, so it is left to run",
     Reason.SAME_STEP: "the fault came back at the same step, so it is in the data or the code",
@@ -155,7 +157,22 @@ def summary(restarts: Sequence[Restart]) -> list[Fact]:
     return found
 
 
-def sweep_summary(finishes: Sequence[Message], trials: int) -> Message:
+def finish_without_run(restarts: Sequence[Restart], alert: Message) -> Message:
+    """Say that a command which shows no loss has got past the fault of this alert."""
+    return Message(
+        kind=Kind.FINISHED,
+        rule=Kind.FINISHED.value,
+        severity=Severity.INFO,
+        run=alert.run,
+        name=alert.name,
+        host=alert.host,
+        title=f"{alert.name}: finished",
+        summary="The command has exited with no error.",
+        facts=summary(restarts),
+    )
+
+
+def sweep_summary(finishes: Sequence[Message], failed: Sequence[Fact], trials: int) -> Message:
     """Sum up a sweep in one message, from the notices that its trials' finishes would have been."""
     last = finishes[-1]
     sound = [each for each in finishes if each.severity is Severity.INFO]
@@ -163,7 +180,8 @@ def sweep_summary(finishes: Sequence[Message], trials: int) -> Message:
     scored.sort(key=lambda pair: -pair[0].value if pair[0].higher_is_better else pair[0].value)
     lines = [Fact(each.name, f"{score.metric} {number(score.value)}") for score, each in scored]
     lines += [Fact(each.name, each.summary) for each in finishes if each not in sound]
-    best = f" The best is {scored[0][1].name}." if scored else ""
+    is_named = len({each.name for each in finishes}) == len(finishes)
+    best = f" The best is {scored[0][1].name}." if scored and is_named else ""
     folder = os.path.commonpath([each.run for each in finishes])
     name = os.path.basename(folder) or last.name
     return Message(
@@ -175,7 +193,7 @@ def sweep_summary(finishes: Sequence[Message], trials: int) -> Message:
         host=last.host,
         title=f"{name}: sweep finished",
         summary=f"{len(sound)} of {trials} trials ended with no incident open.{best}",
-        facts=lines[:_MOST_LISTED],
+        facts=[*failed, *lines][:_MOST_LISTED],
     )
 
 

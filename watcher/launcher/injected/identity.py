@@ -8,7 +8,7 @@ import re
 import sys
 from collections.abc import Mapping
 from enum import Enum
-from itertools import islice
+from itertools import islice, zip_longest
 from typing import Any
 
 from .records import Training
@@ -25,6 +25,8 @@ _STAMPS = (
 )
 _STAMP = re.compile(rf"(?<!\d)(?<!\d\.)(?:{'|'.join(_STAMPS)})(?!\d)")
 _SAMPLED_EXAMPLES = 4
+_MOST_TRIALS = 32  # a longer list is data
+_LIBRARY = re.compile(r"-packages/|/_watcher_job/")
 
 
 def without_stamps(folder: str) -> str:
@@ -82,6 +84,35 @@ def _sample(value: Any, depth: int) -> Any:
         return value.iloc[:_SAMPLED_EXAMPLES]
     parts = value if isinstance(value, Mapping) else getattr(value, "__dict__", {})
     return [_sample(each, depth - 1) for each in islice(parts.values(), 20)] if depth else None
+
+
+def is_one_of_several(rate: float) -> bool:
+    """Returns whether the calling code lists this rate among others, as a sweep by a loop does."""
+    frame: Any = sys._getframe(1)
+    while frame:
+        if not _LIBRARY.search(frame.f_code.co_filename):
+            values = [*frame.f_code.co_consts, *frame.f_locals.values()]
+            if any(_lists(each, rate, depth=3) for each in values):
+                return True
+        frame = frame.f_back
+    return False
+
+
+def _lists(value: Any, rate: float, depth: int) -> bool:
+    """Returns whether a small container has the rate, and another in the same position."""
+    parts = _parts(value) if depth else []
+    columns = [parts] if type(value) is not dict else []
+    columns += map(list, zip_longest(*map(_parts, parts)))
+    rates = (set(each) for each in columns if all(type(x) in (int, float) for x in each))
+    return any(rate in each and len(each) > 1 for each in rates) or any(
+        _lists(each, rate, depth - 1) for each in parts
+    )
+
+
+def _parts(value: Any) -> list[Any]:
+    if type(value) not in (list, tuple, dict) or len(value) > _MOST_TRIALS:
+        return []
+    return list(value.values() if type(value) is dict else value)
 
 
 def current_trial() -> str | None:

@@ -64,6 +64,8 @@ class Began:
     plan: Plan | None = None  # the one that it took
     lr_scale: float = 1.0  # in force, as far as shows before a step
     is_trial: bool = False  # of Optuna, Ray Tune, a wandb sweep or `hyperparameter_search`
+    compares_rates: bool = False  # its rate is one of several that the script lists
+    continues: bool = False  # an earlier training has trained this very model
     can_resume: bool = True  # whether a plan could reach it, and its checkpoints can be loaded
     can_drop: bool = False  # whether a plan could drop or skip its updates
     saves_optimizer: bool = True

@@ -9,6 +9,7 @@ import os
 import traceback
 from contextlib import suppress
 from typing import Any
+from weakref import WeakSet
 
 from . import finished, identity
 from .attempt import Attempt, ending_of
@@ -21,6 +22,7 @@ _RESUME = "resume_from_checkpoint"
 # A script may set these by whether it finds a checkpoint, or a launcher by the rank.
 _NOT_TRAITS = (_RESUME, "overwrite_output_dir", "ignore_data_skip", "eval_on_start", "local_rank")
 _calls: dict[int, _Call] = {}  # those under way, by the id of their Trainer's callback handler
+_trained: WeakSet[Any] = WeakSet()  # models
 
 
 def patch(trainer_module: Any) -> None:
@@ -42,6 +44,11 @@ class _Call:
         self.callback: Any = None
         self.unchecked_rate: Rate | None = None
         self.guard: Guard | None = None
+        self.continues = (
+            trainer is not None and trainer.model in _trained and not trainer.model_init
+        )
+        if trainer is not None:
+            _trained.add(trainer.model)
 
     def choose_checkpoint(self, own: Any) -> Any:
         """Returns the `resume_from_checkpoint` to use in place of the script's own."""
@@ -107,6 +114,9 @@ class _Call:
             lr_scale=lr_scale,
             can_resume=self.trainer is not None and not (only_model and args.deepspeed),
             can_drop=self.trainer is not None and can_guard(self.trainer),
+            compares_rates=self.attempt.link.heals
+            and identity.is_one_of_several(args.learning_rate),
+            continues=self.continues,
             saves_optimizer=not only_model,
         )
 
