@@ -24,6 +24,8 @@ sys.stdin.readline()
 PRINTS = "print(f'step {step}/60 | loss {loss:.4f}')"
 HEADER = "open('far/away/curve.csv', 'w').write('step,loss\\n')"
 WRITES_CSV = "with open('far/away/curve.csv', 'a') as file: file.write(f'{step},{loss}\\n')"
+OPENS_CSV = "file = open('far/away/curve.csv', 'w'); file.write('step,loss\\n')"
+HOLDS_CSV = "print(step, loss, sep=',', file=file, flush=step < 9)"
 WRITES_JSON = "print(json.dumps({'step': step, 'loss': loss}), file=open('far/away/m.jsonl', 'a'))"
 LOGGING = "import logging; logging.basicConfig(filename='far/away/train.log', level=10)"
 PIPE = subprocess.PIPE
@@ -49,8 +51,9 @@ def alerts(server):
         (WRITES_JSON, "import json", PIPE, "far/away/m.jsonl"),
         (PRINTS.replace("print", "logging.info"), LOGGING, PIPE, "far/away/train.log"),
         (f"{PRINTS}\n    {WRITES_CSV}", HEADER, PIPE, ""),
+        (f"{PRINTS}\n    {HOLDS_CSV}", OPENS_CSV, PIPE, ""),
     ],
-    ids=["printed", "after a flood", "csv", "json lines", "its own log file", "printed and csv"],
+    ids=["printed", "flood", "csv", "json lines", "own log file", "printed and csv", "held csv"],
 )
 def test_nan_is_told_once_while_the_job_runs(tmp_path, slack, log, before, stdout, source):
     options = {"popen": {"stdin": PIPE, "stdout": stdout}, "environment": {"PYTHONUNBUFFERED": ""}}
