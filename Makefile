@@ -26,13 +26,14 @@ lint: .venv/installed-dev
 score: .venv/installed
 	$(BIN)/python -m benchmarks.detection --ci
 
-BENCHMARKS ?= check_speed history checkpoints logs why callback_cost guard_cost run_cost \
-	fleet large_fleet logging_fleet slow_storage morning_check printed
+BENCHMARKS ?= check_speed growth history checkpoints logs printed why callback_cost guard_cost \
+	run_cost fleet large_fleet 'large_fleet runs/*' logging_fleet slow_storage morning_check
 
 bench: .venv/installed-trainer
 	$(BIN)/pip install -q losslint==0.4.1
-	for each in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$each || exit; done
-	$(BIN)/python -m benchmarks.large_fleet 'runs/*'
+	set -f; for each in $(BENCHMARKS); do \
+		echo "== $$each"; $(BIN)/python -m benchmarks.$$each || missed="$$missed [$$each]"; \
+	done; test -z "$$missed" || { echo "Missed a target, or failed:$$missed"; exit 1; }
 
 .venv/installed: pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv

@@ -1,14 +1,24 @@
-"""The CPU time of `check` on 100,000 rows against losslint: of a fine-tune, and of GRPO."""
+"""The CPU time of `check`: on state files against losslint, and on JSON Lines against `json`."""
 
+import json
 import math
 import random
 import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.history import BIN, process_cpu, rows, write
+from benchmarks.history import rows, write
+from benchmarks.measuring import (
+    BIN,
+    WATCHER,
+    at_most,
+    exit_status,
+    least_seconds,
+    scaled,
+)
 
-COUNT, REPEATS = 100_000, 5
+STATE_ROWS, LINES = scaled(100_000), scaled(500_000)
+LOAD_EACH_LINE = "import json, sys\nfor line in open(sys.argv[1]): json.loads(line)"
 
 
 def grpo_rows(count):
@@ -44,17 +54,23 @@ def grpo_rows(count):
     return history
 
 
-def is_faster(name, file):
-    """Other work on the machine only adds CPU time, so the least of several runs is taken."""
-    programs = [sys.executable, "-m", "watcher"], [BIN / "losslint"]
-    costs = [[process_cpu(*each, "check", file) for each in programs] for _ in range(REPEATS)]
-    ours, theirs = map(min, zip(*costs, strict=True))
-    print(f"{name}, {COUNT:,} rows: {ours:.2f} s of CPU (target: below losslint, {theirs:.2f} s)")
-    return ours < theirs
+def measure_state(name, file):
+    ours, theirs = least_seconds([*WATCHER, "check", file], [BIN / "losslint", "check", file])
+    print(f"{name}, a state file of {STATE_ROWS:,} rows: {ours:.2f} s; losslint {theirs:.2f} s")
+    at_most(0.5, ours / theirs, "x", "against losslint")
+
+
+def measure_lines(file):
+    file.write_text("".join(json.dumps(row) + "\n" for row in rows(LINES)))
+    bare = [sys.executable, "-c", LOAD_EACH_LINE, file]
+    ours, theirs = least_seconds([*WATCHER, "check", file], bare, repeats=2)
+    print(f"{LINES:,} JSON Lines: {ours:.2f} s; `json.loads` of each {theirs:.2f} s")
+    at_most(3, ours / theirs, "x", "against `json.loads`")
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        kinds = {"fine-tune": rows, "GRPO": grpo_rows}
-        met = [is_faster(k, write(Path(scratch, k), make(COUNT))) for k, make in kinds.items()]
-    sys.exit(not all(met))
+        for name, make in {"fine-tune": rows, "GRPO": grpo_rows}.items():
+            measure_state(name, write(Path(scratch, name), make(STATE_ROWS)))
+        measure_lines(Path(scratch, "metrics.jsonl"))
+    sys.exit(exit_status())

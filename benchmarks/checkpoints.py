@@ -3,12 +3,19 @@
 import json
 import os
 import struct
+import sys
 import tempfile
 import time
 from pathlib import Path
-from statistics import median
 
-from benchmarks.history import BIN, process_cpu, rows
+from benchmarks.history import rows
+from benchmarks.measuring import (
+    WATCHER,
+    at_most,
+    exit_status,
+    least_seconds,
+    scaled,
+)
 from tests.support.runs import state_text
 from watcher.checkpoints.weights.verify import files_of, verify
 
@@ -46,8 +53,9 @@ def measure_verifying(folder):
     start = time.process_time()
     files = files_of(str(folder))
     assert verify(str(folder), files).integrity == "verified"
-    cost, size = time.process_time() - start, sum(size for size, _ in files.values())
-    print(f"verifying {size / 1e9:.0f} GB: {cost:.3f} s of CPU (target: under 0.1)")
+    seconds, size = time.process_time() - start, sum(size for size, _ in files.values())
+    print(f"a checkpoint of {size / 1e9:.0f} GB")
+    at_most(0.1, seconds, " s", "verifying it")
 
 
 def check_cost(run, count):
@@ -64,11 +72,14 @@ def check_cost(run, count):
         (folder / "trainer_state.json").write_text(
             start + body[:end] + body[body.rindex("\n  ]") :]
         )
-    return median(process_cpu(BIN / "watcher", "check", run) for _ in range(3))
+    return least_seconds([*WATCHER, "check", run])[0]
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         measure_verifying(Path(scratch, "large"))
-        few, many = (check_cost(Path(scratch, str(count)), count) for count in (500, 5000))
-        print(f"check, 5,000 checkpoints: {many:.2f} s of CPU, {many / few:.1f}x 500 (target: 10x)")
+        counts = scaled(500), scaled(5000)
+        few, many = (check_cost(Path(scratch, str(count)), count) for count in counts)
+        print(f"`check` on {counts[1]:,} checkpoints: {many:.2f} s")
+        at_most(10, many / few, "x", "against a tenth of them")
+    sys.exit(exit_status())

@@ -1,14 +1,19 @@
-"""The real daemon, at its default settings, on 100 and on 1,000 runs of 10 checkpoints."""
+"""The real daemon, at its default settings, on 1,000 runs that have all just saved."""
 
 import os
 import random
+import sys
 import tempfile
 import time
 from pathlib import Path
 
-import psutil
-
-from benchmarks.history import cpu_of
+from benchmarks.measuring import (
+    at_most,
+    cpu_of,
+    exit_status,
+    megabytes_of,
+    scaled,
+)
 from tests.support.daemon import Daemon
 from tests.support.loopback import confine
 from tests.support.runs import history, save
@@ -16,9 +21,9 @@ from tests.support.servers import MailServer, SlackServer
 from tests.support.waiting import wait_for
 
 OTHER_FILES = ("config.json", "optimizer.pt", "rng_state.pth", "scheduler.pt", "args.bin", "vocab")
-WINDOW = 60
+RUNS, WINDOW = scaled(1000), max(10, scaled(60))
 ALERTS = 3  # any more of one kind are a storm, and wait for a digest
-WEIGHTS_GIB = 4
+WEIGHTS_BYTES = scaled(4 * 1024**3)
 
 
 def build(root, count):
@@ -34,11 +39,11 @@ def build(root, count):
                 os.utime(path, (written, written))
 
 
-def busy_share(daemon, work=lambda: None):
+def busy_percent(daemon, work=lambda: None):
     before, start = cpu_of(daemon.process.pid), time.monotonic()
     work()
     time.sleep(max(0, start + WINDOW - time.monotonic()))
-    return (cpu_of(daemon.process.pid) - before) / (time.monotonic() - start)
+    return 100 * (cpu_of(daemon.process.pid) - before) / (time.monotonic() - start)
 
 
 def write_weights(run):
@@ -46,13 +51,13 @@ def write_weights(run):
     file.parent.mkdir()
     with file.open("wb", buffering=0) as weights:
         chunk = bytes(16 * 1024)
-        for _ in range(WEIGHTS_GIB * 65536):
+        for _ in range(WEIGHTS_BYTES // len(chunk)):
             weights.write(chunk)
     file.unlink()
     file.parent.rmdir()
 
 
-def latencies(daemon, count, servers):
+def time_alerts(daemon, count, servers):
     assert not daemon.alerts(), "the fleet was meant to be healthy"
     rng, waits = random.Random(0), {name: [] for name in servers}
     for sent, n in enumerate(rng.sample(range(count), ALERTS)):
@@ -62,7 +67,8 @@ def latencies(daemon, count, servers):
         for name, server in servers.items():
             wait_for(lambda server=server, sent=sent: len(server.messages) > sent)
             waits[name].append(server.messages[sent].at - start)
-    return {name: sorted(each) for name, each in waits.items()}
+    for name, each in waits.items():
+        at_most(1, max(each), " s", f"from the file to {name}, worst of {ALERTS}")
 
 
 def measure(folder, count):
@@ -77,21 +83,18 @@ def measure(folder, count):
         with daemon, daemon.store() as store:
             wait_for(lambda: store.health().swept_at, timeout=600)
             assert len(store.runs()) == count
-            print(f"{count} runs: start and first scan {cpu_of(daemon.process.pid):.1f} s of CPU")
+            pid = daemon.process.pid
+            print(f"{count:,} runs of 10 checkpoints: start and first scan {cpu_of(pid):.1f} s")
             time.sleep(15)
-            idle = busy_share(daemon)
-            memory = psutil.Process(daemon.process.pid).memory_info().rss / 1e6
-            print(f"  idle: {idle:.2%} of a core, {memory:.0f} MB")
-            if count < 1000:
-                return
-            writing = busy_share(daemon, lambda: write_weights(daemon.runs / "run-0000"))
-            print(f"  while {WEIGHTS_GIB} GiB of weights are written: {writing:.2%} of a core")
-            for name, waits in latencies(daemon, count, {"Slack": slack, "mail": mail}).items():
-                print(f"  file to {name}: worst of {ALERTS}, {waits[-1]:.2f} s (target: 1 s)")
+            at_most(2, busy_percent(daemon), "%", "idle, of a core")
+            at_most(200, megabytes_of(pid), " MB", "memory")
+            writing = busy_percent(daemon, lambda: write_weights(daemon.runs / "run-0000"))
+            print(f"  while {WEIGHTS_BYTES / 1e9:.1f} GB of weights are written: {writing:.2f}%")
+            time_alerts(daemon, count, {"Slack": slack, "mail": mail})
 
 
 if __name__ == "__main__":
     confine()
-    for runs in (100, 1000):
-        with tempfile.TemporaryDirectory() as scratch:
-            measure(Path(scratch), runs)
+    with tempfile.TemporaryDirectory() as scratch:
+        measure(Path(scratch), RUNS)
+    sys.exit(exit_status())

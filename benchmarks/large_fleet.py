@@ -8,16 +8,20 @@ import tempfile
 import time
 from pathlib import Path
 
-import psutil
-
-from benchmarks.fleet import busy_share, latencies
-from benchmarks.history import cpu_of
+from benchmarks.fleet import busy_percent, time_alerts
+from benchmarks.measuring import (
+    at_most,
+    cpu_of,
+    exit_status,
+    megabytes_of,
+    scaled,
+)
 from tests.support.daemon import Daemon
 from tests.support.loopback import confine
 from tests.support.runs import history, save
 from tests.support.servers import SlackServer
 
-RUNS, IN_PROGRESS = 10_000, 100
+RUNS, IN_PROGRESS = scaled(10_000), max(3, scaled(100))
 
 
 def build(root):
@@ -40,16 +44,16 @@ def measure(folder, watch):
             while store.database.query("SELECT count(*) FROM statuses") != [(RUNS,)]:
                 assert daemon.process.poll() is None
                 time.sleep(1)
-            process = psutil.Process(daemon.process.pid)
-            print(f"{RUNS} runs under {watch}: first read {cpu_of(process.pid):.0f} s of CPU")
+            print(f"{RUNS:,} runs under {watch}")
+            at_most(30, cpu_of(daemon.process.pid), " s", "the first read")
             time.sleep(15)
-            print(f"  idle: {busy_share(daemon):.2%} of a core (target: 2%)")
-            print(f"  {process.memory_info().rss / 1e6:.0f} MB (target: 200 MB)")
-            waits = latencies(daemon, IN_PROGRESS, {"Slack": slack})["Slack"]
-            print(f"  file to Slack: worst of {len(waits)}, {waits[-1]:.2f} s (target: 1 s)")
+            at_most(1, busy_percent(daemon), "%", "idle, of a core")
+            at_most(140, megabytes_of(daemon.process.pid), " MB", "memory")
+            time_alerts(daemon, IN_PROGRESS, {"Slack": slack})
 
 
 if __name__ == "__main__":
     confine()
     with tempfile.TemporaryDirectory() as scratch:
         measure(Path(scratch), sys.argv[1] if sys.argv[1:] else "runs")
+    sys.exit(exit_status())

@@ -1,4 +1,7 @@
-"""The real daemon, at its default settings, on runs that each log a row a second."""
+"""The real daemon, at its default settings, on runs that each log a row a second.
+
+The argument is the number of runs: 1,000 by default.
+"""
 
 import random
 import sys
@@ -8,13 +11,18 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.history import cpu_of
+from benchmarks.measuring import (
+    at_most,
+    cpu_of,
+    exit_status,
+    scaled,
+)
 from tests.support.daemon import Daemon
 from tests.support.run_folders import T0, append, event, logged
 from tests.support.waiting import wait_for
 
 EARLIER_ROWS = 1000  # enough to fill the curves
-WARM_UP, WINDOW = 5, 60
+WARM_UP, WINDOW = 5, max(10, scaled(60))
 MAX_STEPS = {"max_steps": 1_000_000}
 
 rng = random.Random(0)
@@ -57,10 +65,11 @@ def measure(folder, count, **options):
         each_row = (process.io_counters().write_chars - written) / (count * WINDOW)
         memory = process.memory_info().rss / 1e6
     print(f"{count} runs that log a row a second, {len(daemon.alerts())} alerts, {memory:.0f} MB")
-    print(f"  {share:.1%} of a core (target for 300 runs: 20%)")
-    print(f"  {each_row / 1000:.2f} kB written for each row (target: 2 kB)")
+    at_most(15, 100 * share, "%", "of a core")
+    at_most(2, each_row / 1000, " kB", "written for each row")
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        measure(Path(scratch), int(sys.argv[1]) if sys.argv[1:] else 300)
+        measure(Path(scratch), int(sys.argv[1]) if sys.argv[1:] else scaled(1000))
+    sys.exit(exit_status())

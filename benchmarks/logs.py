@@ -5,24 +5,27 @@ Needs the `tensorboard` package. Each figure is the CPU time and peak memory of 
 
 import json
 import math
-import os
 import random
-import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
-from statistics import median
 
-import psutil
-
+from benchmarks.measuring import (
+    at_least,
+    at_most,
+    cost,
+    cpu_of,
+    exit_status,
+    scaled,
+)
 from tests.support import events
 from tests.support.daemon import Daemon
 from tests.support.runs import save
 from tests.support.waiting import wait_for
 
-SCALARS = 1_000_000
-LOG_BYTES = 500_000_000
+SCALARS = scaled(1_000_000)
+LOG_BYTES = scaled(500_000_000)
 LOADER = """
 import sys
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
@@ -53,26 +56,16 @@ def rows():
         yield {"step": step, "loss": loss, "grad_norm": gradient, "learning_rate": 1e-3 / step}
 
 
-def cost(*arguments):
-    """Seconds of CPU, and megabytes."""
-    process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    assert process.returncode == 0
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6
-
-
 def measure_events(folder, name, per_row, encode):
     path = events.write(folder / name, b"", 0)
     with path.open("ab") as file:
         for _, row in zip(range(SCALARS // per_row), rows(), strict=False):
             file.write(encode(row))
-    theirs, _ = cost("-c", LOADER, path, SCALARS)
-    ours, memory = cost("-c", READER, path, SCALARS)
-    print(
-        f"{SCALARS:,} scalars, {name}: read in {ours:.1f} s and {memory:.0f} MB (target 200);"
-        f" TensorBoard's loader {theirs:.1f} s, so {theirs / ours:.1f}x (target 3x)"
-    )
+    theirs, _ = cost(sys.executable, "-c", LOADER, path, SCALARS)
+    ours, memory = cost(sys.executable, "-c", READER, path, SCALARS)
+    print(f"{SCALARS:,} scalars, {name}: {ours:.1f} s; TensorBoard's loader {theirs:.1f} s")
+    at_least(3, theirs / ours, "x", "as fast as the loader")
+    at_most(200, memory, " MB", "memory")
 
 
 def factory_line(row):
@@ -104,14 +97,13 @@ def measure_first_read(folder):
             delays.append(time.monotonic() - began)
             time.sleep(3)
         assert daemon.status("long").step == step
-        seconds = sum(psutil.Process(daemon.process.pid).cpu_times()[:2])
+        seconds = cpu_of(daemon.process.pid)
         status = Path(f"/proc/{daemon.process.pid}/status").read_text()
     memory = int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
-    print(
-        f"the daemon's first read of {size / 1e6:.0f} MB, {step:,} lines: {seconds:.0f} s and"
-        f" {memory:.0f} MB (target 200); {len(delays)} other runs' alerts took"
-        f" {median(delays):.2f} s in the median and {max(delays):.2f} s at most"
-    )
+    print(f"the daemon's first read of {size / 1e6:.0f} MB, {step:,} lines")
+    at_most(54, seconds, " s", "time")
+    at_most(200, memory, " MB", "memory")
+    at_most(1, max(delays), " s", f"the slowest of {len(delays)} alerts of other runs meanwhile")
 
 
 if __name__ == "__main__":
@@ -124,3 +116,4 @@ if __name__ == "__main__":
             lambda row: events.scalars(row["step"], {"loss": row["loss"]}),
         )
         measure_first_read(Path(scratch))
+    sys.exit(exit_status())

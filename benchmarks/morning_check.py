@@ -1,47 +1,39 @@
 """The list and `status` on what the real daemon made of 10,000 runs."""
 
-import os
-import resource
 import sys
 import tempfile
-from functools import partial
 from pathlib import Path
-from subprocess import DEVNULL, run
 
-from benchmarks.history import cpu_of
+from benchmarks.measuring import (
+    WATCHER,
+    at_most,
+    cpu_of,
+    exit_status,
+    least_seconds,
+    scaled,
+)
 from tests.support import morning
 from tests.support.daemon import Daemon
 from tests.support.views import fetch, spare_port
 
-RUNS = 10_000
+RUNS = scaled(10_000)
 REPEATS = 5
 ROUTES = ("/", "/?show=all&page=100", "/?q=run-09", "/api/v1/runs?page=1", "/api/v1/runs")
 
 
-def children_cpu():
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
-
-
 def measure(daemon, port):
-    print(f"{RUNS:,} runs, mean of {REPEATS}. Targets: under 0.5 s of CPU, a page under 200 kB")
+    print(f"{RUNS:,} runs")
     for route in ROUTES:
         size, before = len(fetch(port, route).body), cpu_of(daemon.process.pid)
         for _ in range(REPEATS):
             fetch(port, route)
         cpu = (cpu_of(daemon.process.pid) - before) / REPEATS
-        print(f"  GET {route}: {cpu:.2f} s of CPU, {size / 1000:,.0f} kB")
-    # An installed package has its bytecode, whatever this shell says. The first call writes it.
-    installed = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(daemon.folder / "pyc")}
-    for options in ([], ["--format", "json"]):
-        command = [sys.executable, "-m", "watcher", "status", "--config", daemon.config, *options]
-        status = partial(run, command, env=os.environ | installed, stdout=DEVNULL, check=True)
-        status()
-        before = children_cpu()
-        for _ in range(REPEATS):
-            status()
-        cpu = (children_cpu() - before) / REPEATS
-        print(f"  {' '.join(['watcher status', *options])}: {cpu:.2f} s of CPU, start-up included")
+        at_most(0.5, cpu, " s", f"GET {route}, {size / 1000:,.0f} kB")
+        if not route.startswith("/api/"):
+            at_most(200, size / 1000, " kB", "that page")
+    for form in ("text", "json"):
+        command = [*WATCHER, "status", "--config", daemon.config, "--format", form]
+        at_most(0.5, *least_seconds(command, repeats=REPEATS), " s", f"`status` as {form}")
 
 
 if __name__ == "__main__":
@@ -55,3 +47,4 @@ if __name__ == "__main__":
         with daemon:
             morning.wait_until_scanned(daemon, timeout=900)
             measure(daemon, port)
+    sys.exit(exit_status())

@@ -1,7 +1,6 @@
 """`watcher check` on printed output: its speed, and its memory at two sizes."""
 
 import math
-import os
 import random
 import subprocess
 import sys
@@ -9,7 +8,15 @@ import tempfile
 from itertools import count
 from pathlib import Path
 
-SPEED_TARGET, GROWTH_TARGET = 10.0, 1.25  # MB a second; memory at the larger size against the other
+from benchmarks.measuring import (
+    WATCHER,
+    at_least,
+    at_most,
+    cost,
+    exit_status,
+    scaled,
+)
+
 TOTAL = 10**7
 FULL = "\N{FULL BLOCK}"
 
@@ -59,7 +66,7 @@ BAD_INPUT = {
 
 
 def measure(text_of, size):
-    """Return the MB a second of CPU, the MB of memory, and the exit code."""
+    """Return the cost of `check` on so many bytes."""
     rng = random.Random(0)
     with tempfile.NamedTemporaryFile(suffix=".log") as log:
         log.write(b"step 1 loss 9.9\nstep 2 loss 9.8\n" * (text_of is not trainer))
@@ -67,24 +74,22 @@ def measure(text_of, size):
             if log.write(text_of(n, rng).encode()) and log.tell() >= size:
                 break
         log.flush()
-        command = [sys.executable, "-m", "watcher", "check", log.name, "--format", "json"]
-        with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
-            _, status, usage = os.wait4(process.pid, 0)
-    return size / 1e6 / (usage.ru_utime + usage.ru_stime), usage.ru_maxrss / 1000, status >> 8
+        return cost(*WATCHER, "check", log.name, "--format", "json")
 
 
 def main():
-    missed = False
-    for name, (text_of, size) in (LOGS | BAD_INPUT).items():
-        _, before, _ = measure(text_of, size * 2e5)
-        speed, memory, code = measure(text_of, size * 1e6)
-        print(f"{size} MB of {name}: {speed:.1f} MB/s, {memory:.0f} MB ({before:.0f} for a fifth)")
-        is_slow = name in LOGS and speed < SPEED_TARGET
-        missed |= is_slow or memory > GROWTH_TARGET * before or code != 0
+    for name, (text_of, megabytes) in (LOGS | BAD_INPUT).items():
+        size = scaled(megabytes * 10**6)
+        fifth, whole = measure(text_of, size / 5), measure(text_of, size)
+        speed = size / 1e6 / whole.seconds
+        print(f"{size / 1e6:g} MB of {name}: {speed:.1f} MB/s, {whole.megabytes:.0f} MB")
+        if name in LOGS:
+            at_least(10, speed, " MB/s", "speed")
+        at_most(1.25, whole.megabytes / fifth.megabytes, "x", "memory against a fifth of it")
     scorer = Path(__file__).parents[2] / "shared/bench/printed.py"
     if scorer.exists():
         subprocess.run([sys.executable, scorer, "--watcher", f"{sys.executable} -m watcher"])
-    return int(missed)
+    return exit_status()
 
 
 if __name__ == "__main__":

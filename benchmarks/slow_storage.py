@@ -11,13 +11,18 @@ from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
+from benchmarks.measuring import (
+    at_most,
+    exit_status,
+    scaled,
+)
 from tests.support.daemon import Daemon
 from tests.support.loopback import confine
 from tests.support.runs import history, save
 from tests.support.storage_calls import shared_storage
 from tests.support.waiting import wait_for
 
-RUNS, IN_PROGRESS = 1000, 100
+RUNS, IN_PROGRESS = scaled(1000), max(10, scaled(100))
 DELAY = 0.005
 INTERVAL = 0.5  # so that scans follow each other closely, and there are many to count
 STALL_AFTER, HUNG_FOR = 3600, 3570
@@ -74,12 +79,8 @@ def measure(folder, watch):
         time.sleep(SETTLING_SCANS * INTERVAL)
         calls = calls_in_a_scan(record)
         hurry.unlink()
-        print(
-            f"  calls a scan for a run in progress: {calls['live'] / IN_PROGRESS:.1f} (target: 3)"
-        )
-        print(
-            f"  and for an ended one: {calls['old'] / (RUNS - IN_PROGRESS):.2f} (target: far fewer)"
-        )
+        print(f"  calls a scan for a run in progress: {calls['live'] / IN_PROGRESS:.1f} (about 3)")
+        print(f"  and for an ended one: {calls['old'] / (RUNS - IN_PROGRESS):.2f} (far fewer)")
         print(f"  NaN in a known run: {seconds_to_alert(daemon, 'live-7', 400, 9999):.1f} s")
         print(f"  NaN in a new run: {seconds_to_alert(daemon, 'new', 100, 9999):.1f} s")
         stalls_at = time.time() + 5
@@ -87,10 +88,11 @@ def measure(folder, watch):
         wait_for(lambda: any("later: stall" in title for title in daemon.alerts()), timeout=300)
         print(f"  a stall: {time.time() - stalls_at:.1f} s after it is due")
         hangs = sum("unreadable" in title for title in daemon.alerts())
-        print(f'  "not answering" alerts: {hangs} (target: 0)')
+        at_most(0, hangs, "", '"not answering" alerts')
 
 
 if __name__ == "__main__":
     confine()
     with tempfile.TemporaryDirectory() as scratch:
         measure(Path(scratch), sys.argv[1] if sys.argv[1:] else "runs")
+    sys.exit(exit_status())

@@ -7,9 +7,14 @@ import sys
 import tempfile
 from pathlib import Path
 
+from benchmarks.measuring import (
+    at_most,
+    exit_status,
+    scaled,
+)
 from tests.support.job_logs import OOM, bar, raised
 
-SIZE, CPU_TARGET, MEMORY_TARGET = 10**9, 1.0, 100
+SIZE = scaled(10**9)
 FILLINGS = {
     "progress bars": bar(0, 900),
     "tracebacks of 512 ranks": "".join(raised(OOM, f"[rank{n}]: ") for n in range(512)),
@@ -28,7 +33,6 @@ def measure(log):
 
 
 def main():
-    missed = False
     for name, filling in FILLINGS.items():
         block = (filling * (2**20 // len(filling) + 1)).encode()
         with tempfile.NamedTemporaryFile(suffix=".out") as log:
@@ -37,15 +41,14 @@ def main():
             log.write(raised(OOM).encode())
             log.flush()
             cause, cpu, memory = measure(log.name)
-        print(
-            f"1 GB of {name}: {cause}, {cpu:.2f} s of CPU (target {CPU_TARGET:.0f}),"
-            f" {memory:.0f} MB (target {MEMORY_TARGET})"
-        )
-        missed |= cause != "gpu_memory" or cpu >= CPU_TARGET or memory >= MEMORY_TARGET
+        assert cause == "gpu_memory", cause
+        print(f"{SIZE / 1e9:g} GB of {name}")
+        at_most(1, cpu, " s", "time")
+        at_most(100, memory, " MB", "memory")
     scorer = Path(__file__).parents[2] / "shared/bench/causes.py"
     if scorer.exists():
         subprocess.run([sys.executable, scorer, "--watcher", f"{sys.executable} -m watcher"])
-    return int(missed)
+    return exit_status()
 
 
 if __name__ == "__main__":
