@@ -10,7 +10,7 @@ from contextlib import closing
 from pathlib import Path
 
 from benchmarks.history import rows, write
-from benchmarks.measuring import WATCHER, at_most, cost, exit_status, scaled
+from benchmarks.measuring import JUDGED, WATCHER, at_most, cost, exit_status, scaled
 from tests.support import events, trackers
 from tests.support.run_folders import T0, put
 
@@ -85,7 +85,7 @@ def check_cost(writer, count):
     """Another process writes the file, or its memory would count as `check`'s."""
     with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(1) as pool:
         path = pool.submit(written, writer, Path(scratch, "run"), count).result()
-        return cost(*WATCHER, "check", path)
+        return cost(*WATCHER, "check", path, exit_codes=JUDGED)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ import psutil
 SCALE = float(os.environ.get("BENCH_SCALE", "1"))  # of the inputs; the targets stay as they are
 BIN = Path(sys.executable).parent
 WATCHER = (sys.executable, "-m", "watcher")
+JUDGED = (0, 1)  # the exit codes of a `check` that could read its input
 
 _missed = []
 
@@ -24,18 +25,18 @@ def scaled(size):
     return max(1, round(size * SCALE))
 
 
-def cost(*command):
-    """Run a command, which must succeed. So `check` must find every input here healthy."""
+def cost(*command, exit_codes=(0,)):
+    """Run a command to its end, which must be with one of these codes."""
     process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
-    assert process.returncode == 0, command
+    assert process.returncode in exit_codes, command
     return Cost(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6)
 
 
 def least_seconds(*commands, repeats=3):
     """Run the commands by turns. Other work only adds CPU time, so the least of each is taken."""
-    rounds = [[cost(*each).seconds for each in commands] for _ in range(repeats)]
+    rounds = [[cost(*each, exit_codes=JUDGED).seconds for each in commands] for _ in range(repeats)]
     return list(map(min, zip(*rounds, strict=True)))
 
 

@@ -69,7 +69,7 @@ def measure(text_of, size):
     """Return the cost of `check` on so many bytes."""
     rng = random.Random(0)
     with tempfile.NamedTemporaryFile(suffix=".log") as log:
-        log.write(b"step 1 loss 9.9\nstep 2 loss 9.8\n" * (text_of is not trainer))
+        log.write(b"step 1 loss 9.9\nstep 2 loss 9.8\n" * (text_of not in (trainer, postfix)))
         for n in count(3):
             if log.write(text_of(n, rng).encode()) and log.tell() >= size:
                 break

@@ -1,8 +1,10 @@
 """The entry point. Any Python 3 must get as far as being told that it is too old."""
 
+import gc
 import sys
 
 OLDEST = (3, 11)
+_ALLOCATIONS_PER_COLLECTION = 20_000  # imports and histories make many objects, and few cycles
 
 
 def main() -> int:
@@ -16,9 +18,12 @@ def main() -> int:
     if sys.platform == "win32":  # where not even the imports work
         sys.stderr.write("watcher needs Linux. On Windows, run it under WSL.\n")
         return 2
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     from watcher.cli.main import main as run_command
 
-    return run_command()
+    code = run_command()
+    gc.freeze()  # or Python would search every object for cycles as it exits
+    return code
 
 
 if __name__ == "__main__":

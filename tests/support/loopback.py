@@ -98,6 +98,6 @@ def point_slack_at(port):
 if __name__ == "__main__":
     confine()
     point_slack_at(os.environ.get("TEST_SLACK_PORT"))
-    from watcher.cli.main import main
+    from watcher.__main__ import main
 
-    sys.exit(main(sys.argv[1:]))
+    sys.exit(main())

@@ -10,7 +10,7 @@ import structlog
 
 from watcher.daemon.coordinator import Coordinator
 from watcher.daemon.outputs import Outputs
-from watcher.daemon.reports import Inbox
+from watcher.daemon.reports import Inbox, RunChanged, ScanReport
 from watcher.delivery.timing import USUAL, Timing
 from watcher.engine.run import Run
 from watcher.model.action import Keep, Release
@@ -21,6 +21,7 @@ from watcher.store.store import Store
 
 TICK = 1.0  # seconds between the checks that go by the clock
 _BATCH_SECONDS = 0.2  # reports that are already waiting share one commit
+_NEXT_REPORT_SECONDS = 0.03  # and so do those of old runs, which come one by one in a first read
 _CLOCK_JUMP = 2.0
 
 log = structlog.get_logger()
@@ -154,4 +155,12 @@ class Loop:
                 self._coordinator.take(report, self.now())
                 if self.clock.monotonic() > deadline:
                     return
-                report = self._inbox.get_nowait()
+                patience = _NEXT_REPORT_SECONDS if self._is_only_the_past(report) else 0.0
+                report = self._inbox.get(timeout=patience)
+
+    def _is_only_the_past(self, report: object) -> bool:
+        """Return whether this is of a run that is over, and nobody waits for the next commit."""
+        changes = self.dispatcher.changes
+        read = report.report if isinstance(report, ScanReport) else None
+        is_over = isinstance(read, RunChanged) and read.path not in self.runs.active
+        return is_over and not (changes.messages or changes.actions)

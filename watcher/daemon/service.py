@@ -1,6 +1,5 @@
 """The daemon as a process: it turns the loop, obeys signals, reloads, and reports to systemd."""
 
-import gc
 import signal
 from collections.abc import Callable
 
@@ -17,7 +16,6 @@ from watcher.model.text import printable
 from watcher.settings import Settings
 
 _LONGEST_STATUS = 500
-_ALLOCATIONS_PER_COLLECTION = 20_000  # unpacking one history makes thousands of short-lived tuples
 
 log = structlog.get_logger()
 
@@ -49,7 +47,6 @@ class Daemon:
         signal.signal(signal.SIGINT, lambda *_: self.stop())
         if reload_on_hangup:
             signal.signal(signal.SIGHUP, lambda *_: self.reload())
-        gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
         settings = self._load()
         with Loop(settings, show=self._show) as self._loop:
             try:

@@ -33,6 +33,8 @@ def number(value: Any) -> float | None:
 
 def whole(value: Any) -> int | None:
     """Return the value as a step or a count, if it can be one."""
+    if type(value) is int and 0 <= value < SMALL:
+        return value
     found = number(value)
     return round(found) if found is not None and 0 <= found < MAX_STEP else None
 
@@ -45,8 +47,8 @@ def amount(value: Any) -> float | None:
 
 def duration(text: str) -> float | None:
     """Return the seconds in `1 day, 2:03:04` or `1d 2h 3m 4s`."""
-    match = _CLOCK.fullmatch(text.strip()) or _UNITS.fullmatch(text.strip())
-    if match is None or not any(match.groups()):
+    match = _CLOCK.fullmatch(text := text.strip()) or _UNITS.fullmatch(text)
+    if match is None or not text:
         return None
-    days, hours, minutes, seconds = map(float, match.groups("0"))
-    return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+    days, hours, minutes, seconds = match.groups(0)
+    return ((float(days) * 24 + float(hours)) * 60 + float(minutes)) * 60 + float(seconds)

@@ -3,8 +3,8 @@
 import math
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
-from itertools import groupby
-from operator import attrgetter, itemgetter
+from itertools import compress, groupby, repeat
+from operator import attrgetter, is_not, itemgetter
 
 from msgspec import Struct
 
@@ -19,6 +19,7 @@ REWARD_ROWS = 10
 TRACE_BEFORE, TRACE_AFTER = 60, 40
 
 Series = tuple[CurveKind, list[Point]]
+Columns = tuple[list[int], list[float]]  # steps and values, which are paired only if kept
 
 _step, _value = itemgetter(0), itemgetter(1)
 
@@ -31,14 +32,17 @@ class Curve(Struct):
     highest: Point | None = None
     first: list[Point] = []  # of a reward only
 
-    def extend(self, points: list[Point]) -> None:
+    def extend(self, steps: list[int], values: list[float]) -> None:
         if self.kind == "reward":
-            self.first = self.first + points[: REWARD_ROWS - len(self.first)]
-        self.recent = (self.recent + points[-TRACE_BEFORE:])[-TRACE_BEFORE:]
-        self.overview = self.overview + points
+            self.first = self.first + _points(steps, values, 0, REWARD_ROWS - len(self.first))
+        self.recent = (self.recent + _points(steps, values, -TRACE_BEFORE))[-TRACE_BEFORE:]
         most = OVERVIEW_POINTS // 2 if self.kind == "other" else OVERVIEW_POINTS
-        if len(self.overview) > most:
-            points = self.overview = thin(self.overview, most // 4)  # keeps extremes
+        if len(self.overview) + len(steps) > most:
+            earlier_steps, earlier_values = _columns(self.overview)
+            points = self.overview = thin(earlier_steps + steps, earlier_values + values, most // 4)
+        else:
+            points = _points(steps, values, 0)
+            self.overview = self.overview + points
         if self.kind == "other":  # nothing asks for its best
             return
         known = [*filter(None, (self.lowest, self.highest)), *points]
@@ -74,39 +78,41 @@ class Curves(Struct):
         plotted: Mapping[str, Series],
         incidents: Sequence[Incident],
     ) -> None:
-        batch: dict[str, Series] = {
-            "loss": ("loss", [(row.step, row.loss) for row in rows if row.loss is not None])
-        }
-        for row in [row for row in rows if row.evals]:
-            for name, value in (row.evals or {}).items():
-                batch.setdefault(name, ("eval", []))[1].append((row.step, value))
-        batch = {**plotted, **_of_optimizer(rows), **batch}
+        batch = {name: (kind, _columns(points)) for name, (kind, points) in plotted.items()}
+        steps = [row.step for row in rows]
+        batch["grad_norm"] = "other", _logged(steps, [row.grad_norm for row in rows])
+        batch["learning_rate"] = "other", _logged(steps, [row.learning_rate for row in rows])
+        batch["loss"] = "loss", _logged(steps, [row.loss for row in rows])
+        batch |= _of_evaluations(rows)
         alarming = {each.fault.metric for each in incidents} - batch.keys()
-        batch |= _named(rows, alarming)
+        batch |= _named(rows, steps, alarming)
         for incident in incidents:
-            self._trace(incident, batch)
-        for name, (kind, points) in batch.items():
-            if not points:
+            _, columns = batch.get(incident.fault.metric or "", ("other", ([], [])))
+            self._trace(incident, *columns)
+        for name, (kind, columns) in batch.items():
+            if not columns[0]:
                 continue
             if name in self.named or self._has_room_for(kind):
-                self.named.setdefault(name, Curve(kind)).extend(points)
+                self.named.setdefault(name, Curve(kind)).extend(*columns)
             elif len(self.left_out) < MAX_LEFT_OUT and name not in self.left_out:
                 self.left_out.append(name)
 
     def _has_room_for(self, kind: CurveKind) -> bool:
         return kind == "loss" or sum(c.kind == kind for c in self.named.values()) < MAX_CURVES
 
-    def _trace(self, incident: Incident, batch: Mapping[str, Series]) -> None:
+    def _trace(self, incident: Incident, steps: list[int], values: list[float]) -> None:
         metric = incident.fault.metric or ""
-        points = batch[metric][1] if metric in batch else []
         if not incident.trace or incident.traced != metric:
-            at = bisect_left(points, incident.step, key=_step)
+            at = bisect_left(steps, incident.step)
             earlier = self.named[metric].recent if metric in self.named else []
-            before = (earlier + points[max(0, at - TRACE_BEFORE) : at])[-TRACE_BEFORE:]
-            incident.trace, incident.traced = before + points[at : at + TRACE_AFTER], metric
+            before = (earlier + _points(steps, values, max(0, at - TRACE_BEFORE), at))[
+                -TRACE_BEFORE:
+            ]
+            incident.trace = before + _points(steps, values, at, at + TRACE_AFTER)
+            incident.traced = metric
         else:
             after = len(incident.trace) - bisect_left(incident.trace, incident.step, key=_step)
-            incident.trace += points[: max(0, TRACE_AFTER - after)]
+            incident.trace += _points(steps, values, 0, max(0, TRACE_AFTER - after))
         incident.after_good_step = _step_after(incident.fault.good_step, incident.trace)
 
 
@@ -119,13 +125,35 @@ def _step_after(step: int | None, points: list[Point]) -> int | None:
     return next((each for each, _ in points if each > step), None)
 
 
-def _of_optimizer(rows: Sequence[Row]) -> dict[str, Series]:
-    norms = [(row.step, row.grad_norm) for row in rows if row.grad_norm is not None]
-    rates = [(row.step, row.learning_rate) for row in rows if row.learning_rate is not None]
-    return {"grad_norm": ("other", norms), "learning_rate": ("other", rates)}
+def _points(
+    steps: list[int], values: list[float], start: int, end: int | None = None
+) -> list[Point]:
+    return list(zip(steps[start:end], values[start:end], strict=True))
 
 
-def _named(rows: Sequence[Row], alarming: set[str | None]) -> dict[str, Series]:
+def _columns(points: list[Point]) -> Columns:
+    return list(map(_step, points)), list(map(_value, points))
+
+
+def _logged(steps: list[int], values: list[float | None]) -> Columns:
+    """Leave out the steps at which the figure was not logged."""
+    present = [value for value in values if value is not None]
+    if 0 < len(present) < len(steps):
+        steps = list(compress(steps, map(is_not, values, repeat(None))))
+    return steps if present else [], present
+
+
+def _of_evaluations(rows: Sequence[Row]) -> dict[str, tuple[CurveKind, Columns]]:
+    evals: dict[str, list[Point]] = {}
+    for row in [row for row in rows if row.evals]:
+        for name, value in (row.evals or {}).items():
+            evals.setdefault(name, []).append((row.step, value))
+    return {name: ("eval", _columns(points)) for name, points in evals.items()}
+
+
+def _named(
+    rows: Sequence[Row], steps: list[int], alarming: set[str | None]
+) -> dict[str, tuple[CurveKind, Columns]]:
     """Pick, by their logged names, an RL run's figures and any other that raised an alarm."""
     kinds: dict[str | None, CurveKind] = dict.fromkeys(alarming, "other")
     for keys, _ in groupby(rows, attrgetter("rl")):
@@ -133,25 +161,22 @@ def _named(rows: Sequence[Row], alarming: set[str | None]) -> dict[str, Series]:
             others = (keys.margin, keys.kl, keys.length, keys.spread, keys.entropy, keys.cut_off)
             kinds |= {keys.reward: "reward", **dict.fromkeys((*others, *keys.parts), "other")}
     return {
-        name: (kind, points)
+        name: (kind, columns)
         for name, kind in kinds.items()
-        if name and (points := [(row.step, row.values[name]) for row in rows if name in row.values])
+        if name and (columns := _logged(steps, [row.values.get(name) for row in rows]))[0]
     }
 
 
-def thin(points: list[Point], buckets: int) -> list[Point]:
+def thin(steps: list[int], values: list[float], buckets: int) -> list[Point]:
     """Keep the ends, and the lowest, highest and first non-finite point of equal spans of steps."""
-    first, last = points[0][0], points[-1][0]
-    edges = [
-        bisect_left(points, first + (last - first) * i / buckets, key=_step) for i in range(buckets)
-    ]
-    values = list(map(_value, points))
-    kept = {0, len(points) - 1}
-    for start, end in zip(edges, [*edges[1:], len(points)], strict=True):
+    first, last = steps[0], steps[-1]
+    edges = [bisect_left(steps, first + (last - first) * i / buckets) for i in range(buckets)]
+    kept = {0, len(steps) - 1}
+    for start, end in zip(edges, [*edges[1:], len(steps)], strict=True):
         span = finite = values[start:end]
         if not math.isfinite(sum(span)):
             finite = [value for value in span if math.isfinite(value)]
             kept.update([start + i for i, value in enumerate(span) if not math.isfinite(value)][:1])
         if finite:
             kept.update((start + span.index(min(finite)), start + span.index(max(finite))))
-    return [points[i] for i in sorted(kept)]
+    return [(steps[i], values[i]) for i in sorted(kept)]

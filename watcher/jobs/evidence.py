@@ -10,10 +10,6 @@ from watcher.jobs import exit_record
 from watcher.jobs.output import stacks
 from watcher.jobs.output.follower import OutputFollower
 from watcher.jobs.output.logs import LogFinder
-from watcher.jobs.probes import slurm
-from watcher.jobs.probes.host import Probes
-from watcher.jobs.probes.slurm_match import match
-from watcher.jobs.probes.trainers import trainers_of
 from watcher.jobs.state import JobEvidence
 from watcher.model.job import SlurmJob
 from watcher.model.snapshot import Snapshot
@@ -35,6 +31,9 @@ def in_files(
 
 def on_this_host(run: str, seen: Snapshot, job_logs: Sequence[str], now: float) -> JobEvidence:
     """Gather what the files show, and add this host's processes and Slurm's answer."""
+    from watcher.jobs.probes.host import Probes  # slow to load, and `check` probes nothing
+    from watcher.jobs.probes.trainers import trainers_of
+
     if seen.ended:
         return in_files(run, seen, job_logs, now)
     trainers = [] if seen.process else trainers_of([run])[run]
@@ -82,6 +81,9 @@ def _gather(
 
 
 def _ask_slurm(run: str, seen: Snapshot, hint: str | None) -> SlurmJob | None:
+    from watcher.jobs.probes import slurm
+    from watcher.jobs.probes.slurm_match import match
+
     if slurm.is_installed():
         with suppress(slurm.SlurmError, OSError):
             owner = os.stat(run).st_uid

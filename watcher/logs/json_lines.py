@@ -20,6 +20,7 @@ from watcher.frameworks.steps import is_summary
 from watcher.logs.base import Format
 from watcher.logs.figures import place
 from watcher.logs.parser import LineCursor, LineParser
+from watcher.model.codec import pack
 from watcher.model.job import Failure
 from watcher.model.rows import Row
 
@@ -40,7 +41,7 @@ class JsonLinesParser(LineParser):
         if self.cursor.is_sidecar or _is_sidecar_line(entry):
             return _sidecar_row(self, entry)
         for name in ENVELOPES:
-            if type(entry.get(name)) is dict:
+            if name in entry and type(entry[name]) is dict:
                 entry = entry.pop(name) | entry
         return place(self, flat_numbers(entry))
 
@@ -98,7 +99,7 @@ def _sidecar_row(parser: JsonLinesParser, entry: dict[str, Any]) -> Row | None:
     clock_restarted = elapsed is not None and elapsed < (cursor.elapsed or 0) - 1
     # Where several ranks write a row, only their timings differ.
     losses = [(name, values[name]) for name in plan.losses]
-    figures, before = xxh3_64_digest(repr((step, losses)).encode()), cursor.figures
+    figures, before = xxh3_64_digest(pack((step, losses))), cursor.figures
     cursor.figures = figures
     if losses and figures == before and not clock_restarted:
         return None

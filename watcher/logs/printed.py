@@ -11,10 +11,7 @@ from watcher.files.values import MAX_STEP
 from watcher.logs.cursor import LogCursor
 from watcher.logs.parser import ByteParser, ParserOptions
 from watcher.logs.printed_lines import (
-    FINITE_NUMBERS,
-    NUMBERS,
     Number,
-    Parts,
     Shape,
     number_of,
     shape_of,
@@ -22,6 +19,7 @@ from watcher.logs.printed_lines import (
     whole_of,
 )
 from watcher.logs.printed_names import LossName
+from watcher.logs.printed_parts import Parts, parts_of
 from watcher.logs.printed_steps import PlaceCursor, counted_step, uncounted_step
 from watcher.logs.printed_wording import in_english
 
@@ -36,7 +34,6 @@ _PLAIN = bytes.maketrans(
     b"\r\b\0" + bytes(range(128, 256)) + _CONTROLS, b"\n\n\n" + b" " * 128 + b"\1" * len(_CONTROLS)
 )
 _ESCAPES = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]")
-_NON_FINITE = re.compile(rb"nan\b"), re.compile(rb"inf(?:inity)?\b")
 _CELL_GAP = re.compile(rb"[\s|]+|, ?")
 _CELL = re.compile(rb"[-+]?[\d.][\d.e+/:-]*[A-Za-z]{0,2}:?|(?i:-?nan|-?inf)")
 _RULES_KNOW = frozenset({"learning_rate", "grad_norm", "eval_loss"})
@@ -86,8 +83,6 @@ class PrintedParser(ByteParser):
         cursor, keys, start = self.cursor, self.options.keys, self.cursor.offset
         text = in_english(data).translate(_PLAIN)
         text = text.replace(b"]{", b"\n{")  # Trainer prints onto its bar
-        lowered = text.lower()
-        split = (NUMBERS if any(p.search(lowered) for p in _NON_FINITE) else FINITE_NUMBERS).split
         *lines, rest = text.split(b"\n")
         is_cut = len(rest) > LONGEST_LINE
         if is_cut or (rest and is_last and self.options.at_rest):
@@ -101,8 +96,8 @@ class PrintedParser(ByteParser):
             if not 0 < len(whole) <= LONGEST_LINE or (has_controls and b"\1" in whole):
                 continue
             line = _ESCAPES.sub(b"", whole) if has_controls else whole
-            parts = split(self._with_names(line) if cursor.columns else line)
-            if shape := shape_of(tuple(parts[::2]), keys):
+            parts = parts_of(self._with_names(line) if cursor.columns else line)
+            if shape := shape_of(parts[::2], keys):
                 self._take(shape, parts)
         cursor.offset = min(cursor.offset, start + len(data))
         if read := data[: cursor.offset - start][-256:]:
@@ -147,7 +142,7 @@ class PrintedParser(ByteParser):
             return shape
         if len(figures) > 1 and not cursor.series:
             cursor.eval_figures = figures
-        return shape_of(tuple(parts[::2]), self.options.keys, of_evaluation=True) or shape
+        return shape_of(parts[::2], self.options.keys, of_evaluation=True) or shape
 
     def _epoch(self, shape: Shape, parts: Parts) -> float | None:
         """Return the line's epoch, or else the latest that another line gave."""

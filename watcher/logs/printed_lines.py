@@ -14,15 +14,8 @@ from watcher.frameworks import dialects
 from watcher.frameworks.translator import Keys
 from watcher.logs import printed_names as names
 from watcher.logs.printed_names import EVAL_WORDS, TRAIN_WORDS, LossName
+from watcher.logs.printed_parts import Parts
 from watcher.logs.printed_wording import NUMBER, reworded
-
-# A digit that ends a name, as in `top1`, is part of it. The sign stays with the text before.
-_DIGITS = (
-    rb"\d(?:(?<![A-Za-z_@\d].)|(?<=(?:poch|[Ss]tep|[Ii]ter|atch).))"
-    rb"\d*+(?:,\d{3}(?!\d))*+(?:\.\d*+|,\d++(?![^\s;]))?+(?:[eE][-+]?\d++)?+"
-)
-FINITE_NUMBERS = re.compile(b"(%s)" % _DIGITS)
-NUMBERS = re.compile(rb"(%s|(?<![\w.])(?i:nan|inf(?:inity)?)(?![\w]))" % _DIGITS)
 
 _MOST_NUMBERS, _LONGEST_NAME = 250, 100
 _WORTH_READING = re.compile(
@@ -48,8 +41,6 @@ _EVAL_TITLE = re.compile(
 _NOT_A_LOSS_AFTER = re.compile(r"%| \* \S")  # a share, or a line of code in a traceback
 _PLACE_IN_CODE = re.compile(r"\.(?:py|cc|cpp)$|^cuda$")
 _COLUMN_GAP = re.compile(r"\s*[|\t]\s*|\s{2,}")
-
-Parts = list[bytes]  # of a line: text and numbers by turns
 
 
 class Number(Struct, frozen=True, gc=False):

@@ -4,7 +4,8 @@ import math
 
 from watcher.files.values import MAX_STEP
 from watcher.logs.cursor import LogCursor
-from watcher.logs.printed_lines import Count, Parts, Shape, number_of, total_of, whole_of
+from watcher.logs.printed_lines import Count, Shape, number_of, total_of, whole_of
+from watcher.logs.printed_parts import Parts
 
 
 class PlaceCursor(LogCursor):

@@ -19,7 +19,7 @@ RESTART_LOG = "_watcher-restarts"
 STOP_REQUEST = "_watcher-stop.json"
 
 
-class Checkpoint(Struct, frozen=True):
+class Checkpoint(Struct, frozen=True, gc=False):
     """A complete checkpoint on disk that belongs to the run's present history."""
 
     path: str
@@ -64,7 +64,7 @@ class Process(Struct, frozen=True):
     slurm_restarts: int = 0
 
 
-class SaveSchedule(Struct, frozen=True):
+class SaveSchedule(Struct, frozen=True, gc=False):
     """What the run's arguments say of its saves. `None` is unknown."""
 
     save_strategy: str | None = None  # "no", "steps", "epoch" or "best"

@@ -2,11 +2,17 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from watcher.model import strict_json
 from watcher.model.status import RunStatus
+from watcher.model.text import number
+
+S = TypeVar("S", bound=msgspec.Struct)
 
 _PIECE = 50  # runs
 
@@ -20,12 +26,20 @@ def runs_json(runs: Sequence[RunStatus]) -> Iterator[str]:
 
 
 def _run_json(run: RunStatus) -> str:
-    """Encode a run with msgspec, ten times as fast, unless it has a NaN or a non-ASCII name."""
-    figures = [run.loss, run.steps_per_second, run.seconds_left]
-    figures += [value for each in run.incidents for value in (each.value, each.latest_value)]
-    if math.isfinite(sum(run.recent_loss) + sum(run.recent_reward) + sum(filter(None, figures))):
-        try:
-            return msgspec.json.encode(run).decode("ascii")
-        except UnicodeError:
-            pass
+    """Encode a run with msgspec, ten times as fast, unless it has a non-ASCII name."""
+    strict = _spelled(run, "loss", "reward", "steps_per_second", "seconds_left")
+    if run.incidents:
+        incidents = [_spelled(each, "value", "latest_value", "normal") for each in run.incidents]
+        strict = replace(strict, incidents=incidents)
+    if math.isfinite(sum(run.recent_loss) + sum(run.recent_reward)):
+        with suppress(UnicodeError):
+            return msgspec.json.encode(strict).decode("ascii")
     return strict_json.dumps(run)
+
+
+def _spelled(record: S, *names: str) -> S:
+    """Return the record with words for those figures that msgspec would turn into null."""
+    for name in names:
+        if (figure := getattr(record, name)) and not math.isfinite(figure):
+            record = replace(record, **{name: number(figure)})
+    return record

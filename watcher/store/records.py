@@ -1,5 +1,6 @@
 """What the daemon stores, and one transaction's worth of changes to it."""
 
+from functools import lru_cache
 from typing import Any
 
 from msgspec import Struct, field, structs
@@ -14,6 +15,8 @@ from watcher.model.status import Health, IncidentRecord, RunStatus
 
 # The parts of a `Run` that its files, or the next scan, give again.
 _NOT_IN_A_RECORD = ("seen", "followed")
+# The parts of a `Judgement` that only a new snapshot is asked for. Runs share these empty ones.
+_UNLOADED: dict[str, Any] = {"incidents": [], "blind": {}, "failures": {}, "row_gaps": []}
 
 
 class RunRecord(Struct, kw_only=True):
@@ -34,14 +37,20 @@ class RunRecord(Struct, kw_only=True):
     def unload(self) -> None:
         """Free the memory that a run needs only while it changes."""
         run, self.unloaded = self.run, True
-        judgement = structs.replace(run.seen.judgement, incidents=[], blind={}, row_gaps=[])
+        judgement = structs.replace(run.seen.judgement, **_UNLOADED)
         run.seen = structs.replace(run.seen, cache=Cache(), judgement=judgement)
-        run.packed_gauges = b""
+        run.packed_gauges, run.blind = b"", _shared(tuple(run.blind.items()))
 
     def reload(self, stored: "RunRecord | None") -> None:
         if stored:
             self.run.seen, self.run.packed_gauges = stored.run.seen, stored.run.packed_gauges
         self.unloaded = False
+
+
+@lru_cache(maxsize=64)
+def _shared(blind: tuple[tuple[str, str], ...]) -> dict[str, str]:
+    """Return one dict for all the runs with these blind rules. `step` never edits it in place."""
+    return dict(blind)
 
 
 class PendingNotice(Struct):

@@ -12,8 +12,6 @@ from watcher.files.names import RESULTS
 from watcher.files.run_files import File, RunFiles
 from watcher.files.values import number, whole
 from watcher.frameworks.trainer.arguments import arguments_in
-from watcher.jobs.evidence import in_files
-from watcher.jobs.state import job_state
 from watcher.model.snapshot import Ending, SaveSchedule, Snapshot
 
 ONLY_BEST = "it saves only when its evaluation improves, so its end writes no checkpoint"
@@ -112,6 +110,9 @@ def _training_results(file: File) -> dict[str, Any] | None:
 
 def _may_have_crashed(seen: Snapshot, files: RunFiles) -> bool:
     """Return whether the weights may be from a `finally`, saved just before a traceback."""
+    from watcher.jobs.evidence import in_files  # every command loads this module, and few ask
+    from watcher.jobs.state import job_state
+
     now = time.time()
     evidence = in_files(files.run, seen, files.job_logs, now)
     job = job_state(evidence)
