@@ -2,6 +2,7 @@
 
 import os
 import select
+import shlex
 import signal
 import subprocess
 import sys
@@ -11,9 +12,10 @@ from contextlib import contextmanager
 import psutil
 import pytest
 
-from tests.support.daemon import watcher
+from tests.support.daemon import REPOSITORY, watcher
 from tests.support.launching import PATIENCE, Launch, replay, start_steps
 from tests.support.waiting import wait_for
+from watcher.files.names import EXIT_RECORD
 
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
 # Python's own handlers would merge two quick signals; the wakeup pipe has a byte for each.
@@ -261,3 +263,11 @@ def test_a_request_to_save_that_no_rank_handles_kills_nothing(tmp_path):
         job.process.send_signal(signal.SIGUSR1)
         job.process.send_signal(signal.SIGTERM)  # passed on after the other would be
         assert job.finish() == -signal.SIGTERM
+
+
+def test_a_job_whose_run_is_gone_leaves_nothing_in_the_working_folder(tmp_path):
+    run = tmp_path / "run"
+    script = f"{shlex.join(replay(run, 'healthy'))}; rm -r {shlex.quote(str(run))}; exit 1"
+    with Launch(tmp_path, ["sh", "-c", script]) as job:
+        assert job.finish() == 1
+    assert not (REPOSITORY / EXIT_RECORD).exists()

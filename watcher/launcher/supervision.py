@@ -150,7 +150,7 @@ class Supervision:
         if self._outcome.failure and self._outcome.failure.cause not in ON_PURPOSE:
             self._launcher.forget_signals()
         self._restarts.note_outcome(RestartState.NEVER_BEGAN)
-        if self._folder and (self._outcome.failure or not run.ended):
+        if run.has_folder and (self._outcome.failure or not run.ended):
             exit_record.write(run.path, run.seen, self._outcome)
         self._announcer.tell_of_exit(self._trainings, self._outcome, self._restarts.all)
         self._settle()
