@@ -13,8 +13,8 @@ from watcher.frameworks.single_files import step_of
 from watcher.jobs.probes.host import Probes
 from watcher.jobs.probes.trainers import trainers_of
 from watcher.judging import judge_folder, targets_of
+from watcher.model.action import ActionError
 from watcher.model.checkpoint_names import step_in
-from watcher.model.errors import ActionError
 from watcher.model.snapshot import KEPT_FOLDER, Checkpoint
 from watcher.model.text import duration
 from watcher.settings import Settings

@@ -10,8 +10,7 @@ from msgspec.structs import replace
 
 from tests.support.waiting import wait_for
 from watcher.actions.command import run_command
-from watcher.model.action import RunCommand
-from watcher.model.errors import ActionError
+from watcher.model.action import ActionError, RunCommand
 from watcher.model.incident import Severity
 from watcher.model.status import IncidentRecord
 from watcher.settings import Command

@@ -4,7 +4,7 @@ import os
 import pytest
 
 from watcher.actions.stop import request_stop
-from watcher.model.errors import ActionError
+from watcher.model.action import ActionError
 from watcher.model.snapshot import STOP_REQUEST, Process
 
 

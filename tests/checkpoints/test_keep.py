@@ -12,8 +12,7 @@ import pytest
 from watcher.checkpoints import rollback
 from watcher.checkpoints.keep import hold, keep, let_go, release
 from watcher.files.kept import MANIFEST, kept_checkpoints
-from watcher.model.action import Keep
-from watcher.model.errors import ActionError, CheckpointGoneError, NoRoomError
+from watcher.model.action import ActionError, CheckpointGoneError, Keep, NoRoomError
 from watcher.model.snapshot import KEPT_FOLDER, STATE_FILE, Checkpoint, Snapshot
 
 FILES = ("model.safetensors", "global_step/shard \udcff.pt", STATE_FILE)

@@ -13,13 +13,13 @@ from tests.support.waiting import wait_for
 DIES = ["sh", "-c", "exit 3"]
 
 
-def couriers(folder):
+def senders(folder):
     found = psutil.process_iter(["cmdline"])
     return [p for p in found if f"{folder}/state/unsent" in " ".join(p.info["cmdline"] or [])]
 
 
-@pytest.mark.parametrize("courier_is_killed", [False, True])
-def test_it_arrives_once_the_destination_is_back(tmp_path, slack, courier_is_killed):
+@pytest.mark.parametrize("sender_is_killed", [False, True])
+def test_it_arrives_once_the_destination_is_back(tmp_path, slack, sender_is_killed):
     slack.down()
     secret = slack.url.rpartition("/")[2]
     with Launch(tmp_path, DIES, f"--notify {slack.url}") as job:
@@ -28,18 +28,18 @@ def test_it_arrives_once_the_destination_is_back(tmp_path, slack, courier_is_kil
         wait_for(lambda: job.process.send_signal(signal.SIGURG) or job.process.poll() is not None)
         assert job.finish() == 3
         assert "once it answers again" in job.output
-        courier = wait_for(lambda: couriers(tmp_path))[0]
-        assert secret not in f"{courier.cmdline()} {courier.environ()}"
+        sender = wait_for(lambda: senders(tmp_path))[0]
+        assert secret not in f"{sender.cmdline()} {sender.environ()}"
         stored = [each for each in (tmp_path / "state").rglob("*") if each.is_file()]
         assert not any(secret.encode() in each.read_bytes() for each in stored)
-        if courier_is_killed:
-            courier.kill()
-            wait_for(lambda: not couriers(tmp_path))
+        if sender_is_killed:
+            sender.kill()
+            wait_for(lambda: not senders(tmp_path))
         slack.up()
-        if courier_is_killed:
+        if sender_is_killed:
             again = ["run", "--config", job.config, "--notify", slack.url, "--", "true"]
             subprocess.run([*WATCHER, *again], cwd=REPOSITORY, check=True)
-        wait_for(lambda: not couriers(tmp_path))
+        wait_for(lambda: not senders(tmp_path))
     assert ["stall" in each.title for each in slack.messages] == [True]
 
 

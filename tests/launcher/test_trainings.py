@@ -2,8 +2,8 @@
 
 import pytest
 
-from watcher.launcher.announcer import by_trial
 from watcher.launcher.injected.records import Began, Ended, OtherWork, Stepped, Training
+from watcher.launcher.outcome_messages import by_trial
 from watcher.launcher.trainings import Trainings
 from watcher.model.incident import Severity
 from watcher.model.message import Kind, Message

@@ -11,8 +11,7 @@ from urllib.parse import unquote
 
 from msgspec import structs
 
-from watcher.model.action import RunCommand
-from watcher.model.errors import ActionError
+from watcher.model.action import ActionError, RunCommand
 from watcher.model.strict_json import dumps
 from watcher.model.text import duration, number, printable
 from watcher.settings import Command

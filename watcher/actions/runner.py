@@ -9,8 +9,17 @@ from watcher.actions.command import outlive_watcher, run_command
 from watcher.actions.stop import request_stop
 from watcher.checkpoints.keep import hold, let_go, release
 from watcher.engine.actions import fingerprint
-from watcher.model.action import Action, ActionQueue, Keep, Outcome, Release, RunCommand, Stop
-from watcher.model.errors import ActionError, NoRoomError
+from watcher.model.action import (
+    Action,
+    ActionError,
+    ActionQueue,
+    Keep,
+    NoRoomError,
+    Outcome,
+    Release,
+    RunCommand,
+    Stop,
+)
 from watcher.settings import Settings
 
 _COMMANDS_AT_ONCE = 8  # a full disk can break a thousand runs in one scan

@@ -5,7 +5,7 @@ import os
 import secrets
 from contextlib import suppress
 
-from watcher.model.errors import ActionError
+from watcher.model.action import ActionError
 from watcher.model.snapshot import STOP_REQUEST, Process
 
 

@@ -23,9 +23,8 @@ from watcher.files.kept import (
     opened,
     read_manifest,
 )
-from watcher.model.action import Keep
+from watcher.model.action import ActionError, CheckpointGoneError, Keep, NoRoomError
 from watcher.model.checkpoint_names import checkpoint_name
-from watcher.model.errors import ActionError, CheckpointGoneError, NoRoomError
 from watcher.model.snapshot import KEPT_FOLDER, STATE_FILE, Checkpoint
 
 _STAGING = ".staging-"

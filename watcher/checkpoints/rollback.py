@@ -10,7 +10,7 @@ from msgspec import Struct
 from watcher.files.content import names_in, status_of
 from watcher.files.kept import MANIFEST, list_files, opened, read_manifest
 from watcher.frameworks.catalog import framework_of
-from watcher.model.errors import ActionError
+from watcher.model.action import ActionError
 from watcher.model.snapshot import SET_ASIDE_FOLDER, Checkpoint, Snapshot
 
 

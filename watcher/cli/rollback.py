@@ -11,7 +11,7 @@ from watcher.config.locate import look_up
 from watcher.frameworks.base import Framework
 from watcher.frameworks.catalog import framework_of
 from watcher.judging import judge_folder
-from watcher.model.errors import ActionError
+from watcher.model.action import ActionError
 from watcher.model.text import command_line
 from watcher.present.advice import caveats
 from watcher.recovery import roll_back

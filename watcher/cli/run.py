@@ -80,13 +80,13 @@ def _end_job_unless_usable(urls: list[str], launcher: Launcher) -> None:
 
 def _supervise(launcher: Launcher) -> None:
     from watcher.daemon import own_log
-    from watcher.launcher import courier
+    from watcher.launcher import unsent
     from watcher.launcher.supervision import supervise
 
     own_log.configure(logging.ERROR)
     warnings.simplefilter("ignore")  # they would pass for the job's
     settings = launcher.options.settings
-    courier.take_over(settings.state_dir, settings.destinations)
+    unsent.take_over(settings.state_dir, settings.destinations)
     supervise(launcher, _show)
     remove_old_state(settings.state_dir)
 
@@ -109,7 +109,7 @@ def _roll_back(path: str, options: Options) -> list[Plan]:
     """Prepare the run for `--resume`, and return its plan, or none if it cannot be resumed."""
     from watcher.files.errors import Unreadable
     from watcher.launcher import resuming
-    from watcher.model.errors import ActionError
+    from watcher.model.action import ActionError
 
     try:
         return [resuming.prepare(path, options.settings, options.lr_scale)]
@@ -130,8 +130,8 @@ def _show(message: Message) -> None:
 
 
 def deliver_unsent(args: argparse.Namespace) -> int:
-    """Be the courier of an earlier `watcher run`. This command is not for users."""
-    from watcher.launcher import courier
+    """Send what a `watcher run` left unsent. This command is not for users."""
+    from watcher.launcher import unsent
 
-    courier.deliver(args.folder)
+    unsent.deliver(args.folder)
     return 0

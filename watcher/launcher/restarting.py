@@ -13,7 +13,7 @@ from watcher.launcher import relaunch
 from watcher.launcher.injected.records import Plan
 from watcher.launcher.launcher import Launcher
 from watcher.launcher.trainings import Trainings
-from watcher.model.errors import ActionError
+from watcher.model.action import ActionError
 from watcher.model.job import Failure, JobState
 from watcher.model.restart import Restart, RestartPlan, RestartState, Setback, Trouble
 from watcher.model.snapshot import Snapshot

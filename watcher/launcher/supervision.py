@@ -15,17 +15,17 @@ from watcher.engine.restart import patience_at
 from watcher.engine.run import Run
 from watcher.jobs import exit_record
 from watcher.jobs.state import Child, JobEvidence, Signal, job_state
-from watcher.launcher import courier, relaunch, restarting, resuming
-from watcher.launcher.announcer import Announcer, why_refused
+from watcher.launcher import relaunch, restarting, resuming, unsent
 from watcher.launcher.any_script import AnyScript
 from watcher.launcher.injected.link import PATIENCE
 from watcher.launcher.injected.records import Began, Dropped, Ended, Saved, Stepped
 from watcher.launcher.job_link import JobLink, Report
 from watcher.launcher.launcher import Launcher, say
 from watcher.launcher.options import Options, folder_watch, has_daemon
+from watcher.launcher.outcome_messages import OutcomeMessages, why_refused
 from watcher.launcher.restart_log import RestartLog
 from watcher.launcher.trainings import Trainings
-from watcher.model.errors import ActionError
+from watcher.model.action import ActionError
 from watcher.model.job import ON_PURPOSE, Failure, JobState
 from watcher.model.message import Kind, Message
 from watcher.model.restart import (
@@ -84,7 +84,7 @@ class Supervision:
             names_checkpoint=relaunch.needs_checkpoint(options.resume_with or ""),
         )
         self._script = script
-        self._announcer = Announcer(loop, options)
+        self._messages = OutcomeMessages(loop, options)
         # It stands for the command while no folder is known.
         self._command = Run(path=os.getcwd(), name=_name_of(options))
         self._folder: str | None = None  # of the present run
@@ -105,7 +105,7 @@ class Supervision:
             elif not self._judge_exit():
                 break
         if self._is_sweep:
-            self._announcer.tell_of_sweep(finishes, self._trainings)
+            self._messages.tell_of_sweep(finishes, self._trainings)
 
     def _begin_launch(self) -> None:
         self._trainings = Trainings(self._launcher.plans)
@@ -152,7 +152,7 @@ class Supervision:
         self._restarts.note_outcome(RestartState.NEVER_BEGAN)
         if run.has_folder and (self._outcome.failure or not run.ended):
             exit_record.write(run.path, run.seen, self._outcome)
-        self._announcer.tell_of_exit(self._trainings, self._outcome, self._restarts.all)
+        self._messages.tell_of_exit(self._trainings, self._outcome, self._restarts.all)
         self._settle()
         return self._action is not None
 
@@ -172,7 +172,7 @@ class Supervision:
             except ActionError as error:
                 say(f"cannot end the job: {error}")
         else:
-            self._announcer.prepare(run, action)
+            self._messages.prepare(run, action)
             self._restarts.all.append(
                 restarting.restart_job(self._launcher, action, seen, trainings)
             )
@@ -200,7 +200,7 @@ class Supervision:
         if (paused := time.monotonic() - self._turned_at) > _PAUSE:
             loop.shift(paused)  # the job was held up too
         if not self._action:
-            self._announcer.tell_of_plan(
+            self._messages.tell_of_plan(
                 self._restarts.all, self._trainings, exited=self._outcome is not None
             )
             self._give_launch()
@@ -209,7 +209,7 @@ class Supervision:
         self._action = self._action or loop.runs.take_job_action()
         if self._old_rows and self._run.seen.revision != self._old_rows:
             self._restarts.note_outcome(RestartState.TRAINING)
-        self._announcer.tell_what_the_daemon_cannot(self._run)
+        self._messages.tell_what_the_daemon_cannot(self._run)
 
     def _give_launch(self) -> None:
         runs = self._loop.runs
@@ -266,7 +266,7 @@ class Supervision:
 
     def _as_told(self, restart: Restart) -> Restart:
         """Return a restart as still under way until it is told, so that no alert overtakes it."""
-        if restart.state is RestartState.TRAINING and not self._announcer.has_told(restart):
+        if restart.state is RestartState.TRAINING and not self._messages.has_told(restart):
             return replace(restart, state=RestartState.LAUNCHED)
         return restart
 
@@ -305,7 +305,7 @@ class Supervision:
         self._is_sweep |= self._trainings.in_sweep
         self._folder, self._outcome = folder, None
         self._script.close()
-        self._announcer.tell_of_source(f"the run in {folder}")
+        self._messages.tell_of_source(f"the run in {folder}")
         resuming.note_scale(folder, began.pid, began.lr_scale)
         self._loop.add_watch(self._watch(folder))
 
@@ -323,7 +323,7 @@ class Supervision:
             self._folder = script.folder
             path = glob.escape(script.folder)
             self._loop.add_watch(replace(watch, path=path, keep_last_good=False, stop=()))
-            self._announcer.tell_of_source(f"the loss from {script.source}")
+            self._messages.tell_of_source(f"the loss from {script.source}")
         if self._folder == script.folder and script.list_files(self._run.seen.judgement.incidents):
             self._loop.look_now()
 
@@ -382,23 +382,23 @@ def _open_loop(launcher: Launcher, show: Callable[[Message], None]) -> Loop:
 
 
 def _send_the_rest(launcher: Launcher, loop: Loop) -> None:
-    """Wait a little for the last messages, close the loop, and leave the rest to a courier."""
-    destinations, seconds = launcher.options.settings.destinations, courier.patience()
+    """Wait a little for the last messages, close the loop, and hand the rest to `unsent`."""
+    destinations, seconds = launcher.options.settings.destinations, unsent.patience()
     if launcher.is_asked_to_end(None):
         seconds = min(seconds, _LAST_WAIT_IF_ASKED)
     keep_waiting = _patience(launcher, seconds)
 
-    def unsent() -> dict[str, list[Message]]:
+    def queued() -> dict[str, list[Message]]:
         waiting = {each.name: loop.store.waiting(each.name, sys.maxsize) for each in destinations}
         return {name: [message for _, message in rows] for name, rows in waiting.items() if rows}
 
     with loop:
         loop.commit()
         loop.flush()
-        while unsent() and keep_waiting():
+        while queued() and keep_waiting():
             time.sleep(_QUICK_TURN)
-        left = unsent()
-    courier.hand_over(launcher.state_dir, destinations, left)
+        left = queued()
+    unsent.hand_over(launcher.state_dir, destinations, left)
 
 
 def _patience(launcher: Launcher, seconds: float) -> Callable[[], bool]:

@@ -1,4 +1,4 @@
-"""An action that has been decided on, and the queue it waits in."""
+"""An action that has been decided on, the queue that it waits in, and how it fails."""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -50,6 +50,18 @@ class Outcome(Struct, frozen=True):
     text: str  # empty: there was nothing left to do
     failed: bool = False
     no_room: bool = False  # a kept copy was given up, so that the disk would not fill
+
+
+class ActionError(Exception):
+    """An action has failed. The text is the reason, in words that fit into an alert."""
+
+
+class CheckpointGoneError(ActionError):
+    """Rotation or a resume got there first. Nothing is wrong with the set-up."""
+
+
+class NoRoomError(ActionError):
+    """A kept copy was given up, so that the next save fits on the disk."""
 
 
 class ActionQueue(Protocol):

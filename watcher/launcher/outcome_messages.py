@@ -35,7 +35,9 @@ _REFUSALS = {
 }
 
 
-class Announcer:
+class OutcomeMessages:
+    """Words and sends each outcome once, beside the alerts that the loop sends."""
+
     def __init__(self, loop: Loop, options: Options) -> None:
         self._loop, self._options = loop, options
         self._started_at = time.monotonic()

@@ -27,18 +27,18 @@ COMMAND = "deliver-unsent"
 _FOLDER = "unsent"
 _TRIES_FOR = 86400.0
 _WAIT, _WAIT_IN_SLURM = 10.0, 30.0
-_LOOK_EVERY = 0.25  # less than the wait for a lock, so that one courier takes over from another
+_LOOK_EVERY = 0.25  # less than the wait for a lock, so that one process takes over from another
 
 
 def patience() -> float:
-    """Return how long an exit waits for its messages. Slurm ends a courier along with the job."""
+    """Return how long an exit waits for its messages. Slurm ends a detached process too."""
     return _WAIT_IN_SLURM if "SLURM_JOB_ID" in os.environ else _WAIT
 
 
 def hand_over(
     state_dir: str, destinations: Sequence[Destination], unsent: Mapping[str, Sequence[Message]]
 ) -> None:
-    """Leave each destination's unsent messages to a courier, and say so."""
+    """Leave each destination's unsent messages to a detached process, and say so."""
     for destination in destinations:
         if not (messages := unsent.get(destination.name)):
             continue
@@ -51,7 +51,7 @@ def hand_over(
 
 
 def take_over(base: str, destinations: Sequence[Destination]) -> None:
-    """Start a courier for any messages that an earlier run left, and that nobody is sending."""
+    """Start sending any messages that an earlier run left, and that nobody is sending."""
     if not any(Path(base, _FOLDER).glob("*/*.message")):
         return
     for destination in destinations:
@@ -62,7 +62,7 @@ def take_over(base: str, destinations: Sequence[Destination]) -> None:
 
 
 def deliver(folder: str) -> None:
-    """Be the courier: send what waits in the folder to the destination given on standard input."""
+    """Send what waits in the folder to the destination given on standard input."""
     from watcher.delivery.senders import Senders
 
     name, url, alertmanager = unpack(sys.stdin.buffer.read(), tuple[str, str, bool])
@@ -149,13 +149,13 @@ def _spool(base: str, destination: Destination, messages: Sequence[Message]) -> 
 
 def _start(destination: Destination, spool: _Spool) -> None:
     this_program = sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv) + 1]
-    courier = subprocess.Popen(
+    process = subprocess.Popen(
         [sys.executable, *this_program, COMMAND, str(spool.folder)],
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
         start_new_session=True,
     )
-    assert courier.stdin
-    with courier.stdin as pipe:
+    assert process.stdin
+    with process.stdin as pipe:
         pipe.write(pack((destination.name, destination.url.reveal(), destination.alertmanager)))
