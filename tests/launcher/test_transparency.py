@@ -2,7 +2,6 @@
 
 import os
 import select
-import shlex
 import signal
 import subprocess
 import sys
@@ -265,9 +264,14 @@ def test_a_request_to_save_that_no_rank_handles_kills_nothing(tmp_path):
         assert job.finish() == -signal.SIGTERM
 
 
-def test_a_job_whose_run_is_gone_leaves_nothing_in_the_working_folder(tmp_path):
-    run = tmp_path / "run"
-    script = f"{shlex.join(replay(run, 'healthy'))}; rm -r {shlex.quote(str(run))}; exit 1"
-    with Launch(tmp_path, ["sh", "-c", script]) as job:
+def test_a_job_that_writes_no_run_leaves_nothing_in_the_working_folder(tmp_path):
+    begins = (
+        "from _watcher_job import attempt, job_process;"
+        "process = job_process.JobProcess.attach('trainer');"
+        f"attempt.Attempt(process, '{tmp_path}/run', {{}}).began(0);"
+        "raise SystemExit(1)"
+    )
+    with Launch(tmp_path, python(begins)) as job:
         assert job.finish() == 1
+        assert "watching the run in" in job.output
     assert not (REPOSITORY / EXIT_RECORD).exists()
