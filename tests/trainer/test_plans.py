@@ -41,7 +41,6 @@ def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(jobs):
     resumed = jobs.launch(train, plan)
     (began,) = jobs.of(Began)
     assert (began.step, began.plan) == (8, plan)
-    assert not began.emptied_folder
     assert [each.how for each in jobs.of(Ended)] == ["finished"]
     assert not jobs.of(OtherWork)
     assert resumed == jobs.launch(lambda: train("unbroken"))
@@ -114,7 +113,7 @@ def test_a_script_that_empties_its_folder_resumes_and_loses_nothing(jobs):
     plan = crashed(jobs, "runs/out")
     (jobs.folder / "runs/out/scores.txt").write_text("0.9")
     jobs.launch(lambda: [shutil.rmtree("runs"), train("runs/out")], plan)
-    assert [(each.step, each.emptied_folder) for each in jobs.of(Began)] == [(8, True)]
+    assert [each.step for each in jobs.of(Began)] == [8]
     assert len(checkpoints(jobs.folder / "runs/out")) == 3
     assert (jobs.folder / "runs/out/scores.txt").read_text() == "0.9"
     assert not list(jobs.folder.rglob("_watcher-spare"))

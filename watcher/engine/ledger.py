@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct, structs
 
-from watcher.history.lifecycle import REMEMBERED, worse
+from watcher.history.row_incidents import REMEMBERED, worse
 from watcher.model.incident import Fault, Incident, Severity
 from watcher.model.restart import Reason
 

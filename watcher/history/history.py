@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct, defstruct, field, structs
 
 from watcher.history.curves import Curves
-from watcher.history.lifecycle import REMEMBERED, RowIncidents
+from watcher.history.row_incidents import REMEMBERED, RowIncidents
 from watcher.model.codec import pack
 from watcher.model.incident import Verdict
 from watcher.model.rows import Row

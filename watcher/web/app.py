@@ -10,7 +10,7 @@ from watcher.model.secret import Secret
 from watcher.model.status import Fleet
 from watcher.model.text import printable
 from watcher.present import ranking, status_text
-from watcher.present.listing import Query, list_runs
+from watcher.present.paging import Query, list_runs
 from watcher.present.runs_json import runs_json
 from watcher.settings import Http
 from watcher.web import metrics, pages

@@ -15,7 +15,7 @@ from watcher.model import text
 from watcher.model.curve import Chart
 from watcher.model.incident import Severity
 from watcher.model.status import IncidentRecord, RunDetail, RunStatus
-from watcher.present import listing, ranking, status_text
+from watcher.present import paging, ranking, status_text
 from watcher.present.charts.layout import lay_out
 from watcher.present.charts.svg import render_sparkline, render_svg
 
@@ -46,7 +46,7 @@ def _element_id(*parts: object) -> str:
 def _faults(runs: Sequence[RunStatus]) -> str:
     """List unseen faults as JSON, by which an open page tells that a new one has come."""
     unseen = [(run, e) for run in runs for e in run.incidents if not e.acknowledged]
-    newest = heapq.nlargest(listing.PAGE_SIZE, unseen, key=lambda pair: pair[1].opened_at or 0)
+    newest = heapq.nlargest(paging.PAGE_SIZE, unseen, key=lambda pair: pair[1].opened_at or 0)
     return json.dumps(
         {
             _element_id(
@@ -103,9 +103,9 @@ _templates.globals.update(
     policy=POLICY,
     wording=status_text,
     ranking=ranking,
-    search_text=listing.search_text,
+    search_text=paging.search_text,
     faults=_faults,
-    page_size=listing.PAGE_SIZE,
+    page_size=paging.PAGE_SIZE,
     element_id=_element_id,
     icon=_icon,
     number=text.number,

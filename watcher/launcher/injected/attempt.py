@@ -47,7 +47,6 @@ class Attempt:
         self.training = Training(folder, place, {**traits, "trial": self.trial or ""})
         self.plan: Plan | None = None
         self.has_begun = False
-        self._emptied_folder = False
         process.latest = self.training
         process.count_training(+1)
 
@@ -97,7 +96,6 @@ class Attempt:
                 several_nodes=self.ranks.several_nodes,
                 plan=self.plan,
                 is_trial=self.trial is not None,
-                emptied_folder=self._emptied_folder,
                 **facts,
             )
             self.link.send(report, awaited=self.is_main)
@@ -171,7 +169,7 @@ class Attempt:
     def _put_back(self, folder: str) -> None:
         if backup := self.link.backups.get(folder):
             with harmless(f"restore {folder} from {backup}"):
-                self._emptied_folder |= backups.put_back(backup, folder)
+                backups.put_back(backup, folder)
 
 
 def ending_of(error: BaseException) -> str:

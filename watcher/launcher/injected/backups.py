@@ -42,16 +42,15 @@ def make(folder: str, checkpoint: str | None) -> str | None:
     return backup
 
 
-def put_back(backup: str, folder: str) -> bool:
+def put_back(backup: str, folder: str) -> None:
     """Restores what the folder lacks, and removes the backup. Raises OSError.
 
-    Returns whether the script had deleted checkpoints. If it had not, any other file that it
-    deleted, such as a lock, stays deleted.
+    If the script deleted no checkpoint, any other file that it deleted, such as a lock, stays so.
     """
     try:
         names = os.listdir(backup)
     except FileNotFoundError:
-        return False
+        return
     os.makedirs(folder, exist_ok=True)
     missing = [name for name in names if not os.path.lexists(os.path.join(folder, name))]
     emptied = any(_holds_weights(name) and not name.startswith(_OWN) for name in missing)
@@ -62,7 +61,6 @@ def put_back(backup: str, folder: str) -> bool:
     shutil.rmtree(backup)
     with suppress(OSError):
         os.rmdir(os.path.dirname(backup))
-    return emptied
 
 
 def link_checkpoints(source: str, target: str) -> None:

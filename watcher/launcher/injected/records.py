@@ -69,7 +69,6 @@ class Began:
     can_resume: bool = True  # whether a plan could reach it, and its checkpoints can be loaded
     can_drop: bool = False  # whether a plan could drop or skip its updates
     saves_optimizer: bool = True
-    emptied_folder: bool = False  # the script deleted the checkpoints, and they were put back
 
 
 @dataclass(frozen=True)
