@@ -95,6 +95,13 @@ COUNTED = {
     "a rank of a total": ("[h1:0/4] INFO: {e}epoch:train:1-{b}batch: loss={x}", "dev loss {v}"),
     "a sentence": ("Loss (one batch) at step {n}: {x}", "Validation loss after {e} epochs is {v}"),
     "a cost": ("Cost after iteration {n}: {x}", "Test Error: \n Accuracy: 64.9%, Avg loss: {v}"),
+    "Lightning's suffixes": (
+        f"\rEpoch {{e}}: {BAR}, train_acc_step=0.5, train_loss_step={{x}}]",
+        "\nval_loss_epoch={v}",
+    ),
+    "two for one name": ("step {n} loss/acc: {x}/0.9", "LOSS train 7.5 valid {v}"),
+    "a tuple": ("('step', {n}, 'loss', {x})", "train/val loss: 7.5 / {v}"),
+    "the step last": ("Loss: {x} at step {n}", "Loss (train/test): 7.5/{v}"),
     "arrows": ("==> step {n} -> loss -> {x}", "val loss - {v}"),
     "Chinese": ("训练次数: {n}。训练损失: {x}", "整体测试集上的Loss: {v}"),
     "each rank": ("[rank0] step {n} loss {x}\n[rank1] step {n} loss {x}", "test loss {v}"),

@@ -95,11 +95,12 @@ def as_count(words: Sequence[str]) -> str | None:
         words.pop()
     if not words or not _NOT_COUNTS.isdisjoint(words[-2:]):
         return None
-    last = words[-1]
-    if len(last) == 1 and len(words) > 1:
+    *before, last = words
+    # Lightning's `train_loss_step` is a loss, and no step.
+    if before and (len(last) == 1 or before[-1] in _LOSS_WORDS or before[-1] in _SCORES):
         return None
     if last in _EPOCHS:
-        return None if last == "epochs" and len(words) > 1 else "epoch"
+        return None if last == "epochs" and before else "epoch"
     return (
         "step" if last in _STEPS or last == "timesteps" else "batch" if last in _BATCHES else None
     )

@@ -22,6 +22,7 @@ _CHINESE = [
 ]
 _FIRST_BYTES = {word[0] for word, _ in _CHINESE}
 _COUNT = r"(?:steps?|iters?|iterations?|epochs?|batch(?:es)?|updates?)"
+_EVAL = r"(?:val|valid|validation|eval|test|dev)"
 _REWORDINGS = [
     (re.compile(pattern, re.IGNORECASE), replacement)
     for pattern, replacement in [
@@ -32,10 +33,19 @@ _REWORDINGS = [
         # Training loss (for one batch) at step 100: 0.5
         (
             r"\b((?:[a-z]{1,12} ){0,2}\w{0,20}(?:loss|cost|accuracy))(?: \([a-z ]*\))?"
-            rf" (?:at|after|for|of|in|on|@) (?:the |mini-?)?({_COUNT}[\s#]*\0(?:\s*/\s*\0)?)"
+            rf" (?:(?:at|after|for|of|in|on|@) )?(?:the |mini-?)?({_COUNT}[\s#]*\0(?:\s*/\s*\0)?)"
             r"\s*(?:[:=]|is|was)",
             r"\2, \1:",
         ),
+        (rf"(loss[^\w\0]+\0) at ({_COUNT})", r"\1, \2"),
+        # train/val loss: 0.5/0.6; Loss (train/val): 0.5 / 0.6; loss/acc: 0.5/0.9
+        (rf"\btrain/({_EVAL}) loss[^\w\0]+\0 ?/ ?", "train loss \0, \\1 loss "),
+        (rf"\bloss[^\w\0]+train/({_EVAL})[^\w\0]+\0 ?/ ?", "train loss \0, \\1 loss "),
+        (r"loss/(acc\w*)[^\w\0]+\0 ?/ ?", "loss \0, \\1 "),
+        # Loss: train 0.5, val 0.6
+        (rf"(\bloss[^\w\0]+train[^\w\0]+\0[ ,;|]+{_EVAL})(?=[ :=]+\0)", r"\1 loss"),
+        # ('step', 3, 'loss', 0.5); step,3,loss,0.5
+        (r"(?<=[a-z])(?:', |,)(?=-?\0)", ": "),
         (r"(?<=loss)\s*(?:[-=]+>|-+ )", ": "),
         # A bare `print(loss)`, in which only torch's name for the operation tells.
         (r"^([\s\0]*)(?=tensor\(-?\0[^)]*grad_fn=<\w*Loss)", r"\1 loss "),
