@@ -1,14 +1,25 @@
 """Picks out the numbers in one logged entry. Null and text mean absent."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
+from math import hypot
 from typing import Any
 
 from watcher.files.values import SMALL, duration, number, whole
 from watcher.frameworks import dialects
 from watcher.model.text import printable
+
+_are_number_types = frozenset({int, float}).issuperset
+
+
+def are_modest_numbers(figures: Collection[Any]) -> bool:
+    """Return whether all can be used as they are, which spares nearly every row a copy."""
+    try:
+        return _are_number_types(map(type, figures)) and hypot(*figures) < SMALL
+    except OverflowError:
+        return False
 
 
 def numbers_of(entry: dict[str, Any]) -> tuple[dict[str, float], dict[str, float]]:
@@ -39,6 +50,8 @@ def numbers_of(entry: dict[str, Any]) -> tuple[dict[str, float], dict[str, float
 
 def flat_numbers(entry: dict[str, Any], prefix: str = "") -> dict[str, float]:
     """Return the numbers in any other entry, with nested ones named `outer/inner`."""
+    if not prefix and are_modest_numbers(entry.values()) and _keep_their_names(*entry):
+        return entry
     values: dict[str, float] = {}
     for key, value in entry.items():
         if not (name := _name(prefix + key)):
@@ -56,6 +69,11 @@ def flat_numbers(entry: dict[str, Any], prefix: str = "") -> dict[str, float]:
         elif type(value) is str:
             values |= _from_text(name, value)
     return values
+
+
+@lru_cache(maxsize=64)
+def _keep_their_names(*keys: str) -> bool:
+    return all(key and _name(key) == key for key in keys)
 
 
 @lru_cache(maxsize=4096)

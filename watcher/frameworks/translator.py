@@ -7,16 +7,14 @@ from typing import Any
 from msgspec import Struct
 
 from watcher.files.errors import BadFile
-from watcher.files.values import SMALL
 from watcher.frameworks import dialects
 from watcher.frameworks.dialects import plain
-from watcher.frameworks.entries import numbers_of, step_of
+from watcher.frameworks.entries import are_modest_numbers, numbers_of, step_of
 from watcher.frameworks.steps import Cadence, Trail, guess_step
 from watcher.model.rows import GIB, Memory, RlKeys, Row
 
 MAX_KEYS = 10_000
 _MAX_PLANS = 1024
-_NUMBER_TYPES = frozenset({int, float})
 
 Keys = tuple[tuple[str, str], ...]  # the `keys` setting: watcher's name, and the logged one
 
@@ -72,18 +70,12 @@ class Translator:
         rows: list[Row] = []
         followed = 0
         plans = {} if self._aliases or self._users_loss else self._plans
-        append, all_numbers = rows.append, _NUMBER_TYPES.issuperset
+        append = rows.append
         for entry in entries:
             if type(entry) is not dict:
                 continue
-            # Nearly every row holds only modest numbers, and can serve as its own `values`.
-            step, figures = entry.get("step"), entry.values()
-            plan = plans.get(tuple(entry))
-            try:
-                clean = all_numbers(map(type, figures)) and math.hypot(*figures) < SMALL
-            except OverflowError:
-                clean = False
-            if clean and plan is not None and type(step) is int and step >= 0:
+            step, plan = entry.get("step"), plans.get(tuple(entry))
+            if plan and type(step) is int and step >= 0 and are_modest_numbers(entry.values()):
                 if plan.basic:
                     get = entry.get
                     row = Row(step, entry, get("loss"), get("grad_norm"), get("epoch"))

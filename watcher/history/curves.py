@@ -171,10 +171,10 @@ def thin(steps: list[int], values: list[float], buckets: int) -> list[Point]:
     """Keep the ends, and the lowest, highest and first non-finite point of equal spans of steps."""
     first, last = steps[0], steps[-1]
     edges = [bisect_left(steps, first + (last - first) * i / buckets) for i in range(buckets)]
-    kept = {0, len(steps) - 1}
+    kept, is_finite = {0, len(steps) - 1}, math.isfinite(sum(values))
     for start, end in zip(edges, [*edges[1:], len(steps)], strict=True):
         span = finite = values[start:end]
-        if not math.isfinite(sum(span)):
+        if not (is_finite or math.isfinite(sum(span))):
             finite = [value for value in span if math.isfinite(value)]
             kept.update([start + i for i, value in enumerate(span) if not math.isfinite(value)][:1])
         if finite:

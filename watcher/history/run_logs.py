@@ -38,7 +38,6 @@ class RunLogs:
         self.launches: dict[str, tuple[Launch, ...]] = {}  # by log, once they have been surveyed
         self.faults: dict[str, str] = {}  # log: why it cannot be read
         self.has_more = False  # the leading log was left at the end of a portion
-        self._is_long = False  # then a portion is one chunk, so that other runs hardly wait
         self.look_again_in: float | None = None
 
     @property
@@ -81,8 +80,7 @@ class RunLogs:
             return
         while tailer and tailer.has_more:
             with self._noting_faults(log):
-                tailer.read_portion(stop=lambda _: self._is_long)
-            self._is_long = self._is_long or tailer.has_more
+                tailer.read_portion()
             if log.name in self.faults:
                 return
             following.tail = replace(tailer.parser.cursor)

@@ -15,8 +15,7 @@ from watcher.logs.cursor import LogCursor, Record
 from watcher.model.rows import Row
 
 MAX_LINE_BYTES = 16 * 1024**2
-_REMEMBERED_LINES = 32
-_DIGEST_BYTES = 8
+_EARLIER_DIGESTS = 31 * 8  # bytes; so a repeat of any of the last 32 lines is known
 _MAX_RESYNCS = 8
 
 
@@ -121,7 +120,7 @@ class LineParser(ByteParser):
         cursor = self.cursor
         is_last = is_last and (self.shows_its_end or self.options.at_rest)
         for line in data.splitlines(keepends=True):
-            whole = line.endswith((b"\n", b"\r"))
+            whole = line[-1] in b"\n\r"
             entry = self.entry(line) if whole or is_last else None
             if entry is None and not whole and len(line) < MAX_LINE_BYTES:
                 break
@@ -137,7 +136,7 @@ class LineParser(ByteParser):
             self.counted_step = False
             row = None if entry is None else self.row(entry)
             if not self.counted_step:
-                cursor.recent = cursor.recent[-_DIGEST_BYTES * (_REMEMBERED_LINES - 1) :] + digest
+                cursor.recent = cursor.recent[-_EARLIER_DIGESTS:] + digest
             if row is not None:
                 self.add(row)
 

@@ -36,7 +36,7 @@ def counted_step(
     count, total = whole_of(parts[counter.at]), total_of(counter, parts)
     base, before = cursor.step_base, cursor.epoch
     is_same_epoch = epoch == before and total == cursor.count_total and cursor.last_loss
-    if is_same_epoch and cursor.count < count != total and base + count < MAX_STEP:
+    if is_same_epoch and cursor.count <= count != total and base + count < MAX_STEP:
         cursor.count, cursor.ended = count, False
         return base + count
     epochs_on = epoch - before if epoch is not None and before is not None else 0
