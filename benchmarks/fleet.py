@@ -2,6 +2,7 @@
 
 import os
 import random
+import shutil
 import sys
 import tempfile
 import time
@@ -16,7 +17,7 @@ from benchmarks.measuring import (
 )
 from tests.support.daemon import Daemon
 from tests.support.loopback import confine
-from tests.support.runs import history, save
+from tests.support.runs import save
 from tests.support.servers import MailServer, SlackServer
 from tests.support.waiting import wait_for
 
@@ -27,16 +28,16 @@ WEIGHTS_BYTES = scaled(4 * 1024**3)
 
 
 def build(root, count):
-    histories = {step: history(step) for step in range(100, 1001, 100)}
-    now = time.time()
-    for n in range(count):
-        for step, rows in histories.items():
-            file = save(root / f"run-{n:04}", step, rows=rows, max_steps=9999)
-            for path in (file.parent / name for name in OTHER_FILES):
-                path.write_text("stand-in")  # an empty one would be a `bad_checkpoint`
-            written = now - (1000 - step) * 6  # a save every ten minutes
-            for path in (*file.parent.iterdir(), file.parent):
-                os.utime(path, (written, written))
+    first, now = root / "run-0000", time.time()
+    for step in range(100, 1001, 100):
+        file = save(first, step, max_steps=9999)
+        for path in (file.parent / name for name in OTHER_FILES):
+            path.write_text("stand-in")  # an empty one would be a `bad_checkpoint`
+        written = now - (1000 - step) * 6  # a save every ten minutes
+        for path in (*file.parent.iterdir(), file.parent):
+            os.utime(path, (written, written))
+    for n in range(1, count):
+        shutil.copytree(first, root / f"run-{n:04}")  # with its times
 
 
 def busy_percent(daemon, work=lambda: None):

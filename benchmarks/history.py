@@ -58,9 +58,8 @@ def measure_increment(folder):
             daemon.wait_for_step("gpt", step)
         seconds = (cpu_of(daemon.process.pid) - before) / REPEATS
         with daemon.store() as store:
-            query = store.database.query(
-                "SELECT length(snapshot) FROM snapshots ORDER BY path DESC"
-            )
+            query = "SELECT length(snapshot) FROM snapshots ORDER BY path"
+            (long,), (short,) = store.database.query(query)
     text, parses = file.read_text(), []
     for _ in range(REPEATS):
         start = time.process_time()
@@ -68,7 +67,7 @@ def measure_increment(folder):
         parses.append(time.process_time() - start)
     print(f"100 new rows on {ROWS:,}: {seconds * 1000:.0f} ms")
     at_most(0.2, seconds / median(parses), "x", "against `json.loads` of the file")
-    print(f"  its snapshot: {query[1][0]:,} bytes; {query[0][0]:,} with a tenth of the rows")
+    print(f"  its snapshot: {long:,} bytes; {short:,} with a tenth of the rows")
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 The argument is the watched path: `runs` (the default) or `runs/*`.
 """
 
+import shutil
 import sys
 import tempfile
 import time
@@ -18,19 +19,23 @@ from benchmarks.measuring import (
 )
 from tests.support.daemon import Daemon
 from tests.support.loopback import confine
-from tests.support.runs import history, save
+from tests.support.runs import save
 from tests.support.servers import SlackServer
 
 RUNS, IN_PROGRESS = scaled(10_000), max(3, scaled(100))
 
 
 def build(root):
-    histories, now = {step: history(step) for step in (100, 200, 300)}, time.time()
-    for n in range(RUNS):
-        ago, max_steps = (0, 9999) if n < IN_PROGRESS else (86400, 300)
-        for step, rows in histories.items():
-            at = now - ago - (300 - step) * 36  # a save every hour
-            save(root / f"run-{n:04}", step, rows=rows, max_steps=max_steps, at=at)
+    now = time.time()
+    for numbers, ago, max_steps in (
+        (range(IN_PROGRESS), 0, 9999),
+        (range(IN_PROGRESS, RUNS), 86400, 300),
+    ):
+        first, *others = (root / f"run-{n:04}" for n in numbers)
+        for step in (100, 200, 300):  # a save every hour
+            save(first, step, max_steps=max_steps, at=now - ago - (300 - step) * 36)
+        for run in others:
+            shutil.copytree(first, run)  # with its times
 
 
 def measure(folder, watch):
