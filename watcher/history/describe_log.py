@@ -5,8 +5,8 @@ import os
 from msgspec.structs import astuple
 
 from watcher.files.run_files import UNNUMBERED, RunFiles
+from watcher.history.current_files import is_abandoned
 from watcher.history.cursor import Cursor
-from watcher.history.present_files import is_abandoned
 from watcher.history.run_logs import RunLogs
 from watcher.logs.base import Log
 from watcher.logs.cursor import LogCursor

@@ -9,8 +9,8 @@ from watcher.frameworks.catalog import TRAINER, identify
 from watcher.frameworks.trainer.endings import after_return
 from watcher.frameworks.trainer.saves import CLOSE_SECONDS, Save, Saves
 from watcher.history import describe_log
+from watcher.history.current_files import current_tail, is_abandoned, saved_ending
 from watcher.history.cursor import Cursor
-from watcher.history.present_files import current_tail, is_abandoned, saved_ending
 from watcher.history.run_logs import RunLogs
 from watcher.model.snapshot import STATE_FILE, Checkpoint, Ending, Snapshot
 

@@ -12,7 +12,7 @@ from watcher.files.errors import BadFile, reason_of
 from watcher.files.run_files import RunFiles
 from watcher.frameworks.catalog import named
 from watcher.frameworks.trainer.saves import CLOSE_SECONDS
-from watcher.history import extras, present_files
+from watcher.history import current_files, extras
 from watcher.history.cursor import Cursor, Following, RowBatch
 from watcher.logs import grouping
 from watcher.logs.base import Log
@@ -141,11 +141,11 @@ class RunLogs:
             return []
         records, mirrors = read.records, bool(read.cursor.loss_key)
         ahead_by = self.by_name[other.name].file.written_at - self.lead.file.written_at
-        if not self.has_more and present_files.predates(
+        if not self.has_more and current_files.predates(
             lead, ahead_by
         ):  # which redoes the later steps
             return [record for record in records if record.row.step <= lead.joined_at]
-        if not is_anew and present_files.takes_over(before, read, lead, ahead_by):
+        if not is_anew and current_files.takes_over(before, read, lead, ahead_by):
             raise Rewritten
         taken = extras.due(records, lead, waits=mirrors or self.has_more)
         if len(taken) < len(records):

@@ -8,11 +8,11 @@ from msgspec.structs import replace
 
 from watcher.files.run_files import RunFiles
 from watcher.frameworks.trainer.saves import Loaded, Save, Saves, key_of
-from watcher.history import present_files
+from watcher.history import current_files
+from watcher.history.current_files import Outdated
 from watcher.history.cursor import Cursor, RowBatch
 from watcher.history.describe_run import describe
 from watcher.history.merge import Merged, merge
-from watcher.history.present_files import Outdated
 from watcher.history.run_logs import RunLogs
 from watcher.logs.tailer import PORTION_BYTES, Rewritten
 from watcher.model.rows import Row
@@ -74,12 +74,12 @@ class _Reading:
         cursor, before = self.cursor, self.cursor.save
         self.logs.follow(cursor.logs)
         loaded = self._next_save()
-        if loaded and before and not present_files.extends(loaded, before):
+        if loaded and before and not current_files.extends(loaded, before):
             raise Rewritten
         save = loaded.save if loaded else before
         moved = loaded and (loaded.rows or before is None or loaded.save.step > before.step)
         batch = self._with_logs(loaded.rows if loaded and moved else None, save)
-        if not present_files.note_first_loss(cursor, batch):
+        if not current_files.note_first_loss(cursor, batch):
             raise Rewritten
         cursor.save = save
         self.saves.judge(save, loaded.state if loaded else None, None)
@@ -108,7 +108,7 @@ class _Reading:
             self.give(batch, tail.max_steps or (save.max_steps if save else None))
             batch = self._with_logs(None, self.cursor.save, only_adding=True)
             if not self.cursor.has_losses:
-                self.is_new_run = present_files.is_new_run(self.cursor, batch)
+                self.is_new_run = current_files.is_new_run(self.cursor, batch)
         return batch
 
     def _start_over(self, *, whole: bool) -> RowBatch:
@@ -127,7 +127,7 @@ class _Reading:
                 break
         while loaded and read:
             merged = merge(loaded.rows, read.records, loaded.save.step)
-            verdict = present_files.outdated(
+            verdict = current_files.outdated(
                 loaded.save, read.cursor, logs.lead.file.written_at, merged
             )
             if verdict is not Outdated.SAVE:
@@ -143,7 +143,7 @@ class _Reading:
         elif read:
             merged = merged if loaded and merged else merge([], read.records, 0)
             self._adopt(merged, batch, cursor.save, None)
-        self.is_new_run = present_files.is_new_run(cursor, batch)
+        self.is_new_run = current_files.is_new_run(cursor, batch)
         self.saves.forget_verdicts()
         history = batch.rows + batch.live_rows if batch.live_rows else batch.rows
         self.saves.judge(cursor.save, loaded.state if loaded else None, history)
@@ -156,7 +156,7 @@ class _Reading:
             return self.saves.newest([f for f in unseen if f.path == self.files.as_of], [], before)
         rivals = [f for f in states if key_of(f) not in known or known[key_of(f)].belongs]
         loaded = self.saves.newest(unseen, rivals, before)
-        if loaded and before and present_files.is_put_back(loaded, before, states):
+        if loaded and before and current_files.is_put_back(loaded, before, states):
             return None
         return loaded
 
@@ -171,10 +171,10 @@ class _Reading:
         lead = cursor.logs[0]
         read = logs.read_lead(lead)
         if cursor.logs_outdated:
-            if present_files.logs_are_back(cursor, read, logs.by_name, save):
+            if current_files.logs_are_back(cursor, read, logs.by_name, save):
                 raise Rewritten
             return batch
-        if read and present_files.changes_the_past(read, cursor):
+        if read and current_files.changes_the_past(read, cursor):
             raise Rewritten
         if rows is None and not (read and read.cut is not None):
             batch.live_rows = [record.row for record in read.records] if read else []
@@ -190,7 +190,7 @@ class _Reading:
         )
         if save and rows is not None:
             logged_at, agreed = logs.lead.file.written_at, cursor.agreeing_launch
-            if merged.conflicting or present_files.outdated(
+            if merged.conflicting or current_files.outdated(
                 save, lead.tail, logged_at, merged, agreed
             ):
                 raise Rewritten
