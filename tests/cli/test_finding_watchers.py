@@ -82,3 +82,15 @@ def test_status_ack_and_silence_work_beside_and_after_watcher_watch(tmp_path, co
             each.terminate()
             each.wait(60)
     assert "The daemon is not running" in command("status").out
+
+
+def test_an_incident_that_two_watchers_saw_is_listed_once(tmp_path, command):
+    save(tmp_path / "runs/dead", 200, nan_at=180)
+    for folder in ("runs", "runs/dead"):
+        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        with subprocess.Popen(
+            [*WATCHER, "watch", tmp_path / folder], cwd=REPOSITORY, **streams
+        ) as p:
+            assert any("non_finite" in line for line in p.stdout)
+            p.terminate()
+    assert "1 incident shown" in command("incidents").out

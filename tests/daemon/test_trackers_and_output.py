@@ -48,6 +48,16 @@ def test_a_structured_log_that_comes_late_and_lags_repeats_no_alert(tmp_path, as
         assert rules_told(daemon) == ["non_finite"]
 
 
+@pytest.mark.parametrize(("scale", "alerts"), [(1, 1), (2, 2)], ids=["its own", "another job's"])
+def test_a_first_checkpoint_does_not_repeat_what_its_job_printed(tmp_path, scale, alerts):
+    with Stepped(tmp_path) as daemon:
+        put(daemon.runs / "slurm-7.out", printed(ROWS))
+        daemon.wait_for(daemon.alerts)
+        save(daemon.runs / "gpt", [row | {"loss": scale * row["loss"]} for row in ROWS]).touch()
+        daemon.wait_for_step("gpt", 40)
+        assert rules_told(daemon) == ["non_finite"] * alerts
+
+
 def test_check_tells_of_the_death_in_a_printed_log(tmp_path):
     path = put(tmp_path / "slurm-7.out", printed(ROWS[:30]))
     assert watcher("check", path).returncode == 0

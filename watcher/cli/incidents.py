@@ -13,7 +13,12 @@ from watcher.present import status_text
 
 def run(args: argparse.Namespace) -> int:
     with open_watchers(args.config) as watchers:
-        incidents = [each for watcher in watchers for each in watcher.fleet.incidents(args.limit)]
+        incidents: list[IncidentRecord] = []
+        for watcher in watchers:  # a daemon and a `watcher run` may have seen the same one
+            known = set(map(_identity, incidents))
+            incidents += [
+                e for e in watcher.fleet.incidents(args.limit) if _identity(e) not in known
+            ]
         if len(watchers) > 1:
             incidents.sort(key=lambda each: -(each.opened_at or 0.0))
             del incidents[args.limit :]
@@ -24,6 +29,10 @@ def run(args: argparse.Namespace) -> int:
             runs, _ = all_runs(watchers)
             print_incidents(incidents, {each.run: each for each in runs}, time.time())
     return 0
+
+
+def _identity(incident: IncidentRecord) -> tuple[str, str, int, int | None]:
+    return incident.run, incident.rule, incident.step, incident.end_step
 
 
 def print_incidents(

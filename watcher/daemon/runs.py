@@ -18,10 +18,12 @@ from watcher.model.action import Outcome
 from watcher.model.restart import JobAction, Launch
 from watcher.model.rows import Memory
 from watcher.model.snapshot import Cache, Snapshot
+from watcher.scan.job_output import ROUNDING
 from watcher.settings import Watch
 from watcher.store.records import Acknowledgement, DaemonState, RunRecord
 
 MISSING_RUN_KEPT = 7 * 86400.0  # so that a folder that comes back repeats no message
+_JUST_GONE = 60.0
 _RESTING_TICK = 600.0  # for a run that is over, time changes no more than its shown state
 
 log = structlog.get_logger()
@@ -60,7 +62,7 @@ class Runs:
         return self._saver.snapshot_of(record) if record else None
 
     def observe(self, report: RunChanged, now: float) -> None:
-        record = self.records.get(report.path) or self._renamed(report) or self._new(report)
+        record = self.records.get(report.path) or self._renamed(report) or self._new(report, now)
         run, returned = record.run, record.missing_since is not None
         self.records[report.path] = record
         self._resting_until.pop(report.path, None)
@@ -166,7 +168,7 @@ class Runs:
         record.run.path, record.run.followed, record.missing_since = report.path, False, None
         return record
 
-    def _new(self, report: RunChanged) -> RunRecord:
+    def _new(self, report: RunChanged, now: float) -> RunRecord:
         record = RunRecord(run=Run(path=report.path, name=""), watch="", found_as="")
         # Trainer makes its output folder again at the next save, if that was renamed under it.
         if moved := self.records.get(self.renamed_to.pop(report.path, "")):
@@ -174,7 +176,29 @@ class Runs:
             if found.step > before.step and is_same_run(before, found):
                 record.run.ledger = moved.run.ledger.successor()
                 record.run.actions.attempts = dict(moved.run.actions.attempts)
+        elif printed := self._printed_by(report, now):
+            ledger = record.run.ledger = printed.ledger.successor()
+            ledger.known = [structs.replace(each, step=None) for each in ledger.known]
         return record
+
+    def _printed_by(self, report: RunChanged, now: float) -> Run | None:
+        """Return the run made of this new run's printed output, if that has told of its faults.
+
+        Until its first save, a job may show nowhere but in a file such as `slurm-7.out`.
+        """
+        found = report.snapshot
+        first = found.judgement.first_loss
+        if found.is_printed or not (first and found.judgement.incidents):
+            return None
+        for record in self.records.values():
+            seen = record.run.seen
+            if seen.is_printed and record.watch == report.watch and not record.run.dormant:
+                is_present = now - (record.missing_since or now) < _JUST_GONE
+                printed = seen.judgement.first_loss
+                if is_present and printed and math.isclose(printed[1], first[1], rel_tol=ROUNDING):
+                    self._saver.load(record)
+                    return record.run
+        return None
 
     def _forget(self, path: str) -> None:
         self._by_inode.pop(self.records.pop(path).inode, None)

@@ -31,7 +31,7 @@ _STREAM_OR_RANK = re.compile(r"[-_.]?(rank|worker|node|gpu)[-_]?\d+|\.(log|txt|(
 _USUAL_NAME = re.compile(r"((train(ing)?|logs?|out(put)?|std(out|err)|run|job|nohup|console)_?)*")
 _NEAREST_RUNS = 8  # in time, of those that a file is compared with
 _LEAST_PAIRS, _ENOUGH_LOSSES = 3, 20
-_ROUNDING = 5e-3  # of three significant digits
+ROUNDING = 5e-3  # of three significant digits
 _NO_STAMP = (0, 0, 0)
 
 Losses = list[tuple[int, float]]  # by step
@@ -157,7 +157,7 @@ def _agree(printed: Losses, logged: Losses) -> bool | None:
     ]
     for pairs in pairings:
         finite = [(a, b) for a, b in pairs if math.isfinite(a) or math.isfinite(b)]
-        same = [a for a, b in finite if math.isclose(a, b, rel_tol=_ROUNDING, abs_tol=1e-4)]
+        same = [a for a, b in finite if math.isclose(a, b, rel_tol=ROUNDING, abs_tol=1e-4)]
         if len(set(same)) >= _LEAST_PAIRS and len(same) >= 0.9 * len(finite):
             return True
     return False if min(len(printed), len(logged)) >= _ENOUGH_LOSSES else None
