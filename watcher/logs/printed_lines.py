@@ -5,7 +5,6 @@ Lines that differ only in their numbers share one `Shape`, so this work is done 
 
 import re
 from functools import lru_cache
-from typing import Literal
 
 from msgspec import Struct
 
@@ -54,7 +53,7 @@ class Number(Struct, frozen=True, gc=False):
 class Count(Struct, frozen=True, gc=False):
     at: int
     total_at: int | None = None
-    kind: Literal["epoch", "step", "batch", "bar"] = "batch"
+    kind: names.CountKind = "batch"
 
 
 class Shape(Struct, gc=False, kw_only=True):
@@ -193,7 +192,7 @@ class _Line:
         if loss := self._loss(trained, counted=bool(shape.epoch or shape.count)):
             shape.loss_name, found = loss
             shape.loss = Number(
-                found.at, users_loss if shape.loss_name == 0 else "loss", found.sign
+                found.at, users_loss if users_loss and shape.loss_name == 0 else "loss", found.sign
             )
             counted = "" if shape.count is None else "#"
             shape.series = counted + " ".join(names.words_of(found.name)[-2:])

@@ -4,8 +4,11 @@ import re
 from collections.abc import Sequence
 from enum import IntEnum
 from functools import lru_cache
+from typing import Literal
 
 from watcher.frameworks import dialects
+
+CountKind = Literal["epoch", "step", "batch", "bar"]
 
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _GLUED_LOSS = re.compile(r"(?<=[a-z])(?=loss)|(?<=loss)(?!es)(?=[a-z])")
@@ -88,7 +91,7 @@ def is_score(words: Sequence[str]) -> bool:
     return not _SCORES.isdisjoint(words) and set(words) - EVAL_WORDS <= _SCORES | _OF_SCORES
 
 
-def as_count(words: Sequence[str]) -> str | None:
+def as_count(words: Sequence[str]) -> CountKind | None:
     """Return whether the name counts an "epoch", a "step" of the run, or a "batch" of an epoch."""
     words = [each for each in words if each not in TRAIN_WORDS and each not in EVAL_WORDS]
     if words[-1:] in (["num"], ["no"], ["number"], ["id"]):
