@@ -38,6 +38,7 @@ ENDED = Ended(began().training, 9, "finished", final_weights="/weights")
 def test_a_fixed_name_saved_while_training_may_hold_the_best_weights(path, expected):
     assert after(began(), STEPPED, OtherWork(path)).keeps_its_best == expected
     assert not after(OtherWork(path), began(), STEPPED, ENDED, OtherWork(path)).keeps_its_best
+    assert not after(began(), STEPPED, OtherWork(path), ENDED, began("0.01")).keeps_its_best
 
 
 def test_a_loop_of_the_scripts_own_is_a_stage_unless_it_runs_within_a_training():

@@ -35,7 +35,7 @@ class Trainings:
         self.refused: Refused | None = None
         self.is_other_node = False  # ranks train here, but rank 0 does not
         self.several_nodes = False
-        self.other_work = self.keeps_its_best = False
+        self.other_work = False
         self.error: str | None = None  # the class of the latest exception that ended anything
         self.endings: list[Ended] = []  # of each training that began
         self._imported = self._has_own_loop = False
@@ -47,6 +47,7 @@ class Trainings:
         self.stepped: Stepped | None = None
         self.ended: Ended | None = None
         self.failed_step: int | None = None
+        self.keeps_its_best = False
         self.dropped: list[Dropped] = []
 
     def take(self, report: Report) -> None:

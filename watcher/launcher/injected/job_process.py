@@ -81,6 +81,7 @@ class JobProcess:
     def count_training(self, change: int) -> None:
         """Notes that a training begins or ends. Optimizer steps are heard only between them."""
         self._trainings_under_way += change
+        self._other_work.clear()  # each training tells of its own
         if self._step_hook:
             self._step_hook.remove()
         module = sys.modules.get("torch.optim.optimizer")
