@@ -20,7 +20,7 @@ _MOST_NUMBERS, _LONGEST_NAME = 250, 100
 _WORTH_READING = re.compile(
     r"(?i)loss|epo|\bep\b|step|\bit|batch|val|test|\bdev\b|%.*/|\]\s*\[|trl|tel\b"
 )
-_NOT_FIGURES = re.compile(r"^\s*watcher: |Namespace\(|Arguments\(|^\s*File \"")
+_NOT_FIGURES = re.compile(r"^\s*watcher: |Namespace\(|Arguments\(|^\s*File \"|\brtt\b")
 _WRAPPER = r"(?:(?:(?<![\w.])[\w.]*(?:[Tt]ensor|[Aa]rray|float\d*))\(\[*)?"
 _BEFORE_NUMBER = re.compile(rf"""[\s:='"(\[#*]*{_WRAPPER}[-+]?$""")
 _WORD = r"(?<![A-Za-z])[A-Za-z][\w@./-]*+"
@@ -37,7 +37,11 @@ _EVAL_TITLE = re.compile(
     r"(?i)(?=.*\b(?:metrics|results)\b).*\b(?:val|valid|validation|eval)\b"
     r"|\W*(?:val|validation|eval|evaluation|test)(?: \w+)?:\s*$"
 )
-_NOT_A_LOSS_AFTER = re.compile(r"%| \* \S")  # a share, or a line of code in a traceback
+# A loss has no unit, and is no part of a file's name or of a line of code in a traceback.
+_NOT_A_LOSS_AFTER = re.compile(
+    r"%| ?(?:m?s|secs?|seconds?|minutes?|dB|USD|EUR|[KMG]i?B)\b(?!\s*[:=/]|\s+$)"
+    r"|\.[a-z]{2,4}\b| \* \S"
+)
 _PLACE_IN_CODE = re.compile(r"\.(?:py|cc|cpp)$|^cuda$")
 _COLUMN_GAP = re.compile(r"\s*[|\t]\s*|\s{2,}")
 
@@ -169,7 +173,8 @@ class _Line:
 
     def _add_figure(self, at: int, name: str, words: tuple[str, ...]) -> None:
         before, after = self._text[at], self._text[at + 1]
-        if "loss" in words and (_NOT_A_LOSS_AFTER.match(after) or before.endswith("==")):
+        is_like_loss = "loss" in words or names.as_loss(name, words) is not None
+        if is_like_loss and (_NOT_A_LOSS_AFTER.match(after) or before.endswith("==")):
             return
         if "loss" not in words and re.search(r"(?i)\bloss(es)?\W+\w+\W*$", before):
             words = (*words, "loss")  # Loss: train 0.5
@@ -213,9 +218,11 @@ class _Line:
         if not epochs and len(others) > 1 and others[0].kind == "batch" and others[0].total_at:
             epochs = [others.pop(0)]  # [3/10][50/400]
 
-        def rank(count: Count) -> tuple[bool, bool]:
+        def rank(count: Count) -> tuple[bool, bool, bool]:
             name = self._text[count.at // 2].lower()
-            return not re.search(r"(global|total|num)\W?_?\w+\W*$", name), count.kind != "step"
+            is_of_run = re.search(r"(global|total|num)\W?_?\w+\W*$", name)
+            is_prefix = count.kind == "batch" and bool(epochs) and count.at < epochs[0].at
+            return not is_of_run, count.kind != "step", is_prefix  # such as a rank: (0/4) Epoch 1
 
         return next(iter(epochs), None), min(others, key=rank, default=None)
 

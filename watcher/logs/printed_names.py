@@ -28,7 +28,7 @@ _LOSS_WORDS = frozenset({"loss", "losses"})
 _MEANS = _set_of("avg avr ave average averaged mean running smooth smoothed ema epoch")
 _WHOLE = _set_of(
     "total tot all overall batch step iter it lm cur curr current value is of the with and set"
-    " reduced global info"
+    " reduced global info main"
 )
 # With one of these, the number is a setting or a record and not the loss of the moment.
 _NOT_LOSS = _set_of(
@@ -75,7 +75,8 @@ def as_loss(name: str, words: Sequence[str]) -> LossName | None:
     """Return how surely the name is that of a loss, or `None` if it is not."""
     rest = set(words) - TRAIN_WORDS - (EVAL_WORDS - _OTHER_LOSSES)
     if _LOSS_WORDS.isdisjoint(words):
-        return LossName.GUESSED if "".join(w for w in words if w in rest) in _OTHER_LOSSES else None
+        is_usual = "".join(w for w in words if w in rest) in _OTHER_LOSSES
+        return LossName.GUESSED if is_usual or name.startswith("l_") else None
     if not _NOT_LOSS.isdisjoint(words):
         return None
     rest -= _LOSS_WORDS | _WHOLE
