@@ -20,7 +20,7 @@ _REPEATABLE = ("SeedableRandomSampler", "SequentialSampler")
 def write_batches(trainer: Any, attempt: Attempt, step: int, batches: list[Any]) -> str:
     """Writes this rank's file for the step, with one line a batch, and returns its folder."""
     folder = os.path.join(attempt.training.folder, _FOLDER)
-    os.makedirs(folder, exist_ok=True)
+    os.makedirs(folder, mode=0o700, exist_ok=True)  # the data may be more private than the run
     path = os.path.join(folder, f"step-{step}-rank-{attempt.ranks.rank}.jsonl")
     with open(path, "w", encoding="utf-8", errors="replace") as file:
         for number, batch in enumerate(batches):
