@@ -1,6 +1,7 @@
 """What the daemon stores, and one transaction's worth of changes to it."""
 
 from functools import lru_cache
+from sys import intern
 from typing import Any
 
 from msgspec import Struct, field, structs
@@ -40,6 +41,9 @@ class RunRecord(Struct, kw_only=True):
         judgement = structs.replace(run.seen.judgement, **_UNLOADED)
         run.seen = structs.replace(run.seen, cache=Cache(), judgement=judgement)
         run.packed_gauges, run.blind = b"", _shared(tuple(run.blind.items()))
+        # A record that was decoded has its own copies of these.
+        self.watch = intern(self.watch)
+        run.last_save = next((c for c in run.checkpoints if c == run.last_save), run.last_save)
 
     def reload(self, stored: "RunRecord | None") -> None:
         if stored:
