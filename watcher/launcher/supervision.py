@@ -302,7 +302,7 @@ class Supervision:
             self._loop.runs.unfollow(self._folder, left, self._loop.now())
         if restarts.last_is(RestartState.MOVED_ON):
             restarts.begin_next_training()
-        self._is_sweep |= self._trainings.in_sweep
+        self._is_sweep = self._trainings.in_sweep or (self._is_sweep and before is not None)
         self._folder, self._outcome = folder, None
         self._script.close()
         self._messages.tell_of_source(f"the run in {folder}")
