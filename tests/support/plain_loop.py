@@ -4,11 +4,20 @@ It saves every 100 steps under NAME, which may hold `{step}`, and its first laun
 `nan`, `hang`, or `silent`, which is a crash with no loss printed.
 """
 
+import itertools
 import math
+import os
 import sys
 import threading
 import time
 from pathlib import Path
+
+
+def awkward_time():
+    """Return the time in nanoseconds, such that `st_mtime` rounds it up and a division does not."""
+    times = itertools.count(time.time_ns())
+    return next(each for each in times if each // 10**9 + each % 10**9 * 1e-9 > each / 1e9)
+
 
 folder, name, fault, *resume = sys.argv[1:]
 Path(folder).mkdir(exist_ok=True)
@@ -27,4 +36,5 @@ for step in range(start + 1, 401):
         time.sleep(0.05)
     if step % 100 == 0:
         Path(folder, "part").write_text(str(step))
+        os.utime(Path(folder, "part"), ns=(0, awkward_time()))
         Path(folder, "part").replace(Path(folder, name.format(step=step)))

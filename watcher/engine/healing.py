@@ -126,7 +126,8 @@ def _decide(run: Run, launch: Launch, now: float) -> JobAction | None:
         entry.tell_again()
     entry.not_restarted = decision
     entry.stops_training |= restart.stops_training(setback, decision) and launch.running
-    if restart.rules_out_the_rate(setback, launch.earlier) and setback.harms_weights:
+    was_tried = decision is not Reason.FAILED
+    if was_tried and setback.harms_weights and restart.rules_out_the_rate(setback, launch.earlier):
         advice = _NEITHER if decision is Reason.NOT_THE_DATA else _NOT_THE_RATE
         entry.incident.fault = replace(setback.fault, advice=advice, lower_rate=False)
     elif decision is Reason.RECOVERING:

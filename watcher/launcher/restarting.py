@@ -79,7 +79,8 @@ def _roll_back(
     path = good.path if good else None
     if not (seen and framework_of(seen).resumes):
         is_file = good and is_harmed and os.path.isfile(good.path)
-        if good and is_file and os.stat(good.path).st_mtime > good.written_at:
+        # `st_mtime` is rounded in another way than `written_at`.
+        if good and is_file and os.stat(good.path).st_mtime_ns / 1e9 > good.written_at:
             raise ActionError(f"the job overwrote {path} before it could be ended")
         return restart, path
     is_own = good and (good in seen.checkpoints or good.path.startswith(restart.run + os.sep))
