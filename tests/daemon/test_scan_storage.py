@@ -36,7 +36,7 @@ def test_only_folders_that_may_hold_runs_are_watched(tmp_path):
         save(daemon.runs / "gpt", 10)
         daemon.wait_for_step("gpt", 10)
         daemon.look()
-        assert kernel_watches(daemon) == 4  # the root, the run and its checkpoints
+        assert kernel_watches(daemon) == 5  # the root, the run, its checkpoints and its wandb
 
 
 def test_a_log_that_is_never_closed_needs_no_scan(tmp_path):

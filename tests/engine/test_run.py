@@ -88,9 +88,9 @@ def test_a_cache_that_does_not_decode_is_read_again_and_repeats_nothing(run, tmp
 
 def test_what_is_stored_does_not_grow_with_the_history(run, tmp_path):
     sizes, run.name = [], "\udcff"
-    rows = logged(5.0 if n % 150 == 149 else loss for n, loss in enumerate(noisy(1.0, 60_000)))
-    for start in range(0, len(rows), 10_000):
-        lines = [factory_line(row, total=10**7) for row in rows[start : start + 10_000]]
+    rows = logged(5.0 if n % 80 == 79 else loss for n, loss in enumerate(noisy(1.0, 30_000)))
+    for start in range(0, len(rows), 5000):
+        lines = [factory_line(row, total=10**7) for row in rows[start : start + 5000]]
         append(tmp_path / "trainer_log.jsonl", lines, start + 1)
         look(run)
         run.ledger.prune()

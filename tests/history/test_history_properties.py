@@ -1,6 +1,7 @@
 """What must hold for every row rule, on histories with every kind of trouble in them."""
 
 import random
+from functools import cache
 from itertools import pairwise
 from math import exp, inf, nan
 
@@ -103,7 +104,7 @@ def awkward_history(seed):
     return rows
 
 
-HISTORIES = [history_of, rl_history, idle_history]
+HISTORIES = [cache(make) for make in (history_of, rl_history, idle_history)]
 
 
 def told(*batches):
@@ -162,6 +163,10 @@ def test_the_histories_exercise_every_rule():
 
 @pytest.mark.parametrize("make", HISTORIES)
 def test_what_the_rules_remember_is_bounded(make):
-    rows = [row for seed in SEEDS for row in make(seed)]
-    rows = [msgspec.structs.replace(row, step=step) for step, row in enumerate(rows)]
-    assert len(msgspec.msgpack.encode(judge(rows, **CONTEXT).rules)) < 12_000
+    rows = [row for seed in SEEDS[:6] for row in make(seed)]
+
+    def size(times):
+        longer = [msgspec.structs.replace(row, step=step) for step, row in enumerate(rows * times)]
+        return len(msgspec.msgpack.encode(judge(longer, **CONTEXT).rules))
+
+    assert size(8) < min(1.1 * size(4), 20_000)

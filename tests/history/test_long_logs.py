@@ -63,7 +63,9 @@ def test_a_long_absence_is_caught_up_with(tmp_path):
     sidecar(tmp_path, rows(10), 1)
     follower.look()
     sidecar(tmp_path, rows(LAST, 11), 2)
-    assert not follower.look().new_run
+    seen = follower.look()
+    assert not seen.new_run
+    assert steps(seen.live_rows) == list(range(11, LAST + 1))  # and not the first ten again
     sidecar(tmp_path, rows(LAST + 1, LAST + 1), 3)
     assert steps(follower.look().live_rows) == [LAST + 1]
     assert curve(follower.history) == expected(rows(LAST + 1))

@@ -37,8 +37,8 @@ def read_rows(
     if cursor:
         with suppress(Rewritten):
             batch = reading.advance()
-    starts_again = batch is None or reading.logs.has_more
-    if batch is None or starts_again:
+    starts_again = batch is None
+    if batch is None:
         batch = reading.read_all()
     snapshot = Snapshot(look_again_in=0.0 if reading.was_overtaken else None)
     reading.cursor.known = list(reading.saves.known.values())
@@ -83,7 +83,9 @@ class _Reading:
             raise Rewritten
         cursor.save = save
         self.saves.judge(save, loaded.state if loaded else None, None)
-        return batch
+        if self.logs.has_more and (loaded or not cursor.has_losses):
+            raise Rewritten  # only a read from the start can merge so much
+        return self._read_on(batch)
 
     def read_all(self) -> RowBatch:
         """Read the history from its start. Returns the last batch, and gives the sink the others.
@@ -91,18 +93,18 @@ class _Reading:
         A long log's later lines may undo its first. Then its launches are found beforehand.
         """
         with suppress(Rewritten):
-            return self._in_batches()
+            return self._read_on(self._start_over(whole=False))
         with suppress(Rewritten):
             self.logs.survey()
-            return self._in_batches()
+            return self._read_on(self._start_over(whole=False))
         self.logs.launches.clear()
         with suppress(Rewritten):
             return self._start_over(whole=True)
         self.cursor, self.was_overtaken = Cursor(first_loss=self._first_loss), True
         return RowBatch()
 
-    def _in_batches(self) -> RowBatch:
-        batch = self._start_over(whole=False)
+    def _read_on(self, batch: RowBatch) -> RowBatch:
+        """Give the sink this batch and the rest of the log, but for a last batch."""
         while self.logs.has_more:
             save, tail = self.cursor.save, self.cursor.logs[0].tail
             self.give(batch, tail.max_steps or (save.max_steps if save else None))
