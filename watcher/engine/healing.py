@@ -83,7 +83,7 @@ def respond(run: Run, launch: Launch | None, now: float) -> JobAction | None:
         elif entry.incident.is_open:
             is_over = run.is_replaced and _ends_with_the_launch(entry.incident)
             entry.superseded = (
-                is_over or _is_told_spike(run, entry.incident) or _is_mended(run, entry)
+                is_over or _is_told_spike(run, entry.incident) or _is_mended(run, launch, entry)
             )
         elif entry.from_rows and not entry.told and (entry.incident.end_step or 0) <= began_at:
             entry.done = True  # it was over before this launch
@@ -157,7 +157,8 @@ def _trouble(run: Run, launch: Launch) -> tuple[Entry, Trouble] | None:
     found = {
         trouble: entry
         for entry in run.ledger.open_entries()
-        if not (entry.dismissed or _is_mended(run, entry)) and (trouble := _kind_of(entry.incident))
+        if not (entry.dismissed or _is_mended(run, launch, entry))
+        and (trouble := _kind_of(entry.incident))
     }
     order = [Trouble.NON_FINITE, Trouble.DIVERGED, Trouble.DIED, Trouble.HUNG]
     rise, stopped = found.get(Trouble.DIVERGED), found.keys() & order[2:]
@@ -221,9 +222,10 @@ def _is_told_spike(run: Run, incident: Incident) -> bool:
     return any(abs((each.onset or 0) - incident.step) <= each.leeway for each in told)
 
 
-def _is_mended(run: Run, entry: Entry) -> bool:
+def _is_mended(run: Run, launch: Launch | None, entry: Entry) -> bool:
     """Return whether a NaN is that of an earlier launch, whose rows the relaunch logs on from."""
     if entry.incident.key != non_finite.NAME:
         return False
     is_old = any(each.plan.by_words and entry.opened_at <= each.at for each in run.restarts)
-    return is_old and any(math.isfinite(value) for _, value in _losses(run)[-1:])
+    until, latest = launch.old_step if launch else 0, _losses(run)[-1:] if is_old else []
+    return any(math.isfinite(value) or step <= until for step, value in latest)

@@ -76,14 +76,15 @@ class AnyScript:
     def look(self, *, has_exited: bool = False) -> None:
         """Search what the job has written for a loss. Call it often: it keeps its own pace."""
         now = time.monotonic()
+        # A save must be known before the rows that follow it are judged.
+        for path in [] if self._is_closed else self._reported_paths():
+            self._consider(path)
         if self._is_closed or (now - self._looked_at < _LOOK_EVERY and not has_exited):
             return
         self._looked_at = now
         if has_exited and self._launcher.output:
             self._launcher.output.catch_up()
             self._transcript.end_lines()
-        for path in self._reported_paths():
-            self._consider(path)
         if now - self._processes_at > _LOOK_AT_PROCESSES_EVERY:
             self._processes_at = now
             for path in self._open_for_writing():

@@ -114,6 +114,7 @@ class Supervision:
         self._ended_for: Failure | None = None
         self._last_save: Checkpoint | None = None  # of a job with no run, once it has exited
         self._old_rows: Revision | None = None  # of a script that takes no plans, at its relaunch
+        self._old_step = 0  # the last of those rows
 
     def _follow(self) -> None:
         """Take one turn beside the running job."""
@@ -180,9 +181,11 @@ class Supervision:
         if isinstance(action, Restart) and self._restarts.last_is(RestartState.LAUNCHED):
             self._begin_launch()
             if self._folder == self._script.folder:
+                if self._launcher.output:
+                    self._launcher.output.catch_up()
                 self._loop.look_now()
                 self._settle()
-                self._old_rows = self._run.seen.revision
+                self._old_rows, self._old_step = self._run.seen.revision, self._run.seen.step
 
     def _settle(self) -> None:
         """Turn until all that is on disk is judged and kept, or an action on the job begins."""
@@ -239,6 +242,7 @@ class Supervision:
             life=self._life(),
             several_nodes=trainings.several_nodes or self._options.obstacle is not None,
             began_at=began.step if began else 0 if self._script_trains else None,
+            old_step=self._old_step,
             pid=began.pid if began else None,
             resumable=(began.can_resume and not is_lost) if began else trainings.plan is not None,
             only_loading=trainings.only_loading and self._folder != self._script.folder,

@@ -168,6 +168,7 @@ class Launch(Struct, frozen=True, kw_only=True):
     several_nodes: bool = False
     began_at: int | None = None  # the step from which its present training began, if one has
     pid: int | None = None  # of that training
+    old_step: int = 0  # the last that a script with no framework had logged at its relaunch
     resumable: bool = False  # watcher can make that training, or the one it awaits, resume
     only_loading: bool = False  # the script is one that watcher can resume, and has not trained
     other_work: bool = False  # it has trained or saved weights in a way that no plan covers
