@@ -41,7 +41,7 @@ def _each_test_has_an_empty_home(tmp_path_factory, monkeypatch):
     home = tmp_path_factory.mktemp("home")
     _move_home(monkeypatch, home)
     yield
-    shutil.rmtree(home, ignore_errors=True)  # a courier ends when its messages are gone
+    shutil.rmtree(home, ignore_errors=True)  # a late sender ends when its messages are gone
 
 
 @pytest.fixture

@@ -78,5 +78,5 @@ class Launch:
         for each in self._seen:
             with suppress(psutil.Error):
                 each.kill()
-        shutil.rmtree(self.config.parent / "state/unsent", ignore_errors=True)  # ends a courier
+        shutil.rmtree(self.config.parent / "state/unsent", ignore_errors=True)  # ends their sender
         print(self.output)  # pytest shows it when a test fails

@@ -270,8 +270,8 @@ def build_parser(completers: Mapping[str, object] = {}) -> argparse.ArgumentPars
     command("schema", "print the config's JSON Schema, for editors")
     script = command("completion", "print a shell completion script")
     script.add_argument("shell", choices=("bash", "zsh"))
-    courier = commands.add_parser("deliver-unsent", completers={})  # with no help, so not listed
-    courier.add_argument("folder")
+    deliver = commands.add_parser("deliver-unsent", completers={})  # with no help, so not listed
+    deliver.add_argument("folder")
     parser.epilog = "\n\n".join(
         "\n".join([f"{title}:", *(f"  {n:<13}{summaries[n]}" for n in names if n in summaries)])
         for title, names in _GROUPS.items()
