@@ -692,13 +692,16 @@ _NAMED = [
         r"(\b(?:bearer|basic) +)(?=\S*[\d=_.-]|\S{16})[\w.~+/=-]{6,}",
         rf"""({_SECRET_NAME}['"]? *[=:] *['"]?)(?!bearer |basic |[ '"<]){_VALUE}""",
         rf"""(--[\w-]{{0,30}}?{_SECRET_NAME}['",]* +['"]?){_VALUE}""",
+        r"(\w -p ?)(?![\s/.~-]|\d+\b)[^\s'\"]+",  # in a command that nothing marks as one
+        r"""( (?:-u|--user)[ =][^\s:]+:)[^\s'"]+""",
         rf"""({_SECRET_NAME} +(?:is +|provided: +)?['"]?)(?=[^\s'"]*\d)[^\s'",]{{6,}}""",
     )
 ]
 
 # `requests` gives a URL's path apart from its host.
 _URL = re.compile(
-    r"""(?:\b(?P<scheme>[a-z][a-z0-9+]{0,20})://[^\s/?#'"<>]*|\burl[:=] ?['"]?(?=/))"""
+    r"""(?:\b(?P<scheme>[a-z][a-z0-9+]{0,20})://[^\s/?#'"<>]*|\burl[:=] ?['"]?(?=/)"""
+    r"""|(?<![\w/.-])(?:[a-z0-9-]{1,40}\.){1,4}(?:com|org|net|io|app|ai|cn|sh)(?=/))"""
     r"""(?P<rest>[^\s'"<>]*?)(?=[.,;:)\]]{0,4}(?:[\s'"<>]|$))""",
     re.IGNORECASE,
 )
@@ -715,6 +718,7 @@ _COMMANDS = [
         r"(\['.*'\])(?= exits with)",
         r"(?:Killed|Terminated|Hangup|Aborted|[Ff]ault|dumped\)|Bus error|instruction) {2,}(.+)",
         r"(?:^zsh: [a-z ]+? {2}|dumped\) |cmdline: |\b(?:cmd|command) ?[=:] )(.+)",
+        r"(?i)(?:command failed|(?:failed to|could not|cannot) (?:run|execute)): (.+)",
         r"unrecognized (arguments: .+)",
     )
 ]
@@ -725,6 +729,9 @@ _OPTION = re.compile(r"--[a-z][\w-]*=|-\w|\w+=")
 _BASE64 = re.compile(r"(?<![\w+/-])[\w+/-]{30,}={0,2}(?![\w+/-])", re.ASCII)
 _LONG_NAME = re.compile(r"[\w+-]{16,}", re.ASCII)
 _UNBROKEN = re.compile(r"(?<![A-Za-z0-9])(?!0x|\d+(?![A-Za-z0-9]))[A-Za-z0-9]{16,}")
+# A run's name or a cache's hash looks random, but without it the error is of no use.
+_ABOUT_A_FILE = re.compile(r"^[^']{0,80}\[Errno \d+\] [A-Za-z ]+: '\.{0,2}/[^'\s]*'$")
+_CPP_SYMBOL = re.compile(r"ZN?K?\d+(?:c10|at|torch|caffe2|flash)")
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 _WORD = re.compile(r"[A-Z][a-z]{2,}|[a-z]{3,}")
 _UNSPEAKABLE = re.compile(r"^[^aeiouy]*$|[^aeiouy]{4}|q[^uw]|[jvxz][^aeiouypt]|(.)\1\1", re.I)
@@ -738,6 +745,8 @@ def mask(line: str) -> str:
     for named in _NAMED:
         line = named.sub(rf"\1{_MASK}", line)
     line = _URL.sub(_without_path, line)
+    if _ABOUT_A_FILE.search(line):
+        return line
     line = _BASE64.sub(lambda found: _MASK if _is_base64(found[0]) else found[0], line)
     return _LONG_NAME.sub(lambda found: _MASK if _holds_random(found[0]) else found[0], line)
 
@@ -781,7 +790,7 @@ def _is_base64(text: str) -> bool:
 
 def _is_random(text: str) -> bool:
     """Tell a long run of letters and digits from a name in code, which is made of words."""
-    if text.endswith(("Error", "Exception")):
+    if text.endswith(("Error", "Exception")) or _CPP_SYMBOL.match(text):
         return False
     if text.islower() or text.isupper():
         letters = text.rstrip("0123456789")
