@@ -9,6 +9,9 @@ import pytest
 
 from tests.support.daemon import Stepped, titles
 from tests.support.runs import history, save
+from watcher.engine.run import Run
+from watcher.model.incident import Fault, Severity
+from watcher.model.snapshot import Checkpoint, SaveSchedule, Snapshot
 
 
 @pytest.fixture
@@ -97,3 +100,16 @@ def test_a_disk_that_fits_a_rotating_run_raises_no_alert(daemon, mail, tmp_path)
         os.renames(folder, daemon.runs / "gpt" / folder.name)
         daemon.catch_up()
     assert (kept(daemon), titles(mail)) == ([100], [])
+
+
+@pytest.mark.parametrize(
+    ("limit", "is_broken", "named"),
+    [(2, False, "original"), (None, True, "original"), (2, True, "copy")],
+)
+def test_a_kept_copy_is_named_only_where_it_will_outlast_its_original(limit, is_broken, named):
+    saves = [Checkpoint("original", 50, 1.0), Checkpoint("copy", 50, 1.0, kept=True)]
+    seen = Snapshot(checkpoints=saves, schedule=SaveSchedule("steps", limit))
+    run = Run(path="/gpt", name="gpt", seen=seen)
+    nan = Fault(rule="non_finite", severity=Severity.CRITICAL, message="", good_step=55)
+    run.ledger.report("non_finite", nan if is_broken else None, now=1, step=60)
+    assert run.last_good().path == named

@@ -9,6 +9,7 @@ import io
 import json
 import os
 import pickle
+import re
 import signal
 import subprocess
 import sys
@@ -69,6 +70,12 @@ def _in_a_process(arguments, **options):
 
 def titles(server):
     return [message.title for message in server.messages]
+
+
+def split_title(title):
+    """A title up to its step, and that step if it has one."""
+    what, *step = re.split(r" (?:at|since) step (\d+).*", title)
+    return what, int(step[0]) if step else None
 
 
 def recorder(file, *rules):

@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from tests.support.daemon import Daemon, titles, watcher
+from tests.support.daemon import Daemon, split_title, titles, watcher
 from tests.support.training import PATIENCE, Training, checkpoints, launch_of, read_log
 from tests.support.waiting import wait_for
 from watcher.model.snapshot import KEPT_FOLDER, STATE_FILE, STOP_REQUEST
@@ -40,10 +40,10 @@ class Scene:
         wait_for(lambda: len(self.mail.messages) >= len(expected), PATIENCE)
         self.daemon.catch_up()
         assert titles(self.mail) == titles(self.slack)
-        assert [title.partition(" at step ")[0] for title in titles(self.mail)] == list(expected)
+        assert [split_title(title)[0] for title in titles(self.mail)] == list(expected)
 
     def alert_step(self):
-        return int(titles(self.mail)[0].partition(" at step ")[2])
+        return split_title(titles(self.mail)[0])[1]
 
     def texts(self, index):
         return [server.messages[index].text for server in (self.mail, self.slack)]

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.support.daemon import titles, watcher
+from tests.support.daemon import split_title, titles, watcher
 from tests.support.launching import Launch, start_steps
 from tests.support.training import read_log
 
@@ -66,7 +66,7 @@ def test_bad_batches_in_a_second_stage_are_got_past(heal, out, mail):
 def test_a_sweep_stops_its_dead_trial_and_sends_one_summary(heal, out, mail):
     heal("sweep", "--restarts 2 --lr-scale 0.1")
     assert [start_steps(out / name) for name in "abc"] == [[0]] * 3
-    assert [title.split(" at ")[0] for title in titles(mail)] == [
+    assert [split_title(title)[0] for title in titles(mail)] == [
         "a: finished",
         "[critical] b: non_finite",
         "out: sweep finished",

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.daemon import Daemon
+from tests.support.daemon import Daemon, split_title
 from tests.support.training import PATIENCE
 from tests.support.waiting import wait_for
 
@@ -44,9 +44,9 @@ def test_each_fault_is_one_message_in_the_first_half_and_health_is_only_finished
         assert titles(run) == [f"{run}: finished"]
     for run, expected in ALERTS.items():
         alert, finish = titles(run)
-        title, _, step = alert.partition(" at step ")
+        title, step = split_title(alert)
         assert title.endswith(f"{run}: {expected}")
-        assert int(step) <= STEPS / 2
+        assert step <= STEPS / 2
         assert "finished with an open incident" in finish
         assert messages(run)[0].title == alert
 

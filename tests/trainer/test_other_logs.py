@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.daemon import Daemon, titles
+from tests.support.daemon import Daemon, split_title, titles
 from tests.support.run_folders import read
 from tests.support.training import PATIENCE, Training, checkpoints
 from tests.support.waiting import wait_for
@@ -25,8 +25,10 @@ def only_alert_step(daemon, mail):
     wait_for(lambda: mail.messages, PATIENCE)
     daemon.catch_up()
     (title,) = titles(mail)
-    assert title.startswith("[critical]")
-    return int(title.partition("non_finite at step ")[2])
+    what, step = split_title(title)
+    assert what.startswith("[critical]")
+    assert what.endswith("non_finite")
+    return step
 
 
 def test_trainers_events_show_a_nan_with_no_callback_and_no_save(daemon, mail, tmp_path):

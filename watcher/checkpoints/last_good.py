@@ -41,6 +41,12 @@ def newest_sound(
     )
 
 
+def without_spare_copies(checkpoints: Sequence[Checkpoint]) -> Sequence[Checkpoint]:
+    """Leave out the kept copies whose originals are still there, and not bad."""
+    originals = {(c.step, c.written_at) for c in checkpoints if not c.kept and c.integrity != "bad"}
+    return [c for c in checkpoints if not (c.kept and (c.step, c.written_at) in originals)]
+
+
 def beyond_doubt(
     checkpoints: Sequence[Checkpoint], incidents: Sequence[Incident], doubted_after: int | None
 ) -> Sequence[Checkpoint]:

@@ -96,9 +96,7 @@ def note(run: Run, outcome: Outcome) -> str | None:
 def _account(run: Run, good: Checkpoint, failure: str | None) -> str | None:
     if good.kept:
         return f"Kept the checkpoint of step {good.step} from rotation."
-    schedule = run.seen.schedule
-    never_rotates = schedule.save_strategy and not schedule.save_total_limit
-    if failure is None or never_rotates or run.ended:
+    if failure is None or run.seen.schedule.never_rotates or run.ended:
         return None
     return (
         f"keep_last_good cannot keep the checkpoint of step {good.step} from rotation: {failure}."

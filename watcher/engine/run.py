@@ -4,7 +4,12 @@ from collections.abc import Sequence
 
 from msgspec import Struct, field
 
-from watcher.checkpoints.last_good import beyond_doubt, to_resume
+from watcher.checkpoints.last_good import (
+    beyond_doubt,
+    to_resume,
+    without_spare_copies,
+    worth_going_back,
+)
 from watcher.engine.change import HighWaterMark
 from watcher.engine.gauges import Gauges
 from watcher.engine.ledger import Entry, Ledger
@@ -111,11 +116,18 @@ class Run(Struct, kw_only=True):
 
     @property
     def resumable(self) -> Sequence[Checkpoint]:
-        """The checkpoints among which to look for a good one."""
+        """The checkpoints among which to look for a good one.
+
+        A kept copy lasts only while a fault needs it, so otherwise its original is the one to name.
+        """
         dismissed = [each.incident for each in self.ledger.open_entries() if each.dismissed]
         cleared = any(harm(each.fault) is Harm.RUINED for each in dismissed)
         doubted_after = None if cleared else self.seen.judgement.doubted_after
-        return beyond_doubt(self.seen.checkpoints, self.incidents, doubted_after)
+        checkpoints, incidents = self.seen.checkpoints, self.incidents
+        is_broken = any(each.is_open and worth_going_back(each) for each in incidents)
+        if self.seen.schedule.never_rotates or not is_broken:
+            checkpoints = without_spare_copies(checkpoints)
+        return beyond_doubt(checkpoints, incidents, doubted_after)
 
     @property
     def checkpoints(self) -> Sequence[Checkpoint]:

@@ -71,6 +71,11 @@ class SaveSchedule(Struct, frozen=True, gc=False):
     save_total_limit: int | None = None
     save_steps: int | None = None  # Trainer gives a figure whatever the strategy
 
+    @property
+    def never_rotates(self) -> bool:
+        """Whether it is known that no checkpoint gets deleted."""
+        return bool(self.save_strategy) and not self.save_total_limit
+
 
 class Revision(Struct, frozen=True, gc=False):
     """Counts what the reads of a run have found, so that any two snapshots can be compared."""
