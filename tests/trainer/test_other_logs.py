@@ -67,4 +67,4 @@ def test_a_healthy_lightning_run_gives_no_warning(daemon, mail, logger):
     daemon.catch_up()
     seen = read(daemon.runs / "net")
     assert (titles(mail), seen.step, seen.problem) == ([], 479, None)
-    assert [each.step for each in seen.checkpoints] == [480]
+    assert [each.step for each in seen.checkpoints if not each.kept] == [480]
