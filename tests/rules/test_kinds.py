@@ -44,6 +44,18 @@ IDLE = {
             "eval_f1": switch(0.15, 0.0, 0.667),
         },
     },
+    "an area under the ROC curve of a half": lambda: {
+        "loss": towards(0.7, 0.3),
+        "evals": {"eval_loss": around(0.7, 0.005), "eval_roc_auc": around(0.5, 0.012)},
+    },
+    "half right on a small eval set, with no eval loss": lambda: {
+        "loss": towards(0.62, 0.2),
+        "evals": {"eval_accuracy": around(0.505, 0.015, seed=78)},
+    },
+    "the majority class, but for an example now and then": lambda: {
+        "loss": towards(1.3, 0.95, 15),
+        "evals": {"eval_accuracy": lambda done: 0.585 if done in (0.1, 0.3) else 0.584},
+    },
     "2% right among many classes": lambda: {
         "loss": towards(4.6, 4.1),
         "evals": {"eval_loss": towards(4.6, 4.8), "eval_accuracy": around(0.02, 0.003)},
@@ -86,6 +98,21 @@ def test_the_same_losses_in_every_epoch(period, shuffles):
     [(rule, _, step, end)] = scenario.incidents(loss_rows(losses, every=1))
     assert (rule, end) == ("not_learning", None)
     assert period < step <= period + 45
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_lucky_start_does_not_hide_that_the_weights_stand_still(seed):
+    rng = random.Random(seed)
+    epoch = [round(rng.uniform(0.8, 2.5), 4) for _ in range(50)]
+    assert [each[0] for each in scenario.incidents(loss_rows(epoch * 2))] == ["not_learning"]
+    log = supervised(3.3, noise=0.06, every=1, rows=60, seed=seed, learning_rate=0.0)
+    assert len(found(log, "not_learning")) == 1
+
+
+@pytest.mark.parametrize(("end", "count"), [(11.1, 1), (10.5, 0)])
+def test_a_warm_up_excuses_a_language_model_only_if_it_gains(end, count):
+    log = supervised(towards(10.9, end), noise=0.002, every=2, learning_rate=lambda done: done)
+    assert len(found(log, "not_learning", max_steps=50_000)) == count
 
 
 def test_a_loss_printed_with_two_decimals_may_repeat():
@@ -142,6 +169,15 @@ def test_a_new_term_lifts_the_loss_harmlessly_unless_it_blows_up(before):
     assert (opened(0.2), opened(1.0), opened(30.0)) == ([], [], [1010])
 
 
+@pytest.mark.parametrize(("jump", "steps"), [(0, []), (3, [1400])])
+def test_a_new_term_that_ramps_up_explains_only_its_own_rise(jump, steps):
+    log = [{"step": 10 * n, "loss": x} for n, x in enumerate(descent(200, 0), 1)]
+    for n, row in enumerate(log[100:], 1):
+        term = 1.2 * min(1, n / 25)
+        row.update(loss_kd=term, loss=row["loss"] + term + jump * (n >= 40))
+    assert [each[2] for each in incidents(rows_of(log))] == steps
+
+
 def test_overfitting_when_evaluations_are_few():
     rows = eval_rows(eval_loss=[0.61, 0.47, 0.54, 0.6])
     assert [each[2] for each in incidents(rows, max_steps=1000)] == [400]
@@ -160,7 +196,21 @@ def test_a_reward_that_settles_on_a_bonus_is_no_mastered_task(reward, count):
     assert len(found(log, "rl_collapse")) == count
 
 
-@pytest.mark.parametrize(("kl", "count"), [(towards(2, -60, 2), 1), (around(0.5, 2), 0)])
+@pytest.mark.parametrize(("right", "count"), [(0.0, 1), (1.0, 0)])
+def test_a_format_bonus_of_one_is_told_by_the_reward_for_right_answers(right, count):
+    figures = {
+        "reward": towards(0.3, 1 + right, 40),
+        "rewards/format_reward/mean": towards(0.3, 1, 40),
+        "rewards/accuracy_reward/mean": towards(0, right, 40),
+        "reward_std": towards(0.4, 0, 40),
+        "frac_reward_zero_std": towards(0.3, 1, 40),
+    }
+    assert len(found(grpo(0.5, rows=80, every=10, **figures), "rl_collapse")) == count
+
+
+@pytest.mark.parametrize(
+    ("kl", "count"), [(towards(2, -60, 2), 1), (towards(0, -2.5, 9), 1), (around(0.5, 2), 0)]
+)
 def test_a_kl_that_stays_negative(kl, count):
     log = renamed(grpo(0.5, kl=kl), {"reward": "objective/scores", "kl": "objective/kl"})
     assert len(found(log, "rl_collapse")) == count

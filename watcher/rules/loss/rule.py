@@ -57,6 +57,15 @@ class Tuning(Struct, frozen=True):
         return cls(enabled, jump, climb if DIVERGENCE in enabled else inf)
 
 
+class NewTerm(Struct):
+    """A part that has joined the loss, and whose weight may still be ramping up."""
+
+    name: str
+    until: float  # a step
+    ceiling: float  # of the loss that it can explain
+    value: float = 0.0  # when it last explained a rise
+
+
 class LossRise(Rule):
     profile: Profile = field(default_factory=Profile)
     baseline: Baseline = field(default_factory=Baseline)
@@ -64,6 +73,7 @@ class LossRise(Rule):
     episode: Episode | None = None
     step_up: Step | None = None
     terms: list[str] = field(default_factory=list)  # the parts of the loss that have been logged
+    new_term: NewTerm | None = None
     least_level: float = inf  # a lower level counts as this one; a logarithm
     first_tooth_until: int = LENGTH_GROUP_STEPS  # a step; until then a climb may be a sawtooth
     epoch: float | None = None  # of the previous row
@@ -98,7 +108,7 @@ class LossRise(Rule):
                     steps.append(row.step)
                 if len(values) >= due:
                     self.baseline.refresh()
-                    self._has_new_term(row)
+                    self._note_terms(row)
                     due, limit = self.baseline.due, self._limit(tuning)
             epoch = row.epoch
             if not norm:
@@ -189,8 +199,7 @@ class LossRise(Rule):
             return
         episode = self._find_rise(row, value, tuning) or self._find_step(row, value, tuning)
         # A term that joins the loss lifts it, as a vocoder's adversarial loss does.
-        has_risen = episode or self.step_up
-        if has_risen and self._has_new_term(row) and value < self.baseline.median + BLOWN_UP:
+        if (episode or self.step_up) and self._new_term_explains(row, value):
             self.baseline = Baseline(first_gap=round(self.baseline.steps_per_row()))
             self.step_up = episode = None
         if episode:
@@ -201,12 +210,25 @@ class LossRise(Rule):
         else:
             self.baseline.append(row.step, value)
 
-    def _has_new_term(self, row: Row) -> bool:
-        known = self.terms
+    def _note_terms(self, row: Row) -> None:
+        known, baseline = self.terms, self.baseline
         new = [name for name in row.values if "loss" in name and name not in known]
         new = [name for name in new if row.values[name] and name not in (row.evals or ())]
+        if new and baseline.count > 1 and len(known) < MAX_TERMS:
+            until = row.step + WINDOW * baseline.steps_per_row()
+            self.new_term = NewTerm(new[0], until, baseline.median + BLOWN_UP)
         known += new[: MAX_TERMS - len(known)]
-        return bool(new) and len(known) < MAX_TERMS
+
+    def _new_term_explains(self, row: Row, value: float) -> bool:
+        self._note_terms(row)
+        term = self.new_term
+        if not term or row.step > term.until or value >= term.ceiling:
+            return False
+        size = abs(row.values.get(term.name, 0.0))
+        has_grown = size > term.value * unlog(LOSS.jump.least)
+        if has_grown:
+            term.value = size
+        return has_grown
 
     def _find_rise(self, row: Row, value: float, tuning: Tuning) -> Episode | None:
         baseline, values = self.baseline, self.baseline.values

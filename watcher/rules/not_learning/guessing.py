@@ -12,9 +12,11 @@ NEAR = 0.03  # of a loss: it is at the level of a guess
 STEADY = 0.05  # noise from row to row; guessing costs much the same on any batch
 NO_SKILL = 0.1  # of the way from a guess to a perfect score
 GOOD_SCORE = 0.95  # a model may well reach this by its first evaluation, and stay there
+FLICKER = 0.005  # of a score: an example or two may get another answer
 SUDDEN = 20  # a value that settles by itself moves by fewer of its last digits before it repeats
 
 _ACCURACY = re.compile(r"(?<![a-z])(acc|accuracy|accuracies|top_?1)(?![a-z])", re.IGNORECASE)
+_ROC_AREA = re.compile(r"auroc|roc.?auc|auc.?roc|(eval|val).auc$", re.IGNORECASE)
 _CHANCE_CORRECTED = re.compile("matthews|mcc|kappa|qwk", re.IGNORECASE)
 _ERROR_RATE = re.compile(r"(?<![a-z])[wc]er(?![a-z])", re.IGNORECASE)
 
@@ -54,11 +56,17 @@ class Evaluated(Series, kw_only=True):
         return (self.share if self.sign < 0 else 1 - self.share) >= GOOD_SCORE
 
     def is_coin_toss(self) -> bool:
-        return self.is_accuracy and not self.has_gained and abs(self.share - 1 / 2) < NO_SKILL / 2
+        """Return whether it began near a half and still is, whatever it has gained by luck."""
+        whole = 100 if self.latest > 1 else 1
+        near = all(abs(each / whole - 1 / 2) < NO_SKILL / 2 for each in (self.start, self.latest))
+        return near and (self.is_accuracy or bool(_ROC_AREA.search(self.name)))
 
     def is_constant(self) -> bool:
-        """Return whether its best is also its usual value, as when one class is predicted."""
-        return self.latest == self.best and 3 * self.values.count(self.best) > 2 * self.settled
+        """Return whether its usual value is about its best, as when one class is predicted."""
+        flicker = FLICKER * abs(self.latest)
+        usual = sum(self.gap(each) <= flicker for each in self.values)
+        is_exact = self.repeats() > 1 and self.values.count(self.latest) > self.settled / 2
+        return is_exact and self.gap(self.latest) <= flicker and 3 * usual > 2 * self.settled
 
     def is_blind_guess(self) -> bool:
         """A score that is corrected for chance is exactly 0 only for constant predictions."""
@@ -79,7 +87,9 @@ class Evaluated(Series, kw_only=True):
 
     def is_at_chance(self, loss: float) -> bool:
         """Return whether this accuracy is no more than a guess with that cross-entropy scores."""
-        if loss < (1 - 2 * NEAR) * log(2) or not self.is_accuracy:
+        if not self.is_accuracy:
+            return self.is_coin_toss()  # an area under the ROC curve, whatever the classes
+        if loss < (1 - 2 * NEAR) * log(2):
             return False
         chance = exp(-loss)
         accuracy = self.recent / (100 if max(self.values) > 1 else 1)

@@ -24,7 +24,7 @@ UNTIL_NEEDED = 10**9  # rows
 LEAST_ROWS, PLAIN_ROWS = 4, 20  # to judge a loss that is at chance, and one that is only level
 STILL = 0.002  # of an eval loss: any training moves it by more
 # Steps to wait: at least the first, and at most the second, whatever the run's length.
-TOKENS_WAIT = (30, 500.0)  # a language model leaves its chance level at once
+TOKENS_WAIT = (30, 300.0)  # a language model leaves its chance level at once
 CLASSES_WAIT = (150, 2000.0)  # a classifier can take a while
 PLAIN_WAIT = (100, inf)
 STILL_WAIT = (30, inf)  # an eval loss has no batch noise
@@ -96,7 +96,7 @@ class NotLearning(Rule):
         logs, signs = self.logs, self.signs
         if self.learned or logs.count < LEAST_ROWS:
             return
-        self.learned = logs.count >= 2 * LEAST_ROWS and logs.has_improved(LEARNED)
+        self.learned = logs.count >= 2 * LEAST_ROWS and _has_learned(logs)
         if signs.shows("flat loss") and not self.learned:
             has_fallen = logs.has_improved(Margin(NEAR, LEARNED.sigmas))
             self.learned = any(each.has_gained for each in self._telling_evals()) or (
@@ -180,7 +180,8 @@ class NotLearning(Rule):
         if logs.count < PLAIN_ROWS or not self._saw_start(step):
             return False
         error = LOSS.progress.sigmas * logs.noise * sqrt(6 / logs.count)
-        return logs.noise < BEYOND_CHANCE.least and abs(logs.recent - logs.start) + error < NEAR
+        most = BEYOND_CHANCE.least if guessed_classes(logs) == 2 else NEAR
+        return logs.noise < BEYOND_CHANCE.least and abs(logs.recent - logs.start) + error < most
 
     def _has_had_time(
         self, step: int, wait: tuple[float, float], context: Context, *, takes_off: bool = False
@@ -189,10 +190,16 @@ class NotLearning(Rule):
         share = RULE.of(context.rules).after
         if step >= max(least, share * self.profile.length(step, context.max_steps)):
             return True
-        if self.profile.warming_up or takes_off:
+        if (self.profile.warming_up or takes_off) and not self._is_no_better_than_untrained():
             return False
         # Who asks for more patience wants it in a long run too.
         return step >= most * share / RULE.defaults.after
+
+    def _is_no_better_than_untrained(self) -> bool:
+        """However slow its warm-up, a language model's loss is soon below its first."""
+        logs = self.logs
+        is_known = logs.count >= PLAIN_ROWS and not self.profile.starts_late
+        return is_known and guesses_tokens(logs) and logs.recent >= logs.marks[0][1]
 
     def _take_evals(self, step: int, evals: dict[str, float], context: Context) -> None:
         fresh = [self._follow(step, name, value) for name, value in evals.items()]
@@ -266,8 +273,12 @@ class NotLearning(Rule):
         accuracy = next((each for each in scores if each.is_accuracy), None)
         if all(each.is_constant() for each in scores) and self._gives_one_answer(worst, accuracy):
             return faults.one_class(worst)
-        loss = min([each.best for each in losses] or [self.profile.untrained])
-        if not (accuracy and accuracy.is_at_chance(loss)):
+        accuracy = accuracy or next((each for each in scores if each.is_coin_toss()), None)
+        if not accuracy:
+            return None
+        # The first training row may be a mean over steps in which the model memorised.
+        untrained = max(self.profile.untrained, log(2) * accuracy.is_coin_toss())
+        if not accuracy.is_at_chance(min([each.best for each in losses] or [untrained])):
             return None
         # An exact match can stay near zero while the loss shows learning.
         is_learning = any(each.has_gained for each in losses) and not accuracy.is_coin_toss()
@@ -291,6 +302,12 @@ class NotLearning(Rule):
         elif not self.logs.has_improved(Margin(LEARNED.least, LOSS.progress.sigmas)):
             return self._saw_start(worst.steps[-1])
         return worst.count >= 2 * EVAL_SCORE.stuck and (worst.latest == 0 or worst.is_frozen())
+
+
+def _has_learned(logs: Series) -> bool:
+    """Return whether the loss has clearly fallen. A few rows can hide their noise by luck."""
+    luck = LOSS.step.sigmas * logs.widest_noise()[0] if logs.count < WINDOW else 0.0
+    return logs.has_improved(Margin(max(LEARNED.least, luck), LEARNED.sigmas))
 
 
 def _gains(metric: Evaluated, margin: Margin) -> bool:

@@ -1,5 +1,6 @@
 """Tells whether a prompt's completions still differ in reward, which GRPO learns from."""
 
+import re
 from math import inf
 
 from msgspec import Struct, field
@@ -20,6 +21,8 @@ NEVER_DIFFERED_STEPS, RARE_STEPS = 50, 300
 NEAR_TOP = 0.15  # of the reward's range
 BONUS = 0.5  # no more than this is paid for the form of an answer, where a right one earns 1
 
+_FOR_RIGHT_ANSWERS = re.compile("accura|correct", re.IGNORECASE)
+
 
 class Exploration(Struct):
     tied: Lasting = field(default_factory=Lasting)
@@ -29,12 +32,15 @@ class Exploration(Struct):
     top_reward: float = -inf  # of any row
     least_reward: float = inf
     differed: bool = False
+    unsolved: bool = False  # the reward function that pays for right answers pays next to nothing
 
     def take(self, block: Block, reward: RewardLevel, length: float, signs: Signs) -> None:
         keys = block.keys
         rewards = block.of(keys.reward)
         self.top_reward = max(self.top_reward, *rewards)
         self.least_reward = min(self.least_reward, *rewards)
+        paid = [block.mean(name) or 0.0 for name in block.parts if _FOR_RIGHT_ANSWERS.search(name)]
+        self.unsolved = bool(paid) and max(map(abs, paid)) < NEAR_TOP * reward.now
         entropy = block.mean(keys.entropy)
         if entropy is not None:
             self.top_entropy = max(self.top_entropy, entropy)
@@ -82,7 +88,8 @@ class Exploration(Struct):
     def _is_a_bonus(self, reward: RewardLevel) -> bool:
         """Every answer earns a bonus, so it is steady, unlike the share of right answers."""
         is_small = reward.best - min(self.least_reward, 0) <= BONUS * (1 + NEAR_TOP)
-        return is_small and noise_of(reward.values[-LONG:]) <= NEAR_TOP * abs(reward.best)
+        is_steady = noise_of(reward.values[-LONG:]) <= NEAR_TOP * abs(reward.best)
+        return is_steady and (is_small or self.unsolved)
 
     def _is_mastered(self, reward: RewardLevel) -> bool:
         """A mastered task earns its top reward on every batch; a stuck policy only on easy ones."""

@@ -27,8 +27,8 @@ FALL_SPREADS = 0.5  # so many times the spread of the rewards,
 FALL_POINTS = 0.05  # more than a few lucky completions earn,
 FALL_MARGIN = 0.25  # or so much of a DPO margin, in nats
 SPREAD_FADE = 0.9
-# In nats. Sampling from a reference at random would not reach the first.
-TOKEN_KL, COMPLETION_KL = 10.0, 300.0
+# The range of a sound KL, in nats. Sampling at random would not reach a token's upper end.
+TOKEN_KL, COMPLETION_KL = (-0.1, 10.0), (-1.0, 300.0)
 
 
 class RlCollapse(Rule):
@@ -134,11 +134,11 @@ class RlCollapse(Rule):
 
     def _take_kl(self, block: Block, name: str, median: float) -> None:
         """By the median, as the estimate of one step can be huge in a healthy run."""
-        limit = COMPLETION_KL if block.keys.kl_is_sum else TOKEN_KL
+        floor, limit = COMPLETION_KL if block.keys.kl_is_sum else TOKEN_KL
         self.kl.add(block.first_step, median)
         # A KL cannot be negative, but its estimate can: by its noise, or by a policy's exploit.
-        negative = median < -limit / 100 and median < -REWARD.progress.sigmas * self.kl.noise
-        if -limit / 100 <= median < limit / 10:
+        negative = median < floor and median < -REWARD.progress.sigmas * self.kl.noise
+        if floor <= median < limit / 10:
             self.sound_kl, self.sound_kl_step, self.kl_since = median, block.first_step, None
             self.signs.take("KL", None, resolve_after=BRIEF)
             self.signs.take("negative KL", None, resolve_after=BRIEF)
