@@ -90,6 +90,12 @@ def test_an_accuracy_that_was_reached_before_the_first_evaluation_is_healthy(eve
     assert found(log, "not_learning") == []
 
 
+def test_a_classifier_that_falls_back_to_chance_did_learn():
+    evals = {"eval_accuracy": switch(0.15, 0.5, switch(0.35, 0.9, around(0.5, 0.005)))}
+    log = supervised(switch(0.35, towards(0.7, 0.2), 0.69), evals=evals, evaluations=8)
+    assert found(log, "not_learning") == []
+
+
 @pytest.mark.parametrize(("period", "shuffles"), [(5, False), (20, True), (300, False)])
 def test_the_same_losses_in_every_epoch(period, shuffles):
     rng, epoch, losses = random.Random(0), noise("independent", period, 0.2, seed=0), []
@@ -141,6 +147,12 @@ def test_a_small_step_that_lasts(seed, every):
     )
     assert incident.fault.good_step <= 200 * every < incident.step
     assert incident.step <= 203 * every + max(200, 12 * every)
+
+
+def test_a_small_step_is_not_worth_telling_once_nearly_all_of_the_loss_is_gone():
+    losses = descent(450, seed=0, sigma=0.01, start=5, end=0.05)
+    losses[300:] = [1.16 * each for each in losses[300:]]
+    assert incidents(loss_rows(losses)) == []
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -13,6 +13,8 @@ from watcher.rules.settings import CustomRule, RuleSet, RuleSettings
 
 S = TypeVar("S", bound=RuleSettings, covariant=True)
 
+MAX_FOLLOWED = 64  # metrics, terms of a loss or pools of memory, by one rule in one run
+
 _LOG_IT = "log it, and name it under `keys` if `watcher rows` shows that you already do"
 _LOG_THE_LOSS = (
     "set logging_strategy='steps' and a logging_steps well below the run's length in"

@@ -9,14 +9,13 @@ from msgspec import field
 from watcher.model.incident import Fault, Severity, Verdict
 from watcher.model.rows import Row
 from watcher.model.text import number
-from watcher.rules.base import Context, Harm, Rule, RuleSpec
+from watcher.rules.base import MAX_FOLLOWED, Context, Harm, Rule, RuleSpec
 from watcher.rules.eval_metric import LAST_PATTERNS, PATTERNS, RARE_PATTERNS, Metric
 from watcher.rules.eval_names import direction, is_loss, is_one_sided, may_be_quality
 from watcher.rules.profile import NEAR_ZERO, Profile
 from watcher.rules.settings import Count, Fraction, RuleSettings, about
 
 NAME = "eval_regression"
-MAX_METRICS = 48  # besides those named in the config
 MAX_UNJUDGED = 4  # names to list
 
 FEW_EVALS = 6  # in the whole run, or fewer: there is no time to wait for several bad ones
@@ -125,7 +124,7 @@ class EvalRegression(Rule):
         updated = []
         judged = self._judged(row.evals or {}, settings)
         # A term that joins the loss lifts it, so the losses begin afresh.
-        joined = len(self.metrics) < MAX_METRICS and any(
+        joined = len(self.metrics) < MAX_FOLLOWED and any(
             is_loss(name) and name not in self.metrics for name, _, _ in judged
         )
         for name, value, goal in judged:
@@ -134,7 +133,7 @@ class EvalRegression(Rule):
                 del self.metrics[name]
                 metric = None
             if metric is None:
-                if len(self.metrics) < MAX_METRICS or name in settings.metrics:
+                if len(self.metrics) < MAX_FOLLOWED or name in settings.metrics:
                     self.metrics[name] = self._new_metric(name, value, goal, row.step)
             # A second look at one step, such as evaluate() after train(), may be of other weights.
             elif row.step != metric.steps[-1]:

@@ -10,13 +10,12 @@ from watcher.model.curve import Point
 from watcher.model.incident import Fault, Severity, Verdict
 from watcher.model.rows import GIB, Memory, Row
 from watcher.model.text import duration, printable, size
-from watcher.rules.base import Context, Rule, RuleSpec
+from watcher.rules.base import MAX_FOLLOWED, Context, Rule, RuleSpec
 from watcher.rules.debounce import Debounce
 from watcher.rules.growth import FINEST, STRETCHES, Stretch, Trend, will_reach
 from watcher.rules.settings import Bytes, Fraction, RuleSettings, about
 
 NAME = "memory_ceiling"
-MAX_POOLS = 64
 RELEASE = 0.95  # of the threshold: use must fall below this to count as fine again
 CALM_READINGS, MAX_CALM = 5, 360
 # Growth is warm-up until it has lasted this share of the run, or this long.
@@ -162,7 +161,7 @@ class MemoryCeiling(Rule):
         )
 
     def _new_pool(self, reading: Memory) -> Pool | None:
-        if len(self.pools) >= MAX_POOLS:
+        if len(self.pools) >= MAX_FOLLOWED:
             return None
         return self.pools.setdefault(reading.pool, Pool(accelerator=reading.accelerator))
 

@@ -8,14 +8,13 @@ from msgspec import field
 from watcher.model.incident import Fault, Severity, Verdict
 from watcher.model.rows import Row
 from watcher.model.text import number
-from watcher.rules.base import Context, Harm, Rule, RuleSpec
+from watcher.rules.base import MAX_FOLLOWED, Context, Harm, Rule, RuleSpec
 from watcher.rules.dead_loss import CONFIRMING_ROWS, DeadLossDetector, death
 from watcher.rules.debounce import RELAPSE, Debounce
 from watcher.rules.settings import RuleSettings
 
 NAME = "non_finite"
 SIDE_NAN = "non_finite_aside"  # the incident key of a NaN beside healthy training
-MAX_LOSSES = 32
 MAX_PATIENCE = 1000  # rows; each recovery makes the next change of mind slower
 
 _SIDE_ADVICE = "Look for examples whose labels are all masked or cut off, and for fp16 overflow."
@@ -101,12 +100,12 @@ class NonFinite(Rule):
             if not _is_loss(name):
                 continue
             if isfinite(value):
-                if name in self.finite_evals or len(self.finite_evals) < MAX_LOSSES:
+                if name in self.finite_evals or len(self.finite_evals) < MAX_FOLLOWED:
                     self.finite_evals[name] = step
                 if name in self.dead_evals:
                     self.dead_evals.remove(name)
             elif name in self.finite_evals or (self.detector.in_doubt and not self.side_open):
-                if name not in self.dead_evals and len(self.dead_evals) < MAX_LOSSES:
+                if name not in self.dead_evals and len(self.dead_evals) < MAX_FOLLOWED:
                     self.dead_evals.append(name)
                 good_step = self.finite_evals.get(name, 0)
                 if self.detector.in_doubt:
@@ -124,7 +123,7 @@ class NonFinite(Rule):
             if isfinite(value):
                 if known:
                     known.pop(name, None)
-            elif _is_loss(name) and name != "loss" and len(known) < MAX_LOSSES:
+            elif _is_loss(name) and name != "loss" and len(known) < MAX_FOLLOWED:
                 known.setdefault(name, MAX_PATIENCE if name in (row.evals or ()) else 0)
         if sound:
             for name in known:

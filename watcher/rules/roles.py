@@ -7,6 +7,7 @@ For the other figures, a least size is a share of the best value, or of the firs
 from math import inf, log
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from watcher.rules.series import Margin
 
@@ -33,7 +34,7 @@ LOSS = Role(
 GRADIENT = Role(worsening=Margin(log(100), 0.0), stuck=3)
 LEARNING_RATE = Role(stuck=3)
 EVAL_ERROR = Role(worsening=Margin(0.10, 4.5), progress=Margin(0.001, 0.5), stuck=3)
-EVAL_SCORE = Role(worsening=Margin(0.05, 3.5), progress=Margin(0.001, 0.5), stuck=3)
+EVAL_SCORE = replace(EVAL_ERROR, worsening=Margin(0.05, 3.5))
 REWARD = Role(worsening=Margin(0.4, 5.0), progress=Margin(0.05, 2.0))
 REWARD_PART = Role(worsening=Margin(0.9, 5.0))
 

@@ -14,6 +14,7 @@ from watcher.model.incident import Fault, Severity, Verdict
 from watcher.model.rows import Row
 from watcher.model.text import duration, number
 from watcher.rules.base import Context, Rule, RuleSpec
+from watcher.rules.series import WINDOW
 from watcher.rules.settings import SensitivitySettings
 
 NAME = "throughput_drop"
@@ -24,10 +25,10 @@ NOISE_WIDTHS = 3.5  # a noisy run must also fall by this many of its median devi
 SLOW_LAPS = 3
 LAP_SECONDS, WHOLE_SECOND_LAP = 2.0, 15.0
 RATE_LAPS = 256  # after each so many, a lap of logged rates is one step longer
-SAMPLE_SIZE, FEW_LAPS, FEW_LAPS_MARGIN = 64, 8, 0.85  # with few laps, a fall has to be larger
+FEW_LAPS, FEW_LAPS_MARGIN = 8, 0.85  # fewer show no recovery, and only a larger fall
 # Lost time that is worth a message: a share of the launch so far, within these limits.
 LOST_SHARE, LEAST_LOST, MOST_LOST = 0.05, 10.0, 300.0
-CALM_LAPS, LONGEST_CALM, LONGEST_RELAPSE_CALM = 8, 3600.0, 6 * 3600.0
+LONGEST_CALM, LONGEST_RELAPSE_CALM = 3600.0, 6 * 3600.0
 # Checkpoint times closer than this, or this many times faster than what follows, are a copy's.
 COPY_SECONDS, COPY_SPEEDUP = 0.25, 20.0
 
@@ -54,9 +55,9 @@ class Usual(Struct):
         self.laps += 1
         entry = (*lap, abs(math.log(lap[0] / (self.latest or lap[0]))))
         self.latest = lap[0]
-        if self.laps <= SAMPLE_SIZE:
+        if self.laps <= WINDOW:
             self.sample.append(entry)
-        elif (slot := (self.laps * 2654435761 & 0xFFFFFFFF) * self.laps >> 32) < SAMPLE_SIZE:
+        elif (slot := (self.laps * 2654435761 & 0xFFFFFFFF) * self.laps >> 32) < WINDOW:
             self.sample[slot] = entry  # reservoir sampling, with a hash for the dice
         else:
             return
@@ -198,7 +199,7 @@ class ThroughputDrop(Rule):
             usual.add(speed)
             return False
         slowdown = launch.slowdown = launch.slowdown or Slowdown(since_step)
-        slowdown.laps = [*slowdown.laps[1 - SAMPLE_SIZE :], speed]
+        slowdown.laps = [*slowdown.laps[1 - WINDOW :], speed]
         # The cap lets a few good laps end a suspicion of any length.
         slowdown.votes = min(slowdown.votes + (1 if share < slow_below else -2), 2 * SLOW_LAPS)
         lost = seconds * max(0.0, 1 - share)
@@ -228,13 +229,13 @@ class ThroughputDrop(Rule):
         if share < slow_below:
             self.slow_seconds += seconds
             # Stray slow laps are saves and noise, so they set the count back without ending it.
-            self.calm_laps = max(0, min(self.calm_laps, CALM_LAPS) - 3)
+            self.calm_laps = max(0, min(self.calm_laps, FEW_LAPS) - 3)
             self.calm_seconds *= bool(self.calm_laps)
         elif share >= math.sqrt(slow_below):
             self.calm_laps += 1
             self.calm_seconds += seconds
         needed = max(min(self.slow_seconds / 4, LONGEST_CALM), self.relapse_calm)
-        if self.calm_laps < (SLOW_LAPS if self.coarse else CALM_LAPS) or self.calm_seconds < needed:
+        if self.calm_laps < (SLOW_LAPS if self.coarse else FEW_LAPS) or self.calm_seconds < needed:
             return False
         self.is_open, launch.slowdown = False, None
         return True

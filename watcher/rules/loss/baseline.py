@@ -9,17 +9,16 @@ from watcher.rules.series import WINDOW, Series
 LEVEL_ROWS = 5  # the level is their median
 # The best level is the median over this many steps, in no more rows than this.
 BEST_STEPS, BEST_ROWS = 1000, 17
-AT_BEST = log(1.03), log(1.12)  # one sigma above the best is still on it, within these limits
+SMOOTH = log(1.03)  # a noise or a rise that is too small to matter
 
 # Until the noise can be measured, it is guessed from how many steps a row is the mean of.
 YOUNG_ROWS = 12
 ONE_BATCH = log(50)  # how far one batch may lie above another
-EASY_START = log(1.4)  # how far the first batches may lie below the level
 
 BLOWN_UP = log(5)  # no sawtooth is this high
 # A margin is also so many times the rises that came and went harmlessly.
 PRECEDENTS, HALF_LIFE_ROWS = 1.8, 400
-MILD, RECURRING_ROWS = log(2.7), 100  # two such spikes that heal are this data's hard batches
+MILD = log(2.7)  # two such spikes that heal within a window are this data's hard batches
 
 
 class Baseline(Series, kw_only=True):
@@ -57,7 +56,8 @@ class Baseline(Series, kw_only=True):
         if young:
             if (early := max(values[-2:])) < self.best:
                 self.best, self.best_step = early, self.steps[-1]
-                self.best_doubt = EASY_START / sqrt(self.steps_per_row())
+                # The first batches may be easy ones, and lie below the level.
+                self.best_doubt = LOSS.jump.least / sqrt(self.steps_per_row())
             return
         if self.count == LEVEL_ROWS:
             self.starts_even = max(values) - min(values) < LOSS.creep.least
@@ -75,7 +75,7 @@ class Baseline(Series, kw_only=True):
 
     def starts_late(self, first_gap: int) -> None:
         """Learn that the first row is not the mean of all the steps before it."""
-        self.first_gap, self.best_doubt = first_gap, EASY_START / sqrt(first_gap)
+        self.first_gap, self.best_doubt = first_gap, LOSS.jump.least / sqrt(first_gap)
 
     def normal(self) -> float:
         """Return the level, less any rise in the latest rows."""
@@ -125,8 +125,6 @@ class Baseline(Series, kw_only=True):
 
     def step_before_rise(self) -> int:
         """Return the latest step whose loss was still ordinary, for a jump that comes next."""
-        if self.median - self.best > LOSS.worsening.least / 2 and self.best_step >= self.steps[0]:
-            return self.best_step
         ordinary = self.normal() + 2 * self.jitter
         pairs = zip(reversed(self.steps), reversed(self.values), strict=True)
         return next(step for step, value in pairs if value <= ordinary)
@@ -136,7 +134,7 @@ class Baseline(Series, kw_only=True):
         if height < MILD:
             if self.count < self.recurs_until:
                 self.row_precedent = max(self.row_precedent, height)
-            self.recurs_until = self.count + RECURRING_ROWS
+            self.recurs_until = self.count + WINDOW
         self.best, self.best_step, self.highest = self.median, self.steps[-1], 0.0
         self.best_doubt, self.window_best = 0.0, inf
 
@@ -161,7 +159,7 @@ class Baseline(Series, kw_only=True):
             self.best, self.best_doubt = held, 0.0
         above = max(0.0, self.median - self.best)
         self.level_precedent = max(self.level_precedent, self.highest - above)
-        if above <= min(max(self.jitter, AT_BEST[0]), AT_BEST[1]):
+        if above <= min(max(self.jitter, SMOOTH), LOSS.step.least):  # it is still at its best
             self.best_step = max(self.best_step, self.steps[-LEVEL_ROWS])
             self.highest = 0.0
             if self.gap(self.latest) < LOSS.worsening.least:  # else the level lags behind a jump

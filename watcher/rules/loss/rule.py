@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from watcher.model.incident import Fault, Severity, Verdict
 from watcher.model.rows import Row
-from watcher.rules.base import Context, Harm, Rule, RuleSpec
-from watcher.rules.loss.baseline import AT_BEST, BEST_ROWS, BLOWN_UP, LEVEL_ROWS, Baseline
+from watcher.rules.base import MAX_FOLLOWED, Context, Harm, Rule, RuleSpec
+from watcher.rules.loss.baseline import BEST_ROWS, BLOWN_UP, LEVEL_ROWS, SMOOTH, Baseline
 from watcher.rules.loss.episode import (
     CALM_ROWS,
     DIVERGENCE,
@@ -35,7 +35,6 @@ WORTHWHILE = 0.02  # of the first loss: a smaller rise undoes nothing worth havi
 POLICY_LEVEL = 3.0  # a policy loss means nothing until it is well above this
 HARD_BATCH, HARD_EXAMPLES = 1.5, 20.0  # the most that wrong answers cost: a step, and in all
 FEW_CLASSES = (0.5, 1.2)  # a classifier starts at ln 2 or ln 3, or else with even rows
-MAX_TERMS = 64
 
 _POLICY_BLIND = (
     "the loss is about zero or below by design, so only a blow-up shows; "
@@ -214,10 +213,10 @@ class LossRise(Rule):
         known, baseline = self.terms, self.baseline
         new = [name for name in row.values if "loss" in name and name not in known]
         new = [name for name in new if row.values[name] and name not in (row.evals or ())]
-        if new and baseline.count > 1 and len(known) < MAX_TERMS:
+        if new and baseline.count > 1 and len(known) < MAX_FOLLOWED:
             until = row.step + WINDOW * baseline.steps_per_row()
             self.new_term = NewTerm(new[0], until, baseline.median + BLOWN_UP)
-        known += new[: MAX_TERMS - len(known)]
+        known += new[: MAX_FOLLOWED - len(known)]
 
     def _new_term_explains(self, row: Row, value: float) -> bool:
         self._note_terms(row)
@@ -290,7 +289,7 @@ class LossRise(Rule):
         """
         baseline, profile, normal = self.baseline, self.profile, unlog(level)
         excess, steps = unlog(value) - normal, baseline.steps_per_row()
-        is_smooth = steps > 1 and baseline.jitter < AT_BEST[0]
+        is_smooth = steps > 1 and baseline.jitter < SMOOTH
         if normal < profile.vanishing:
             return not is_smooth and excess * steps < HARD_BATCH * min(steps, 2)
         least, most = FEW_CLASSES

@@ -3,6 +3,7 @@
 import re
 from math import exp, log
 
+from watcher.rules.roles import EVAL_SCORE
 from watcher.rules.series import Series, cautious, last_digit
 
 # A language model that guesses scores the logarithm of its vocabulary: 8,000 to 400,000 tokens.
@@ -56,17 +57,20 @@ class Evaluated(Series, kw_only=True):
         return (self.share if self.sign < 0 else 1 - self.share) >= GOOD_SCORE
 
     def is_coin_toss(self) -> bool:
-        """Return whether it began near a half and still is, whatever it has gained by luck."""
+        """Return whether it began near a half and still is, with no more than luck between."""
         whole = 100 if self.latest > 1 else 1
         near = all(abs(each / whole - 1 / 2) < NO_SKILL / 2 for each in (self.start, self.latest))
+        near &= self.best / whole < 1 / 2 + NO_SKILL or not self.has_gained
         return near and (self.is_accuracy or bool(_ROC_AREA.search(self.name)))
 
     def is_constant(self) -> bool:
         """Return whether its usual value is about its best, as when one class is predicted."""
         flicker = FLICKER * abs(self.latest)
         usual = sum(self.gap(each) <= flicker for each in self.values)
-        is_exact = self.repeats() > 1 and self.values.count(self.latest) > self.settled / 2
-        return is_exact and self.gap(self.latest) <= flicker and 3 * usual > 2 * self.settled
+        same = self.values.count(self.latest)
+        is_exact = self.repeats() > 1 and same >= min(self.settled, EVAL_SCORE.stuck)
+        is_usual = 2 * same > self.settled and 3 * usual > 2 * self.settled
+        return is_exact and is_usual and self.gap(self.latest) <= flicker
 
     def is_blind_guess(self) -> bool:
         """A score that is corrected for chance is exactly 0 only for constant predictions."""
@@ -87,13 +91,12 @@ class Evaluated(Series, kw_only=True):
 
     def is_at_chance(self, loss: float) -> bool:
         """Return whether this accuracy is no more than a guess with that cross-entropy scores."""
-        if not self.is_accuracy:
-            return self.is_coin_toss()  # an area under the ROC curve, whatever the classes
-        if loss < (1 - 2 * NEAR) * log(2):
+        if self.is_accuracy and loss < (1 - 2 * NEAR) * log(2):
             return False
-        chance = exp(-loss)
-        accuracy = self.recent / (100 if max(self.values) > 1 else 1)
-        return (accuracy - chance) / (1 - chance) < NO_SKILL
+        chance = exp(-loss) if self.is_accuracy else 1 / 2  # or it is an area under the ROC curve
+        whole = 100 if max(self.values) > 1 else 1
+        skill, best = ((each / whole - chance) / (1 - chance) for each in (self.recent, self.best))
+        return skill < NO_SKILL and best < 1 / 2  # halfway to perfect was no luck
 
     def one_answer_loss(self) -> float:
         """Return the least cross-entropy of a model that gets this accuracy with one answer."""

@@ -8,10 +8,16 @@ from msgspec import field
 
 from watcher.model.incident import Fault, Verdict
 from watcher.model.rows import Row
-from watcher.rules.base import Context, Rule, RuleSpec
+from watcher.rules.base import MAX_FOLLOWED, Context, Rule, RuleSpec
 from watcher.rules.eval_names import direction, is_loss
 from watcher.rules.not_learning import faults
-from watcher.rules.not_learning.guessing import NEAR, Evaluated, guessed_classes, guesses_tokens
+from watcher.rules.not_learning.guessing import (
+    NEAR,
+    STEADY,
+    Evaluated,
+    guessed_classes,
+    guesses_tokens,
+)
 from watcher.rules.not_learning.standstill import Standstill, least_steps, winds_down
 from watcher.rules.profile import NEAR_ZERO, Profile
 from watcher.rules.roles import BEYOND_CHANCE, EVAL_ERROR, EVAL_SCORE, LEARNED, LOSS
@@ -19,7 +25,6 @@ from watcher.rules.series import WINDOW, Margin, Series
 from watcher.rules.settings import Fraction, RuleSettings, about
 from watcher.rules.signs import Signs
 
-MAX_METRICS = 16
 UNTIL_NEEDED = 10**9  # rows
 LEAST_ROWS, PLAIN_ROWS = 4, 20  # to judge a loss that is at chance, and one that is only level
 STILL = 0.002  # of an eval loss: any training moves it by more
@@ -181,7 +186,7 @@ class NotLearning(Rule):
             return False
         error = LOSS.progress.sigmas * logs.noise * sqrt(6 / logs.count)
         most = BEYOND_CHANCE.least if guessed_classes(logs) == 2 else NEAR
-        return logs.noise < BEYOND_CHANCE.least and abs(logs.recent - logs.start) + error < most
+        return logs.noise < STEADY and abs(logs.recent - logs.start) + error < most
 
     def _has_had_time(
         self, step: int, wait: tuple[float, float], context: Context, *, takes_off: bool = False
@@ -218,7 +223,7 @@ class NotLearning(Rule):
         if goal == "off" or not isfinite(value) or (metric and step <= metric.steps[-1]):
             return False
         if not metric:
-            if len(self.evals) == MAX_METRICS:
+            if len(self.evals) == MAX_FOLLOWED:
                 return False
             sign = 1 if goal == "min" else -1
             metric = self.evals[name] = Evaluated(name=name, first=value, sign=sign)

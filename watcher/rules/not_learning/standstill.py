@@ -5,14 +5,14 @@ from math import log
 from msgspec import Struct, field
 
 from watcher.model.rows import Row
+from watcher.rules.dead_loss import OVERFLOW_STEPS
 from watcher.rules.not_learning import faults
 from watcher.rules.profile import NEAR_ZERO
 from watcher.rules.roles import GRADIENT, LEARNING_RATE, LOSS
 from watcher.rules.series import WINDOW, Series, last_digit
 from watcher.rules.signs import Signs
 
-# An fp16 loss scaler skips updates while it halves its way down from 2**32.
-LEAST_STEPS, SHORT_RUN_STEPS = 40, 15
+SHORT_RUN_STEPS = 15  # the least wait, where a run is too short to wait out a loss scaler
 # ms-swift rounds to eight decimals, so a schedule reads 0 in these shares of the run.
 WARM_UP, WIND_DOWN = 0.002, 0.15
 SAME_LOSS = 2e-5  # relative; float32 sums differ in their last digits
@@ -112,8 +112,8 @@ class Standstill(Struct):
 
 def least_steps(max_steps: int | None) -> float:
     if not max_steps:
-        return LEAST_STEPS
-    return max(min(LEAST_STEPS, max_steps / 4), SHORT_RUN_STEPS, WARM_UP * max_steps)
+        return OVERFLOW_STEPS
+    return max(min(OVERFLOW_STEPS, max_steps / 4), SHORT_RUN_STEPS, WARM_UP * max_steps)
 
 
 def winds_down(step: int, max_steps: int | None) -> bool:

@@ -9,7 +9,6 @@ from watcher.model.rows import RlKeys, Row
 
 LEAST_STEPS, MOST_STEPS = 4, 200
 RUN_SHARE = 0.01  # between those, a block is this share of the steps so far
-MOST_ROWS = 200
 SAMPLE_ROWS = 8  # of a block, are enough for any figure but the reward
 MAX_PARTS = 6
 
@@ -61,7 +60,7 @@ class Blocks(Struct):
             first = own[start]
             steps = min(max(RUN_SHARE * self.step, LEAST_STEPS), MOST_STEPS)
             block = self.partial or Block(first.rl or RlKeys(), first.step, self.step + steps)
-            end = start + MOST_ROWS - block.rows
+            end = start + MOST_STEPS - block.rows  # a log may repeat one step without end
             last = next(
                 (n for n, row in enumerate(own[start:end], start) if row.step >= block.due_step),
                 end - 1,

@@ -9,7 +9,7 @@ from watcher.rules.rl_collapse.reward_level import LOW_BLOCKS, RewardLevel
 from watcher.rules.signs import Signs
 
 CUT_OFF, NOT_CUT_OFF = 0.9, 0.8  # shares of the completions
-LEAST_BLOCKS, LEAST_STEPS = 6, 80
+LEAST_STEPS = 80
 LEAST_LIMIT = 64  # tokens; short answers may all be of one length
 
 
@@ -34,7 +34,7 @@ class CutOff(Struct):
             if reward.has_risen(sureness=2.5):
                 signs.take("cut off", None, resolve_after=LOW_BLOCKS)
         elif (
-            share.blocks >= LEAST_BLOCKS
+            share.blocks >= LOW_BLOCKS
             and block.last_step - share.since >= patience(LEAST_STEPS, length)
             and not reward.has_risen()
         ):
