@@ -115,9 +115,12 @@ def test_a_lucky_start_does_not_hide_that_the_weights_stand_still(seed):
     assert len(found(log, "not_learning")) == 1
 
 
-@pytest.mark.parametrize(("end", "count"), [(11.1, 1), (10.5, 0)])
-def test_a_warm_up_excuses_a_language_model_only_if_it_gains(end, count):
-    log = supervised(towards(10.9, end), noise=0.002, every=2, learning_rate=lambda done: done)
+@pytest.mark.parametrize(
+    ("end", "rate", "count"), [(11.1, 2e-4, 1), (10.5, 2e-4, 0), (11.1, 3e-6, 0)]
+)
+def test_a_warm_up_excuses_a_language_model_that_gains_or_has_hardly_moved(end, rate, count):
+    warm_up = {"learning_rate": lambda done: rate * done}
+    log = supervised(towards(10.9, end), noise=0.002, every=2, **warm_up)
     assert len(found(log, "not_learning", max_steps=50_000)) == count
 
 

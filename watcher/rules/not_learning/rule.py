@@ -28,8 +28,9 @@ from watcher.rules.signs import Signs
 UNTIL_NEEDED = 10**9  # rows
 LEAST_ROWS, PLAIN_ROWS = 4, 20  # to judge a loss that is at chance, and one that is only level
 STILL = 0.002  # of an eval loss: any training moves it by more
+INITIAL_WEIGHT = 0.02  # the usual standard deviation of a new transformer's weights
 # Steps to wait: at least the first, and at most the second, whatever the run's length.
-TOKENS_WAIT = (30, 300.0)  # a language model leaves its chance level at once
+TOKENS_WAIT = (30, 500.0)  # a language model leaves its chance level at once
 CLASSES_WAIT = (150, 2000.0)  # a classifier can take a while
 PLAIN_WAIT = (100, inf)
 STILL_WAIT = (30, inf)  # an eval loss has no batch noise
@@ -195,16 +196,20 @@ class NotLearning(Rule):
         share = RULE.of(context.rules).after
         if step >= max(least, share * self.profile.length(step, context.max_steps)):
             return True
-        if (self.profile.warming_up or takes_off) and not self._is_no_better_than_untrained():
-            return False
-        # Who asks for more patience wants it in a long run too.
-        return step >= most * share / RULE.defaults.after
+        most *= share / RULE.defaults.after  # who asks for patience wants it in a long run too
+        if step >= most / 2 and self._is_no_better_than_untrained(step):
+            return True
+        return step >= most and not (self.profile.warming_up or takes_off)
 
-    def _is_no_better_than_untrained(self) -> bool:
-        """However slow its warm-up, a language model's loss is soon below its first."""
-        logs = self.logs
-        is_known = logs.count >= PLAIN_ROWS and not self.profile.starts_late
-        return is_known and guesses_tokens(logs) and logs.recent >= logs.marks[0][1]
+    def _is_no_better_than_untrained(self, step: int) -> bool:
+        """Return whether a language model has gained nothing, though its weights had time to move.
+
+        Adam moves a weight by about the rate at each step, so a slow warm-up is waited for.
+        """
+        logs, profile = self.logs, self.profile
+        is_known = logs.count >= PLAIN_ROWS and not profile.starts_late
+        has_moved = profile.rate * step >= INITIAL_WEIGHT
+        return is_known and has_moved and guesses_tokens(logs) and logs.recent >= logs.marks[0][1]
 
     def _take_evals(self, step: int, evals: dict[str, float], context: Context) -> None:
         fresh = [self._follow(step, name, value) for name, value in evals.items()]
