@@ -193,6 +193,19 @@ def test_a_new_term_that_ramps_up_explains_only_its_own_rise(jump, steps):
     assert [each[2] for each in incidents(rows_of(log))] == steps
 
 
+@pytest.mark.parametrize(
+    ("scores", "count"),
+    [
+        ([0.1875, 0.195, 0.078, 0.117, 0.1875, 0.1875, 0.117, 0.117], 0),
+        ([0.1875, 0.195, 0.15, 0.117, 0.1, 0.08, 0.07, 0.06], 1),
+    ],
+)
+def test_a_score_beside_a_loss_at_its_best_may_swing_but_not_slide(scores, count):
+    losses = [1.9957, 1.9469, 1.959, 1.9522, 1.9525, 1.9473, 1.9502, 1.9481]
+    rows = eval_rows(every=20, eval_loss=losses, eval_mean_token_accuracy=scores)
+    assert len(incidents(rows, max_steps=160)) == count
+
+
 def test_overfitting_when_evaluations_are_few():
     rows = eval_rows(eval_loss=[0.61, 0.47, 0.54, 0.6])
     assert [each[2] for each in incidents(rows, max_steps=1000)] == [400]

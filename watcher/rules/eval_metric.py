@@ -61,6 +61,12 @@ class Metric(Series, kw_only=True):
             for pattern in patterns
         )
 
+    def is_within_a_swing(self) -> bool:
+        """Return whether it has rebounded, since its best, by half of what it is now behind."""
+        since = [v for v, at in zip(self.values, self.steps, strict=True) if at > self.best_step]
+        rebound = max((self.sign * (a - b) for a, b in pairwise(since)), default=0.0)
+        return self.gap(self.latest) <= 2 * rebound
+
     def falls_beyond_dispute(self) -> bool:
         latest, before = self.behind[-1], max(0.0, min(self.behind[-TREND_EVALS - 1 :]))
         if len(self.behind) <= TREND_EVALS:

@@ -10,7 +10,7 @@ from watcher.model.incident import Fault, Severity, Verdict
 from watcher.model.rows import Row
 from watcher.model.text import number
 from watcher.rules.base import MAX_FOLLOWED, Context, Harm, Rule, RuleSpec
-from watcher.rules.eval_metric import LAST_PATTERNS, PATTERNS, RARE_PATTERNS, Metric
+from watcher.rules.eval_metric import GAIN, LAST_PATTERNS, PATTERNS, RARE_PATTERNS, Metric
 from watcher.rules.eval_names import direction, is_loss, is_one_sided, may_be_quality
 from watcher.rules.profile import NEAR_ZERO, Profile
 from watcher.rules.settings import Count, Fraction, RuleSettings, about
@@ -180,6 +180,10 @@ def _is_outvoted(metric: Metric, metrics: list[Metric]) -> bool:
     if not loss and sum(each.behind[-1] > 1 for each in alike) < LEAST_SHARE * len(alike):
         return True
     others = [each for each in metrics if is_loss(each.name) != loss]
+    # Answers among near ties flip freely, so a score can swing while the losses hold their best.
+    holds = [each.gap(each.latest) <= GAIN * abs(each.best) for each in others]
+    if not loss and holds and all(holds) and metric.is_within_a_swing():
+        return True
     improving = sum(each.improves and each.best_step > metric.best_step for each in others)
     return 2 * improving >= len(others) > 0 and not metric.falls_beyond_dispute()
 
