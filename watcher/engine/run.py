@@ -123,7 +123,7 @@ class Run(Struct, kw_only=True):
         dismissed = [each.incident for each in self.ledger.open_entries() if each.dismissed]
         cleared = any(harm(each.fault) is Harm.RUINED for each in dismissed)
         doubted_after = None if cleared else self.seen.judgement.doubted_after
-        checkpoints, incidents = self.seen.checkpoints, self.incidents
+        checkpoints, incidents = self.checkpoints, self.incidents
         is_broken = any(each.is_open and worth_going_back(each) for each in incidents)
         if self.seen.schedule.never_rotates or not is_broken:
             checkpoints = without_spare_copies(checkpoints)
