@@ -9,10 +9,10 @@ demo: .venv/installed
 	$(BIN)/watcher demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest -n 3
+	$(BIN)/pytest -n 4
 
 test-trainer: .venv/installed-trainer .venv/installed-transformers-4
-	$(BIN)/pytest -m trainer tests/trainer
+	$(BIN)/pytest -n 2 -m trainer tests/trainer
 
 test-slurm: .venv/installed-trainer
 	$(BIN)/pytest -m slurm tests/slurm

@@ -76,13 +76,15 @@ def test_a_slow_scan_is_no_hang_and_hides_no_stall(tmp_path, no_events):
     save(daemon.runs / "hung", 5, at=time.time() - 3300)
 
     def slow_call(_):
-        if threading.current_thread() is not threading.main_thread():
+        if threading.current_thread().name == "scanner":  # other threads wait beside it
             daemon.clock.advance(2)
             turned.clear()
             turned.wait(0.1)  # or the loop would take the leap for a pause of the whole process
 
     with intercepted_calls(daemon.runs, slow_call), daemon:
         while not daemon.alerts():
+            if not daemon.loop.is_looking:  # between scans, nothing would move the clock
+                daemon.loop.look_now()
             daemon.loop.turn(0.0005)
             turned.set()
     (title,) = daemon.alerts()

@@ -1,10 +1,12 @@
 import struct
+import time
 from collections import Counter
 from itertools import pairwise
 
 import pytest
 
 from tests.support.clocks import StillClock
+from watcher.daemon.roots import HUNG_FOR
 from watcher.scan.discovery import Finder
 from watcher.scan.polling import Poller
 from watcher.scan.schedule import (
@@ -118,3 +120,9 @@ def test_the_worst_news_does_not_wait_its_turn(tmp_path, schedule, clock, name, 
     early = due_a_second_later()
     log.write_bytes(ROW + news)
     assert early + due_a_second_later() == [run] * is_urgent
+
+
+def test_the_rest_after_a_very_slow_scan_is_too_short_to_pass_for_a_hang():
+    schedule = Schedule(10.0, Budget(), time)
+    schedule.scanned("/runs", began=0.0, cost=1000.0)
+    assert 1000 < schedule.next_at() < 1000 + HUNG_FOR

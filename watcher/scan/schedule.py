@@ -21,6 +21,7 @@ _FEW_RUNS = 8  # get a glance at every scan
 _QUIET_SCANS = 3  # after a change, until the run is inspected for its last signs of life
 _GLANCE_GRID, _PEEK_GRID = 0.25, 0.5  # seconds; looks that share a wake-up cost less
 _FIRST_RETRY, _LAST_RETRY = 0.05, 60.0
+_LONGEST_REST = 60.0  # after a slow scan; a longer silence would pass for a hung mount
 _SEARCH_SPACING = 3  # searching for new runs between scans takes at most a quarter of the time
 
 
@@ -174,7 +175,8 @@ class Schedule:
 
     def scanned(self, watched: str, began: float, cost: float) -> None:
         """Make the next scan due. It follows at once while there is a backlog of runs."""
-        pause = 0.0 if self.waiting(Look.BACKLOG) else max(self._interval, 2 * cost)
+        spacing = max(self._interval, cost + min(cost, _LONGEST_REST))
+        pause = 0.0 if self.waiting(Look.BACKLOG) else spacing
         self.add(Look.SCAN, watched, began + pause)
 
     def begin_scan(self) -> None:
