@@ -1,6 +1,8 @@
 """Printed output, wandb and MLflow, through the real daemon."""
 
 import math
+import os
+import time
 
 import pytest
 
@@ -62,6 +64,11 @@ def test_check_tells_of_the_death_in_a_printed_log(tmp_path):
     path = put(tmp_path / "slurm-7.out", printed(ROWS[:30]))
     assert watcher("check", path).returncode == 0
     put(path, 'Traceback (most recent call last):\n  File "a.py", line 1\nKeyError: 1\n', mode="ab")
+    # A time whose `st_mtime` is rounded below the same time in nanoseconds.
+    now = int(time.time())
+    times = (now * 10**9 + ns for ns in range(0, 10**9, 7))
+    at = next(each for each in times if now + (each % 10**9) * 1e-9 < each / 1e9)
+    os.utime(path, ns=(at, at))
     for target in (path, tmp_path):
         assert "KeyError: 1" in watcher("check", target, "--format", "json").stdout
 

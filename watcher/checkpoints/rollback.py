@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from watcher.files.content import names_in, status_of
 from watcher.files.kept import MANIFEST, list_files, opened, read_manifest
+from watcher.files.run_files import modified_at
 from watcher.frameworks.catalog import framework_of
 from watcher.model.action import ActionError
 from watcher.model.snapshot import SET_ASIDE_FOLDER, Checkpoint, Snapshot
@@ -46,7 +47,9 @@ def plan(
         set_aside = framework.set_aside(home, step, originals)
         if results_since is not None:
             results = {name: status_of(f"{home}/{name}") for name in framework.results(home)}
-            set_aside += [name for name, s in results.items() if s and s.st_mtime >= results_since]
+            set_aside += [
+                name for name, s in results.items() if s and modified_at(s) >= results_since
+            ]
     except OSError as error:
         raise ActionError(f"cannot list {error.filename}: {error.strerror}") from error
     if path and restored_from and os.path.lexists(path):

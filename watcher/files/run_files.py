@@ -55,6 +55,11 @@ class RunFiles(Struct, frozen=True, gc=False):
         return bool(times) and all(file.written_at <= max(times) for file in complete)
 
 
+def modified_at(status: os.stat_result) -> float:
+    """Return a file's time, equal to its `written_at`. `st_mtime` is rounded in another way."""
+    return status.st_mtime_ns / 1e9
+
+
 def stamp_from(status: os.stat_result) -> Stamp:
     return status.st_mtime_ns, status.st_size, status.st_ctime_ns
 

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from watcher.files.content import bytes_or_empty, names_in, status_of
 from watcher.files.names import EXIT_RECORD
+from watcher.files.run_files import modified_at
 from watcher.jobs.output.masking import quote
 from watcher.model.job import Failure, JobState
 from watcher.model.snapshot import Snapshot
@@ -58,7 +59,7 @@ def read(run: str, seen: Snapshot) -> JobState | None:
     if seen.process:  # the callback's last lines can follow the record
         is_stale = record.launch != seen.process.launch
     else:
-        is_stale = seen.step > record.step or (seen.progress_at or 0.0) > status.st_mtime
+        is_stale = seen.step > record.step or (seen.progress_at or 0.0) > modified_at(status)
     if is_stale:
         return None
     failure = record.failure

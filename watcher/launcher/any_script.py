@@ -15,7 +15,7 @@ from watcher.checkpoints.weights.verify import files_of, verify
 from watcher.files.content import status_of
 from watcher.files.errors import BadFile
 from watcher.files.names import is_saved_file
-from watcher.files.run_files import File, Stamp
+from watcher.files.run_files import File, Stamp, modified_at
 from watcher.files.written import WRITTEN_LIST, Written, write_written
 from watcher.frameworks.single_files import step_of
 from watcher.launcher.injected import written
@@ -117,7 +117,7 @@ class AnyScript:
     def last_save(self) -> Checkpoint | None:
         """Return the latest sound file of weights that the job has written."""
         saves = [
-            Checkpoint(path, step_of(path) or 0, status.st_mtime)
+            Checkpoint(path, step_of(path) or 0, modified_at(status))
             for path in self._saves
             if is_saved_file(os.path.basename(path)) and (status := status_of(path))
         ]

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 
 from watcher.files.content import status_of
+from watcher.files.run_files import modified_at
 from watcher.launcher.injected import finished
 from watcher.launcher.injected.records import (
     Began,
@@ -149,7 +150,7 @@ class Trainings:
         if not (taker and path) or path.startswith(taker.training.folder + os.sep):
             return None
         status = status_of(path)
-        return Checkpoint(path, step_in(path) or 0, status.st_mtime) if status else None
+        return Checkpoint(path, step_in(path) or 0, modified_at(status)) if status else None
 
     @property
     def lr_scale(self) -> float:

@@ -19,7 +19,7 @@ from watcher.files.names import (
     Naming,
     is_saved_file,
 )
-from watcher.files.run_files import Stamp, stamp_from
+from watcher.files.run_files import Stamp, modified_at, stamp_from
 from watcher.files.written import WRITTEN_LIST
 from watcher.frameworks.catalog import CONVENTIONS, convention_of
 from watcher.logs.formats import HOMES, RUN_NAMES, format_named
@@ -261,7 +261,7 @@ def _is_save(folder: str, name: str, *, tracked: bool) -> bool:
 
 
 def _time(path: str) -> float:
-    return status.st_mtime if (status := status_of(path)) else 0.0
+    return modified_at(status) if (status := status_of(path)) else 0.0
 
 
 def _names_a_checkpoint(link: str, naming: Naming) -> bool:

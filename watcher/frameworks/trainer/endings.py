@@ -9,7 +9,7 @@ from typing import Any
 from watcher.files.content import bytes_or_empty, names_in, parse_object, read_bytes, status_of
 from watcher.files.errors import BadFile
 from watcher.files.names import RESULTS
-from watcher.files.run_files import File, RunFiles
+from watcher.files.run_files import File, RunFiles, modified_at
 from watcher.files.values import number, whole
 from watcher.frameworks.trainer.arguments import arguments_in
 from watcher.model.snapshot import Ending, SaveSchedule, Snapshot
@@ -149,7 +149,7 @@ def _next_trial_began(run: str, after: float) -> bool:
         return False
     following = f"{match[1]}{int(match[2]) + 1}"
     statuses = [status_of(f"{following}/{name}") for name in names_in(following)]
-    return min((each.st_mtime for each in statuses if each), default=0.0) > after
+    return min((modified_at(each) for each in statuses if each), default=0.0) > after
 
 
 def _dig(value: Any, *keys: str) -> Any:

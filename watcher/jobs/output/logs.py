@@ -12,6 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from watcher.files.content import bytes_or_empty, names_in, read_bytes, status_of
+from watcher.files.run_files import modified_at
 from watcher.jobs.output.classify import TAIL_BYTES, failure_in, may_tell_of_failure
 from watcher.jobs.output.patterns import OF_TRAINING
 from watcher.model.job import Failure
@@ -48,7 +49,7 @@ class LogFile(Struct, frozen=True):
 def look_at(paths: Iterable[str]) -> list[LogFile]:
     """Return the paths that are files, newest first."""
     found = [
-        LogFile(path, status.st_size, status.st_mtime)
+        LogFile(path, status.st_size, modified_at(status))
         for path in dict.fromkeys(paths)
         if (status := status_of(path)) and stat.S_ISREG(status.st_mode)
     ]

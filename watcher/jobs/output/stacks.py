@@ -6,6 +6,7 @@ from collections import Counter
 from functools import lru_cache
 
 from watcher.files.content import bytes_or_empty, status_of
+from watcher.files.run_files import modified_at
 from watcher.jobs.output.tracebacks import LIBRARY
 from watcher.model.job import Stuck
 from watcher.model.snapshot import STACKS_FOLDER
@@ -36,7 +37,7 @@ _ACTIVITIES = [
 def stuck(run: str, ranks: int) -> Stuck | None:
     """Return where the job is stuck. Of ranks that wait, blame the one that does not."""
     status = status_of(_path(run, 0, "stuck"))
-    return _read_stuck(run, ranks, status.st_mtime) if status and status.st_size else None
+    return _read_stuck(run, ranks, modified_at(status)) if status and status.st_size else None
 
 
 @lru_cache(maxsize=64)
