@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from watcher.checkpoints import rollback
 from watcher.engine.restart import drop_budget
+from watcher.files.run_files import modified_at
 from watcher.frameworks.catalog import framework_of
 from watcher.jobs import exit_record
 from watcher.launcher import relaunch
@@ -79,8 +80,7 @@ def _roll_back(
     path = good.path if good else None
     if not (seen and framework_of(seen).resumes):
         is_file = good and is_harmed and os.path.isfile(good.path)
-        # `st_mtime` is rounded in another way than `written_at`.
-        if good and is_file and os.stat(good.path).st_mtime_ns / 1e9 > good.written_at:
+        if good and is_file and modified_at(os.stat(good.path)) > good.written_at:
             raise ActionError(f"the job overwrote {path} before it could be ended")
         return restart, path
     is_own = good and (good in seen.checkpoints or good.path.startswith(restart.run + os.sep))
