@@ -89,6 +89,7 @@ def test_a_stall_fires_from_the_clock_and_never_for_a_finished_or_deleted_run(tm
     with Stepped(tmp_path, notify=mail.url, rules={"stall": {"after": "1h"}}) as daemon:
         save(daemon.runs / "deleted", 100)
         daemon.wait_for_step("deleted", 100)
+        daemon.catch_up()  # or its checkpoint is being linked meanwhile
         shutil.rmtree(daemon.runs / "deleted")
         save(daemon.runs / "done", 300, max_steps=300)
         save(daemon.runs / "hung", 100)

@@ -51,6 +51,7 @@ def test_a_change_of_rules_does_not_heal_a_fault_whose_files_were_deleted(tmp_pa
         for step in (150, 200):
             file = save(daemon.runs / "gpt", step, nan_at=175)
             daemon.wait_for_step("gpt", step)
+        daemon.catch_up()  # or its checkpoint is being linked meanwhile
         shutil.rmtree(file.parent)
         daemon.configure(rules={"memory_ceiling": {"limit": "80GiB"}})
         daemon.reload()

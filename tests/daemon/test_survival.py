@@ -131,6 +131,7 @@ def test_under_a_glob_a_deleted_run_is_no_loss_but_losing_them_all_is_one(tmp_pa
         for name in "abc":
             save(daemon.runs / name, 100)
             daemon.wait_for_step(name, 100)
+        daemon.catch_up()  # or its checkpoint is being linked meanwhile
         shutil.rmtree(daemon.runs / "a")
         daemon.wait_for(lambda: daemon.status("a") is None)
         daemon.runs.rename(tmp_path / "away")
