@@ -1,3 +1,3 @@
 """Watches Hugging Face Trainer runs and tells you when one breaks."""
 
-__version__ = "0.3.0"
+__version__ = "0.3.1"

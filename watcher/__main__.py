@@ -4,7 +4,7 @@ import gc
 import sys
 
 OLDEST = (3, 11)
-_ALLOCATIONS_PER_COLLECTION = 20_000  # imports and histories make many objects, and few cycles
+_ALLOCATIONS_PER_COLLECTION = 50_000  # imports and histories make many objects, and few cycles
 
 
 def main() -> int:

@@ -31,6 +31,12 @@ def test_what_was_open_under_the_first_release_resolves_when_it_is_over():
     stored = unpack(run.packed_gauges, dict)
     usual = stored["saves"]["launch"]["usual"]
     usual["sample"] = [each[:2] for each in usual["sample"]]  # as that release had it
+    for name, curve in run.gauges().curves.named.items():
+        stored["curves"]["named"][name] = {
+            "kind": curve.kind,
+            "overview": curve.overview,
+            "recent": curve.recent,
+        }
     stored["memory"]["full"] = stored["memory"].pop("is_open")
     run.packed_gauges = migrations.gauges(pack(stored))
     save_every(run, *[60] * 30)

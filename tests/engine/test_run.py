@@ -103,6 +103,6 @@ def test_what_is_stored_does_not_grow_with_the_history(run, tmp_path):
 def test_thinning_keeps_spikes_dips_and_nan():
     points = [(step, 1.0) for step in range(100_000)]
     points[123], points[45_678], points[90_001] = (123, 9.0), (45_678, 0.1), (90_001, math.nan)
-    kept = [step for step, _ in thin(*map(list, zip(*points, strict=True)), 100)]
+    kept, _ = thin(*map(list, zip(*points, strict=True)), 100)
     assert {0, 123, 45_678, 90_001, 99_999} <= set(kept)
     assert len(kept) <= 302

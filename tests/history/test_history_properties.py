@@ -100,7 +100,7 @@ def awkward_history(seed):
         loss, gradient, epoch, score = (rng.choice(pool) for _ in range(4))
         evals = {"eval_loss": score, "eval_accuracy": gradient} if step % 3 == 0 else None
         values = {"loss": loss, "grad_norm": gradient, **(evals or {})}
-        rows.append(Row(step, values, loss, gradient, epoch, evals))
+        rows.append(Row(step, values, loss, gradient, epoch, evals=evals))
     return rows
 
 

@@ -13,7 +13,6 @@ from watcher import __version__
 from watcher.cli import notify_urls
 from watcher.cli.stderr import note, refuse, say
 from watcher.config.errors import ConfigError
-from watcher.daemon.systemd import with_priority
 from watcher.files.errors import Unreadable
 from watcher.model.text import printable
 from watcher.store.errors import StateError
@@ -88,6 +87,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         code: int = getattr(importlib.import_module(f"watcher.cli.{module}"), function)(args)
         sys.stdout.flush()
     except (ConfigError, StateError) as error:
+        from watcher.daemon.systemd import with_priority
+
         text = str(error) if isinstance(error, ConfigError) else printable(str(error))
         print(with_priority(syslog.LOG_ERR, text), file=sys.stderr)
         return BAD_USAGE

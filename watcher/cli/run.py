@@ -2,7 +2,6 @@
 
 import argparse
 import gc
-import logging
 import re
 import shutil
 import warnings
@@ -17,7 +16,6 @@ from watcher.launcher.options import Options, load_settings
 from watcher.launcher.signals import exit_like
 from watcher.launcher.state_folders import remove_old_state
 from watcher.model.message import Message
-from watcher.present.lines import body
 
 _NOT_FOUND, _NOT_EXECUTABLE = 127, 126  # as a shell has them
 # Checking a URL loads all of Apprise. For one that is likely to be right, the job does not wait.
@@ -79,6 +77,8 @@ def _end_job_unless_usable(urls: list[str], launcher: Launcher) -> None:
 
 
 def _supervise(launcher: Launcher) -> None:
+    import logging
+
     from watcher.daemon import own_log
     from watcher.launcher import unsent
     from watcher.launcher.supervision import supervise
@@ -126,6 +126,8 @@ def _first_command(options: Options, plans: list[Plan]) -> list[str]:
 
 def _show(message: Message) -> None:
     """Print a message on stderr, since stdout is the job's alone."""
+    from watcher.present.lines import body
+
     say(message.title, *(f"  {line}" for line in body(message)), apart=True)
 
 

@@ -6,7 +6,7 @@ import os
 import re
 import stat
 from pathlib import PurePath
-from typing import Any
+from typing import Any, Self
 
 import jiter
 
@@ -43,21 +43,40 @@ def names_in(folder: str) -> list[str]:
 
 def read_bytes(path: str, offset: int = 0, count: int | None = None) -> bytes:
     """Return part of a regular file. Raises BadFile or OSError."""
-    # Without O_NONBLOCK, opening a FIFO waits for a writer.
-    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
-    try:
-        status = os.fstat(descriptor)
-        if not stat.S_ISREG(status.st_mode):
-            raise BadFile("not a regular file")
-        if count is None:
-            count = max(0, status.st_size - offset)
+    with _RegularFile(path) as file:
+        return file.read(offset, count)
+
+
+class _RegularFile:
+    """An open file that is read at any offset, in as few system calls as can be."""
+
+    def __init__(self, path: str) -> None:
+        # Without O_NONBLOCK, opening a FIFO waits for a writer.
+        self._descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+
+    def __enter__(self) -> Self:
+        try:
+            status = os.fstat(self._descriptor)
+            if not stat.S_ISREG(status.st_mode):
+                raise BadFile("not a regular file")
+        except BaseException:
+            self.__exit__()
+            raise
+        self._size = status.st_size
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self._descriptor)
+
+    def read(self, offset: int = 0, count: int | None = None) -> bytes:
+        left = max(0, self._size - offset)
+        count = left if count is None else count
         if count > MAX_BYTES:
             raise BadFile(f"larger than the limit of {MAX_BYTES // 1024**3} GiB")
-        with open(descriptor, "rb", closefd=False) as file:
-            file.seek(offset)
-            return file.read(count)
-    finally:
-        os.close(descriptor)
+        data = more = os.pread(self._descriptor, count, offset)
+        while more and len(data) < min(count, left):  # a network filesystem may give less
+            data += (more := os.pread(self._descriptor, count - len(data), offset + len(data)))
+        return data
 
 
 def bytes_or_empty(path: str, offset: int = 0, *, count: int) -> bytes:
@@ -82,15 +101,16 @@ def is_binary(start: bytes) -> bool:
 
 def read_utf8(path: str, offset: int = 0, count: int | None = None) -> bytes:
     """Return part of a text file as plain UTF-8. The offset counts in that form."""
-    head = read_bytes(path, count=_HEAD)
-    if is_binary(head):
-        raise BadFile("binary data, not text")
-    if head.startswith(LFS_POINTER):
-        raise BadFile("a Git LFS pointer, not the file itself; run `git lfs pull`")
-    if json.detect_encoding(head).startswith("utf-8"):
-        mark = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
-        return read_bytes(path, offset + mark, count)
-    return decode(read_bytes(path)).encode()[offset:][:count]
+    with _RegularFile(path) as file:
+        head = file.read(count=_HEAD)
+        if is_binary(head):
+            raise BadFile("binary data, not text")
+        if head.startswith(LFS_POINTER):
+            raise BadFile("a Git LFS pointer, not the file itself; run `git lfs pull`")
+        if json.detect_encoding(head).startswith("utf-8"):
+            mark = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
+            return file.read(offset + mark, count)
+        return decode(file.read()).encode()[offset:][:count]
 
 
 def parse(data: bytes) -> Any:
@@ -116,4 +136,4 @@ def parse_object(data: bytes) -> dict[str, Any] | None:
         value = parse(data)
     except ValueError:
         return None
-    return value if isinstance(value, dict) else None
+    return value if type(value) is dict else None

@@ -8,7 +8,7 @@ MAX_STEP = 2**62
 SMALL = 2**53
 # Patterns for NaN and infinity as Python's `json` and as `%f` write them.
 NON_FINITE = (rb"NaN", rb"Infinity", rb"nan\b", rb"inf\b")
-_CLOCK = re.compile(r"(?:(\d{1,6}) days?, *)?(\d{1,9}):(\d\d):(\d\d(?:\.\d+)?)")
+_CLOCK = re.compile(r"(?:(\d{1,6}+) days?, *)?(\d{1,9}+):(\d\d):(\d\d(?:\.\d+)?)")
 _UNITS = re.compile(r"(?:(\d{1,6})d *)?(?:(\d{1,9})h *)?(?:(\d{1,9})m *)?(?:(\d+(?:\.\d+)?)s)?")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 
@@ -50,5 +50,5 @@ def duration(text: str) -> float | None:
     match = _CLOCK.fullmatch(text := text.strip()) or _UNITS.fullmatch(text)
     if match is None or not text:
         return None
-    days, hours, minutes, seconds = match.groups(0)
-    return ((float(days) * 24 + float(hours)) * 60 + float(minutes)) * 60 + float(seconds)
+    days, hours, minutes, seconds = match.groups(0.0)
+    return ((float(days) * 24.0 + float(hours)) * 60.0 + float(minutes)) * 60.0 + float(seconds)

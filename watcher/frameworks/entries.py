@@ -26,25 +26,25 @@ def numbers_of(entry: dict[str, Any]) -> tuple[dict[str, float], dict[str, float
     """Return the numbers in a Trainer's entry, and those one level down as `outer/inner`."""
     own: dict[str, float] = {}
     nested: dict[str, float] = {}
-    for key, value in entry.items():
-        name = key if key.isprintable() else printable(key)
+    if not "".join(entry).isprintable():
+        entry = {printable(key): value for key, value in entry.items()}
+    for name, value in entry.items():
         kind = type(value)
-        if kind is float or (kind is int and -SMALL < value < SMALL):  # as `number`, but quicker
+        if kind is float or (kind is int and abs(value) < SMALL):  # as `number`, but quicker
             own[name] = value
             continue
-        if kind in (dict, list) and len(value) == 1:  # such as {"accuracy": 0.9}
-            (value,) = value.values() if isinstance(value, dict) else value
-        found = number(value)
-        if found is None and name in dialects.DURATIONS and isinstance(value, str):
-            found = duration(value)
-        if found is not None:
+        if kind is not str and kind in (dict, list) and len(value) == 1:  # as {"accuracy": 0.9}
+            (value,) = value.values() if kind is dict else value
+            kind = type(value)
+        found = duration(value) if kind is str and name in dialects.DURATIONS else None
+        if found is not None or (found := number(value)) is not None:
             own[name] = found
-        elif name == dialects.STEP_OF_TOTAL and isinstance(value, str):
-            own |= _step_and_total("global_step", value)
-        elif isinstance(value, dict):
+        elif kind is dict:
             for inner, item in value.items():
                 if (found := number(item)) is not None:
                     nested[f"{name}/{printable(inner)}"] = found
+        elif kind is str and name == dialects.STEP_OF_TOTAL:
+            own |= _step_and_total("global_step", value)
     return own, nested
 
 

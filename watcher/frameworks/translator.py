@@ -1,46 +1,21 @@
 """Turns logged entries into rows, by the tables in `dialects`."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain, groupby, islice, repeat
 from typing import Any
-
-from msgspec import Struct
 
 from watcher.files.errors import BadFile
 from watcher.frameworks import dialects
 from watcher.frameworks.dialects import plain
 from watcher.frameworks.entries import are_modest_numbers, numbers_of, step_of
+from watcher.frameworks.key_roles import KeyRoles, Keys, by_plain_name, roles_of
 from watcher.frameworks.steps import Cadence, Trail, guess_step
-from watcher.model.rows import GIB, Memory, RlKeys, Row
+from watcher.model.rows import GIB, Memory, Row
 
 MAX_KEYS = 10_000
 _MAX_PLANS = 1024
-
-Keys = tuple[tuple[str, str], ...]  # the `keys` setting: watcher's name, and the logged one
-
-
-class KeyRoles(Struct, gc=False, kw_only=True):
-    """Where rows with one set of keys keep each figure."""
-
-    steps: tuple[str, ...]
-    last_steps: tuple[str, ...]
-    wall_clock: str | None
-    measures: bool  # there is more than the progress
-    loss: str | None
-    losses: tuple[str, ...]  # of every kind
-    grad_norm: str | None
-    epoch: str | None
-    learning_rate: str | None
-    rl: RlKeys | None
-    evals: tuple[str, ...]
-    eval_times: tuple[str, ...]
-    clocks: tuple[str, ...]
-    tokens: str | None
-    work: tuple[str, ...]
-    rate: str | None
-    used: tuple[str, ...]
-    capacity: str | None
-    basic: bool = False  # nothing to pick up but the loss, gradient norm, epoch and learning rate
+_FEW_ENTRIES, _MANY_ENTRIES = 3, 256  # that are worth checking as one
 
 
 class Translator:
@@ -61,7 +36,7 @@ class Translator:
         self._guesses_loss = guesses_loss
         self._cadence = cadence or Cadence()
         self._users_loss = dict(keys).get("loss")
-        self._aliases = [(name, logged) for name, logged in keys if name not in ("loss", logged)]
+        self._aliases = tuple(each for each in keys if each[0] not in ("loss", each[1]))
         self._plans: dict[tuple[str, ...], KeyRoles] = {}
         self._keys: set[str] = set()
 
@@ -69,33 +44,42 @@ class Translator:
         """Return the rows of a Trainer's `log_history`."""
         rows: list[Row] = []
         followed = 0
-        plans = {} if self._aliases or self._users_loss else self._plans
-        append = rows.append
-        for entry in entries:
-            if type(entry) is not dict:
+        for alike in _alike(entries):
+            if plain_rows := self._rows_as_logged(alike):
+                rows += plain_rows
                 continue
-            step, plan = entry.get("step"), plans.get(tuple(entry))
-            if plan and type(step) is int and step >= 0 and are_modest_numbers(entry.values()):
-                if plan.basic:
-                    get = entry.get
-                    row = Row(step, entry, get("loss"), get("grad_norm"), get("epoch"))
-                    if plan.learning_rate:
-                        row.learning_rate = entry[plan.learning_rate]
-                    append(row)
-                else:
-                    append(self.planned_row(step, entry, plan))
-                continue
-            values, nested = numbers_of(entry)
-            if not values:
-                continue
-            step = step_of(values)
-            if step is None:
-                self.trail.follow(rows[followed:])
-                followed = len(rows)
-                step = guess_step(values, self.trail, self._cadence)
-            append(self.row(step, values, nested))
+            for entry in alike:
+                values, nested = numbers_of(entry)
+                if not values:
+                    continue
+                step = step_of(values)
+                if step is None:
+                    self.trail.follow(rows[followed:])
+                    followed = len(rows)
+                    step = guess_step(values, self.trail, self._cadence)
+                rows.append(self.row(step, values, nested))
         self.trail.follow(rows[followed:])
         return rows
+
+    def _rows_as_logged(self, alike: list[dict[str, Any]]) -> list[Row]:
+        """Return the rows of entries with the same keys, if all can stay as they are."""
+        first = alike[0]
+        if len(alike) < _FEW_ENTRIES or self._aliases or "step" not in first:
+            return []
+        steps = [entry["step"] for entry in alike]
+        figures = list(chain.from_iterable(map(dict.values, alike)))
+        if not (are_modest_numbers(figures) and {*map(type, steps)} == {int} and min(steps) >= 0):
+            return []
+        if not "".join(first).isprintable():
+            return []
+        plan, names = self.plan(first), list(first)
+        if not plan.basic:
+            return list(map(self.planned_row, steps, alike, repeat(plan)))
+        columns = (
+            figures[names.index(name) :: len(names)] if name else repeat(None)
+            for name in (plan.loss, plan.grad_norm, plan.epoch, plan.learning_rate)
+        )
+        return list(map(Row, steps, alike, *columns))
 
     def row(self, step: int, values: dict[str, float], nested: dict[str, float]) -> Row:
         values["step"] = step
@@ -116,7 +100,9 @@ class Translator:
             self._count(shape)
             if len(self._plans) == _MAX_PLANS:
                 self._plans.clear()
-            plan = self._plans[shape] = self._new_plan(values)
+            loss = self._loss_key(values, by_plain_name(shape))
+            plan = roles_of(shape, loss, self._aliases, any_trainer=self.any_trainer)
+            self._plans[shape] = plan
         return plan
 
     def planned_row(self, step: int, values: dict[str, float], plan: KeyRoles) -> Row:
@@ -126,9 +112,8 @@ class Translator:
             values[plan.loss] if plan.loss else None,
             values[plan.grad_norm] if plan.grad_norm else None,
             values[plan.epoch] if plan.epoch else None,
+            values[plan.learning_rate] if plan.learning_rate else None,
         )
-        if plan.learning_rate:
-            row.learning_rate = values[plan.learning_rate]
         if plan.basic:
             return row
         row.rl = plan.rl
@@ -138,8 +123,8 @@ class Translator:
             row.eval_seconds = _positive(sum(values[name] for name in plan.eval_times))
         if plan.clocks:
             row.seconds = self._seconds(row, plan.clocks)
-        if plan.tokens:
-            row.tokens = _positive(values[plan.tokens])  # 0 when counting is off
+        if plan.tokens and 0 < values[plan.tokens] < math.inf:  # 0 when counting is off
+            row.tokens = values[plan.tokens]
         if plan.work:
             row.work = _positive(math.prod(map(values.__getitem__, plan.work)))
         if plan.rate and (figure := _positive(values[plan.rate])):
@@ -156,49 +141,6 @@ class Translator:
         self._keys.update(keys)
         if len(self._keys) > MAX_KEYS:
             raise BadFile(f"more than the limit of {MAX_KEYS:,} different keys")
-
-    def _new_plan(self, values: Mapping[str, float]) -> KeyRoles:
-        def present(names: Iterable[str]) -> tuple[str, ...]:
-            return tuple(name for name in names if name in values)
-
-        def like(names: tuple[str, ...]) -> tuple[str, ...]:
-            if not self.any_trainer:
-                return present(names[:1])
-            found = present(name for name, _ in self._aliases if name in names)
-            return found + tuple(logged[name] for name in names if name in logged)
-
-        logged = {plain(name): name for name in sorted(values, key=len, reverse=True)}
-        loss = self._loss_key(values, logged)
-        evals = dialects.EVALS if self.any_trainer else dialects.TRAINER_EVALS
-        renamed = {loss, *(source for name, source in self._aliases if evals.search(name))}
-        of_eval = [name for name in values if evals.search(name) and name not in renamed]
-        # A summary's runtime includes loading the best model.
-        timed = bool(loss) or "train_loss" not in values or "learning_rate" in values
-        rates = tuple(logged[name] for name in dialects.LEARNING_RATES if name in logged)
-        sizes = [_first(like(names)) for names in (dialects.BATCH_SIZES, dialects.LENGTHS)]
-        plan = KeyRoles(
-            steps=like(dialects.STEPS),
-            last_steps=like(dialects.LAST_STEPS),
-            wall_clock=_first(like(dialects.WALL_CLOCKS)),
-            measures=bool(loss) or not dialects.PROGRESS.issuperset(logged),
-            loss=loss,
-            losses=tuple(name for name in values if name.endswith("loss")),
-            grad_norm=_first(like(dialects.GRAD_NORMS)),
-            epoch=_first(like(dialects.EPOCHS)),
-            learning_rate=_first(rates or filter(dialects.NAMED_LEARNING_RATES.search, values)),
-            rl=_rl_keys(values),
-            evals=tuple(name for name in of_eval if not dialects.NOT_QUALITY.search(name)),
-            eval_times=tuple(filter(dialects.EVAL_TIMES.search, values)),
-            clocks=present(dialects.CLOCKS) if timed else (),
-            tokens=_first(present(dialects.TOKENS)) if timed else None,
-            work=tuple(filter(None, sizes)),
-            rate=_first(present(dialects.RATES)) if timed and not of_eval else None,
-            used=_without_cache(present(dialects.MEMORY_USED)),
-            capacity=_first(present(dialects.MEMORY_CAPACITY)),
-        )
-        more = (plan.evals, plan.eval_times, plan.clocks, plan.tokens, plan.rate, plan.used)
-        plan.basic = not (any(more) or plan.rl or plan.work)
-        return plan
 
     def _loss_key(self, values: Mapping[str, float], logged: Mapping[str, str]) -> str | None:
         kept = self.trail.loss_key
@@ -229,6 +171,13 @@ class Translator:
         return seconds if 0 <= seconds < math.inf else None
 
 
+def _alike(entries: Iterable[Any]) -> Iterator[list[dict[str, Any]]]:
+    """Yield the entries in order, in lists whose entries have the same keys."""
+    for _, group in groupby([each for each in entries if type(each) is dict], tuple):
+        while alike := list(islice(group, _MANY_ENTRIES)):
+            yield alike
+
+
 def _only_loss(values: Mapping[str, float]) -> str | None:
     """Return the one name that may be a training loss, or the first of its parts under `train/`."""
     names = sorted(name for name in values if dialects.LIKE_A_LOSS.fullmatch(plain(name)))
@@ -236,25 +185,5 @@ def _only_loss(values: Mapping[str, float]) -> str | None:
     return names[0] if names and (are_parts or len(names) == 1) else None
 
 
-def _rl_keys(values: Mapping[str, float]) -> RlKeys | None:
-    found = {
-        figure: _first(name for name in names if name in values)
-        for figure, names in dialects.RL_FIGURES.items()
-    }
-    if not (found["reward"] or found["margin"]):
-        return None
-    parts = tuple(filter(dialects.REWARD_PARTS.fullmatch, values))
-    return RlKeys(**found, parts=parts, kl_is_sum=found["kl"] in dialects.SUMMED_KLS)
-
-
-def _first(names: Iterable[str]) -> str | None:
-    return next(iter(names), None)
-
-
 def _positive(value: float) -> float | None:
     return value if 0 < value < math.inf else None
-
-
-def _without_cache(used: tuple[str, ...]) -> tuple[str, ...]:
-    """Leave out reserved memory, which counts torch's cache, unless nothing better is logged."""
-    return tuple(name for name in used if "reserved" not in name) or used

@@ -1,6 +1,7 @@
 """A bounded picture of each metric: the whole run thinned, and the latest points in full."""
 
 import math
+import struct
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from itertools import compress, groupby, repeat
@@ -22,33 +23,58 @@ Series = tuple[CurveKind, list[Point]]
 Columns = tuple[list[int], list[float]]  # steps and values, which are paired only if kept
 
 _step, _value = itemgetter(0), itemgetter(1)
+_POINT = struct.Struct("<qd")
 
 
 class Curve(Struct):
+    """Its points stay packed, since every read of a run loads and stores all of its curves."""
+
     kind: CurveKind
-    overview: list[Point] = []
-    recent: list[Point] = []
+    packed_overview: bytes = b""
+    packed_recent: bytes = b""
     lowest: Point | None = None
     highest: Point | None = None
     first: list[Point] = []  # of a reward only
 
+    @property
+    def overview(self) -> list[Point]:
+        return list(_POINT.iter_unpack(self.packed_overview))
+
+    @property
+    def recent(self) -> list[Point]:
+        return list(_POINT.iter_unpack(self.packed_recent))
+
+    @property
+    def start(self) -> Point:
+        return _POINT.unpack_from(self.packed_overview)
+
+    @property
+    def latest(self) -> Point:
+        return _POINT.unpack_from(self.packed_recent, -_POINT.size)
+
     def extend(self, steps: list[int], values: list[float]) -> None:
         if self.kind == "reward":
             self.first = self.first + _points(steps, values, 0, REWARD_ROWS - len(self.first))
-        self.recent = (self.recent + _points(steps, values, -TRACE_BEFORE))[-TRACE_BEFORE:]
+        latest = packed_points(steps[-TRACE_BEFORE:], values[-TRACE_BEFORE:])
+        self.packed_recent = (self.packed_recent + latest)[-TRACE_BEFORE * _POINT.size :]
         most = OVERVIEW_POINTS // 2 if self.kind == "other" else OVERVIEW_POINTS
-        if len(self.overview) + len(steps) > most:
-            earlier_steps, earlier_values = _columns(self.overview)
-            points = self.overview = thin(earlier_steps + steps, earlier_values + values, most // 4)
+        if len(self.packed_overview) // _POINT.size + len(steps) > most:
+            earlier_steps, earlier_values = columns_of(self.overview)
+            steps, values = thin(earlier_steps + steps, earlier_values + values, most // 4)
+            self.packed_overview = packed_points(steps, values)
         else:
-            points = _points(steps, values, 0)
-            self.overview = self.overview + points
-        if self.kind == "other":  # nothing asks for its best
-            return
-        known = [*filter(None, (self.lowest, self.highest)), *points]
-        finite = [point for point in known if math.isfinite(point[1])]
-        self.lowest = min(finite, key=_value, default=None)
-        self.highest = max(finite, key=_value, default=None)
+            is_all = len(steps) <= TRACE_BEFORE
+            self.packed_overview += latest if is_all else packed_points(steps, values)
+        if self.kind != "other":  # nothing asks for the best of those
+            self._note_extremes(steps, values)
+
+    def _note_extremes(self, steps: list[int], values: list[float]) -> None:
+        if finite := list(filter(math.isfinite, values)):
+            low, high = min(finite), max(finite)
+            if self.lowest is None or low < self.lowest[1]:
+                self.lowest = steps[values.index(low)], low
+            if self.highest is None or high > self.highest[1]:
+                self.highest = steps[values.index(high)], high
 
     def best(self, goal: str) -> Point | None:
         return {"min": self.lowest, "max": self.highest}.get(goal)
@@ -78,7 +104,7 @@ class Curves(Struct):
         plotted: Mapping[str, Series],
         incidents: Sequence[Incident],
     ) -> None:
-        batch = {name: (kind, _columns(points)) for name, (kind, points) in plotted.items()}
+        batch = {name: (kind, columns_of(points)) for name, (kind, points) in plotted.items()}
         steps = [row.step for row in rows]
         batch["grad_norm"] = "other", _logged(steps, [row.grad_norm for row in rows])
         batch["learning_rate"] = "other", _logged(steps, [row.learning_rate for row in rows])
@@ -93,7 +119,7 @@ class Curves(Struct):
             if not columns[0]:
                 continue
             if name in self.named or self._has_room_for(kind):
-                self.named.setdefault(name, Curve(kind)).extend(*columns)
+                (self.named.get(name) or self.named.setdefault(name, Curve(kind))).extend(*columns)
             elif len(self.left_out) < MAX_LEFT_OUT and name not in self.left_out:
                 self.left_out.append(name)
 
@@ -131,7 +157,11 @@ def _points(
     return list(zip(steps[start:end], values[start:end], strict=True))
 
 
-def _columns(points: list[Point]) -> Columns:
+def packed_points(steps: list[int], values: list[float]) -> bytes:
+    return b"".join(map(_POINT.pack, steps, values))
+
+
+def columns_of(points: list[Point]) -> Columns:
     return list(map(_step, points)), list(map(_value, points))
 
 
@@ -148,7 +178,7 @@ def _of_evaluations(rows: Sequence[Row]) -> dict[str, tuple[CurveKind, Columns]]
     for row in [row for row in rows if row.evals]:
         for name, value in (row.evals or {}).items():
             evals.setdefault(name, []).append((row.step, value))
-    return {name: ("eval", _columns(points)) for name, points in evals.items()}
+    return {name: ("eval", columns_of(points)) for name, points in evals.items()}
 
 
 def _named(
@@ -167,7 +197,7 @@ def _named(
     }
 
 
-def thin(steps: list[int], values: list[float], buckets: int) -> list[Point]:
+def thin(steps: list[int], values: list[float], buckets: int) -> Columns:
     """Keep the ends, and the lowest, highest and first non-finite point of equal spans of steps."""
     first, last = steps[0], steps[-1]
     edges = [bisect_left(steps, first + (last - first) * i / buckets) for i in range(buckets)]
@@ -179,4 +209,5 @@ def thin(steps: list[int], values: list[float], buckets: int) -> list[Point]:
             kept.update([start + i for i, value in enumerate(span) if not math.isfinite(value)][:1])
         if finite:
             kept.update((start + span.index(min(finite)), start + span.index(max(finite))))
-    return [(steps[i], values[i]) for i in sorted(kept)]
+    order = sorted(kept)
+    return [steps[i] for i in order], [values[i] for i in order]

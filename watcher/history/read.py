@@ -46,12 +46,13 @@ def read(
     work, since the read goes on from where that one stopped. `at_rest` says that no later read
     will come, so a last line counts even if it is not closed.
     """
-    usable = earlier if earlier and earlier.cache.judged_with == fingerprint(watch) else None
+    judged_with = fingerprint(watch)
+    usable = earlier if earlier and earlier.cache.judged_with == judged_with else None
     snapshot = None
     if usable:
         with suppress(_UnusableCache):
-            snapshot = _judged(files, watch, usable, at_rest=at_rest)
-    snapshot = snapshot or _judged(files, watch, None, at_rest=at_rest)
+            snapshot = _judged(files, watch, judged_with, usable, at_rest=at_rest)
+    snapshot = snapshot or _judged(files, watch, judged_with, None, at_rest=at_rest)
 
     if snapshot.process:
         log = os.path.join(files.run, RESTART_LOG)
@@ -76,11 +77,13 @@ class _UnusableCache(Exception):
     """The earlier snapshot's cache does not decode."""
 
 
-def _judged(files: RunFiles, watch: Watch, earlier: Snapshot | None, *, at_rest: bool) -> Snapshot:
+def _judged(
+    files: RunFiles, watch: Watch, judged_with: str, earlier: Snapshot | None, *, at_rest: bool
+) -> Snapshot:
     cursor = _decoded(earlier.cache.cursor, Cursor) if earlier else None
     judge = _Judge(watch, earlier)
     snapshot, cursor = read_rows(files, cursor, judge, at_rest=at_rest)
-    judge.fill_in(snapshot, pack(cursor))
+    judge.fill_in(snapshot, judged_with, pack(cursor))
     return snapshot
 
 
@@ -125,7 +128,7 @@ class _Judge:
             self._is_ahead = True
         self._latest = (batch.live_rows or batch.rows)[-_LATEST_ROWS:] or self._latest
 
-    def fill_in(self, snapshot: Snapshot, cursor: bytes) -> None:
+    def fill_in(self, snapshot: Snapshot, judged_with: str, cursor: bytes) -> None:
         """Give the snapshot what the rules found, and its cache."""
         earlier = self._earlier
         if earlier and self._history is None and earlier.max_steps == snapshot.max_steps:
@@ -134,7 +137,7 @@ class _Judge:
             snapshot.judgement = self._judgement(snapshot)
         whole = self._load().packed() if self._is_ahead else self._whole
         saved = None if whole is self._saved else self._saved
-        snapshot.cache = Cache(fingerprint(self._watch), cursor, whole, saved)
+        snapshot.cache = Cache(judged_with, cursor, whole, saved)
 
     def _load(self) -> History:
         if self._history is None:
@@ -155,8 +158,8 @@ class _Judge:
             incidents=[replace(each, trace=[]) for each in history.row_incidents.incidents],
             blind=history.blind(context),
             failures=history.failures,
-            first_loss=losses.overview[0] if losses else None,
-            loss_step=progress.recent[-1][0] if progress else 0,
+            first_loss=losses.start if losses else None,
+            loss_step=progress.latest[0] if progress else 0,
             doubted_after=history.doubted_after(),
             clocked=history.clocked,
             judges_gpu_memory=history.judges_gpu_memory(context),

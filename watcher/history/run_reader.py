@@ -1,6 +1,6 @@
 """Turns a run's checkpoints and logs into one history of rows, reading only what is new."""
 
-import secrets
+import random
 from contextlib import suppress
 from typing import Protocol
 
@@ -17,6 +17,8 @@ from watcher.history.run_logs import RunLogs
 from watcher.logs.tailer import PORTION_BYTES, Rewritten
 from watcher.model.rows import Row
 from watcher.model.snapshot import Revision, Snapshot
+
+_DICE = random.Random()  # of its own, since anything may seed the shared one
 
 
 class RowSink(Protocol):
@@ -44,7 +46,7 @@ def read_rows(
     reading.cursor.known = list(reading.saves.known.values())
     describe(snapshot, files, reading.cursor, reading.saves, reading.logs)
     reading.give(batch, snapshot.max_steps)
-    before = cursor.revision if cursor else Revision(cache=1 + secrets.randbits(62))
+    before = cursor.revision if cursor else Revision(cache=1 + _DICE.getrandbits(62))
     snapshot.revision = reading.cursor.revision = Revision(
         before.cache,
         before.additions + reading.gave_rows,

@@ -14,7 +14,6 @@ from msgspec.structs import replace
 from watcher.files.content import bytes_or_empty, names_in, status_of
 from watcher.files.names import EXIT_RECORD
 from watcher.files.run_files import modified_at
-from watcher.jobs.output.masking import quote
 from watcher.model.job import Failure, JobState
 from watcher.model.snapshot import Snapshot
 
@@ -64,6 +63,8 @@ def read(run: str, seen: Snapshot) -> JobState | None:
         return None
     failure = record.failure
     if failure:
+        from watcher.jobs.output.masking import quote  # slow to load
+
         evidence, place = (each and quote(each) for each in (failure.evidence, failure.place))
         failure = replace(failure, evidence=evidence, place=place)
     return JobState(state="ended", failure=failure, exit_status=record.exit_status)

@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from watcher.jobs.output.classify import failure_in
-from watcher.jobs.output.masking import quote
 from watcher.jobs.probes.slurm_states import ending_of, is_waiting
 from watcher.model.job import (
     NOTICES,
@@ -184,6 +182,8 @@ def _after_training(evidence: JobEvidence) -> JobState:
 
 def _after_exit(evidence: JobEvidence, child: Child, status: int) -> JobState:
     """Judge a command that `watcher run` has seen exit."""
+    from watcher.jobs.output.classify import failure_in  # slow to load
+
     if child.ended_for:
         return JobState(state="ended", failure=replace(child.ended_for, by_watcher=True))
     seen, killed_by = evidence.seen, _signal_of(status)
@@ -278,5 +278,7 @@ def _signalled(number: int) -> Failure:
 
 
 def _last_line(tail: bytes) -> str | None:
+    from watcher.jobs.output.masking import quote  # slow to load
+
     lines = tail.decode(errors="replace").strip().splitlines()
     return quote(lines[-1][-_LONGEST_LAST_LINE:]) if lines else None

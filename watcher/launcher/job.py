@@ -1,7 +1,6 @@
 """One launch of the command, and the processes that came of it."""
 
 import os
-import secrets
 import signal
 import subprocess
 import time
@@ -24,7 +23,7 @@ _LONGEST_DEATH = 120.0  # a driver can take a while to free a GPU
 class Job:
     def __init__(self, command: Sequence[str], injected: str | None, output: Output | None) -> None:
         """Start the command. Raises OSError."""
-        self._mark = secrets.token_hex(8)
+        self._mark = os.urandom(8).hex()
         self._known: set[psutil.Process] = set()
         environment = os.environ | {_MARK: self._mark}
         if injected:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import secrets
 import shutil
 import tempfile
 from collections import deque
@@ -58,7 +57,7 @@ class JobLink:
         self._backups: dict[str, str] = {}
         self._launches = 0
         # It is on the node's own disk, where it takes nothing from the run's quota.
-        self._weights = os.path.join(tempfile.gettempdir(), f"watcher-{secrets.token_hex(8)}")
+        self._weights = os.path.join(tempfile.gettempdir(), f"watcher-{os.urandom(8).hex()}")
         here, package = Path(__file__).parent, self.folder / _PACKAGE
         package.mkdir(parents=True)
         for source in [*(here / "injected").glob("*.py"), here.parent / "callback.py"]:

@@ -2,8 +2,9 @@
 
 from watcher.files.values import MAX_STEP, whole
 from watcher.frameworks.entries import step_of
+from watcher.frameworks.key_roles import KeyRoles
 from watcher.frameworks.steps import is_summary
-from watcher.frameworks.translator import KeyRoles
+from watcher.logs.cursor import LogCursor
 from watcher.logs.parser import Parser
 from watcher.model.rows import Row
 
@@ -25,9 +26,7 @@ def place(
     if step is None:
         step = step_of(values, plan.steps)
         parser.counted_step = step is None
-        time = values[plan.wall_clock] if plan.wall_clock else None
-        if time is not None and not _DATES[0] < time < _DATES[1]:
-            time = None
+        time = date_in(values, plan) if plan.wall_clock else None
     if plan.loss:
         epoch = values[plan.epoch] if plan.epoch else None
         if (
@@ -56,13 +55,24 @@ def place(
     if not plan.loss and "train_runtime" in values and is_summary(row):
         cursor.ended = True
     elif time is not None:
-        cursor.began_at = cursor.began_at or time
-        row.seconds = time - cursor.began_at if time > cursor.began_at else 0.0
+        note_time(cursor, row, time)
     if row.seconds is not None:
         if row.evals and not (plan.loss or row.eval_seconds) and cursor.elapsed is not None:
             row.eval_seconds = max(0.0, row.seconds - cursor.elapsed) or None  # at most
         cursor.elapsed = row.seconds
     return row
+
+
+def date_in(values: dict[str, float], plan: KeyRoles) -> float | None:
+    time = values[plan.wall_clock] if plan.wall_clock else 0.0
+    return time if _DATES[0] < time < _DATES[1] else None
+
+
+def note_time(cursor: LogCursor, row: Row, time: float | None) -> None:
+    """Give the row its seconds since the launch, if its date is known."""
+    if time is not None:
+        cursor.began_at = cursor.began_at or time
+        row.seconds = time - cursor.began_at if time > cursor.began_at else 0.0
 
 
 def _training_step(parser: Parser, logged: int | None, epoch: float | None) -> int:

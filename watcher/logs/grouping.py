@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from watcher.files.errors import BadFile
 from watcher.files.run_files import File, RunFiles
-from watcher.frameworks.translator import Keys
+from watcher.frameworks.key_roles import Keys
 from watcher.logs.base import LEFT_BEHIND_SECONDS, Format, Log
 from watcher.logs.cursor import LogCursor
 from watcher.logs.formats import FORMATS, format_of

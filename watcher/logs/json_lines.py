@@ -1,36 +1,24 @@
 """Logs of one JSON object a line, whoever writes them."""
 
 import re
+from collections.abc import Sequence
+from itertools import groupby, repeat
+from operator import itemgetter, le, lt
 from typing import Any
 
-from xxhash import xxh3_64_digest
-
 from watcher.files.content import decode, parse_object
-from watcher.files.values import MAX_STEP, amount, whole
-from watcher.frameworks.catalog import TRAINER
-from watcher.frameworks.dialects import (
-    ENVELOPES,
-    LAST_STEPS,
-    SIDECAR_CLOSING,
-    SIDECAR_MARKS,
-    SIDECAR_PROGRESS,
-)
-from watcher.frameworks.entries import flat_numbers, numbers_of, step_of
-from watcher.frameworks.steps import is_summary
+from watcher.frameworks.dialects import DURATIONS, ENVELOPES, SIDECAR_CLOSING, TRAINER_STEPS
+from watcher.frameworks.entries import flat_numbers, numbers_of
+from watcher.frameworks.key_roles import KeyRoles
 from watcher.logs.base import Format
-from watcher.logs.figures import place
-from watcher.logs.parser import LineCursor, LineParser
-from watcher.model.codec import pack
-from watcher.model.job import Failure
+from watcher.logs.figures import date_in, note_time, place
+from watcher.logs.parser import LineParser
+from watcher.logs.sidecar_lines import JsonLinesCursor, is_sidecar_line, sidecar_row
 from watcher.model.rows import Row
 
 _SNIFFED_LINES = 20
+_LONG_STRETCH = 16  # lines
 _DOCUMENT = re.compile(r'"log_history"\s*:|\[\s*\{[^{}]*"(loss|step)"\s*:')  # or a list of rows
-
-
-class JsonLinesCursor(LineCursor):
-    is_sidecar: bool = False  # it is LLaMA-Factory's or ms-swift's
-    figures: bytes = b""  # digest of the last line's step and losses
 
 
 class JsonLinesParser(LineParser):
@@ -38,12 +26,54 @@ class JsonLinesParser(LineParser):
     cursor: JsonLinesCursor
 
     def row(self, entry: dict[str, Any]) -> Row | None:
-        if self.cursor.is_sidecar or _is_sidecar_line(entry):
-            return _sidecar_row(self, entry)
-        for name in ENVELOPES:
-            if name in entry and type(entry[name]) is dict:
-                entry = entry.pop(name) | entry
-        return place(self, flat_numbers(entry))
+        if self.cursor.is_sidecar or is_sidecar_line(entry):
+            return sidecar_row(self, self.cursor, entry)
+        return place(self, _plain_numbers(entry))
+
+    def feed(self, data: bytes, *, is_last: bool) -> None:
+        """Parse line by line, but for the inside of each long stretch in which training goes on."""
+        lines = [] if self.options.marks_rows else data.splitlines(keepends=True)
+        if len(lines) < _LONG_STRETCH:
+            super().feed(data, is_last=is_last)
+            return
+        start = done = 0
+        for keys, group in groupby([parse_object(line) or {} for line in lines[:-1]], tuple):
+            entries = list(group)
+            if keys and len(entries) >= _LONG_STRETCH:
+                super().feed(b"".join(lines[done : start + 1]), is_last=False)
+                done = start + 1
+                if rows := self._rows_inside(entries):
+                    self.pass_over(lines[done : done + len(rows)], rows)
+                    done += len(rows)
+            start += len(entries)
+        super().feed(b"".join(lines[done:]), is_last=is_last)
+
+    def _rows_inside(self, entries: list[dict[str, Any]]) -> list[Row]:
+        """Return the rows between the first entry, which has been taken, and the last.
+
+        There are none unless the step rises, and nothing else shows an end or a new launch.
+        """
+        cursor, translator = self.cursor, self.translator
+        if cursor.is_sidecar:
+            figures, nested = zip(*map(numbers_of, entries), strict=True)
+        else:
+            figures, nested = tuple(map(_plain_numbers, entries)), ()
+        if any(nested) or len(set(map(tuple, figures))) > 1:
+            return []
+        for values in figures[1:] if self.options.keys else ():
+            translator.plan(values)  # for the second names
+        plan = translator.plan(figures[0])
+        steps = _rising_steps(figures, plan, TRAINER_STEPS if cursor.is_sidecar else plan.steps)
+        if not (steps and cursor.reached <= steps[0] == cursor.step == cursor.loss_step):
+            return []
+        if cursor.step_base or cursor.in_new_file or not SIDECAR_CLOSING.isdisjoint(entries[0]):
+            return []
+        for values, step in zip(figures, steps, strict=True):
+            values["step"] = step
+        rows = list(map(translator.planned_row, steps[1:-1], figures[1:], repeat(plan)))
+        for row in rows if plan.wall_clock and not cursor.is_sidecar else ():
+            note_time(cursor, row, date_in(row.values, plan))
+        return rows
 
 
 class JsonLinesFormat(Format):
@@ -68,78 +98,24 @@ def _first_json_line(text: str) -> dict[str, Any] | None:
     return entries[0] if entries and 2 * len(entries) >= len(lines) else None
 
 
-def _is_sidecar_line(entry: dict[str, Any]) -> bool:
-    # Early versions of ms-swift have a plain `global_step`.
-    swift = "train_speed(iter/s)" in entry and "global_step" in entry
-    return swift or not SIDECAR_MARKS.isdisjoint(entry)
+def _plain_numbers(entry: dict[str, Any]) -> dict[str, float]:
+    for name in ENVELOPES:
+        if name in entry and type(entry[name]) is dict:
+            entry = entry.pop(name) | entry
+    return flat_numbers(entry)
 
 
-def _sidecar_row(parser: JsonLinesParser, entry: dict[str, Any]) -> Row | None:
-    """Return the row of a line that LLaMA-Factory or ms-swift wrote beside its checkpoints."""
-    cursor = parser.cursor
-    if not SIDECAR_CLOSING.isdisjoint(entry):
-        _close(cursor, entry)
-        return None
-    values, nested = numbers_of(entry)
-    step, total = step_of(values), step_of(values, LAST_STEPS) or None
-    plan = parser.translator.plan(values)
-    trains, measures = plan.loss is not None, not SIDECAR_PROGRESS.issuperset(values)
-    if step is None:
-        if not (cursor.launch and (trains or plan.evals or "train_loss" in values)):
-            cursor.foreign += 1
-            return None
-        step = min(MAX_STEP, cursor.loss_step + (cursor.gap or 1)) if trains else cursor.step
-        total = cursor.max_steps
-    if trains or not cursor.is_sidecar:
-        # LLaMA-Factory logs a reward only in its PPO stage, whose saves have no state file.
-        is_ppo = "current_steps" in values and "reward" in values
-        cursor.is_sidecar = cursor.marks_end = True
-        cursor.framework = None if is_ppo else TRAINER.name
-    elapsed = amount(values.get("elapsed_time"))
-    clock_restarted = elapsed is not None and elapsed < (cursor.elapsed or 0) - 1
-    # Where several ranks write a row, only their timings differ.
-    losses = [(name, values[name]) for name in plan.losses]
-    figures, before = xxh3_64_digest(pack((step, losses))), cursor.figures
-    cursor.figures = figures
-    if losses and figures == before and not clock_restarted:
-        return None
-    went_back = step < cursor.step
-    if trains:
-        cursor.failure = None
-        if cursor.ended and not clock_restarted and step > cursor.step:
-            cursor.ended = False
-        elif not cursor.launch or clock_restarted or went_back or step <= cursor.loss_step:
-            parser.relaunch(step - 1)
-    elif not cursor.launch:
-        parser.relaunch(step - 1)
-    elif total != cursor.max_steps or (went_back and not clock_restarted):
-        # An evaluation or a prediction after training counts its own batches as steps.
-        step, total = cursor.step, cursor.max_steps
-    elif clock_restarted and measures:
-        parser.relaunch(step or -1)
-    cursor.step, cursor.max_steps = max(step, cursor.step), total or cursor.max_steps
-    cursor.elapsed = elapsed if elapsed is not None else cursor.elapsed
-    if not measures:
-        # Before the last step, such a line may be an evaluation whose name the log leaves out.
-        cursor.ended = cursor.ended or _at_last_step(cursor)
-        return None
-    row = parser.translator.row(cursor.step, values, nested)
-    cursor.ended = cursor.ended or is_summary(row)
-    return row
+def _rising_steps(
+    figures: Sequence[dict[str, float]], plan: KeyRoles, step_names: Sequence[str]
+) -> list[int]:
+    """Return the steps of these training rows, or none unless one launch goes on through them."""
 
+    def column(name: str) -> list[Any]:
+        return list(map(itemgetter(name), figures))
 
-def _close(cursor: JsonLinesCursor, entry: dict[str, Any]) -> None:
-    """Note ms-swift's closing line. It is written after a crash too, so alone it is a failure."""
-    if not cursor.launch:
-        return
-    cursor.step = max(cursor.step, whole(entry.get("global_step")) or 0)
-    history = entry.get("log_history")
-    last = history[-1] if isinstance(history, list) and history else None
-    if cursor.ended or _at_last_step(cursor) or (isinstance(last, dict) and "train_loss" in last):
-        cursor.ended = True
-    elif cursor.is_sidecar:
-        cursor.failure = Failure("exception")
-
-
-def _at_last_step(cursor: JsonLinesCursor) -> bool:
-    return cursor.max_steps is not None and cursor.step >= cursor.max_steps
+    name = next((each for each in step_names if each in figures[0]), None)
+    if not (name and plan.loss) or any(len(set(column(each))) > 1 for each in plan.last_steps):
+        return []
+    steps, clocks = column(name), [column(each) for each in plan.clocks if each in DURATIONS]
+    is_rising = set(map(type, steps)) == {int} and all(map(lt, steps, steps[1:]))
+    return steps if is_rising and all(all(map(le, each, each[1:])) for each in clocks) else []

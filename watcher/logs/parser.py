@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from msgspec import Struct
@@ -9,13 +10,15 @@ from msgspec.structs import replace
 from xxhash import xxh3_64_digest
 
 from watcher.files.content import parse_object
+from watcher.frameworks.key_roles import Keys
 from watcher.frameworks.steps import Trail
-from watcher.frameworks.translator import Keys, Translator
+from watcher.frameworks.translator import Translator
 from watcher.logs.cursor import LogCursor, Record
 from watcher.model.rows import Row
 
 MAX_LINE_BYTES = 16 * 1024**2
-_EARLIER_DIGESTS = 31 * 8  # bytes; so a repeat of any of the last 32 lines is known
+_REPEATED_WITHIN, _DIGEST_BYTES = 32, 8  # a repeat of any of the last so many lines is known
+_EARLIER_DIGESTS = (_REPEATED_WITHIN - 1) * _DIGEST_BYTES
 _MAX_RESYNCS = 8
 
 
@@ -128,7 +131,7 @@ class LineParser(ByteParser):
             cursor.offset += len(line)
             text = line.strip()
             digest = xxh3_64_digest(text)
-            if not text or digest in cursor.recent:
+            if not text or cursor.recent.find(digest) >= 0:  # several times as fast as `in`
                 continue
             if entry is None:
                 cursor.damaged += 1
@@ -139,6 +142,15 @@ class LineParser(ByteParser):
                 cursor.recent = cursor.recent[-_EARLIER_DIGESTS:] + digest
             if row is not None:
                 self.add(row)
+
+    def pass_over(self, lines: Sequence[bytes], rows: Sequence[Row]) -> None:
+        """Add the training rows of lines that tell the cursor nothing that the next line won't."""
+        cursor = self.cursor
+        cursor.offset += sum(map(len, lines))
+        digests = (xxh3_64_digest(line.strip()) for line in lines[-_REPEATED_WITHIN:])
+        cursor.recent = (cursor.recent + b"".join(digests))[-_REPEATED_WITHIN * _DIGEST_BYTES :]
+        cursor.step = cursor.loss_step = rows[-1].step
+        self.records += [Record(row, cursor) for row in rows if row.step <= self._redone_after]
 
 
 def _after_torn_line(text: bytes) -> dict[str, Any] | None:

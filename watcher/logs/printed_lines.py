@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from watcher.files.values import MAX_STEP
 from watcher.frameworks import dialects
-from watcher.frameworks.translator import Keys
+from watcher.frameworks.key_roles import Keys
 from watcher.logs import printed_names as names
 from watcher.logs.printed_names import EVAL_WORDS, TRAIN_WORDS, LossName
 from watcher.logs.printed_parts import Parts

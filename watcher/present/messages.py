@@ -106,7 +106,7 @@ def _results(view: View, settings: EvalSettings) -> list[Fact]:
     """List the final value of the loss and each eval metric, and the best where that is known."""
     results: list[Fact] = []
     for name, curve in view.curves.items():
-        final = number(curve.recent[-1][1])
+        final = number(curve.latest[1])
         if curve.kind == "reward":
             results.insert(0, Fact("Reward", start_to_end(curve)))
         elif name == view.progress:
@@ -129,7 +129,7 @@ def _score(view: View, settings: EvalSettings) -> Score | None:
         if best := view.curves[name].best(goal):
             return Score(printable(name), best[1], higher_is_better=goal == "max")
     curve = view.curves.get(view.progress)
-    if curve and math.isfinite(final := curve.recent[-1][1]):
+    if curve and math.isfinite(final := curve.latest[1]):
         return Score(printable(f"final {view.progress}"), final, curve.kind == "reward")
     return None
 

@@ -86,7 +86,7 @@ class View:
         record = run_record(self.run, entry)
         curve = self.curves.get(record.metric or "")
         if entry.incident.is_open and curve and curve.kind not in ("speed", "memory"):
-            return structs.replace(record, latest_value=curve.recent[-1][1])
+            return structs.replace(record, latest_value=curve.latest[1])
         return record
 
     def _close_up_now(self, entry: Entry) -> Chart | None:

@@ -50,7 +50,8 @@ class Series(Struct, kw_only=True):
 
     def stride(self) -> int:
         """Return how many points may pass between looks. A long series changes slowly."""
-        return min(1 + self.count // (2 * WINDOW), 4 * WINDOW)
+        stride = 1 + self.count // (2 * WINDOW)
+        return stride if stride < 4 * WINDOW else 4 * WINDOW
 
     def settle(self) -> None:
         """Take in the points that were appended."""
@@ -59,7 +60,8 @@ class Series(Struct, kw_only=True):
         self.total += sum(values[self.settled :])
         if not self.marks or self.count >= MARK_SPACING * self.marks[-1][0]:
             self.marks.append((self.count, self.total))
-        del values[:-WINDOW], self.steps[:-WINDOW]
+        if len(values) > WINDOW:
+            del values[:-WINDOW], self.steps[:-WINDOW]
         self.settled = len(values)
 
     @property
@@ -86,20 +88,6 @@ class Series(Struct, kw_only=True):
     @property
     def noise(self) -> float:
         return noise_of(self.values)
-
-    def widest_noise(self) -> tuple[float, float]:
-        """Return sigmas that err high, for judging one point: from point to point, and in all.
-
-        Bends show too little where neighbours are alike, and rises over a few points show too
-        little in a descent. For independent normal noise, the 75th percentile of |a - 2b + c| is
-        2.82 sigmas, and the 85th of a - b is 1.47. It takes five points.
-        """
-        values, scale = self.values, doubt(len(self.values))
-        slopes = list(map(sub, values[1:], values))
-        bends = sorted(map(abs, map(sub, slopes[1:], slopes)))
-        rises = sorted(map(sub, values[4:], values))
-        jitter = scale * bends[(len(bends) - 1) * 3 // 4] / 2.82
-        return jitter, max(jitter, scale * rises[(len(rises) - 1) * 17 // 20] / 1.47)
 
     def gap(self, value: float) -> float:
         """Return how far this value is behind the best."""
@@ -165,6 +153,21 @@ def noise_of(values: list[float]) -> float:
         return 0.0
     total = sum(turns[:-trimmed]) + trimmed * turns[-trimmed - 1]
     return total / (len(values) - 2) / _MEAN_EXCURSION
+
+
+def widest_noise(values: list[float]) -> tuple[float, float]:
+    """Return sigmas that err high, for judging one point: from point to point, and in all.
+
+    Bends show too little where neighbours are alike, and rises over a few points show too
+    little in a descent. For independent normal noise, the 75th percentile of |a - 2b + c| is
+    2.82 sigmas, and the 85th of a - b is 1.47. It takes five points.
+    """
+    scale = doubt(len(values))
+    slopes = list(map(sub, values[1:], values))
+    bends = sorted(map(abs, map(sub, slopes[1:], slopes)))
+    rises = sorted(map(sub, values[4:], values))
+    jitter = scale * bends[(len(bends) - 1) * 3 // 4] / 2.82
+    return jitter, max(jitter, scale * rises[(len(rises) - 1) * 17 // 20] / 1.47)
 
 
 def doubt(points: int) -> float:

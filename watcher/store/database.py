@@ -13,7 +13,7 @@ from watcher.store.errors import StateError
 from watcher.store.migrations import migrate
 
 FILE_NAME = "state.db"
-VERSION = 3
+VERSION = 4
 
 # `statuses` and `snapshots` are a cache of the runs' files. No file could rebuild the rest.
 _SCHEMA = f"""
@@ -255,7 +255,7 @@ def _upgrade(connection: sqlite3.Connection) -> None:
         for statement in _SCHEMA.split(";"):
             connection.execute(statement)
         if 0 < version < VERSION:
-            migrate(connection)
+            migrate(connection, version)
 
 
 def _make_private(path: str) -> None:

@@ -1,12 +1,14 @@
 """Brings a database of any released format to today's. No other code knows an older format.
 
 Format 2 added the tables `actions` and `acknowledgements`. Format 3 moved each run's snapshot out
-of its record into `snapshots`, and gave stored fields their names in the source. A value that does
-not decode is left as it is, for the daemon to report as damage.
+of its record into `snapshots`, and gave stored fields their names in the source. Format 4 packed
+the points of curves. A value that does not decode is left as it is, for the daemon to report as
+damage.
 """
 
 import math
 import sqlite3
+import struct
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -17,7 +19,7 @@ from msgspec.structs import replace
 
 from watcher.engine.gauges import Gauges
 from watcher.frameworks.catalog import PLAIN, TRAINER
-from watcher.history.curves import progress_metric
+from watcher.history.curves import columns_of, packed_points, progress_metric
 from watcher.history.history import Findings
 from watcher.model.codec import pack, unpack
 from watcher.model.incident import ACTION, KEEP_LAST_GOOD
@@ -30,7 +32,7 @@ from watcher.store.records import DaemonState, PendingNotice, RunRecord, decode
 T = TypeVar("T")
 Stored = dict[str, Any]
 
-_UNDECODABLE = (ValueError, LookupError, TypeError, AttributeError)
+_UNDECODABLE = (ValueError, LookupError, TypeError, AttributeError, struct.error)
 _ROLES = {  # by how a fact's label began
     "Run": Role.RUN,
     "Host": Role.HOST,
@@ -53,8 +55,39 @@ class _PackedParts(Struct):
     packed_gauges: bytes = b""
 
 
-def migrate(database: sqlite3.Connection) -> None:
-    """Convert the values of format 1 or 2, inside the caller's transaction."""
+class _RecordParts(Struct):
+    run: _PackedParts
+
+
+def migrate(database: sqlite3.Connection, version: int) -> None:
+    """Convert the values of an older format, inside the caller's transaction."""
+    if version < 3:
+        _migrate_from_1_or_2(database)
+    else:
+        _convert(database, "runs", "record", "true", _record_of_3)
+        _convert(database, "snapshots", "snapshot", "true", _snapshot_of_3)
+
+
+def _record_of_3(data: bytes) -> Stored:
+    old, parts = unpack(data, dict), unpack(data, _RecordParts).run
+    return old | {"run": old["run"] | {"packed_gauges": gauges(parts.packed_gauges)}}
+
+
+def _snapshot_of_3(data: bytes) -> Snapshot:
+    """Return it with enough of its history to draw until the files are read."""
+    seen = unpack(data, Snapshot)
+    findings = _typed(_with_packed_curves(unpack(seen.cache.history, dict)), Findings)
+    return replace(seen, cache=Cache(history=pack(findings)))
+
+
+def _with_packed_curves(old: Stored) -> Stored:
+    for curve in old.get("curves", {}).get("named", {}).values():
+        for name in ("overview", "recent"):
+            curve[f"packed_{name}"] = packed_points(*columns_of(curve.pop(name)))
+    return old
+
+
+def _migrate_from_1_or_2(database: sqlite3.Connection) -> None:
     unconfirmed = []
     for (path,) in database.execute("SELECT path FROM runs").fetchall():
         with suppress(*_UNDECODABLE):
@@ -132,13 +165,13 @@ def _snapshot(run: Stored, history: bytes) -> Snapshot:
         old = unpack(history, dict)
         incidents = list(map(_incident, old["book"]["incidents"]))
         old["row_incidents"] = old["book"] | {"incidents": incidents}
-        findings = _typed(old, Findings)
+        findings = _typed(_with_packed_curves(old), Findings)
     curves = findings.curves.named
     progress, losses = curves.get(progress_metric(curves)), curves.get("loss")
     judgement = Judgement(
         has_rows=bool(history),
-        first_loss=losses.overview[0] if losses else None,
-        loss_step=progress.recent[-1][0] if progress else 0,
+        first_loss=losses.start if losses else None,
+        loss_step=progress.latest[0] if progress else 0,
         doubted_after=run.get("doubted_after"),
         seconds_trained=run.get("seconds_trained"),
     )
@@ -157,7 +190,7 @@ def gauges(packed: bytes) -> bytes:
         with suppress(*_UNDECODABLE):  # format 1 sampled speeds without a bound on their noise
             usual = old["saves"]["launch"]["usual"]
             usual["sample"] = [(*speed, math.inf)[:3] for speed in usual["sample"]]
-        return pack(_typed(old, Gauges))
+        return pack(_typed(_with_packed_curves(old), Gauges))
     return b""
 
 

@@ -14,12 +14,13 @@ from watcher.files.run_files import UNNUMBERED, File, RunFiles, stamp_of
 from watcher.files.values import number, whole
 from watcher.frameworks.dialects import LAST_STEPS, TIMING_SUFFIXES
 from watcher.frameworks.entries import numbers_of, step_of
+from watcher.frameworks.key_roles import Keys
 from watcher.frameworks.steps import Cadence, Trail
 from watcher.frameworks.trainer.arguments import arguments_in, schedule_of
 from watcher.frameworks.trainer.endings import ending_of_state, why_end_may_not_show
 from watcher.frameworks.trainer.outline import outline_of
 from watcher.frameworks.trainer.state_file import Fingerprint, StateFile, open_state
-from watcher.frameworks.translator import Keys, Translator
+from watcher.frameworks.translator import Translator
 from watcher.model.checkpoint_names import step_in
 from watcher.model.rows import Row
 from watcher.model.snapshot import STATE_FILE, Checkpoint, Ending, SaveSchedule

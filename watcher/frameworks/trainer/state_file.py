@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -70,7 +70,7 @@ class StateFile:
         """Return the rows, or those past the length of a fingerprint that the history continues."""
         if after:
             try:  # the zero stands for the rows before
-                return _parse_list(b"".join((b"[0", self._history[after:], b"]")), 1)[1:]
+                return _parse_list(b"".join((b"[0", self._history[after:], b"]")), lambda: 1)[1:]
             except BadFile:
                 self.entries()  # raises with the true line
                 raise
@@ -81,14 +81,15 @@ class StateFile:
 
     def _parse_in_pieces(self) -> list[Any]:
         """Parse the history a piece at a time, so that its text is never held twice."""
-        history, start, line = self._history, 0, self._line
+        history, start = self._history, 0
         entries: list[Any] = []
         with suppress(ValueError):  # it is damaged, or that was no place between two rows
             while gap := _BETWEEN_ROWS.search(history, start + _PIECE_BYTES):
                 piece = b"".join((b"[", history[start : gap.end() - 1], b"]"))
                 entries += parse(piece)
-                start, line = gap.end(), line + piece.count(b"\n")
-        entries += _parse_list(b"".join((b"[", history[start:], b"]")), line)
+                start = gap.end()
+        rest = b"".join((b"[", history[start:], b"]"))
+        entries += _parse_list(rest, lambda: self._line + bytes(history[:start]).count(b"\n"))
         return entries
 
 
@@ -183,7 +184,7 @@ def _embedded(data: bytes, error: ValueError) -> tuple[Any, str | None]:
     raise BadFile(f"not valid JSON at line {failure.lineno}, column {failure.colno}")
 
 
-def _parse_list(data: bytes, line: int) -> list[Any]:
+def _parse_list(data: bytes, first_line: Callable[[], int]) -> list[Any]:
     try:
         return list(parse(data))
     except ValueError as error:
@@ -192,7 +193,7 @@ def _parse_list(data: bytes, line: int) -> list[Any]:
     try:  # text in another encoding, or with half of a surrogate pair
         return list(json.loads(data.decode(errors="replace"), strict=False))
     except json.JSONDecodeError as error:
-        raise BadFile(f"not valid JSON at line {line + error.lineno - 1}") from None
+        raise BadFile(f"not valid JSON at line {first_line() + error.lineno - 1}") from None
     except RecursionError:
         raise BadFile(TOO_DEEP) from None
     except ValueError:

@@ -13,8 +13,6 @@ from msgspec.structs import replace
 
 from watcher.files.content import bytes_or_empty, names_in, read_bytes, status_of
 from watcher.files.run_files import modified_at
-from watcher.jobs.output.classify import TAIL_BYTES, failure_in, may_tell_of_failure
-from watcher.jobs.output.patterns import OF_TRAINING
 from watcher.model.job import Failure
 from watcher.model.paths import is_under
 
@@ -58,6 +56,9 @@ def look_at(paths: Iterable[str]) -> list[LogFile]:
 
 def read_failure(log: LogFile, after: int = 0) -> Failure | None:
     """Return the failure that a log ends in, past an offset. Raises OSError or BadFile."""
+    from watcher.jobs.output.classify import TAIL_BYTES, failure_in  # slow to load
+    from watcher.jobs.output.patterns import OF_TRAINING
+
     start = max(after, (log.size - TAIL_BYTES) // 2 * 2)
     tail = read_bytes(log.path, start, log.size - start)
     if start > after:  # half a line could be half a secret
@@ -70,6 +71,8 @@ def read_failure(log: LogFile, after: int = 0) -> Failure | None:
 
 def may_have_failed(log: LogFile, since: int) -> bool:
     """Glance at what has been added past an offset for a failure. Raises OSError or BadFile."""
+    from watcher.jobs.output.classify import failure_in, may_tell_of_failure
+
     since = since if since < log.size else 0
     start = max(0, since - _OVERLAP_BYTES, log.size - _GLANCE_BYTES)
     text = read_bytes(log.path, start, log.size - start)

@@ -1,10 +1,11 @@
 """Keeps what is normal for a run's loss. Everything is a logarithm, so a difference is a ratio."""
 
 from math import inf, log, sqrt
-from statistics import median_high
+
+from msgspec import Struct, field
 
 from watcher.rules.roles import LOSS
-from watcher.rules.series import WINDOW, Series
+from watcher.rules.series import WINDOW, Series, widest_noise
 
 LEVEL_ROWS = 5  # the level is their median
 # The best level is the median over this many steps, in no more rows than this.
@@ -21,6 +22,18 @@ PRECEDENTS, HALF_LIFE_ROWS = 1.8, 400
 MILD = log(2.7)  # two such spikes that heal within a window are this data's hard batches
 
 
+class Noise(Struct, gc=False):
+    """The noise of some rows. It is measured when first asked for, which for most is never."""
+
+    rows: list[float] = []
+    sigmas: tuple[float, float] | None = None
+
+    def measured(self) -> tuple[float, float]:
+        if self.sigmas is None:
+            self.sigmas, self.rows = widest_noise(self.rows), []
+        return self.sigmas
+
+
 class Baseline(Series, kw_only=True):
     """Is fed with ordinary rows only, so that an outlier cannot vouch for itself.
 
@@ -30,11 +43,10 @@ class Baseline(Series, kw_only=True):
     due: int = 1  # the length of `values` at which to refresh
     first_gap: int = 0  # the steps of the first row, if fewer than its number
     median: float = inf  # of the latest rows
-    jitter: float = 0.0  # the noise from row to row
-    sigma: float = 0.0  # and with the swings of a few rows, such as a sawtooth's
+    noise_now: Noise = field(default_factory=lambda: Noise(sigmas=(0.0, 0.0)))
     starts_even: bool = False  # as at chance, where a classifier's batches are all alike
     best_doubt: float = 0.0  # how much higher the best may be, while it rests on the first rows
-    best_sigma: float = inf  # `sigma` as it was at `best_step`
+    noise_at_best: Noise = field(default_factory=lambda: Noise(sigmas=(inf, inf)))
     highest: float = 0.0  # how far above the best the level has been since
     window_level: float = -inf
     window_best: float = inf
@@ -43,6 +55,16 @@ class Baseline(Series, kw_only=True):
     row_precedent: float = 0.0
     level_precedent: float = 0.0
     recurs_until: int = 0  # a count of rows
+
+    @property
+    def jitter(self) -> float:
+        """The noise from row to row."""
+        return self.noise_now.measured()[0]
+
+    @property
+    def sigma(self) -> float:
+        """The noise with the swings of a few rows, such as a sawtooth's."""
+        return self.noise_now.measured()[1]
 
     def refresh(self) -> None:
         values = self.values
@@ -61,10 +83,10 @@ class Baseline(Series, kw_only=True):
             return
         if self.count == LEVEL_ROWS:
             self.starts_even = max(values) - min(values) < LOSS.creep.least
-        self.jitter, self.sigma = self.widest_noise()
+        self.noise_now = Noise(values.copy())
         self._refresh_best(rising=self.median > before)
         if self.settled == WINDOW:
-            self.window_level = median_high(values)
+            self.window_level = self._held(WINDOW)
             self.window_best = min(self.window_best, self.window_level)
 
     def steps_per_row(self) -> float:
@@ -101,7 +123,7 @@ class Baseline(Series, kw_only=True):
         # A climb passes for noise in `sigma`, and is often noisy itself.
         noise = self.jitter
         if self.count > YOUNG_ROWS:
-            noise = min(2 * noise, self.sigma, self.best_sigma)
+            noise = min(2 * noise, self.sigma, self.noise_at_best.measured()[1])
         margin, precedent = LOSS.worsening.at(noise), self._precedent()
         if self.count > BEST_ROWS and not self.best_doubt:
             # A sawtooth has a large sigma, but by now the precedents show where its top is.
@@ -139,7 +161,8 @@ class Baseline(Series, kw_only=True):
         self.best_doubt, self.window_best = 0.0, inf
 
     def _held(self, rows: int) -> float:
-        return median_high(self.values[-rows:])
+        latest = sorted(self.values[-rows:])
+        return latest[len(latest) // 2]
 
     def _precedent(self) -> float:
         return PRECEDENTS * max(self.row_precedent, self.level_precedent)
@@ -149,8 +172,9 @@ class Baseline(Series, kw_only=True):
         start = self.settled - LEVEL_ROWS
         if start < 1:
             return 0.0
-        before = median_high(self.values[max(0, start - LEVEL_ROWS) : start])
-        return max(self.values[start:-LEVEL_ROWS]) - max(before, self.median)
+        top = max(self.values[start:-LEVEL_ROWS])
+        before = sorted(self.values[max(0, start - LEVEL_ROWS) : start])
+        return top - max(before[len(before) // 2], self.median)
 
     def _refresh_best(self, *, rising: bool) -> None:
         rows = min(self.settled // 2, int(BEST_STEPS / self.steps_per_row()), BEST_ROWS)
@@ -159,10 +183,10 @@ class Baseline(Series, kw_only=True):
             self.best, self.best_doubt = held, 0.0
         above = max(0.0, self.median - self.best)
         self.level_precedent = max(self.level_precedent, self.highest - above)
-        if above <= min(max(self.jitter, SMOOTH), LOSS.step.least):  # it is still at its best
+        if above <= SMOOTH or (above <= LOSS.step.least and above <= self.jitter):  # at its best
             self.best_step = max(self.best_step, self.steps[-LEVEL_ROWS])
             self.highest = 0.0
             if self.gap(self.latest) < LOSS.worsening.least:  # else the level lags behind a jump
-                self.best_sigma = self.sigma
+                self.noise_at_best = self.noise_now
         elif rising:  # and not just lagging behind a descent
             self.highest = max(self.highest, above)

@@ -36,6 +36,7 @@ POLICY_LEVEL = 3.0  # a policy loss means nothing until it is well above this
 HARD_BATCH, HARD_EXAMPLES = 1.5, 20.0  # the most that wrong answers cost: a step, and in all
 FEW_CLASSES = (0.5, 1.2)  # a classifier starts at ln 2 or ln 3, or else with even rows
 
+_RISES = (LOSS.jump, LOSS.step, LOSS.worsening, LOSS.creep)
 _POLICY_BLIND = (
     "the loss is about zero or below by design, so only a blow-up shows; "
     "add a custom_rules entry on a key that measures progress"
@@ -48,12 +49,14 @@ class Tuning(Struct, frozen=True):
     enabled: tuple[str, ...]
     jump: float
     climb: float  # infinite if `loss_divergence` is off
+    least_rise: float  # the smallest margin of all
 
     @classmethod
     def of(cls, rules: RuleSet) -> "Tuning":
         enabled = tuple(name for name, spec in _SPECS.items() if spec.of(rules).enabled)
         jump, climb = (SENSITIVITY[spec.of(rules).sensitivity] for spec in _SPECS.values())
-        return cls(enabled, jump, climb if DIVERGENCE in enabled else inf)
+        least_rise = min(jump, climb) * min(each.least for each in _RISES)
+        return cls(enabled, jump, climb if DIVERGENCE in enabled else inf, least_rise)
 
 
 class NewTerm(Struct):
@@ -76,12 +79,13 @@ class LossRise(Rule):
     least_level: float = inf  # a lower level counts as this one; a logarithm
     first_tooth_until: int = LENGTH_GROUP_STEPS  # a step; until then a climb may be a sawtooth
     epoch: float | None = None  # of the previous row
+    limit: float = inf  # as `_limit` last gave it
 
     def judge(self, rows: Sequence[Row], context: Context) -> Iterator[Verdict]:
         tuning, gradient, profile = Tuning.of(context.rules), self.gradient, self.profile
         if not tuning.enabled:
             return
-        limit, high_norm, epoch = self._limit(tuning), gradient.limit(), self.epoch
+        limit, high_norm, epoch = self.limit, gradient.limit(), self.epoch
         values, steps, due = self.baseline.values, self.baseline.steps, self.baseline.due
         policy, known, norms = profile.policy, profile.first_gap, gradient.block
         for index, row in enumerate(rows):
@@ -121,7 +125,7 @@ class LossRise(Rule):
                 if gradient.take(row.step, norm) and not (self.episode and self.episode.told):
                     yield Verdict(index, RISE, gradient.fault(norm) if gradient.is_open else None)
                 high_norm = gradient.limit()
-        self.epoch = epoch
+        self.epoch, self.limit = epoch, limit
 
     def blind(self, context: Context) -> dict[str, str]:
         profile = self.profile
@@ -153,12 +157,14 @@ class LossRise(Rule):
         self.least_level = log(POLICY_LEVEL if profile.policy else profile.near_zero)
 
     def _limit(self, tuning: Tuning) -> float:
-        """Return the value up to which a row can begin no rise of any kind."""
+        """Return a value up to which the rows until the next refresh begin no rise of any kind."""
         baseline = self.baseline
         if self.episode or self.step_up:
             return -inf
-        if not baseline.count:
-            return inf
+        if (
+            baseline.due - len(baseline.values) <= 1
+        ):  # for one row, the noise is not worth measuring
+            return min(baseline.median, baseline.best) + tuning.least_rise
         jump = min(tuning.jump * baseline.jump_margin(), self._step_margin(tuning))
         climb = min(self._climb_margins(tuning))
         return min(self._above(baseline.median, jump), self._above(baseline.best, climb))
@@ -212,6 +218,8 @@ class LossRise(Rule):
     def _note_terms(self, row: Row) -> None:
         known, baseline = self.terms, self.baseline
         new = [name for name in row.values if "loss" in name and name not in known]
+        if not new:
+            return
         new = [name for name in new if row.values[name] and name not in (row.evals or ())]
         if new and baseline.count > 1 and len(known) < MAX_FOLLOWED:
             until = row.step + WINDOW * baseline.steps_per_row()

@@ -21,7 +21,7 @@ from watcher.rules.not_learning.guessing import (
 from watcher.rules.not_learning.standstill import Standstill, least_steps, winds_down
 from watcher.rules.profile import NEAR_ZERO, Profile
 from watcher.rules.roles import BEYOND_CHANCE, EVAL_ERROR, EVAL_SCORE, LEARNED, LOSS
-from watcher.rules.series import WINDOW, Margin, Series
+from watcher.rules.series import WINDOW, Margin, Series, widest_noise
 from watcher.rules.settings import Fraction, RuleSettings, about
 from watcher.rules.signs import Signs
 
@@ -316,7 +316,7 @@ class NotLearning(Rule):
 
 def _has_learned(logs: Series) -> bool:
     """Return whether the loss has clearly fallen. A few rows can hide their noise by luck."""
-    luck = LOSS.step.sigmas * logs.widest_noise()[0] if logs.count < WINDOW else 0.0
+    luck = LOSS.step.sigmas * widest_noise(logs.values)[0] if logs.count < WINDOW else 0.0
     return logs.has_improved(Margin(max(LEARNED.least, luck), LEARNED.sigmas))
 
 
