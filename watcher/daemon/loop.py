@@ -21,7 +21,7 @@ from watcher.store.store import Store
 
 TICK = 1.0  # seconds between the checks that go by the clock
 _BATCH_SECONDS = 0.2  # reports that are already waiting share one commit
-_NEXT_REPORT_SECONDS = 0.03  # and so do those of old runs, which come one by one in a first read
+_GATHERING_SECONDS, _FEW_RUNS = 0.05, 20  # and in a fleet, so do those that follow closely
 _CLOCK_JUMP = 2.0
 
 log = structlog.get_logger()
@@ -155,12 +155,13 @@ class Loop:
                 self._coordinator.take(report, self.now())
                 if self.clock.monotonic() > deadline:
                     return
-                patience = _NEXT_REPORT_SECONDS if self._is_only_the_past(report) else 0.0
-                report = self._inbox.get(timeout=patience)
+                if self._inbox.empty() and self._can_wait_for_more(report):
+                    time.sleep(_GATHERING_SECONDS)  # to wake for each would cost more than it does
+                report = self._inbox.get_nowait()
 
-    def _is_only_the_past(self, report: object) -> bool:
-        """Return whether this is of a run that is over, and nobody waits for the next commit."""
+    def _can_wait_for_more(self, report: object) -> bool:
+        """Return whether this is one read of many, and nobody waits for the next commit."""
         changes = self.dispatcher.changes
-        read = report.report if isinstance(report, ScanReport) else None
-        is_over = isinstance(read, RunChanged) and read.path not in self.runs.active
-        return is_over and not (changes.messages or changes.actions)
+        is_read = isinstance(report, ScanReport) and isinstance(report.report, RunChanged)
+        is_awaited = changes.messages or changes.actions or self.is_looking
+        return is_read and len(self.runs.records) > _FEW_RUNS and not is_awaited

@@ -33,7 +33,7 @@ def number(value: Any) -> float | None:
 
 def whole(value: Any) -> int | None:
     """Return the value as a step or a count, if it can be one."""
-    if type(value) is int and 0 <= value < SMALL:
+    if value is None or (type(value) is int and 0 <= value < SMALL):
         return value
     found = number(value)
     return round(found) if found is not None and 0 <= found < MAX_STEP else None
@@ -41,7 +41,7 @@ def whole(value: Any) -> int | None:
 
 def amount(value: Any) -> float | None:
     """Return the value as a time or a size, if it can be one."""
-    found = number(value)
+    found = value if value is None or type(value) is float else number(value)
     return float(found) if found is not None and 0 <= found < 1e18 else None
 
 

@@ -19,7 +19,7 @@ from watcher.model.text import printable
 CALLBACK_FORMAT = 1
 # A sign of progress becomes a row only where the run logs more rarely than this.
 TICK_SECONDS = 30.0
-_LONGEST_PATH = 4096
+_LONGEST_PATH, _LONGEST_TEXT = 4096, 255
 _OLD_NAME = "watcher_log.jsonl"
 
 
@@ -61,7 +61,7 @@ class CallbackParser(LineParser):
         cursor.ended = cursor.ended or event == "end"
         if event == "log" and isinstance(logs := entry.get("logs"), dict):
             row = self.translator.row(step, *numbers_of(logs))
-            row.memory = _with_memory(_readings(entry.get("memory")), row.memory)
+            row.memory = _readings(entry.get("memory"), row.memory)
         elif entry.get("phase") == "train" and elapsed - cursor.row_elapsed >= TICK_SECONDS:
             row = Row(step, {})
         elif event == "end" and (weight := _text(entry.get("nan_weight"))):
@@ -127,11 +127,14 @@ def _path(value: Any) -> str | None:
 
 
 def _text(value: Any) -> str:
-    return printable(str(value)[:255]) if isinstance(value, str | int) else ""
+    if type(value) is str and len(value) <= _LONGEST_TEXT and value.isprintable():
+        return value
+    return printable(str(value)[:_LONGEST_TEXT]) if isinstance(value, str | int) else ""
 
 
-def _readings(pools: Any) -> tuple[Memory, ...]:
-    return tuple(
+def _readings(pools: Any, logged: tuple[Memory, ...]) -> tuple[Memory, ...]:
+    """Return the callback's readings, and then those that the script logged of other pools."""
+    readings = [
         Memory(
             name,
             used,
@@ -140,13 +143,12 @@ def _readings(pools: Any) -> tuple[Memory, ...]:
             outside=amount(pool.get("outside")),
             alloc_retries=whole(pool.get("alloc_retries")),
         )
-        for pool in (pools if isinstance(pools, list) else [])
-        if isinstance(pool, dict)
+        for pool in (pools if type(pools) is list else ())
+        if type(pool) is dict
         and (name := _text(pool.get("pool")))
         and (used := amount(pool.get("used")))
-    )
-
-
-def _with_memory(first: tuple[Memory, ...], second: tuple[Memory, ...]) -> tuple[Memory, ...]:
-    pools = {reading.pool for reading in first}
-    return first + tuple(reading for reading in second if reading.pool not in pools)
+    ]
+    if logged:
+        measured = {each.pool for each in readings}
+        readings += [each for each in logged if each.pool not in measured]
+    return tuple(readings)

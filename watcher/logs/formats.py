@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import TYPE_CHECKING, TypeAlias, Union
 
 from watcher.files.content import bytes_or_empty
@@ -100,6 +101,7 @@ def may_be_urgent(path: str, added: bytes) -> bool:
     return any(pattern.search(added) for pattern in _URGENT[_by_name(path) or _USUAL])
 
 
+@lru_cache(maxsize=2048)
 def _by_name(path: str) -> Format | None:
     found = format_named(path.rpartition("/")[2])
     return found or next((each for each, paths in _PATHS.items() if paths.fullmatch(path)), None)

@@ -20,7 +20,12 @@ def named(files: RunFiles) -> dict[str, File]:
     """Return the run's log files by their paths within the run, which a rename leaves alone."""
     is_file = any(file.path == files.run for file in files.logs)
     top = os.path.dirname(files.run) if is_file else files.run
-    return {printable(os.path.relpath(file.path, top)): file for file in files.logs}
+    return {printable(_within(top, file.path)): file for file in files.logs}
+
+
+def _within(folder: str, path: str) -> str:
+    is_inside = path.startswith(f"{folder}/")
+    return path[len(folder) + 1 :] if is_inside else os.path.relpath(path, folder)
 
 
 def log_of(names: Iterable[str], files: dict[str, File], options: ParserOptions) -> Log:

@@ -5,6 +5,7 @@ A *glance* at a run asks about the few paths where its next change is likely to 
 """
 
 import os
+from collections import Counter
 from collections.abc import Callable, Collection
 from sys import intern
 
@@ -45,6 +46,7 @@ class Poller:
         self._finder, self._listings, self._schedule = finder, finder.listings, schedule
         self._runs: dict[str, _Run] = {}
         self._peeked: dict[str, dict[str, int]] = {}  # by run, then log: the bytes searched
+        self._growths: Counter[str] = Counter()  # by run: the peeks that have found more
         self._places: list[str] = []  # where a new run could appear
         self._subfolders: list[str] = []  # of runs, whose glances cover what is likely there
         self._likely_places: list[str] = []
@@ -54,7 +56,7 @@ class Poller:
         known, tree = self._listings.known, self._finder.tree
         for run in self._runs.keys() - runs:
             del self._runs[run]
-            self._peeked.pop(run, None)
+            self._end_peeks(run)
         pending = self._finder.ownership.pending
         times = {
             path: each.changed_at if isinstance(each, Listing) else 0.0
@@ -91,7 +93,7 @@ class Poller:
     def glance(self, run: str) -> RunFiles | None:
         """Return the run's files if a glance shows that they have changed."""
         known, is_live = self._runs.get(run), self._schedule.has_changed_lately(run)
-        self._peeked.pop(run, None)
+        self._end_peeks(run)
         if known is None or (is_live and known.files and known.files.is_saving):
             return self.inspect(run)
         if hash(self._stamps(run, known.paths, stamp_of)) != known.stamps:
@@ -112,7 +114,7 @@ class Poller:
 
     def inspect(self, run: str) -> RunFiles | None:
         """Return all the run's files, or `None` if it is gone."""
-        self._peeked.pop(run, None)
+        self._end_peeks(run)
         before = self._runs.get(run)
         files = self._finder.look(run, before.files if before else None)
         if files is None:
@@ -149,9 +151,15 @@ class Poller:
             end = searched[path] = start + len(new)
             if end < offset or len(new) == _LONGEST_PEEK:
                 return True
-            if end > offset and may_be_urgent(path, new):
-                return True
+            if end > offset:
+                self._growths[run] += 1
+                if may_be_urgent(path, new):
+                    return True
         return False
+
+    def keeps_growing(self, run: str) -> bool:
+        """Return whether the run's logs have grown more than once since its last look."""
+        return self._growths[run] > 1
 
     def files_of(self, run: str) -> RunFiles | None:
         return known.files if (known := self._runs.get(run)) else None
@@ -168,6 +176,10 @@ class Poller:
                 return folder
             folder = folder.rpartition("/")[0]
         return None
+
+    def _end_peeks(self, run: str) -> None:
+        self._peeked.pop(run, None)
+        self._growths.pop(run, None)
 
     def _folder_stamp(self, run: str) -> Stamp | None:
         return listing.stamp if (listing := self._listings.cached(run)) else None

@@ -8,7 +8,7 @@ import heapq
 import math
 import threading
 from collections.abc import Collection, Iterator
-from enum import Enum, auto
+from enum import IntEnum, auto
 
 from watcher.model.clock import Clock
 
@@ -20,12 +20,13 @@ _ROUNDS_TO_INSPECT_ALL = 6
 _FEW_RUNS = 8  # get a glance at every scan
 _QUIET_SCANS = 3  # after a change, until the run is inspected for its last signs of life
 _GLANCE_GRID, _PEEK_GRID = 0.25, 0.5  # seconds; looks that share a wake-up cost less
+_PEEKS_PER_GRID = 500  # more waiting runs than these are peeked at less often
 _FIRST_RETRY, _LAST_RETRY = 0.05, 60.0
 _LONGEST_REST = 60.0  # after a slow scan; a longer silence would pass for a hung mount
 _SEARCH_SPACING = 3  # searching for new runs between scans takes at most a quarter of the time
 
 
-class Look(Enum):
+class Look(IntEnum):
     """What is due for a path."""
 
     READ = auto()  # a run, even if its files are the same
@@ -131,7 +132,7 @@ class Schedule:
         at = min(self._budget.reserve(now), self._read_at.get(run, -math.inf) + LONGEST_WAIT)
         if at > now:
             self.add(Look.GLANCE, run, at - at % _GLANCE_GRID)
-            self.add(Look.PEEK, run, _next_peek(now))
+            self.add(Look.PEEK, run, self._next_peek(now))
         else:
             self.add(Look.GLANCE, run)
 
@@ -139,10 +140,14 @@ class Schedule:
         """Let the worst news skip the queue, though not a run that logs NaN in every row."""
         now = self._clock.monotonic()
         if not is_urgent:
-            self.add(Look.PEEK, run, _next_peek(now))
+            self.add(Look.PEEK, run, self._next_peek(now))
         elif now - self._hurried_at.get(run, -math.inf) >= LONGEST_WAIT:
             self._hurried_at[run] = now
             self.add(Look.GLANCE, run)
+
+    def _next_peek(self, now: float) -> float:
+        spacing = _PEEK_GRID * math.ceil(len(self._due[Look.GLANCE]) / _PEEKS_PER_GRID or 1)
+        return (now // spacing + 1) * spacing
 
     def was_read(self, run: str, *, failed: bool, is_same: bool) -> None:
         """Have a read that failed tried again, ever more rarely while the files stay the same.
@@ -212,7 +217,3 @@ class Schedule:
             period -= 1
         turn = self._scan % period
         return [path for path in paths if hash(path) % period == turn]
-
-
-def _next_peek(now: float) -> float:
-    return (now // _PEEK_GRID + 1) * _PEEK_GRID

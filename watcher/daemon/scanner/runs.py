@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection
 from watcher.daemon.scanner.claims import Claims
 from watcher.daemon.scanner.reads import Reads
 from watcher.files.names import INCOMPLETE_MARK
+from watcher.files.run_files import RunFiles
 from watcher.scan.discovery import Finder
 from watcher.scan.events import Event
 from watcher.scan.listing import join
@@ -103,20 +104,33 @@ class ScannedRuns:
             schedule.cancel(run, Look.INSPECT)
         if run in self._reads.under_way or run not in self._claims.mine:
             return
-        self._subscriptions.renew(run)
+        # Such a log would only use up its event at once, so it takes its next turn without one.
+        is_busy = not inspect and poller.keeps_growing(run)
+        if not is_busy:
+            self._subscriptions.renew(run)
         files = poller.inspect(run) if inspect else poller.glance(run)
-        if files is None:
-            return
+        if files:
+            self._read(files, look)
+        if is_busy:
+            schedule.log_grew(run)
+        elif files:
+            self._follow_or_release(files, in_progress=in_progress)
+
+    def _read(self, files: RunFiles, look: Look) -> None:
+        run = files.run
         listing = self._finder.listings.cached(run)  # a run that is a file has none
         if listing or run not in self._finder.tree.folders:
             self._reads.read(files, listing.inode if listing else 0, even_if_same=look is Look.READ)
+
+    def _follow_or_release(self, files: RunFiles, *, in_progress: bool) -> None:
+        run, schedule = files.run, self._schedule
         is_live = in_progress or run in self._followed or schedule.has_changed_lately(run)
         if is_live or self._reads.is_recent(run) or len(self._claims.mine) <= _FEW_RUNS:
             self._followed.add(run)
             if self._subscriptions.follow_run(files):
                 schedule.add(Look.INSPECT, run)
         else:
-            poller.release(run)
+            self._poller.release(run)
 
     def release_all_but(self, in_progress: Collection[str]) -> None:
         """In a large fleet, stop watching the files of runs that have come to rest."""

@@ -29,7 +29,7 @@ from watcher.scan.discovery import Finder
 from watcher.scan.events import Event
 from watcher.scan.schedule import Look, Schedule
 
-_REPORTS_AHEAD = 8  # bounds the snapshots in memory when the main loop is the slower
+_REPORTS_AHEAD = 64  # bounds the snapshots in memory when the main loop is the slower
 _TURN = 0.05  # events are taken in batches this far apart, also during a scan
 _READ_AT_ONCE = 16  # more new runs than these are a backlog, which known runs' alerts pass
 _LEAST_READING = 2.0  # seconds that a scan spends on the backlog before it reports
@@ -176,7 +176,8 @@ class Scanner(threading.Thread):
         active = self._active()
         for run, inspect in schedule.routine(self._claims.mine, active):
             deep = inspect or self._is_near_alert(run, active.get(run), jobs.get(run), began)
-            runs.look(run, Look.INSPECT if deep else Look.GLANCE, in_progress=run in active)
+            if deep or run not in schedule.waiting(Look.GLANCE):  # else it has a turn already
+                runs.look(run, Look.INSPECT if deep else Look.GLANCE, in_progress=run in active)
             yield
         runs.release_all_but(active)
         cost = self._clock.monotonic() - began

@@ -118,6 +118,8 @@ class Saves:
 
     def judge(self, save: Save | None, state: StateFile | None, history: list[Row] | None) -> None:
         """Decide of each new file whether it belongs. `history` is every row, if at hand."""
+        if not (self._files.states or self._kept or self.known):
+            return
 
         @cache
         def present() -> StateFile | None:
