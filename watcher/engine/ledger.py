@@ -104,8 +104,10 @@ class Ledger(Struct):
         return [entry for entry in self.entries if entry.incident.is_open]
 
     def open_for(self, key: str) -> Entry | None:
-        reported = (entry for entry in self.open_entries() if not entry.from_rows)
-        return next((entry for entry in reported if entry.incident.key == key), None)
+        for entry in self.entries:
+            if entry.incident.key == key and entry.incident.is_open and not entry.from_rows:
+                return entry
+        return None
 
     def report(self, key: str, fault: Fault | None, now: float, step: int = 0) -> bool:
         """Take a verdict that cannot be rebuilt from rows. Returns whether it is news."""

@@ -103,6 +103,8 @@ class Run(Struct, kw_only=True):
 
     @property
     def stalled(self) -> Entry | None:
+        if not self.ledger.entries:  # as in most runs, at every scan
+            return None
         return next(filter(None, map(self.ledger.open_for, stall.STOPPED_KEYS)), None)
 
     @property

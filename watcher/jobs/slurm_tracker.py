@@ -34,6 +34,8 @@ class _Poller:
 
     def queue(self, owner: int, *, scripts: bool) -> Queue | None:
         """Return the latest answer, or `None` without Slurm, or while it does not answer."""
+        if self._installed is False:
+            return None
         self._wanted[owner, scripts] = time.monotonic() + _WANTED_FOR_SECONDS
         with self._starting:
             if self._installed is None:

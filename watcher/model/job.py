@@ -61,7 +61,7 @@ class Failure(Struct, frozen=True):
 
 def first_cause(*accounts: Failure | None) -> Failure | None:
     """Of several accounts of one ending, return the one that explains the others."""
-    return min(filter(None, accounts), key=lambda each: each.vagueness, default=None)
+    return min(filter(None, accounts), key=lambda each: each.vagueness) if any(accounts) else None
 
 
 class SlurmJob(Struct, frozen=True, kw_only=True):

@@ -30,9 +30,10 @@ class Demand(Struct, frozen=True):
 
 def demand_of(name: str, seen: Snapshot, disk: Disk, settings: DiskSettings) -> Demand:
     """Return what a run needs. With rotation, it never holds more than its limit and one more."""
-    limit, saved = seen.schedule.save_total_limit, sum(not each.kept for each in seen.checkpoints)
-    until_rotation = max(1, limit + 1 - saved) if limit else settings.checkpoints
-    return Demand(name, disk.checkpoint_bytes, min(settings.checkpoints, until_rotation))
+    count = settings.checkpoints
+    if limit := seen.schedule.save_total_limit:
+        count = min(count, max(1, limit + 1 - sum(not each.kept for each in seen.checkpoints)))
+    return Demand(name, disk.checkpoint_bytes, count)
 
 
 def judge(mount: str, free: int, demands: Sequence[Demand], *, was_bad: bool) -> Fault | None:

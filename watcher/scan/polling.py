@@ -103,12 +103,12 @@ class Poller:
             return None
         if known.files is None or None in stamps:
             return self.inspect(run)
-        paths = (os.path.join(run, log) if log else run for log in known.logs)
+        paths = (_whole(log, run) for log in known.logs)
         grown = {
             path: File(path, stamp) for path, stamp in zip(paths, stamps, strict=True) if stamp
         }
         files = replace(known.files, logs=tuple(grown.get(f.path, f) for f in known.files.logs))
-        known.files, known.digest, known.log_stamps = files, hash(files), hash(stamps)
+        known.files, known.digest, known.log_stamps = files, _digest(files), hash(stamps)
         self._note_change(files)
         return files
 
@@ -123,7 +123,7 @@ class Poller:
         others = self._likely_to_change(files, logs)
         known = self._runs[run] = _Run(
             files,
-            hash(files),
+            _digest(files),
             others.get(run),
             tuple(_relative(path, run) for path in others),
             hash(tuple(others.values())),
@@ -192,7 +192,9 @@ class Poller:
     def _stamps(
         self, run: str, paths: tuple[str, ...], stamp: Callable[[str], Stamp | None]
     ) -> tuple[Stamp | None, ...]:
-        stamps = tuple(stamp(os.path.join(run, path) if path else run) for path in paths)
+        if not paths:
+            return ()
+        stamps = tuple([stamp(_whole(path, run)) for path in paths])
         self._listings.answered()
         return stamps
 
@@ -230,6 +232,15 @@ def _read_at(path: str, offset: int) -> bytes:
         return os.pread(descriptor, _LONGEST_PEEK, offset)
     finally:
         os.close(descriptor)
+
+
+def _digest(files: RunFiles) -> int:
+    """Leave out the kept copies, which are watcher's work and no sign of the run's life."""
+    return hash(replace(files, kept=()))
+
+
+def _whole(path: str, run: str) -> str:
+    return run if not path else path if path[0] == "/" else f"{run}/{path}"
 
 
 def _relative(path: str, run: str) -> str:

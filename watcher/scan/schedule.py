@@ -20,6 +20,7 @@ _ROUNDS_TO_INSPECT_ALL = 6
 _FEW_RUNS = 8  # get a glance at every scan
 _QUIET_SCANS = 3  # after a change, until the run is inspected for its last signs of life
 _GLANCE_GRID, _PEEK_GRID = 0.25, 0.5  # seconds; looks that share a wake-up cost less
+_FAR, _FAR_GRID = 8.0, 1.0  # and so do those that are far off
 _PEEKS_PER_GRID = 500  # more waiting runs than these are peeked at less often
 _FIRST_RETRY, _LAST_RETRY = 0.05, 60.0
 _LONGEST_REST = 60.0  # after a slow scan; a longer silence would pass for a hung mount
@@ -89,7 +90,8 @@ class Schedule:
             heapq.heappush(self._heaps[look], (at, path))
 
     def add_in(self, look: Look, path: str, seconds: float) -> None:
-        self.add(look, path, self._clock.monotonic() + seconds)
+        at = self._clock.monotonic() + seconds
+        self.add(look, path, math.ceil(at / _FAR_GRID) * _FAR_GRID if seconds > _FAR else at)
 
     def cancel(self, path: str, *looks: Look) -> None:
         for look in looks:

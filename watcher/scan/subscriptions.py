@@ -61,9 +61,9 @@ class Subscriptions:
 
     def renew(self, run: str) -> None:
         """Watch the run's logs for one more write. Call it before each look at them."""
-        for path, interest in self._files.get(run, {}).items():
-            if interest is Interest.NEXT_WRITE and path not in self._events.watched:
-                self._watch(path, interest, run)
+        for path in self._files.get(run, ()) if self.logs else ():
+            if path in self.logs and path not in self._events.watched:
+                self._watch(path, Interest.NEXT_WRITE, run)
 
     def leave_run(self, run: str) -> None:
         """Stop watching the run's files, and watch only its folder."""

@@ -41,7 +41,7 @@ class Store(Queues):
         self, state_dir: str, role: Literal["daemon", "writer", "reader"] = "daemon"
     ) -> None:
         self._state_dir = state_dir = os.fspath(state_dir)
-        self._unsaved: dict[str, bytes] = {}  # records that are newer than those on disk
+        self._unsaved: dict[str, tuple[bytes, Snapshot]] = {}  # newer than what is on disk
         self._renewing = threading.Lock()
         self._lock = lock.acquire(state_dir) if role == "daemon" else None
         if role == "writer":
@@ -161,7 +161,8 @@ class Store(Queues):
         """Store the changes in one transaction, so that a crash loses or repeats no message."""
         self.database.write([*_statements(changes), *self._enqueue(changes)])
         saved = {*changes.forgotten, *(record.run.path for record in changes.runs)}
-        self._unsaved |= {r.run.path: pack(r) for r in changes.shown if r.run.path not in saved}
+        shown = (record for record in changes.shown if record.run.path not in saved)
+        self._unsaved |= {each.run.path: (each.packed(), each.run.seen) for each in shown}
         for path in saved:
             self._unsaved.pop(path, None)
 
@@ -192,8 +193,10 @@ class Store(Queues):
         return runs
 
     def detail(self, run: str) -> RunDetail | None:
-        newer = self._unsaved.get(run)
-        record = unpack(newer, RunRecord) if newer else self.record(run)
+        if newer := self._unsaved.get(run):
+            unsaved = unpack(newer[0], RunRecord).run
+            return View(structs.replace(unsaved, seen=newer[1])).detail()
+        record = self.record(run)
         return View(record.run).detail() if record else None
 
     def incidents(self, limit: int) -> list[IncidentRecord]:

@@ -1,6 +1,6 @@
 """Follows the logs of one run's job from scan to scan, and reads one only once it has paused."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import suppress
 
 from watcher.files.errors import BadFile
@@ -15,8 +15,10 @@ class OutputFollower:
         self._read: dict[str, tuple[LogFile, Failure | None]] = {}
         self._survived: dict[str, int] = {}  # the offset up to which a log's errors were survived
 
-    def look(self, paths: Iterable[str], *, at_once: bool) -> bool:
+    def look(self, paths: Sequence[str], *, at_once: bool) -> bool:
         """Read the logs that have paused, or `at_once` all of them. Return whether one grew."""
+        if not (paths or self.logs):
+            return False
         before = {each.path: each for each in self.logs}
         self.logs = look_at(paths)
         self._read = {log.path: self._read[log.path] for log in self.logs if log.path in self._read}
@@ -32,6 +34,8 @@ class OutputFollower:
 
     def printed(self) -> tuple[Printed, ...]:
         """Return each log with its failure. One that has grown since it was read shows none."""
+        if not self.logs:
+            return ()
         read = dict(self._read.values())
         return tuple(Printed(log.path, log.written_at, read.get(log)) for log in self.logs)
 
