@@ -14,7 +14,7 @@ import pytest
 
 from tests.daemon.freeze_release import FOLDER, config
 from tests.support.daemon import Stepped, titles
-from tests.support.runs import save
+from tests.support.runs import history, save
 from watcher.store.records import Changes
 from watcher.store.store import Store
 
@@ -54,6 +54,8 @@ def thaw(folder, release=1):
         """)
         if release > 1:
             database.execute("UPDATE actions SET action = value(action)")
+        if release > 2:
+            database.execute("UPDATE snapshots SET path = path(path), snapshot = value(snapshot)")
     return frozen_at
 
 
@@ -131,8 +133,35 @@ def test_an_upgrade_sends_what_was_waiting_and_repeats_nothing(tmp_path, mail, d
     assert json.loads((tmp_path / "calls").read_text())["run"] == str(daemon.runs / "live")
 
 
-def test_an_upgrade_from_release_2_runs_the_command_that_was_waiting_and_no_other(tmp_path, mail):
-    daemon, _ = upgraded(tmp_path, mail, release=2)
+@pytest.mark.parametrize("release", [1, 2, 3])
+def test_the_curves_of_a_release_are_drawn_before_any_file_is_read(tmp_path, release):
+    thaw(tmp_path, release)
+    with Store(tmp_path / "state") as store:
+        run = store.record(str(tmp_path / "runs/done")).run
+        (chart, *_) = store.detail(run.path).charts
+        assert chart.points == [(row["step"], row["loss"]) for row in history(100)]
+        assert not store.database.losses
+
+
+def test_what_the_probes_measured_under_release_3_is_kept(tmp_path):
+    thaw(tmp_path, 3)
+    with closing(sqlite3.connect(tmp_path / "state/state.db")) as database:
+        records = [data for (data,) in database.execute("SELECT record FROM runs")]
+    runs = [msgspec.msgpack.decode(each)["run"] for each in records]
+    old = {run["path"]: msgspec.msgpack.decode(run["packed_gauges"]) for run in runs}
+    with Store(tmp_path / "state") as store:
+        new = {record.run.path: record.run.gauges() for record in store.records()}
+    for path, gauges in old.items():
+        curves = {name: each["overview"] for name, each in gauges["curves"]["named"].items()}
+        kept = new[path].curves.named
+        assert {name: list(map(list, each.overview)) for name, each in kept.items()} == curves
+        assert msgspec.msgpack.encode(new[path].saves) == msgspec.msgpack.encode(gauges["saves"])
+    assert any(each.curves.named for each in new.values())
+
+
+@pytest.mark.parametrize("release", [2, 3])
+def test_an_upgrade_runs_the_command_that_was_waiting_and_no_other(tmp_path, mail, release):
+    daemon, _ = upgraded(tmp_path, mail, release=release)
     with daemon:
         daemon.wait_for(lambda: daemon.logged("action"))
         daemon.catch_up()

@@ -74,16 +74,19 @@ def test_the_good_one_is_given_up_sooner_than_fill_the_disk(daemon, mail, tmp_pa
 
 @pytest.mark.parametrize("healthy_first", [True, False])
 def test_that_it_cannot_write_is_said_only_of_a_fault(daemon, mail, healthy_first):
-    run = daemon.runs / "gpt"
-    run.mkdir()
-    (run / "_watcher-kept").touch()
-    save(run, 150)
+    run, staged = daemon.runs / "gpt", daemon.folder / "staged"
+    save(staged, 150)
+    (staged / "_watcher-kept").touch()
+    if not healthy_first:
+        save(staged, 200, nan_at=175)
+    staged.rename(run)
     if healthy_first:
         daemon.catch_up()
         assert titles(mail) == []
-    for step in (200, 250):
-        save(run, step, nan_at=175)
-        daemon.catch_up()
+        save(run, 200, nan_at=175)
+    daemon.catch_up()
+    save(run, 250, nan_at=175)
+    daemon.catch_up()
     assert len(mail.messages) == (1 if healthy_first else 2)
     assert "cannot keep the checkpoint of step 150" in mail.messages[-1].text
 

@@ -11,6 +11,7 @@ from watcher.model.action import Release
 from watcher.model.status import IncidentRecord
 from watcher.store import lock
 from watcher.store import store as store_module
+from watcher.store.database import VERSION
 from watcher.store.errors import StateError
 from watcher.store.records import Changes
 from watcher.store.store import Store
@@ -44,7 +45,7 @@ def test_the_daemon_migrates_format_1_and_a_reader_leaves_it_alone(tmp_path):
     action = Release(run="/gpt", watch="/", name="keep_last_good")
     with Store(tmp_path) as store:
         store.commit(Changes(actions=[action]))
-        assert store.database.query("PRAGMA user_version") == [(3,)]
+        assert store.database.query("PRAGMA user_version") == [(VERSION,)]
     with Store(tmp_path) as store:
         assert [each[1:] for each in store.actions(after=0)] == [(action, False)]
         assert (len(store.waiting("team", 9)), store.acknowledgements()) == (1, [])
@@ -138,7 +139,7 @@ def test_a_database_is_not_migrated_under_an_older_daemon(tmp_path):
     assert (tmp_path / "state.db").read_bytes() == FORMAT_1.read_bytes()
     os.close(held)
     with Store(tmp_path, "writer") as writer:
-        assert writer.database.query("PRAGMA user_version") == [(3,)]
+        assert writer.database.query("PRAGMA user_version") == [(VERSION,)]
 
 
 @pytest.mark.parametrize("loss", ["DELETE FROM snapshots", "UPDATE snapshots SET snapshot = x'c0'"])

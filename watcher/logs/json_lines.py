@@ -7,6 +7,7 @@ from operator import itemgetter, le, lt
 from typing import Any
 
 from watcher.files.content import decode, parse_object
+from watcher.files.values import whole
 from watcher.frameworks.dialects import DURATIONS, ENVELOPES, SIDECAR_CLOSING, TRAINER_STEPS
 from watcher.frameworks.entries import flat_numbers, numbers_of
 from watcher.frameworks.key_roles import KeyRoles
@@ -116,6 +117,7 @@ def _rising_steps(
     name = next((each for each in step_names if each in figures[0]), None)
     if not (name and plan.loss) or any(len(set(column(each))) > 1 for each in plan.last_steps):
         return []
-    steps, clocks = column(name), [column(each) for each in plan.clocks if each in DURATIONS]
-    is_rising = set(map(type, steps)) == {int} and all(map(lt, steps, steps[1:]))
+    steps = [step for step in map(whole, column(name)) if step is not None]
+    clocks = [column(each) for each in plan.clocks if each in DURATIONS]
+    is_rising = len(steps) == len(figures) and all(map(lt, steps, steps[1:]))
     return steps if is_rising and all(all(map(le, each, each[1:])) for each in clocks) else []
