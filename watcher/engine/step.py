@@ -123,7 +123,7 @@ def _take_snapshot(
 ) -> Inputs:
     """Take in the snapshot, less what is old news. Returns the evidence that is left to judge."""
     assert inputs.snapshot
-    found, is_new = inputs.snapshot, not run.seen.revision.cache
+    found, is_new = inputs.snapshot, not run.has_folder
     has_old_logs = old_news.are_logs_newly_read(None if is_new else run, found, coverage)
     if run.followed and found.step != run.seen.step:
         run.ledger.known = []

@@ -3,26 +3,25 @@
 import glob
 import os
 import re
-import sys
 import time
 from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
 from watcher.daemon.loop import Loop
-from watcher.daemon.outputs import ListenError
 from watcher.engine.restart import patience_at
 from watcher.engine.run import Run
 from watcher.jobs import exit_record
 from watcher.jobs.state import Child, JobEvidence, Signal, job_state
-from watcher.launcher import relaunch, restarting, resuming, unsent
+from watcher.launcher import relaunch, restarting, resuming
 from watcher.launcher.any_script import AnyScript
-from watcher.launcher.injected.link import PATIENCE
+from watcher.launcher.injected.link import PATIENCE, REPORTS
 from watcher.launcher.injected.records import Began, Dropped, Ended, Saved, Stepped
 from watcher.launcher.job_link import JobLink, Report
 from watcher.launcher.launcher import Launcher, say
 from watcher.launcher.options import Options, folder_watch, has_daemon
 from watcher.launcher.outcome_messages import OutcomeMessages, why_refused
+from watcher.launcher.own_loop import close_loop, open_loop, patience
 from watcher.launcher.restart_log import RestartLog
 from watcher.launcher.trainings import Trainings
 from watcher.model.action import ActionError
@@ -39,14 +38,13 @@ from watcher.model.restart import (
 )
 from watcher.model.snapshot import Checkpoint, Revision
 from watcher.rules import stall
+from watcher.scan.events import Interest, open_events
 from watcher.settings import Watch
 
 _TURN, _QUICK_TURN = 0.1, 0.02
-_SLOWEST_SCAN = 5.0
 _PAUSE = 3.0  # a longer gap between two turns was Ctrl-Z or `scontrol suspend`
 _NOTE_DESCENDANTS_EVERY = 30.0
 _LAST_LOOK = 20.0  # a mount may hang
-_LAST_WAIT_IF_ASKED = 5.0
 _SCRIPTS = (".py", ".sh", ".yaml", ".yml")
 _NEVER_BEGAN = Failure("hung", "The relaunch showed no sign of life before it began to train")
 
@@ -61,14 +59,16 @@ def supervise(launcher: Launcher, show: Callable[[Message], None]) -> None:
             finishes.append(message)
         show(message)
 
-    loop = _open_loop(launcher, note_and_show)
+    loop = open_loop(launcher, note_and_show)
     script = AnyScript(launcher, _name_of(launcher.options))
+    events = open_events(bool, lambda _: loop.wake())  # the job waits for some of its reports
+    events.watch(str(launcher.link.folder / REPORTS), Interest.REWRITE)
     try:
         Supervision(launcher, launcher.link, loop, script).run(finishes)
     finally:
         if not script.logs:
             script.close()
-        _send_the_rest(launcher, loop)
+        close_loop(launcher, loop)
 
 
 class Supervision:
@@ -159,7 +159,7 @@ class Supervision:
 
     def _act(self, action: JobAction) -> None:
         """End the job, and launch it again if that is the plan."""
-        keep_waiting = _patience(self._launcher, _LAST_LOOK)
+        keep_waiting = patience(self._launcher, _LAST_LOOK)
         while self._loop.is_keeping and keep_waiting():  # a rollback would race it
             self._turn(_QUICK_TURN)
         run, trainings = self._run, self._trainings
@@ -189,7 +189,7 @@ class Supervision:
 
     def _settle(self) -> None:
         """Turn until all that is on disk is judged and kept, or an action on the job begins."""
-        keep_waiting = _patience(self._launcher, _LAST_LOOK)
+        keep_waiting = patience(self._launcher, _LAST_LOOK)
         self._turn(0)
         while not (self._action or self._is_settled()) and keep_waiting():
             self._turn(_QUICK_TURN)
@@ -369,47 +369,6 @@ class Supervision:
         if life.is_hung(after / 2):
             return "none" if life.is_hung(after) else "fading"
         return "busy" if life.lifeless_for > after / 2 else "alive"
-
-
-def _open_loop(launcher: Launcher, show: Callable[[Message], None]) -> Loop:
-    """Open the loop on this command's own state, with no folder watched yet."""
-    config = launcher.options.settings
-    interval = min(config.scan_interval, _SLOWEST_SCAN)
-    settings = replace(config, watch=(), state_dir=launcher.state_dir, scan_interval=interval)
-    if has_daemon(config):  # the port is its own, and a ping of ours would hide its death
-        settings = replace(settings, http=None, heartbeat=None)
-    try:
-        return Loop(settings, show=show)
-    except ListenError as error:
-        say(f"no status page: {error}")
-        return Loop(replace(settings, http=None), show=show)
-
-
-def _send_the_rest(launcher: Launcher, loop: Loop) -> None:
-    """Wait a little for the last messages, close the loop, and hand the rest to `unsent`."""
-    destinations, seconds = launcher.options.settings.destinations, unsent.patience()
-    if launcher.is_asked_to_end(None):
-        seconds = min(seconds, _LAST_WAIT_IF_ASKED)
-    keep_waiting = _patience(launcher, seconds)
-
-    def queued() -> dict[str, list[Message]]:
-        waiting = {each.name: loop.store.waiting(each.name, sys.maxsize) for each in destinations}
-        return {name: [message for _, message in rows] for name, rows in waiting.items() if rows}
-
-    with loop:
-        loop.commit()
-        loop.flush()
-        while queued() and keep_waiting():
-            time.sleep(_QUICK_TURN)
-        left = queued()
-    unsent.hand_over(launcher.state_dir, destinations, left)
-
-
-def _patience(launcher: Launcher, seconds: float) -> Callable[[], bool]:
-    """Return a test that holds for so many seconds, or until the next signal."""
-    received, deadline = launcher.signals.received, time.monotonic() + seconds
-    count = len(received)
-    return lambda: time.monotonic() < deadline and len(received) == count
 
 
 def _name_of(options: Options) -> str:

@@ -1,6 +1,6 @@
 """File events, which are hints to look sooner. They get lost, so nothing may depend on one."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from enum import Enum, auto
 
 import structlog
@@ -41,6 +41,16 @@ class FileEvents:
 
     def unwatch(self, paths: Collection[str]) -> None:
         """Stop watching these paths."""
+
+
+def open_events(matters: Callable[[str], bool], wake: Callable[[Event | None], None]) -> FileEvents:
+    """Have `wake` told of folders and of the files that matter, or `None` if events were lost."""
+    try:
+        from watcher.scan.inotify import InotifyEvents
+    except Exception as error:  # another release of watchdog may lack any part of its module
+        warn_of_no_events(error)
+        return FileEvents()
+    return InotifyEvents(matters, wake)
 
 
 def warn_of_no_events(error: Exception, **details: str) -> None:

@@ -8,7 +8,7 @@ from watcher.files.run_files import RunFiles
 from watcher.frameworks.catalog import CONVENTIONS
 from watcher.logs.formats import is_log_name
 from watcher.model.snapshot import STATE_FILE
-from watcher.scan.events import Event, FileEvents, Interest, warn_of_no_events
+from watcher.scan.events import Event, Interest, open_events
 from watcher.scan.listing import Listing, Listings
 
 _MAX_FOLDERS = 30_000  # the latest to change; the user's other programs need watches too
@@ -22,7 +22,7 @@ class Subscriptions:
     def __init__(self, listings: Listings, wake: Callable[[Event | None], None]) -> None:
         self._listings = listings
         self._naming = listings.naming_at("/")  # one watched path has one layout
-        self._events = _open_events(self._matters, wake)
+        self._events = open_events(self._matters, wake)
         self._files: dict[str, dict[str, Interest]] = {}  # by live run
         self.logs: dict[str, str] = {}  # each watched log's run
 
@@ -90,15 +90,3 @@ class Subscriptions:
         if name in _NAMES or name.endswith(".ckpt") or is_log_name(name):
             return True
         return self._naming.may_be_log(name) or self._naming.step_of(name) is not None
-
-
-def _open_events(
-    matters: Callable[[str], bool], wake: Callable[[Event | None], None]
-) -> FileEvents:
-    """Have `wake` told of folders and of the files that matter, or `None` if events were lost."""
-    try:
-        from watcher.scan.inotify import InotifyEvents
-    except Exception as error:  # another release of watchdog may lack any part of its module
-        warn_of_no_events(error)
-        return FileEvents()
-    return InotifyEvents(matters, wake)
