@@ -105,13 +105,9 @@ class Curves(Struct):
         incidents: Sequence[Incident],
     ) -> None:
         batch = {name: (kind, columns_of(points)) for name, (kind, points) in plotted.items()}
-        steps = [row.step for row in rows]
-        batch["grad_norm"] = "other", _logged(steps, [row.grad_norm for row in rows])
-        batch["learning_rate"] = "other", _logged(steps, [row.learning_rate for row in rows])
-        batch["loss"] = "loss", _logged(steps, [row.loss for row in rows])
-        batch |= _of_evaluations(rows)
+        batch |= _of_training(rows) | _of_evaluations(rows)
         alarming = {each.fault.metric for each in incidents} - batch.keys()
-        batch |= _named(rows, steps, alarming)
+        batch |= _named(rows, alarming)
         for incident in incidents:
             _, columns = batch.get(incident.fault.metric or "", ("other", ([], [])))
             self._trace(incident, *columns)
@@ -173,6 +169,20 @@ def _logged(steps: list[int], values: list[float | None]) -> Columns:
     return steps if present else [], present
 
 
+def _of_training(rows: Sequence[Row]) -> dict[str, tuple[CurveKind, Columns]]:
+    own = [
+        row
+        for row in rows
+        if row.loss is not None or row.grad_norm is not None or row.learning_rate is not None
+    ]
+    steps = [row.step for row in own]
+    return {
+        "grad_norm": ("other", _logged(steps, [row.grad_norm for row in own])),
+        "learning_rate": ("other", _logged(steps, [row.learning_rate for row in own])),
+        "loss": ("loss", _logged(steps, [row.loss for row in own])),
+    }
+
+
 def _of_evaluations(rows: Sequence[Row]) -> dict[str, tuple[CurveKind, Columns]]:
     evals: dict[str, list[Point]] = {}
     for row in [row for row in rows if row.evals]:
@@ -181,15 +191,14 @@ def _of_evaluations(rows: Sequence[Row]) -> dict[str, tuple[CurveKind, Columns]]
     return {name: ("eval", columns_of(points)) for name, points in evals.items()}
 
 
-def _named(
-    rows: Sequence[Row], steps: list[int], alarming: set[str | None]
-) -> dict[str, tuple[CurveKind, Columns]]:
+def _named(rows: Sequence[Row], alarming: set[str | None]) -> dict[str, tuple[CurveKind, Columns]]:
     """Pick, by their logged names, an RL run's figures and any other that raised an alarm."""
     kinds: dict[str | None, CurveKind] = dict.fromkeys(alarming, "other")
     for keys, _ in groupby(rows, attrgetter("rl")):
         if keys:  # a preference run has a margin for a reward, and goes by its loss
             others = (keys.margin, keys.kl, keys.length, keys.spread, keys.entropy, keys.cut_off)
             kinds |= {keys.reward: "reward", **dict.fromkeys((*others, *keys.parts), "other")}
+    steps = [row.step for row in rows] if kinds else []
     return {
         name: (kind, columns)
         for name, kind in kinds.items()

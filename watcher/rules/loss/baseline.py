@@ -71,8 +71,10 @@ class Baseline(Series, kw_only=True):
         fade = 0.5 ** ((len(values) - self.settled) / HALF_LIFE_ROWS)
         young = len(values) < LEVEL_ROWS
         before, self.median = self.median, max(values) if young else self._held(LEVEL_ROWS)
-        self.row_precedent = max(self.row_precedent * fade, self._passed_rise())
+        self.row_precedent *= fade
         self.level_precedent *= fade
+        if (rise := self._passed_rise()) > self.row_precedent:
+            self.row_precedent = rise
         self.settle()
         self.due = self.settled + self.stride()
         if young:
@@ -173,6 +175,8 @@ class Baseline(Series, kw_only=True):
         if start < 1:
             return 0.0
         top = max(self.values[start:-LEVEL_ROWS])
+        if top - self.median <= self.row_precedent:  # it can be no higher than this
+            return 0.0
         before = sorted(self.values[max(0, start - LEVEL_ROWS) : start])
         return top - max(before[len(before) // 2], self.median)
 
@@ -181,8 +185,9 @@ class Baseline(Series, kw_only=True):
         held = self._held(max(rows, 3))
         if held < self.best + self.best_doubt:
             self.best, self.best_doubt = held, 0.0
-        above = max(0.0, self.median - self.best)
-        self.level_precedent = max(self.level_precedent, self.highest - above)
+        above = self.median - self.best if self.median > self.best else 0.0
+        if self.highest - above > self.level_precedent:
+            self.level_precedent = self.highest - above
         if above <= SMOOTH or (above <= LOSS.step.least and above <= self.jitter):  # at its best
             self.best_step = max(self.best_step, self.steps[-LEVEL_ROWS])
             self.highest = 0.0
