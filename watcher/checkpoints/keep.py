@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 
 import msgspec
 
+from watcher.checkpoints.deleting import wait_while_deleting
 from watcher.checkpoints.permissions import make_shared_folder
 from watcher.files.kept import (
     MANIFEST,
@@ -72,6 +73,8 @@ def keep(run: str, checkpoint: Checkpoint) -> str:
     name = checkpoint_name(checkpoint.step)
     folder = os.path.join(run, KEPT_FOLDER)
     try:
+        if not os.path.lexists(folder):
+            wait_while_deleting(run)
         make_shared_folder(folder, os.stat(run))
         with _kept_folder(run) as kept:
             if not checkpoint.kept:
@@ -94,7 +97,7 @@ def release(run: str, *, but: Collection[int] = (), until: float = math.inf) -> 
     """
     spared = set(map(checkpoint_name, but))
     try:
-        with _kept_folder(run) as kept:
+        with _kept_folder(run, stays=bool(spared)) as kept:
             for name in set(os.listdir(kept)) - spared:
                 with suppress(FileNotFoundError):
                     if _is_outdated(kept, name, until):
@@ -106,15 +109,17 @@ def release(run: str, *, but: Collection[int] = (), until: float = math.inf) -> 
 
 
 @contextmanager
-def _kept_folder(run: str) -> Iterator[int]:
-    """Open the run's folder of copies, and remove it afterwards if it is empty."""
+def _kept_folder(run: str, *, stays: bool = False) -> Iterator[int]:
+    """Open the run's folder of copies. Unless it `stays`, remove it afterwards if it is empty."""
     folder = os.path.join(run, KEPT_FOLDER)
     try:
         with opened(folder) as kept:
             yield kept
     finally:
         with suppress(OSError):
-            os.rmdir(folder)
+            if not (stays or os.listdir(folder)):
+                wait_while_deleting(run)
+                os.rmdir(folder)
 
 
 def _is_outdated(kept: int, name: str, until: float) -> bool:
