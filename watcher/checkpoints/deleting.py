@@ -30,11 +30,12 @@ def _has_just_lost_a_file(run: str) -> bool:
             folders += [folder for folder, _, _ in os.walk(os.path.join(run, name))]
         elif name != KEPT_FOLDER and os.path.isdir(path := os.path.join(run, name)):
             folders.append(path)
-    changed_at, folder = max((_time(each), each) for each in folders)
+    # Inner ones first, so that one that has gone by now shows in the time of the one above.
+    changed_at, folder = max((_time(each), each) for each in reversed(folders))
     if abs(time.time() - changed_at / 1e9) > _PAUSE_SECONDS:
         return False
     with suppress(OSError), os.scandir(folder) as entries:
-        return all(_time(each.path) < changed_at for each in entries)
+        return all(_time(each.path) < changed_at for each in entries if not each.is_dir())
     return True
 
 
