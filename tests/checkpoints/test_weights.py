@@ -18,10 +18,11 @@ INDEX = {
 }
 
 
-def zipped():
+def zipped(listed_at=0):
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         archive.writestr("archive/data.pkl", pickle.dumps({}, 2))
+        archive.filelist[0].header_offset = listed_at
     return buffer.getvalue()
 
 
@@ -61,6 +62,7 @@ def verified(folder, files):
         ({"model.safetensors": GOOD[:-1]}, "bad", "is cut short"),
         ({"model.safetensors": GOOD[:20]}, "bad", "is cut short"),
         ({"model.safetensors": GOOD[:5]}, "bad", "is cut short"),
+        ({"pytorch_model.bin": zipped(listed_at=2**63 + 5)}, "bad", "is damaged"),
         ({"optimizer.pt": ZIP}, "unverified", "no weights"),
         ({"optimizer.pt": ZIP, "projector.pt": ZIP}, "unverified", "no weights"),
         ({"model.safetensors": GOOD, "model_stats.bin": bytes(99)}, "verified", ""),

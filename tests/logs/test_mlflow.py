@@ -51,6 +51,13 @@ def test_points_make_rows_once_and_keep_nan_and_infinity(store, tmp_path):
     ]
 
 
+def test_a_step_with_a_fraction_is_rounded(tmp_path):
+    run = Database(tmp_path)
+    for time in range(3):
+        run.log(10 * time + 0.75, {"loss": 1.0}, time)
+    assert repr(steps(read(tmp_path).live_rows)) == "[1, 11, 21]"
+
+
 def test_points_with_no_step_are_counted(store, tmp_path):
     run = store(tmp_path)
     for time in range(4):

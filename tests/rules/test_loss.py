@@ -5,6 +5,7 @@ import pytest
 
 from tests.rules.curve_families import incidents, judge
 from tests.support.scenario import loss_rows, noisy
+from watcher.history.history import History
 from watcher.model.rows import RlKeys
 from watcher.rules.base import Context
 from watcher.rules.catalog import Rules
@@ -281,3 +282,13 @@ def test_gradient_and_loss_are_one_incident_that_ends_when_both_are_back():
     norms = [1.0] * 40 + [1e4] * 80 + [1.0] * 40
     rows = with_norms(norms, FLAT + FLAT[:20] + noisy(5, 20) + FLAT + FLAT)
     assert incidents(rows) == [("loss_divergence", "critical", 470, 1360)]
+
+
+def test_a_live_run_does_not_wait_out_a_stride_to_report_a_creep():
+    rng, healthy = random.Random(1), 20_000
+    levels = [(1 + 2 / (1 + n / 500)) * (1 + max(0, n - healthy) / 2000) for n in range(20_260)]
+    rows = loss_rows([each * (1 + rng.gauss(0, 0.004)) for each in levels], every=1)
+    history = History()
+    for batch in (rows[:healthy], *([row] for row in rows[healthy:])):
+        history.feed(batch, Context())
+    assert [each.step for each in history.row_incidents.incidents] == [20_240]

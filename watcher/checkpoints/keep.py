@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 
 import msgspec
 
-from watcher.checkpoints.deleting import wait_while_deleting
+from watcher.checkpoints.deleting import wait_while_copies_are_deleted, wait_while_run_is_deleted
 from watcher.checkpoints.permissions import make_shared_folder
 from watcher.files.kept import (
     MANIFEST,
@@ -74,7 +74,7 @@ def keep(run: str, checkpoint: Checkpoint) -> str:
     folder = os.path.join(run, KEPT_FOLDER)
     try:
         if not os.path.lexists(folder):
-            wait_while_deleting(run)
+            wait_while_run_is_deleted(run)
         make_shared_folder(folder, os.stat(run))
         with _kept_folder(run) as kept:
             if not checkpoint.kept:
@@ -112,13 +112,14 @@ def release(run: str, *, but: Collection[int] = (), until: float = math.inf) -> 
 def _kept_folder(run: str, *, stays: bool = False) -> Iterator[int]:
     """Open the run's folder of copies. Unless it `stays`, remove it afterwards if it is empty."""
     folder = os.path.join(run, KEPT_FOLDER)
+    wait_while_copies_are_deleted(run)
     try:
         with opened(folder) as kept:
             yield kept
     finally:
         with suppress(OSError):
             if not (stays or os.listdir(folder)):
-                wait_while_deleting(run)
+                wait_while_run_is_deleted(run)
                 os.rmdir(folder)
 
 

@@ -73,6 +73,8 @@ class _RegularFile:
         count = left if count is None else count
         if count > MAX_BYTES:
             raise BadFile(f"larger than the limit of {MAX_BYTES // 1024**3} GiB")
+        if offset > self._size:  # it may be too large for the call
+            return b""
         data = more = os.pread(self._descriptor, count, offset)
         while more and len(data) < min(count, left):  # a network filesystem may give less
             data += (more := os.pread(self._descriptor, count - len(data), offset + len(data)))

@@ -10,6 +10,9 @@ from msgspec.structs import replace
 
 from watcher.files.content import status_of
 from watcher.jobs.evidence import in_files, named_logs, slurm_id, with_records
+
+# Loaded now and not at a failure, since the installation may have changed by then.
+from watcher.jobs.output import classify  # noqa: F401
 from watcher.jobs.output.follower import OutputFollower
 from watcher.jobs.output.logs import LogFinder
 from watcher.jobs.probes.host import Probes

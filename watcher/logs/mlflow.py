@@ -7,7 +7,7 @@ from contextlib import closing
 from itertools import islice
 
 from watcher.files.run_files import Stamp, stamp_of
-from watcher.files.values import MAX_STEP
+from watcher.files.values import whole
 from watcher.frameworks.entries import flat_numbers
 from watcher.logs import mlflow_stores
 from watcher.logs.base import Folders, Head, Log, TrackerFormat
@@ -67,10 +67,10 @@ class PointParser(Parser):
         cursor.positions = tuple(self.positions.items())
         cursor.offset = sum(self.positions.values())
         values = flat_numbers({point.key: point.value for point in points})
-        if not (values and 0 <= last.step < MAX_STEP):
+        step = whole(last.step)  # SQLite keeps a fraction even in a column of integers
+        if not values or step is None:
             return
-        cursor.has_steps = cursor.has_steps or last.step > 0
-        step = last.step
+        cursor.has_steps = cursor.has_steps or step > 0
         if not cursor.has_steps and self.translator.plan(values).loss:
             step = cursor.loss_step + 1
         if row := place(self, values, step, last.time / 1000):

@@ -158,7 +158,7 @@ class Poller:
         return False
 
     def keeps_growing(self, run: str) -> bool:
-        """Return whether the run's logs have grown more than once since its last look."""
+        """Return whether peeks have found more in the run's logs again and again."""
         return self._growths[run] > 1
 
     def files_of(self, run: str) -> RunFiles | None:

@@ -21,7 +21,7 @@ _FEW_RUNS = 8  # get a glance at every scan
 _QUIET_SCANS = 3  # after a change, until the run is inspected for its last signs of life
 _GLANCE_GRID, _PEEK_GRID = 0.25, 0.5  # seconds; looks that share a wake-up cost less
 _FAR, _FAR_GRID = 8.0, 1.0  # and so do those that are far off
-_PEEKS_PER_GRID = 500  # more waiting runs than these are peeked at less often
+_MANY_WAITING = 500  # more runs than these are peeked at half as often
 _FIRST_RETRY, _LAST_RETRY = 0.05, 60.0
 _LONGEST_REST = 60.0  # after a slow scan; a longer silence would pass for a hung mount
 _SEARCH_SPACING = 3  # searching for new runs between scans takes at most a quarter of the time
@@ -148,7 +148,7 @@ class Schedule:
             self.add(Look.GLANCE, run)
 
     def _next_peek(self, now: float) -> float:
-        spacing = _PEEK_GRID * math.ceil(len(self._due[Look.GLANCE]) / _PEEKS_PER_GRID or 1)
+        spacing = _PEEK_GRID * (2 if len(self._due[Look.GLANCE]) > _MANY_WAITING else 1)
         return (now // spacing + 1) * spacing
 
     def was_read(self, run: str, *, failed: bool, is_same: bool) -> None:

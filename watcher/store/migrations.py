@@ -107,8 +107,8 @@ def _convert(
     where: str,
     new: Callable[[bytes], object],
 ) -> None:
-    rows = database.execute(f"SELECT rowid, {column} FROM {table} WHERE {where}").fetchall()
-    for row, old in rows:
+    for (row,) in database.execute(f"SELECT rowid FROM {table} WHERE {where}").fetchall():
+        ((old,),) = database.execute(f"SELECT {column} FROM {table} WHERE rowid = ?", [row])
         with suppress(*_UNDECODABLE):
             update = f"UPDATE {table} SET {column} = ? WHERE rowid = ?"
             database.execute(update, (pack(new(old)), row))

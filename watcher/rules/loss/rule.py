@@ -79,13 +79,12 @@ class LossRise(Rule):
     least_level: float = inf  # a lower level counts as this one; a logarithm
     first_tooth_until: int = LENGTH_GROUP_STEPS  # a step; until then a climb may be a sawtooth
     epoch: float | None = None  # of the previous row
-    limit: float = inf  # as `_limit` last gave it
 
     def judge(self, rows: Sequence[Row], context: Context) -> Iterator[Verdict]:
         tuning, gradient, profile = Tuning.of(context.rules), self.gradient, self.profile
         if not tuning.enabled:
             return
-        limit, high_norm, epoch = self.limit, gradient.limit(), self.epoch
+        limit, high_norm, epoch = self._limit(tuning), gradient.limit(), self.epoch
         values, steps, due = self.baseline.values, self.baseline.steps, self.baseline.due
         policy, known, norms = profile.policy, profile.first_gap, gradient.block
         for index, row in enumerate(rows):
@@ -125,7 +124,7 @@ class LossRise(Rule):
                 if gradient.take(row.step, norm) and not (self.episode and self.episode.told):
                     yield Verdict(index, RISE, gradient.fault(norm) if gradient.is_open else None)
                 high_norm = gradient.limit()
-        self.epoch, self.limit = epoch, limit
+        self.epoch = epoch
 
     def blind(self, context: Context) -> dict[str, str]:
         profile = self.profile
@@ -157,13 +156,12 @@ class LossRise(Rule):
         self.least_level = log(POLICY_LEVEL if profile.policy else profile.near_zero)
 
     def _limit(self, tuning: Tuning) -> float:
-        """Return a value up to which the rows until the next refresh begin no rise of any kind."""
+        """Return a value up to which a row can begin no rise of any kind."""
         baseline = self.baseline
         if self.episode or self.step_up:
             return -inf
-        if (
-            baseline.due - len(baseline.values) <= 1
-        ):  # for one row, the noise is not worth measuring
+        # For one row, the noise is not worth measuring.
+        if baseline.due - len(baseline.values) <= 1:
             return min(baseline.median, baseline.best) + tuning.least_rise
         jump = min(tuning.jump * baseline.jump_margin(), self._step_margin(tuning))
         climb = min(self._climb_margins(tuning))
