@@ -1,21 +1,26 @@
 """`watcher run`. The job starts first, and the heavy imports come while it loads its own."""
 
+from __future__ import annotations
+
 import argparse
 import gc
 import re
 import shutil
 import warnings
+from typing import TYPE_CHECKING
 
 from watcher.cli.stderr import refuse
 from watcher.config.errors import ConfigError
 from watcher.config.urls import check_urls
 from watcher.launcher import nodes, relaunch
-from watcher.launcher.injected.records import Plan
 from watcher.launcher.launcher import Launcher, say
 from watcher.launcher.options import Options, load_settings
 from watcher.launcher.signals import exit_like
 from watcher.launcher.state_folders import remove_old_state
 from watcher.model.message import Message
+
+if TYPE_CHECKING:
+    from watcher.launcher.injected.records import Plan
 
 _NOT_FOUND, _NOT_EXECUTABLE = 127, 126  # as a shell has them
 # Checking a URL loads all of Apprise. For one that is likely to be right, the job does not wait.

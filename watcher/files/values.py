@@ -16,12 +16,14 @@ _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 def number(value: Any) -> float | None:
     """Return the number that a logged value stands for, which may be NaN or infinite."""
     kind = type(value)
+    if kind is str and ":" in value:  # a clock, which is on every line of some logs
+        return None
     if kind is float or (kind is int and -SMALL < value < SMALL):
         return value  # type: ignore[no-any-return]
     try:
         if kind is int:
             return float(value)
-        if kind is str and ":" not in value:  # a clock, which is on every line of some logs
+        if kind is str:
             text = value.strip().replace("\N{MINUS SIGN}", "-")
             return float(text.replace(",", "") if _GROUPED.fullmatch(text) else text)
     except OverflowError:

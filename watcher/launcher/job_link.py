@@ -1,5 +1,7 @@
 """The launcher's end of its link to the job: it injects code, writes plans and reads reports."""
 
+from __future__ import annotations
+
 import json
 import os
 import shutil
@@ -9,41 +11,15 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import get_args
-
-import msgspec
+from typing import TYPE_CHECKING
 
 from watcher.launcher.injected import backups
 from watcher.launcher.injected.link import ANSWERED, PLANS, REPORTS, USED
-from watcher.launcher.injected.records import (
-    Began,
-    Crashed,
-    Dropped,
-    Ended,
-    Imported,
-    OtherWork,
-    Plan,
-    Refused,
-    Replayed,
-    Saved,
-    StepFailed,
-    Stepped,
-)
 
-Report = (
-    Imported
-    | OtherWork
-    | Began
-    | Replayed
-    | Refused
-    | Stepped
-    | Saved
-    | Dropped
-    | StepFailed
-    | Ended
-    | Crashed
-)
-_KINDS = {kind.__name__: kind for kind in get_args(Report)}
+if TYPE_CHECKING:  # dataclasses are slow to define, and the job is waiting
+    from watcher.launcher.injected.records import Plan
+    from watcher.launcher.reports import Report
+
 _PACKAGE = "_watcher_job"
 
 
@@ -107,15 +83,16 @@ class JobLink:
         shutil.rmtree(self._weights, ignore_errors=True)
 
     def new_reports(self) -> list[Report]:
+        from watcher.launcher.reports import report_in
+
         reports = []
         with suppress(OSError), open(self.folder / REPORTS, "rb") as file:
             file.seek(self._read)
             while (line := file.readline()).endswith(b"\n"):
                 self._read += len(line)
-                with suppress(ValueError, LookupError, TypeError):
-                    fields = json.loads(line)  # unlike msgspec, it carries undecodable names
-                    reports.append(msgspec.convert(fields, _KINDS[fields["kind"]]))
-                    self._unanswered.append((reports[-1], self._read))
+                if report := report_in(line):
+                    reports.append(report)
+                    self._unanswered.append((report, self._read))
         return reports
 
     def answer(self, report: Report) -> None:

@@ -1,5 +1,7 @@
 """Starts the command and waits for it. This much must work whatever becomes of the rest."""
 
+from __future__ import annotations
+
 import os
 import signal
 import sys
@@ -8,7 +10,6 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
-from watcher.launcher.injected.records import Plan
 from watcher.launcher.job import Job
 from watcher.launcher.job_link import JobLink
 from watcher.launcher.options import Options
@@ -18,6 +19,7 @@ from watcher.launcher.state_folders import open_state
 from watcher.model.text import printable
 
 if TYPE_CHECKING:
+    from watcher.launcher.injected.records import Plan
     from watcher.launcher.liveness import Liveness
 
 
@@ -73,7 +75,7 @@ class Launcher:
             self._life, self._exit = None, None
             self.signals.deliver = self.job.deliver
 
-    def wait(self, supervise: Callable[["Launcher"], None]) -> int:
+    def wait(self, supervise: Callable[[Launcher], None]) -> int:
         """Supervise the job to its end, and return the last launch's status."""
         try:
             if self.link:
@@ -99,7 +101,7 @@ class Launcher:
         return self.output.take_tail() if self.output else b""
 
     @property
-    def life(self) -> "Liveness":
+    def life(self) -> Liveness:
         """The signs of life of the present launch."""
         from watcher.launcher.liveness import Liveness  # not needed to start the job
 

@@ -17,11 +17,12 @@ from watcher.launcher import relaunch, restarting, resuming
 from watcher.launcher.any_script import AnyScript
 from watcher.launcher.injected.link import PATIENCE, REPORTS
 from watcher.launcher.injected.records import Began, Dropped, Ended, Saved, Stepped
-from watcher.launcher.job_link import JobLink, Report
+from watcher.launcher.job_link import JobLink
 from watcher.launcher.launcher import Launcher, say
 from watcher.launcher.options import Options, folder_watch, has_daemon
 from watcher.launcher.outcome_messages import OutcomeMessages, why_refused
 from watcher.launcher.own_loop import close_loop, open_loop, patience
+from watcher.launcher.reports import Report
 from watcher.launcher.restart_log import RestartLog
 from watcher.launcher.trainings import Trainings
 from watcher.model.action import ActionError

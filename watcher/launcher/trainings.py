@@ -21,7 +21,7 @@ from watcher.launcher.injected.records import (
     Stepped,
     Training,
 )
-from watcher.launcher.job_link import Report
+from watcher.launcher.reports import Report
 from watcher.model.checkpoint_names import step_in
 from watcher.model.snapshot import Checkpoint
 

@@ -7,9 +7,10 @@ import os
 import time
 from contextlib import suppress
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from .records import Plan, Training
+if TYPE_CHECKING:
+    from .records import Plan
 
 PLANS, REPORTS, ANSWERED = "plans.json", "reports.jsonl", "answered"
 USED = "used"  # a folder, with a file for each plan that a training has taken
@@ -91,5 +92,7 @@ class Link:
 
 def plan_from(fields: dict[str, Any]) -> Plan:
     """Rebuilds a plan from its JSON form."""
+    from .records import Plan, Training  # the launcher needs this module before its job starts
+
     nested = {"training": Training(**fields["training"]), "skip_steps": (*fields["skip_steps"],)}
     return Plan(**{**fields, **nested})
