@@ -156,7 +156,7 @@ class Loop:
                 if self.clock.monotonic() > deadline:
                     return
                 if self._inbox.empty() and self._can_wait_for_more(report):
-                    time.sleep(_GATHERING_SECONDS)  # to wake for each would cost more than it does
+                    time.sleep(_GATHERING_SECONDS)  # cheaper than waking for each report
                 report = self._inbox.get_nowait()
 
     def _can_wait_for_more(self, report: object) -> bool:

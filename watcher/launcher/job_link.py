@@ -83,12 +83,12 @@ class JobLink:
         shutil.rmtree(self._weights, ignore_errors=True)
 
     def new_reports(self) -> list[Report]:
-        from watcher.launcher.reports import report_in
-
         reports = []
         with suppress(OSError), open(self.folder / REPORTS, "rb") as file:
             file.seek(self._read)
             while (line := file.readline()).endswith(b"\n"):
+                from watcher.launcher.reports import report_in  # never before the first launch
+
                 self._read += len(line)
                 if report := report_in(line):
                     reports.append(report)
