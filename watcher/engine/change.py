@@ -87,6 +87,9 @@ class HighWaterMark(Struct):
     def _classify(self, before: Snapshot, found: Snapshot, has_news: bool, rewritten: bool) -> Move:
         if found.step > self.step:
             return Move.ADVANCED
+        # A read can find a relaunch's first line though its stamp is from just before that.
+        if found.step < self.step and _is_later_launch(found.process, self.process):
+            return Move.RESUMED
         stepping = has_news and found.step > before.step  # even if the file clock was set back
         if (found.progress_at or 0.0) <= self.written_at and not stepping:
             return Move.NOTHING
@@ -97,6 +100,12 @@ class HighWaterMark(Struct):
             return Move.RESUMED
         beating = found.process is not None and (found.saving or not found.problem)
         return Move.ADVANCED if has_news or beating else Move.NOTHING
+
+
+def _is_later_launch(found: Process | None, known: Process | None) -> bool:
+    if not (found and known) or found.launch == known.launch:
+        return False
+    return found.started_at is None or found.started_at >= (known.started_at or 0.0)
 
 
 def is_same_run(before: Snapshot, found: Snapshot) -> bool:
