@@ -123,8 +123,8 @@ class Translator:
             row.eval_seconds = _positive(sum(values[name] for name in plan.eval_times))
         if plan.clocks:
             row.seconds = self._seconds(row, plan.clocks)
-        if plan.tokens and 0 < values[plan.tokens] < math.inf:  # 0 when counting is off
-            row.tokens = values[plan.tokens]
+        if plan.tokens:
+            row.tokens = _positive(values[plan.tokens])  # 0 when counting is off
         if plan.work:
             row.work = _positive(math.prod(map(values.__getitem__, plan.work)))
         if plan.rate and (figure := _positive(values[plan.rate])):

@@ -115,7 +115,7 @@ class Curves(Struct):
             if not columns[0]:
                 continue
             if name in self.named or self._has_room_for(kind):
-                (self.named.get(name) or self.named.setdefault(name, Curve(kind))).extend(*columns)
+                self.named.setdefault(name, Curve(kind)).extend(*columns)
             elif len(self.left_out) < MAX_LEFT_OUT and name not in self.left_out:
                 self.left_out.append(name)
 

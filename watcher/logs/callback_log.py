@@ -127,8 +127,6 @@ def _path(value: Any) -> str | None:
 
 
 def _text(value: Any) -> str:
-    if type(value) is str and len(value) <= _LONGEST_TEXT and value.isprintable():
-        return value
     return printable(str(value)[:_LONGEST_TEXT]) if isinstance(value, str | int) else ""
 
 

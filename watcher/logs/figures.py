@@ -26,7 +26,7 @@ def place(
     if step is None:
         step = step_of(values, plan.steps)
         parser.counted_step = step is None
-        time = date_in(values, plan) if plan.wall_clock else None
+        time = date_in(values, plan)
     if plan.loss:
         epoch = values[plan.epoch] if plan.epoch else None
         if (
@@ -54,7 +54,7 @@ def place(
         _note_total(parser, step_of(values, plan.last_steps) or 0)
     if not plan.loss and "train_runtime" in values and is_summary(row):
         cursor.ended = True
-    elif time is not None:
+    else:
         note_time(cursor, row, time)
     if row.seconds is not None:
         if row.evals and not (plan.loss or row.eval_seconds) and cursor.elapsed is not None:

@@ -1,6 +1,7 @@
 """Keeps what is normal for a run's loss. Everything is a logarithm, so a difference is a ratio."""
 
 from math import inf, log, sqrt
+from statistics import median_high
 
 from msgspec import Struct, field
 
@@ -163,8 +164,7 @@ class Baseline(Series, kw_only=True):
         self.best_doubt, self.window_best = 0.0, inf
 
     def _held(self, rows: int) -> float:
-        latest = sorted(self.values[-rows:])
-        return latest[len(latest) // 2]
+        return median_high(self.values[-rows:])
 
     def _precedent(self) -> float:
         return PRECEDENTS * max(self.row_precedent, self.level_precedent)
@@ -177,8 +177,8 @@ class Baseline(Series, kw_only=True):
         top = max(self.values[start:-LEVEL_ROWS])
         if top - self.median <= self.row_precedent:  # it can be no higher than this
             return 0.0
-        before = sorted(self.values[max(0, start - LEVEL_ROWS) : start])
-        return top - max(before[len(before) // 2], self.median)
+        before = median_high(self.values[max(0, start - LEVEL_ROWS) : start])
+        return top - max(before, self.median)
 
     def _refresh_best(self, *, rising: bool) -> None:
         rows = min(self.settled // 2, int(BEST_STEPS / self.steps_per_row()), BEST_ROWS)
