@@ -20,6 +20,7 @@ from benchmarks.measuring import (
 from tests.support.daemon import Daemon
 from tests.support.run_folders import T0, append, event, logged
 from tests.support.waiting import wait_for
+from watcher.model.snapshot import CALLBACK_LOG
 
 EARLIER_ROWS = 1000  # enough to fill the curves
 WARM_UP, WINDOW = 5, max(10, scaled(60))
@@ -47,9 +48,9 @@ def log_for(logs, first_step, seconds):
 
 def measure(folder, count, **options):
     daemon = Daemon(folder, scan_interval="10s", **options)
-    logs = [daemon.runs / f"run-{n:03}/watcher_log.jsonl" for n in range(count)]
+    logs = [daemon.runs / f"run-{n:03}" / CALLBACK_LOG for n in range(count)]
     began = time.time() - T0 - EARLIER_ROWS
-    lines = [event("begin", 0, began) | MAX_STEPS]
+    lines = [event("start", 0, began) | MAX_STEPS]
     lines += [line(step, began + step) for step in range(1, EARLIER_ROWS + 1)]
     for log in logs:
         append(log, lines, None)
